@@ -1,0 +1,48 @@
+"""Builds the C sources into a content-addressed `libcuda.so.1`."""
+
+import functools
+import hashlib
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+SOURCES = PACKAGE / "native"
+CACHE = PACKAGE.parents[1] / ".cache" / "standin"
+LIBRARY_NAME = "libcuda.so.1"
+
+# Run by the library in a process that has not imported this package and may not find it.
+_BOOTSTRAP = f"""
+import importlib, sys
+sys.path.insert(0, {str(PACKAGE.parents[1])!r})
+try:
+    importlib.import_module({__package__!r}).install()
+finally:
+    del sys.path[0]
+"""
+_OPTIONS = (
+    *("-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-fno-semantic-interposition"),
+    *("-ffp-contract=off", "-frounding-math", "-fno-math-errno", "-Wl,-Bsymbolic"),
+    f"-Wl,-soname,{LIBRARY_NAME}",
+    "-DBOOTSTRAP=" + json.dumps(f"exec({_BOOTSTRAP!a}, {{}})"),
+)
+
+
+@functools.cache
+def library_directory() -> Path:
+    """The directory to put on `LD_LIBRARY_PATH` for a subprocess. Builds on first use."""
+    digest = hashlib.sha256(repr((_OPTIONS, os.uname().machine)).encode())
+    for source in sorted(SOURCES.iterdir()):
+        digest.update(source.read_bytes())
+    directory = CACHE / digest.hexdigest()[:16]
+    if not (directory / LIBRARY_NAME).exists():
+        directory.mkdir(parents=True, exist_ok=True)
+        # Parallel test workers may all build; the rename lets none see half a file.
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            output = Path(scratch) / LIBRARY_NAME
+            sources = sorted(SOURCES.glob("*.c"))
+            subprocess.run(["gcc", *_OPTIONS, *sources, "-o", output, "-lm", "-ldl"], check=True)
+            output.replace(directory / LIBRARY_NAME)
+    return directory
