@@ -1,0 +1,132 @@
+"""A stand-in `libcuda.so.1` that runs and checks real kernels without a GPU.
+
+The unmodified cuda-python loads it. It takes the `-lineinfo` cubins that NVRTC emits and
+interprets the PTX inside them, so a new kernel costs a parse and no compilation. The driver is
+Python; the interpreter is C, built once into `.cache/standin`. There are two devices.
+
+Setting up
+    install()                     Load it. Call this before cuda-python's first driver call.
+    library_directory()           For `LD_LIBRARY_PATH` in a Python subprocess.
+    reset()                       Finish all work, clear the records and restore the defaults.
+    set_architecture(120, device) The compute capability; 90 by default.
+    with deferred(): ...          Run work only when something that orders it needs it, so that
+                                  a missing event wait gives a wrong result.
+    inject("cuMemAlloc", 2)       Fail the next call of that name with a status.
+    reserve(size, device)         A huge zeroed allocation whose pages exist only once touched.
+    view(address, size)           Device memory as a writable buffer, ignoring stream order.
+
+Records
+    launches                      A list of `Launch(name, grid, block, stream, device, captured)`.
+    counters                      allocations, frees, synchronisations (blocking copies too),
+                                  module_loads, copies.
+    faults, take_faults()         `Fault(kind, message)`; a kernel's names its CUDA line and thread.
+
+The kinds of fault are bounds, alignment, barrier, shuffle, race, trap, timeout, launch,
+architecture, image, context, handle, capture, unsupported and internal. The call that meets one
+returns an error status; for deferred work the next synchronisation does. Unlike a GPU's, the
+context stays usable afterwards. New memory holds 0xFF bytes (zeros from 1 GiB up).
+
+Stricter than a GPU: threads may not exit while others wait at a barrier, a shuffle may not read an
+absent lane, parameters end at 4 KB, and no allocation or module load is allowed in a capture.
+
+Not checked: races in global memory, reads of uninitialised memory, overruns between the local
+arrays of one function, register limits, the machine code, the error of `.approx` instructions,
+NaN payloads, and speed. Atomics, tensor cores, 16-bit float arithmetic and recursion are refused.
+
+Other stand-in libraries reach memory and streams through `native/standin.h`.
+"""
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+
+from . import device_calls, dispatch, kernel_calls, memory_calls, state, stream_calls, streams
+from .build import library_directory
+from .errors import Fault, Status
+from .state import Launch, counters, faults, launches
+
+__all__ = [
+    "Fault",
+    "Launch",
+    "Status",
+    "counters",
+    "deferred",
+    "faults",
+    "inject",
+    "install",
+    "launches",
+    "library_directory",
+    "reserve",
+    "reset",
+    "set_architecture",
+    "take_faults",
+    "view",
+]
+
+# Importing these registers their driver calls.
+_CALL_MODULES = (device_calls, kernel_calls, memory_calls, stream_calls)
+
+
+def install() -> None:
+    """Builds the library if need be, and loads it under the name that cuda-python asks for."""
+    dispatch.connect()
+    if not hasattr(ctypes.CDLL("libcuda.so.1"), "standin_lookup"):
+        raise RuntimeError("another libcuda.so.1 was loaded before the stand-in")
+
+
+def take_faults() -> list[Fault]:
+    """Returns the faults seen so far, and forgets them."""
+    with state.lock:
+        taken = faults[:]
+        faults.clear()
+    return taken
+
+
+def reset() -> None:
+    """Memory, modules, streams and contexts stay valid, because libraries cache them."""
+    with state.lock:
+        for capture in streams.captures[:]:
+            streams.close_capture(capture)
+        for device in state.devices:
+            streams.complete_device(device)
+            device.pending_status, device.architecture = 0, state.DEFAULT_ARCHITECTURE
+        for record in (launches, faults, state.injected):
+            record.clear()
+        vars(counters).update(vars(state.Counters()))
+
+
+def set_architecture(architecture: int, device: int = 0) -> None:
+    """Sets the compute capability, such as 75 or 120. Loaded modules keep working."""
+    state.device_at(device).architecture = architecture
+
+
+@contextlib.contextmanager
+def deferred() -> Iterator[None]:
+    """Defers work on every stream. What is left at the end runs then, the newest first."""
+    before, state.settings.deferred = state.settings.deferred, True
+    try:
+        yield
+    finally:
+        with state.lock:
+            state.settings.deferred = before
+            for device in state.devices:
+                streams.complete_device(device)
+
+
+def inject(call: str, status: int, *, after: int = 0, times: int = 1) -> None:
+    """Lets `after` calls through, then fails `times` calls. Name the call without `_v2`."""
+    if not dispatch.is_known(call):
+        raise ValueError(f"the stand-in has no call named {call}")
+    state.injected[call] = [0] * after + [int(status)] * times
+
+
+def reserve(size: int, device: int = 0) -> int:
+    """Returns the device address of `size` lazily backed bytes; `cuMemFree` releases them."""
+    with state.lock:
+        return memory_calls.allocate(size, state.device_at(device), lazy=True)
+
+
+def view(address: int, size: int) -> memoryview:
+    """The bytes at a device address. Do not keep the view past the allocation's life."""
+    host = memory_calls.locate(int(address), size)
+    return memoryview((ctypes.c_ubyte * size).from_address(host)).cast("B")
