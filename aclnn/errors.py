@@ -1,0 +1,67 @@
+"""The one exception that the library raises, and its ACLNN status codes."""
+
+from __future__ import annotations
+
+import enum
+import reprlib
+
+
+class Status(enum.IntEnum):
+    """ACLNN's return codes."""
+
+    SUCCESS = 0
+    PARAM_NULLPTR = 161001
+    PARAM_INVALID = 161002
+    RUNTIME_ERROR = 361001
+
+
+class AclnnError(Exception):
+    """A refused call or a device failure.
+
+    The code that finds a fault gives the status and the detail. The operator's entry point adds
+    `operator` and `platform`, so that no check has to carry them.
+    """
+
+    def __init__(self, status: Status, detail: str) -> None:
+        super().__init__(status, detail)
+        self.status = status
+        self.detail = detail
+        self.operator: str | None = None
+        self.platform: str | None = None
+
+    def locate(self, operator: str, platform: str | None) -> None:
+        """Name the call that failed. The innermost operator of a composition keeps the blame."""
+        self.operator = self.operator or operator
+        self.platform = self.platform or platform
+
+    def __str__(self) -> str:
+        where = f" on {self.platform}" if self.platform else ""
+        code = f"{self.status.value} ({self.status.name})"
+        return f"{self.operator or 'aclnn'} failed with {code}{where}: {self.detail}"
+
+
+def invalid(argument: str, rule: str, received: object) -> AclnnError:
+    """The error for a bad argument: "`dim` must lie in [-2, 2); got 5"."""
+    return AclnnError(Status.PARAM_INVALID, f"`{argument}` {rule}; got {received}")
+
+
+def missing(argument: str, rule: str = "is required") -> AclnnError:
+    """The error for a required tensor or workspace that is None."""
+    return AclnnError(Status.PARAM_NULLPTR, f"`{argument}` {rule}; got None")
+
+
+def brief(value: object) -> str:
+    """A short, safe rendering of whatever a user passed."""
+    if isinstance(value, int) and value.bit_length() > 128:
+        return f"an integer of {value.bit_length()} bits"
+    if value is None or isinstance(value, int | float | complex | str | bytes | list | tuple):
+        try:
+            return _BRIEF.repr(value)
+        except ValueError:  # a nested integer with more digits than Python will print
+            pass
+    return f"an object of type {type(value).__name__}"
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlist = _BRIEF.maxtuple = 17
+_BRIEF.maxstring = 200

@@ -1,0 +1,250 @@
+"""Walking the vector axis: loads, stores and instructions for one vector at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from aclnn.dtypes import BOOL, DType
+from aclnn.kernels.cpu import instructions
+from aclnn.kernels.cpu.conversions import element_of
+from aclnn.kernels.cpu.ir import BITS, Function, Register, Variable
+from aclnn.kernels.cpu.schedule import Stride, Structure, Style, stack_length
+from aclnn.kernels.loops import Store, needed
+from aclnn.kernels.passes import varying
+
+CACHE_LINE = 64
+
+
+class Cursor(NamedTuple):
+    """`lanes` elements from `position`. With a `mask`, only the first `count` are real."""
+
+    position: Register
+    lanes: int
+    mask: Register | None = None
+    count: Register | None = None
+
+
+class Sweeper:
+    """Writes the vector loops of one kernel."""
+
+    def __init__(
+        self,
+        function: Function,
+        structure: Structure,
+        steps: Sequence[Register],
+        scalars: Mapping[int, Register],
+    ) -> None:
+        self.function = function
+        self.structure = structure
+        self.instructions = structure.body.instructions
+        self.steps = steps  # of each access along the vector axis, in bytes
+        self.scalars = scalars
+        self.lanes = function.machine.lanes
+        # Two registers at a time hide latency, and fill a whole one with 16-bit floats.
+        self.wide = self.lanes * (1 if Stride.OTHER in structure.strides else 2)
+        moving = [n for n, stride in enumerate(structure.strides) if stride is not Stride.STILL]
+        self.varying = varying(structure.body, moving, reductions=structure.style is Style.COLUMNS)
+        self.saved: dict[int, Register] = {}  # instructions that wait in a stack array
+
+    def stack_array(self, element: str) -> Register:
+        """Padded, so that a masked vector can use it whole."""
+        length = stack_length(self.structure) + self.wide
+        return self.function.allocate(f"[{length} x {'i8' if element == 'i1' else element}]")
+
+    def sweep(
+        self,
+        start: Register,
+        stop: Register,
+        step: Callable[[Cursor], None],
+        head: Register | None = None,
+    ) -> None:
+        """Whole vectors, then masked ones. The first `head` elements are masked too."""
+        function = self.function
+        position = Variable(start)
+
+        def whole() -> None:
+            with function.repeat() as loop:
+                here = position.get()
+                loop.proceed_if(here < stop - (self.wide - 1))
+                step(Cursor(here, self.wide))
+                position.set(here + self.wide)
+
+        def masked(end: Register) -> None:
+            with function.repeat() as loop:
+                here = position.get()
+                loop.proceed_if(here < end)
+                count = (end - here).intrinsic("smin", self.lanes)
+                limit = count.cast("trunc", "i32").splat(self.lanes)
+                step(
+                    Cursor(
+                        here, self.lanes, function.lane_numbers("i32", self.lanes) < limit, count
+                    )
+                )
+                position.set(here + count)
+
+        if head is None:
+            whole()
+            masked(stop)
+            return
+        # One copy of the masked code serves both ends.
+        with function.count(0, 2) as phase:
+            with function.when(phase.equals(1)):
+                whole()
+            masked(phase.equals(0).choose((start + head).intrinsic("smin", stop), stop))
+
+    def hoist(
+        self, roots: Iterable[int], pointers: Sequence[Register], known: Mapping[int, Register]
+    ) -> dict[int, Register]:
+        """`known`, and whatever else `roots` need that is the same all along the vector axis."""
+        wanted = needed(self.instructions, roots, {*known, *self.saved})
+        still = [number for number in wanted if number not in self.varying]
+        cursor = Cursor(self.function.constant(0), 1)
+        return {**known, **self.evaluate(still, pointers, known, cursor)}
+
+    def evaluate(
+        self,
+        roots: Sequence[int],
+        pointers: Sequence[Register],
+        known: Mapping[int, Register],
+        cursor: Cursor,
+    ) -> dict[int, Register]:
+        """The values of `roots` at a cursor. Those in `known` have one lane."""
+        values: dict[int, Register] = {}
+
+        def get(number: int) -> Register:
+            if number not in values and number in known:
+                values[number] = known[number].splat(cursor.lanes)
+            elif number not in values:
+                values[number] = read(self.saved[number], self.instructions[number].dtype, cursor)
+            return values[number]
+
+        for number in needed(self.instructions, roots, {*known, *self.saved}):
+            instruction = op, dtype, operands, payload = self.instructions[number]
+            if op == "load":
+                values[number] = self.load(payload, dtype, pointers[payload], cursor)
+            elif op == "constant":
+                values[number] = instructions.constant(self.function, dtype, payload, cursor.lanes)
+            elif op == "scalar":
+                values[number] = self.scalars[payload].splat(cursor.lanes)
+            else:
+                source = self.instructions[operands[-1]].dtype
+                values[number] = instructions.spell(instruction, source, list(map(get, operands)))
+        return {number: get(number) for number in roots}
+
+    def load(self, access: int, dtype: DType, pointer: Register, cursor: Cursor) -> Register:
+        function, lanes, element = self.function, cursor.lanes, _stored_element(dtype)
+        stride = self.structure.strides[access]
+        if stride is Stride.STILL:
+            value = pointer.load(element).splat(lanes)
+        elif stride is Stride.UNIT and cursor.mask is None:
+            value = pointer.offset(cursor.position, element).load(element, lanes)
+        else:
+            zeros = function.constant(0, element, lanes)
+            if stride is Stride.UNIT:
+                assert cursor.mask is not None
+                address, mask, name = pointer.offset(cursor.position, element), cursor.mask, "load"
+            else:
+                address, name = self._addresses(access, pointer, cursor), "gather"
+                mask = function.constant(1, "i1", lanes)
+            name = f"llvm.masked.{name}.{zeros.mangled}.{address.mangled}"
+            value = function.call(element, lanes, name, [address, mask, zeros])
+        return value.compare("ne", 0) if dtype is BOOL else value
+
+    def store(
+        self, access: int, value: Register, pointer: Register, cursor: Cursor, streams: bool = False
+    ) -> None:
+        function, value = self.function, _storable(value)
+        if self.structure.strides[access] is Stride.OTHER:
+            address, name = self._addresses(access, pointer, cursor), "scatter"
+        else:
+            address, name = pointer.offset(cursor.position, value.element), "store"
+        if cursor.mask is not None or name == "scatter":
+            mask = cursor.mask or function.constant(1, "i1", cursor.lanes)
+            name = f"llvm.masked.{name}.{value.mangled}.{address.mangled}"
+            function.call("void", 0, name, [value, address, mask])
+        elif streams and (size := value.lanes * BITS[value.element] // 8) >= 16:
+            # A streaming store to a misaligned address is a fault, not merely slow.
+            alignment = min(size, CACHE_LINE)
+            aligned = (address.cast("ptrtoint", "i64") & (alignment - 1)).equals(0)
+            with function.when(aligned):
+                function.write(f"store {value}, {address}, align {alignment}, !nontemporal !0")
+            with function.when(~aligned):
+                address.store(value)
+        else:
+            address.store(value)
+
+    def _addresses(self, access: int, pointer: Register, cursor: Cursor) -> Register:
+        """One for each lane. Masked lanes repeat the last real one, so they can be read."""
+        lanes = self.function.lane_numbers("i64", cursor.lanes)
+        if cursor.count is not None:
+            lanes = lanes.intrinsic("smin", (cursor.count - 1).splat(cursor.lanes))
+        step = self.steps[access]
+        return pointer.offset(cursor.position * step).offset(lanes * step.splat(cursor.lanes))
+
+    def store_all(
+        self,
+        stores: Sequence[Store],
+        pointers: Sequence[Register],
+        known: Mapping[int, Register],
+        length: Register,
+        also: Callable[[Cursor], None] = lambda cursor: None,
+    ) -> None:
+        """One sweep that computes the stores' values, and only then writes them."""
+        roots = [store.value for store in stores]
+        known = self.hoist(roots, pointers, known)
+        streamed = [
+            store
+            for store in stores
+            if self.structure.streams
+            and self.structure.strides[store.access] is Stride.UNIT
+            and not store.accumulates
+        ]
+
+        def step(cursor: Cursor) -> None:
+            also(cursor)
+            values = self.evaluate(roots, pointers, known, cursor)
+            for store in stores:
+                value, pointer = values[store.value], pointers[store.access]
+                if store.accumulates:
+                    dtype = self.instructions[store.value].dtype
+                    value = self.load(store.access, dtype, pointer, cursor) + value
+                self.store(store.access, value, pointer, cursor, store in streamed)
+
+        head = None
+        if streamed:
+            to_boundary = -pointers[streamed[0].access].cast("ptrtoint", "i64") & (CACHE_LINE - 1)
+            head = to_boundary.binary("udiv", self.instructions[streamed[0].value].dtype.itemsize)
+        self.sweep(self.function.constant(0), length, step, head)
+
+    def prefetch(
+        self, pointer: Register, dtype: DType, cursor: Cursor, *, write: bool = False
+    ) -> None:
+        """Ask for the lines that an access would touch at a cursor. It never faults."""
+        if cursor.mask is None:
+            address = pointer.offset(cursor.position * dtype.itemsize)
+            options = [self.function.constant(each, "i32") for each in (int(write), 3, 1)]
+            for distance in range(0, cursor.lanes * dtype.itemsize, CACHE_LINE):
+                self.function.call(
+                    "void", 0, "llvm.prefetch.p0", [address.offset(distance), *options]
+                )
+
+
+def read(array: Register, dtype: DType, cursor: Cursor) -> Register:
+    """From a stack array."""
+    element = _stored_element(dtype)
+    value = array.offset(cursor.position, element).load(element, cursor.lanes)
+    return value.compare("ne", 0) if dtype is BOOL else value
+
+
+def write(array: Register, value: Register, cursor: Cursor) -> None:
+    value = _storable(value)
+    array.offset(cursor.position, value.element).store(value)
+
+
+def _stored_element(dtype: DType) -> str:
+    return "i8" if dtype is BOOL else element_of(dtype)
+
+
+def _storable(value: Register) -> Register:
+    return value.cast("zext", "i8") if value.element == "i1" else value

@@ -1,0 +1,58 @@
+"""The CPU as the planner sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from attrs import frozen
+
+from aclnn.kernels.cpu.machine import Machine
+from aclnn.kernels.cpu.schedule import MAX_COLUMNS, TASK_WORK, Section, schedule
+from aclnn.kernels.cpu.writer import write_kernel
+from aclnn.kernels.loops import Nest
+
+# Fixed, rather than the number of threads, so that results do not depend on that number.
+WANTED_TASKS = 32
+MIN_PART_ELEMENTS = 1 << 16
+# Rows in a group are added one by one, so this bounds the error.
+MAX_ROW_GROUP = 64
+# Below this, waking a second thread costs more than it saves.
+MIN_PARALLEL_WORK = 3 * TASK_WORK
+
+
+@frozen
+class CpuKernel:
+    """Independent sections, whose tasks one team of threads shares."""
+
+    sections: tuple[Section, ...]
+    machine: Machine
+
+    @property
+    def parallel(self) -> bool:
+        return sum(section.work for section in self.sections) >= MIN_PARALLEL_WORK
+
+    @property
+    def source(self) -> str:
+        """One module for each distinct section."""
+        structures = dict.fromkeys(section.structure for section in self.sections)
+        return "\n".join(write_kernel(structure, self.machine) for structure in structures)
+
+
+@frozen
+class CpuTarget:
+    machine: Machine
+    alignment: int = 64
+
+    def reduction_parts(self, outer: int, length: int, inner: int) -> int:
+        tasks = outer * -(-inner // MAX_COLUMNS)
+        worthwhile = length * min(inner, MAX_COLUMNS) // MIN_PART_ELEMENTS
+        return min(WANTED_TASKS // tasks, worthwhile) if 2 * tasks < WANTED_TASKS else 1
+
+    def row_group(self, rows: int) -> int:
+        return max(8, min(MAX_ROW_GROUP, rows // 16))
+
+    def fits(self, nests: Sequence[Nest]) -> bool:
+        return True
+
+    def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> CpuKernel:
+        return CpuKernel(tuple(schedule(nest, self.machine) for nest in nests), self.machine)

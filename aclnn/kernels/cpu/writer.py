@@ -1,0 +1,99 @@
+"""The LLVM function for a structure: read the parameters, find each unit, and do it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from aclnn.dtypes import DType
+from aclnn.kernels.cpu.conversions import element_of
+from aclnn.kernels.cpu.ir import SAME_WIDTH_INTEGER, Function, Register, Variable, module_text
+from aclnn.kernels.cpu.machine import Machine
+from aclnn.kernels.cpu.reductions import ColumnWriter, LoopAxis, RowWriter, Unit, advance, walk
+from aclnn.kernels.cpu.schedule import Structure, Style
+from aclnn.kernels.cpu.sweep import Cursor, Sweeper
+
+ENTRY = "kernel"
+
+
+def write_kernel(structure: Structure, machine: Machine) -> str:
+    """`kernel(parameters, bases, begin, end)` does the units from `begin` up to `end`."""
+    function = Function(machine)
+    parameters, bases = (
+        Register(function, "ptr", 0, f"%{name}") for name in ("parameters", "bases")
+    )
+    begin, end = (Register(function, "i64", 0, f"%{name}") for name in ("begin", "end"))
+    cursor = itertools.count()
+
+    def words(count: int) -> list[Register]:
+        return [parameters.offset(next(cursor), "i64").load("i64") for _ in range(count)]
+
+    length, block, group, row_length = words(4)
+    unit_extents, loop_extents = words(structure.unit_axes), words(structure.loop_axes)
+    starts, moves = [], []
+    for _ in structure.strides:
+        slot, offset = words(2)
+        starts.append(bases.offset(slot, "ptr").load("ptr").offset(offset))
+        moves.append(words(structure.unit_axes + structure.loop_axes + 1))
+    *strides, steps = zip(*moves)
+    unit_strides = strides[: structure.unit_axes]
+    loops = list(map(LoopAxis, loop_extents, strides[structure.unit_axes :]))
+    dtypes = {
+        each.payload: each.dtype for each in structure.body.instructions if each.op == "scalar"
+    }
+    scalars = {number: _from_word(words(1)[0], dtypes[number]) for number in sorted(dtypes)}
+
+    sweeper = Sweeper(function, structure, steps, scalars)
+    for store in structure.body.stores:
+        if store.accumulates:
+            dtype = structure.body.instructions[store.value].dtype
+            part = begin.binary("udiv", group) * row_length
+            starts[store.access] = starts[store.access].offset(part * dtype.itemsize)
+            _clear(sweeper, store.access, dtype, Unit(starts, length, loops, ()))
+
+    done = Variable(begin)
+    with function.repeat() as loop:
+        first = done.get()
+        loop.proceed_if(first < end)
+        coordinates = _unravel(first, unit_extents)
+        pointers: Sequence[Register] = starts
+        for coordinate, along in zip(coordinates, unit_strides):
+            pointers = advance(pointers, along, coordinate)
+        count = (length - coordinates[-2] * block).intrinsic("smin", block)
+        run = (unit_extents[-1] - coordinates[-1]).intrinsic("smin", end - first)
+        with function.count(0, run) as step:
+            unit = Unit(advance(pointers, unit_strides[-1], step), count, loops, unit_strides[-1])
+            if structure.style is Style.MAP:
+                sweeper.store_all(structure.body.stores, unit.pointers, {}, count)
+            else:
+                (RowWriter if structure.style is Style.ROWS else ColumnWriter)(
+                    sweeper, unit
+                ).write()
+        done.set(first + run)
+    if structure.streams:
+        function.call("void", 0, "llvm.x86.sse.sfence", [])
+    return module_text({f"void @{ENTRY}({parameters}, {bases}, {begin}, {end})": function})
+
+
+def _unravel(unit: Register, extents: Sequence[Register]) -> list[Register]:
+    coordinates = []
+    for extent in reversed(extents[1:]):
+        coordinates.append(unit.binary("urem", extent))
+        unit = unit.binary("udiv", extent)
+    return [unit, *reversed(coordinates)]
+
+
+def _from_word(word: Register, dtype: DType) -> Register:
+    element = element_of(dtype)
+    return word.cast("trunc", SAME_WIDTH_INTEGER.get(element, element)).cast("bitcast", element)
+
+
+def _clear(sweeper: Sweeper, access: int, dtype: DType, unit: Unit) -> None:
+    """Zero the partial sums that this task's rows will add to."""
+
+    def step(cursor: Cursor) -> None:
+        zeros = sweeper.function.constant(0, element_of(dtype), cursor.lanes)
+        sweeper.store(access, zeros, pointers[access], cursor)
+
+    with walk(unit.pointers, unit.loops) as pointers:
+        sweeper.sweep(unit.length.like(0), unit.length, step)

@@ -1,0 +1,135 @@
+"""Joining two nests into one, so that what the first stores reaches the second in registers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from aclnn.kernels.loops import Access, Axis, Nest, NestBuilder
+from aclnn.kernels.passes import reduction_passes
+
+# Compile time grows faster than a body does, and by these sizes memory traffic no longer matters.
+MAX_INSTRUCTIONS = 400
+MAX_LOADS = 32
+MAX_STORES = 48
+# Each pass may recompute all that the earlier ones did.
+MAX_PASSES = 6
+MAX_ANCHORS = 4
+
+
+class Refusal(NamedTuple):
+    reason: str
+
+
+def merge(first: Nest, second: Nest) -> Nest | Refusal:
+    """One nest that does the work of both. `second` may read what `first` stores."""
+    if len(first.body.instructions) + len(second.body.instructions) > MAX_INSTRUCTIONS:
+        return Refusal(f"one kernel holds at most {MAX_INSTRUCTIONS} instructions")
+    if first.group and second.group and first.group != second.group:
+        return Refusal("they sum different groups of rows")
+    written = {access.buffer for access in first.stores}
+    refusal = Refusal("their loops do not line up")
+    for anchors in itertools.islice(_anchors(first, second, written), MAX_ANCHORS):
+        aligned = _align(first, second, *anchors)
+        if isinstance(aligned, Refusal):
+            refusal = aligned
+            continue
+        builder = NestBuilder()
+        for nest in aligned:
+            builder.absorb(nest, nest.body.stores)
+        merged = builder.finish(aligned[0].extents, aligned[0].reduced, first.group or second.group)
+        if any(load.buffer in written for load in merged.loads):
+            refusal = Refusal("it is read at other positions than those being written")
+        elif len(merged.loads) > MAX_LOADS or len(merged.stores) > MAX_STORES:
+            return Refusal("one kernel would touch too many tensors")
+        elif len(reduction_passes(merged.body)) > MAX_PASSES:
+            return Refusal(f"one kernel passes over a row at most {MAX_PASSES} times")
+        else:
+            return merged.collapsed()
+    return refusal
+
+
+def _anchors(first: Nest, second: Nest, written: set[int]) -> Iterator[tuple[Access, Access]]:
+    """Pairs of accesses to one buffer, the largest first, which say how the axes correspond."""
+    loads = sorted(second.loads, key=second.footprint, reverse=True)
+    dependent = any(load.buffer in written for load in loads)
+    candidates = first.stores if dependent else first.loads
+    for load in loads:
+        for access in candidates:
+            if access.buffer == load.buffer:
+                yield access, load
+
+
+def _align(first: Nest, second: Nest, ours: Access, theirs: Access) -> tuple[Nest, Nest] | Refusal:
+    """Both nests over the same axes, such that the two accesses move together."""
+    moving = _pair(_moving_axes(first, ours), _moving_axes(second, theirs))
+    still = _still_axes(first, ours), _still_axes(second, theirs)
+    if all(still):
+        resting = _pair(*still)
+    else:
+        resting = [(axis, Axis(axis.extent, None, 0)) for axis in still[0]]
+        resting += [(Axis(axis.extent, None, 0), axis) for axis in still[1]]
+    if moving is None or resting is None:
+        return Refusal("their loops do not line up")
+    for left, right in moving:
+        assert left.old is not None and right.old is not None
+        if ours.strides[left.old] * left.step != theirs.strides[right.old] * right.step:
+            return Refusal("it is read at other positions than those being written")
+
+    rows, in_row = [], []
+    for pair in moving + resting:
+        # A nest that reduces nothing takes either role for an axis that it has. It can do without
+        # only the axes within a row, since it then runs once a row.
+        roles = {
+            axis.old is None or axis.old >= nest.parallel
+            for nest, axis in zip((first, second), pair)
+            if nest.reduced or axis.old is None
+        }
+        if len(roles) > 1 or (roles == {True} and not (first.reduced or second.reduced)):
+            return Refusal("it is broadcast or reduced along other axes than the kernel's rows")
+        (in_row if True in roles else rows).append(pair)
+    for nest, side in ((first, 0), (second, 1)):
+        absent = [pair[side].old is None for pair in in_row]
+        if any(absent) and (nest.reduced or not all(absent)):
+            return Refusal("they reduce rows of different lengths")
+
+    # The reducing nest keeps its order, so that merging does not change how it sums.
+    leader = 1 if second.reduced and not first.reduced else 0
+    pairs = [
+        pair
+        for part in (rows, in_row)
+        for pair in sorted(part, key=lambda pair: (pair[leader].old, -pair[leader].step))
+    ]
+    return (
+        first.with_axes([pair[0] for pair in pairs], len(in_row)),
+        second.with_axes([pair[1] for pair in pairs], len(in_row)),
+    )
+
+
+def _moving_axes(nest: Nest, access: Access) -> list[Axis]:
+    """The axes that move an access, the fastest first."""
+    axes = [axis for axis, stride in enumerate(access.strides) if stride]
+    axes.sort(key=lambda axis: abs(access.strides[axis]))
+    return [Axis(nest.extents[axis], axis, 1) for axis in axes]
+
+
+def _still_axes(nest: Nest, access: Access) -> list[Axis]:
+    axes = [axis for axis, stride in enumerate(access.strides) if not stride]
+    return [Axis(nest.extents[axis], axis, 1) for axis in reversed(axes)]
+
+
+def _pair(ours: list[Axis], theirs: list[Axis]) -> list[tuple[Axis, Axis]] | None:
+    """Factor two lists of axes, fastest first, until their extents match one to one."""
+    pending = ours[::-1], theirs[::-1]
+    pairs = []
+    while all(pending):
+        axes = pending[0].pop(), pending[1].pop()
+        extent = min(axes[0].extent, axes[1].extent)
+        for axis, stack in zip(axes, pending):
+            if axis.extent % extent:
+                return None
+            if axis.extent > extent:
+                stack.append(Axis(axis.extent // extent, axis.old, axis.step * extent))
+        pairs.append((axes[0]._replace(extent=extent), axes[1]._replace(extent=extent)))
+    return None if any(pending) else pairs

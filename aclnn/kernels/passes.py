@@ -1,0 +1,69 @@
+"""How many times a body must walk its row, and what each walk computes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from aclnn.kernels.loops import REDUCTIONS, Body, cost, needed
+
+# Recomputing costs no memory traffic, so a value is kept only if it took more than this.
+KEEP_ABOVE_COST = 6
+
+
+def reduction_passes(body: Body) -> list[list[int]]:
+    """The reductions, grouped so that each group needs only the results of earlier ones."""
+    passes: list[list[int]] = []
+    ready: list[int] = []  # for each instruction, how many passes must finish first
+    for number, instruction in enumerate(body.instructions):
+        after = max((ready[operand] for operand in instruction.operands), default=0)
+        if instruction.op in REDUCTIONS:
+            if after == len(passes):
+                passes.append([])
+            passes[after].append(number)
+            after += 1
+        ready.append(after)
+    return passes
+
+
+def varying(body: Body, moving: Collection[int], *, reductions: bool = False) -> set[int]:
+    """The instructions that change along an axis, given the accesses `moving` along it.
+
+    The results of reductions change along an axis that counts rows, and along no other.
+    """
+    found: set[int] = set()
+    for number, (op, _, operands, payload) in enumerate(body.instructions):
+        if op in REDUCTIONS:
+            changes = reductions
+        else:
+            changes = payload in moving if op == "load" else not found.isdisjoint(operands)
+        if changes:
+            found.add(number)
+    return found
+
+
+def worth_keeping(
+    body: Body, in_row: Collection[int], final: Sequence[int], slow_loads: Collection[int]
+) -> list[int]:
+    """The values of a row that one pass should save for a later one, rather than recompute.
+
+    `in_row` are the instructions that change within a row, and `final` what the last pass stores.
+    """
+    instructions = body.instructions
+    walks = [[instructions[each].operands[0] for each in group] for group in reduction_passes(body)]
+    at_hand = {number for number in range(len(instructions)) if number not in in_row}
+    computed: set[int] = set()
+    kept: list[int] = []
+
+    def price(number: int) -> int:
+        op, _, _, payload = instructions[number]
+        return KEEP_ABOVE_COST + 1 if op == "load" and payload in slow_loads else cost(op)
+
+    for roots in [*walks, final]:
+        fresh = needed(instructions, roots, at_hand | computed)
+        wanted = {*roots, *(each for number in fresh for each in instructions[number].operands)}
+        for number in sorted(wanted & computed - at_hand):
+            if sum(map(price, needed(instructions, [number], at_hand))) > KEEP_ABOVE_COST:
+                kept.append(number)
+                at_hand.add(number)
+        computed.update(fresh)
+    return kept

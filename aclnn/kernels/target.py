@@ -1,0 +1,41 @@
+"""What the planner needs to know of a device, and what it gets back."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Protocol
+
+from aclnn.kernels.loops import Nest
+
+
+class Kernel(Protocol):
+    """One launch, scheduled for a device."""
+
+    @property
+    def source(self) -> str: ...
+
+
+class Target(Protocol):
+    @property
+    def alignment(self) -> int:
+        """Of the workspace and of each buffer in it, in bytes."""
+
+    def reduction_parts(self, outer: int, length: int, inner: int) -> int:
+        """How many partial results to make when `outer * inner` sums have `length` terms each.
+
+        `inner` of the sums lie side by side in memory. The answer must not depend on the number
+        of threads, or results would.
+        """
+
+    def row_group(self, rows: int) -> int:
+        """How many of a kernel's rows to sum into one partial row."""
+
+    def fits(self, nests: Sequence[Nest]) -> bool:
+        """Whether these independent nests can share one launch. Asked of two or more."""
+
+    def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> Kernel:
+        """Choose the loops of one launch.
+
+        An access's buffer is now a slot: a tensor's position in the call, or one past the last
+        for the workspace. `misaligned` slots start at no multiple of 16 bytes.
+        """

@@ -1,0 +1,227 @@
+"""The level-0 graph: values, the calls that make them, and the few kinds of op.
+
+Level-0 ops are strict: they neither broadcast nor promote. Operators have already checked the
+user's arguments, so a broken rule here is a bug of ours and an `assert`.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from attrs import frozen
+
+from aclnn.dtypes import DType, Number
+from aclnn.layout import Shape, describe
+
+
+@frozen(eq=False)
+class Op:
+    name: str
+
+
+class Leaf(Op):
+    """Data that no step computes."""
+
+
+class Alias(Op):
+    """The same elements in the same row-major order."""
+
+
+class Composite(Op):
+    """One step whose meaning is a body of smaller ops."""
+
+
+class Concat(Op):
+    """Its inputs, one after another along `dim`."""
+
+
+@frozen(eq=False)
+class Elementwise(Op):
+    instruction: str
+
+
+@frozen(eq=False)
+class Reduce(Op):
+    """Folds `dims` to extent 1."""
+
+    instruction: str
+
+
+class Coordinate(NamedTuple):
+    """One coordinate of a view's source: `offset + sum(step * result_coordinate[axis])`."""
+
+    offset: int
+    steps: tuple[tuple[int, int], ...]  # (axis, step)
+
+
+@frozen(eq=False)
+class View(Op):
+    """Each element is the one of its input that `coordinates` points at."""
+
+    coordinates: Callable[[Node], Sequence[Coordinate]]
+
+
+INPUT = Leaf("Input")
+CONSTANT = Leaf("Constant")  # part of a formula, so compiled into the kernel
+SCALAR = Leaf("Scalar")  # from the user or a shape, so passed to the kernel at run time
+
+_serials = itertools.count()
+
+
+class Node:
+    """One call of an op. Serial numbers give the order in which calls were made."""
+
+    __slots__ = ("attrs", "inputs", "op", "outputs", "serial")
+
+    def __init__(self, op: Op, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.attrs = attrs
+        self.outputs: list[Value] = []
+        self.serial = next(_serials)
+
+
+class Value:
+    """A tensor in the graph. Arithmetic on it records level-0 ops; a number becomes a constant."""
+
+    __slots__ = ("dtype", "label", "node", "shape", "source")
+
+    def __init__(self, node: Node, shape: Shape, dtype: DType, source: Value | None = None) -> None:
+        self.node = node
+        self.shape = shape
+        self.dtype = dtype
+        # Where the same elements come from, for an alias or a composite.
+        self.source = source
+        # The parameter that it was passed as, for messages and plans.
+        self.label = ""
+        node.outputs.append(self)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        """What computing it reads, with composites opened."""
+        return self.node.inputs if self.source is None else (self.source,)
+
+    def __repr__(self) -> str:
+        return describe(self.dtype, self.shape)
+
+    def __add__(self, other: Value | Number) -> Value:
+        return elementwise(ADD, self, other)
+
+    def __radd__(self, other: Number) -> Value:
+        return elementwise(ADD, other, self)
+
+    def __sub__(self, other: Value | Number) -> Value:
+        return elementwise(SUB, self, other)
+
+    def __rsub__(self, other: Number) -> Value:
+        return elementwise(SUB, other, self)
+
+    def __mul__(self, other: Value | Number) -> Value:
+        return elementwise(MUL, self, other)
+
+    def __rmul__(self, other: Number) -> Value:
+        return elementwise(MUL, other, self)
+
+    def __truediv__(self, other: Value | Number) -> Value:
+        return elementwise(DIV, self, other)
+
+    def __rtruediv__(self, other: Number) -> Value:
+        return elementwise(DIV, other, self)
+
+    def __neg__(self) -> Value:
+        return elementwise(NEG, self)
+
+
+ADD = Elementwise("Add", "add")
+SUB = Elementwise("Sub", "sub")
+MUL = Elementwise("Mul", "mul")
+DIV = Elementwise("Div", "div")
+NEG = Elementwise("Neg", "neg")
+
+
+def placeholder(name: str, shape: Shape, dtype: DType) -> Value:
+    value = Value(Node(INPUT, (), {}), shape, dtype)
+    value.label = name
+    return value
+
+
+def constant(number: Number, shape: Shape, dtype: DType) -> Value:
+    return Value(Node(CONSTANT, (), {"value": dtype.convert(number)}), shape, dtype)
+
+
+def scalar(number: Number, shape: Shape, dtype: DType) -> Value:
+    """Like `constant`, but another number reuses the same kernel."""
+    return Value(Node(SCALAR, (), {"value": dtype.convert(number)}), shape, dtype)
+
+
+def alike(*operands: Value | Number) -> list[Value]:
+    """Operands of one shape and dtype, with numbers turned into constants."""
+    model = next(operand for operand in operands if isinstance(operand, Value))
+    values = [
+        operand if isinstance(operand, Value) else constant(operand, model.shape, model.dtype)
+        for operand in operands
+    ]
+    assert all(value.shape == model.shape and value.dtype is model.dtype for value in values)
+    return values
+
+
+def elementwise(op: Elementwise, *operands: Value | Number, dtype: DType | None = None) -> Value:
+    values = alike(*operands)
+    return Value(Node(op, values, {}), values[0].shape, dtype or values[0].dtype)
+
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result", bound=Value | Sequence[Value])
+
+
+def composite(name: str) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
+    """Make a function of level-0 ops one step. Tensors go by position, attributes by keyword."""
+    op = Composite(name)
+
+    def decorate(body: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+        @functools.wraps(body)
+        def call(*inputs: Parameters.args, **attrs: Parameters.kwargs) -> Any:
+            result = body(*inputs, **attrs)
+            node = Node(op, [value for value in inputs if isinstance(value, Value)], attrs)
+            if isinstance(result, Value):
+                return Value(node, result.shape, result.dtype, result)
+            return tuple(Value(node, inner.shape, inner.dtype, inner) for inner in result)
+
+        return call
+
+    return decorate
+
+
+def postorder(roots: Iterable[Value], children: Callable[[Value], Sequence[Value]]) -> list[Value]:
+    """Every value under `roots`, each after its children. Graphs may be too deep to recurse."""
+    order: list[Value] = []
+    seen: set[Value] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        value, expanded = stack.pop()
+        if expanded:
+            order.append(value)
+        elif value not in seen:
+            seen.add(value)
+            stack.append((value, True))
+            stack.extend((child, False) for child in reversed(children(value)))
+    return order
+
+
+def steps_of(results: Iterable[Value]) -> list[Node]:
+    """The calls that `results` depend on, in the order made, with composites left closed."""
+    nodes = {value.node for value in postorder(results, lambda value: value.node.inputs)}
+    steps = (node for node in nodes if not isinstance(node.op, Leaf))
+    return sorted(steps, key=lambda node: node.serial)

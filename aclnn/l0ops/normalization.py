@@ -1,0 +1,117 @@
+"""Softmax and the norms: reductions over a row, then a map over the same row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from aclnn.dtypes import DType
+from aclnn.l0ops.activation import rounded_once
+from aclnn.l0ops.graph import Value, composite, scalar
+from aclnn.l0ops.movement import reshape
+from aclnn.l0ops.pointwise import convert, exp, fma, log, maximum, rsqrt, widen
+from aclnn.l0ops.reduction import SUM, reduce, row_max, row_mean, row_sum, spread
+from aclnn.layout import Shape
+
+
+@rounded_once("Softmax")
+def softmax(x: Value, *, dims: Shape) -> Value:
+    weights = exp(x - spread(row_max(x, dims), x))
+    return weights * spread(1 / row_sum(weights, dims), x)
+
+
+@rounded_once("LogSoftmax")
+def log_softmax(x: Value, *, dims: Shape) -> Value:
+    shifted = x - spread(row_max(x, dims), x)
+    return shifted - spread(log(row_sum(exp(shifted), dims)), x)
+
+
+@rounded_once("SoftmaxGrad")
+def softmax_grad(grad: Value, output: Value, *, dims: Shape) -> Value:
+    return output * (grad - spread(row_sum(grad * output, dims), grad))
+
+
+def _inverse_root(variance: Value, eps: float) -> Value:
+    return rsqrt(variance + scalar(eps, variance.shape, variance.dtype))
+
+
+def _parameter(parameter: Value, like: Value) -> Value:
+    return spread(convert(parameter, like.dtype), like)
+
+
+def _sum_over_rows(x: Value, dims: Shape) -> Value:
+    return reshape(reduce(SUM, x, tuple(range(dims[0]))), x.shape[dims[0] :])
+
+
+@composite("LayerNorm")
+def layer_norm(
+    x: Value, weight: Value | None, bias: Value | None, *, dims: Shape, eps: float, dtype: DType
+) -> Sequence[Value]:
+    """The result in `dtype`; the mean and rstd unrounded."""
+    x = widen(x)
+    estimate = row_mean(x, dims)
+    offset = x - spread(estimate, x)
+    # What rounding left in the mean would be magnified by rstd, so it is measured and removed.
+    residue = row_mean(offset, dims)
+    rstd = _inverse_root(maximum(row_mean(offset * offset, dims) - residue * residue, 0), eps)
+    result = (offset - spread(residue, x)) * spread(rstd, x)
+    if weight is not None and bias is not None:
+        result = fma(result, _parameter(weight, x), _parameter(bias, x))
+    elif weight is not None:
+        result = result * _parameter(weight, x)
+    elif bias is not None:
+        result = result + _parameter(bias, x)
+    return convert(result, dtype), estimate, rstd
+
+
+@composite("LayerNormGrad")
+def layer_norm_grad(
+    grad: Value,
+    x: Value,
+    mean: Value,
+    rstd: Value,
+    weight: Value | None,
+    *,
+    dims: Shape,
+    dtypes: tuple[DType, DType, DType],
+) -> Sequence[Value]:
+    """The gradients of the input, the weight and the bias, in `dtypes`."""
+    grad, x = widen(grad), widen(x)
+    scale = _parameter(rstd, x)
+    normalized = (x - _parameter(mean, x)) * scale
+    weighted = grad if weight is None else grad * _parameter(weight, x)
+    centered = weighted - spread(row_mean(weighted, dims), x)
+    projection = spread(-row_mean(weighted * normalized, dims), x)
+    gradients = (
+        fma(normalized, projection, centered) * scale,
+        _sum_over_rows(grad * normalized, dims),
+        _sum_over_rows(grad, dims),
+    )
+    return [convert(gradient, dtype) for gradient, dtype in zip(gradients, dtypes)]
+
+
+@composite("RmsNorm")
+def rms_norm(x: Value, gamma: Value, *, dims: Shape, eps: float) -> Sequence[Value]:
+    wide = widen(x)
+    rstd = _inverse_root(row_mean(wide * wide, dims), eps)
+    return convert(wide * spread(rstd, x) * _parameter(gamma, wide), x.dtype), rstd
+
+
+@composite("RmsNormGrad")
+def rms_norm_grad(
+    grad: Value, x: Value, rstd: Value, gamma: Value, *, dims: Shape
+) -> Sequence[Value]:
+    grad, wide = widen(grad), widen(x)
+    scale = _parameter(rstd, wide)
+    normalized = wide * scale
+    weighted = grad * _parameter(gamma, wide)
+    projection = spread(-row_mean(weighted * normalized, dims), x)
+    grad_input = fma(normalized, projection, weighted) * scale
+    return convert(grad_input, x.dtype), _sum_over_rows(grad * normalized, dims)
+
+
+@composite("AddRmsNorm")
+def add_rms_norm(
+    x: Value, other: Value, gamma: Value, *, dims: Shape, eps: float
+) -> Sequence[Value]:
+    total = x + other
+    return *rms_norm(total, gamma, dims=dims, eps=eps), total

@@ -1,0 +1,74 @@
+"""Reductions. Each keeps the reduced axes, with extent 1."""
+
+from __future__ import annotations
+
+import math
+
+from aclnn.l0ops.graph import Node, Op, Reduce, Value, composite, constant, scalar
+from aclnn.l0ops.movement import broadcast_to
+from aclnn.l0ops.pointwise import convert, widen
+from aclnn.layout import Shape
+
+SUM = Reduce("Sum", "reduce_sum")
+MAX = Reduce("Max", "reduce_max")
+ROW_GROUP_SUM = Op("RowGroupSum")
+
+
+def reduced_shape(shape: Shape, dims: Shape) -> Shape:
+    return tuple(1 if axis in dims else extent for axis, extent in enumerate(shape))
+
+
+def reduced_count(x: Value, dims: Shape) -> int:
+    return math.prod(x.shape[axis] for axis in dims)
+
+
+def reduce(op: Reduce, x: Value, dims: Shape, *, divisible: bool = True) -> Value:
+    """The primitive. The planner may compute a `divisible` one in parts, in two launches."""
+    assert not x.dtype.is_half and list(dims) == sorted(set(dims))
+    shape = reduced_shape(x.shape, dims)
+    if x.size == 0:
+        return constant(0, shape, x.dtype)
+    if shape == x.shape:
+        return x
+    return Value(Node(op, (x,), {"dims": dims, "divisible": divisible}), shape, x.dtype)
+
+
+def row_sum(x: Value, dims: Shape) -> Value:
+    """A sum that the same kernel goes on to use, so it is never computed in parts."""
+    return reduce(SUM, x, dims, divisible=False)
+
+
+def row_max(x: Value, dims: Shape) -> Value:
+    return reduce(MAX, x, dims, divisible=False)
+
+
+def row_mean(x: Value, dims: Shape) -> Value:
+    total = row_sum(x, dims)
+    return total / scalar(reduced_count(x, dims), total.shape, total.dtype)
+
+
+def spread(statistic: Value, like: Value) -> Value:
+    return broadcast_to(statistic, like.shape)
+
+
+def row_group_sum(x: Value, leading: int, group: int) -> Value:
+    """Partial sums over the `leading` axes: one for each `group` rows, grouped in any way."""
+    parts = -(-math.prod(x.shape[:leading]) // group)
+    node = Node(ROW_GROUP_SUM, (x,), {"leading": leading, "group": group})
+    return Value(node, (parts, *x.shape[leading:]), x.dtype)
+
+
+@composite("ReduceSum")
+def reduce_sum(x: Value, *, dims: Shape) -> Value:
+    return convert(reduce(SUM, widen(x), dims), x.dtype)
+
+
+@composite("ReduceMax")
+def reduce_max(x: Value, *, dims: Shape) -> Value:
+    return convert(reduce(MAX, widen(x), dims), x.dtype)
+
+
+@composite("ReduceMean")
+def reduce_mean(x: Value, *, dims: Shape) -> Value:
+    total = reduce(SUM, widen(x), dims)
+    return convert(total / scalar(reduced_count(x, dims), total.shape, total.dtype), x.dtype)

@@ -1,0 +1,54 @@
+"""The bounded mappings behind every in-memory cache."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+
+class LruCache(Generic[Item]):
+    """Drops the least recently used entry when full.
+
+    It takes no lock, so `fork` cannot leave one held. Threads that race may both build an entry,
+    which is harmless.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._entries: OrderedDict[Hashable, Item] = OrderedDict()
+
+    def get(self, key: Hashable) -> Item | None:
+        try:
+            self._entries.move_to_end(key)
+            return self._entries[key]
+        except KeyError:
+            return None
+
+    def put(self, key: Hashable, item: Item) -> Item:
+        self._entries[key] = item
+        while len(self._entries) > self._capacity:
+            with contextlib.suppress(KeyError):
+                self._entries.popitem(last=False)
+        return item
+
+    def clear(self) -> None:
+        self._entries.clear()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+
+class Memo(dict[Hashable, Item]):
+    """For entries so cheap that keeping their order would cost more: it empties when full."""
+
+    CAPACITY = 4096
+
+    def put(self, key: Hashable, item: Item) -> Item:
+        if len(self) >= self.CAPACITY:
+            self.clear()
+        self[key] = item
+        return item

@@ -1,0 +1,1 @@
+"""From a level-0 graph to launches and a workspace layout."""

@@ -1,0 +1,133 @@
+"""Merging nests that share data, and packing independent ones into launches."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from attrs import Factory, define
+
+from aclnn.kernels.loops import Nest
+from aclnn.kernels.merging import Refusal, merge
+from aclnn.kernels.target import Target
+
+# How many neighbours a nest tries to merge with. It keeps planning linear.
+MAX_CANDIDATES = 4
+
+
+@define(eq=False)
+class Group:
+    """A nest and the steps that it carries out."""
+
+    nest: Nest
+    steps: set[int]
+    # Only groups with equal families merge or share a launch.
+    family: int
+    position: int = 0
+    reads: set[int] = Factory(lambda self: {each.buffer for each in self.nest.loads}, True)
+    writes: set[int] = Factory(lambda self: {each.buffer for each in self.nest.stores}, True)
+
+
+class Fuser:
+    """Takes groups in an order in which they could run, and merges each with its neighbours."""
+
+    def __init__(self, groups: Iterable[Group]) -> None:
+        # Why a buffer's reader could not join its writer.
+        self.refusals: dict[int, str] = {}
+        self._live: dict[Group, None] = {}
+        self._readers: defaultdict[int, dict[Group, None]] = defaultdict(dict)
+        self._writers: defaultdict[int, dict[Group, None]] = defaultdict(dict)
+        for position, group in enumerate(groups):
+            group.position = position
+            merged: Group | None = group
+            while merged:
+                self._enter(merged)
+                merged = self._merge_with_a_neighbour(merged)
+
+    def groups(self, outputs: Collection[int]) -> list[Group]:
+        """The merged groups in order, without the stores that nothing reads any more."""
+        return [
+            Group(
+                group.nest.keeping(
+                    lambda store: store.buffer in outputs or bool(self._readers[store.buffer])
+                ).collapsed(),
+                group.steps,
+                group.family,
+            )
+            for group in sorted(self._live, key=_position)
+        ]
+
+    def _enter(self, group: Group) -> None:
+        self._live[group] = None
+        for buffer in group.reads:
+            self._readers[buffer][group] = None
+        for buffer in group.writes:
+            self._writers[buffer][group] = None
+
+    def _leave(self, group: Group) -> None:
+        del self._live[group]
+        for buffer in group.reads:
+            del self._readers[buffer][group]
+        for buffer in group.writes:
+            del self._writers[buffer][group]
+
+    def _producers(self, group: Group) -> set[Group]:
+        return {writer for buffer in group.reads for writer in self._writers[buffer]}
+
+    def _consumers(self, group: Group) -> set[Group]:
+        return {reader for buffer in group.writes for reader in self._readers[buffer]}
+
+    def _merge_with_a_neighbour(self, group: Group) -> Group | None:
+        siblings = {
+            reader
+            for buffer in group.reads
+            for reader, _ in zip(reversed(self._readers[buffer]), range(MAX_CANDIDATES))
+        }
+        candidates = heapq.nlargest(MAX_CANDIDATES, self._producers(group), key=_position)
+        candidates += heapq.nlargest(MAX_CANDIDATES, siblings - {group, *candidates}, key=_position)
+        for other in candidates:
+            if other.family == group.family:
+                early, late = sorted((group, other), key=_position)
+                merged = self._merged(early, late)
+                if isinstance(merged, Group):
+                    self._leave(early)
+                    self._leave(late)
+                    return merged
+                self.refusals.update(dict.fromkeys(early.writes & late.reads, merged.reason))
+        return None
+
+    def _merged(self, early: Group, late: Group) -> Group | Refusal:
+        if all(each.position <= early.position for each in self._producers(late)):
+            position = early.position
+        elif all(each.position >= late.position for each in self._consumers(early)):
+            position = late.position
+        else:
+            return Refusal("another launch must run between its writer and its reader")
+        nest = merge(early.nest, late.nest)
+        if isinstance(nest, Refusal):
+            return nest
+        return Group(nest, early.steps | late.steps, early.family, position)
+
+
+def _position(group: Group) -> int:
+    return group.position
+
+
+def pack(groups: Sequence[Group], target: Target) -> list[list[Group]]:
+    """Let each group share the launch before it, unless it needs that launch's results."""
+    launches: list[list[Group]] = []
+    written: set[int] = set()
+    for group in groups:
+        if (
+            launches
+            and launches[-1][0].family == group.family
+            and written.isdisjoint(group.reads)
+            and target.fits([each.nest for each in (*launches[-1], group)])
+        ):
+            launches[-1].append(group)
+            written |= group.writes
+        else:
+            launches.append([group])
+            written = set(group.writes)
+    return launches

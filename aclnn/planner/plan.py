@@ -1,0 +1,172 @@
+"""The plan that users inspect, and its text and JSON forms."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from attrs import field, frozen
+
+from aclnn.dtypes import DType, Number
+from aclnn.kernels.target import Kernel
+from aclnn.layout import Shape, describe
+
+JSON_FORMAT = 1
+
+
+@frozen
+class Operand:
+    """A tensor that a step reads or writes. A number has its `value`, and is named by it."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    value: Number | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {describe(self.dtype, self.shape)}"
+
+
+@frozen
+class Step:
+    """One level-0 call."""
+
+    index: int
+    op: str
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    attrs: Mapping[str, Any] = field(hash=False)
+
+    def __str__(self) -> str:
+        arguments = [operand.name for operand in self.inputs]
+        arguments += [f"{name}={_plain(value)}" for name, value in self.attrs.items()]
+        return f"{', '.join(map(str, self.outputs))} = {self.op}({', '.join(arguments)})"
+
+
+@frozen
+class Launch:
+    """One kernel that really runs. `reason` says why it is not part of the one before."""
+
+    steps: tuple[Step, ...]
+    bytes_moved: int
+    reason: str
+    kernel: Kernel = field(repr=False, eq=False)
+
+    @property
+    def source(self) -> str:
+        """LLVM IR on the CPU, CUDA C on a GPU."""
+        return self.kernel.source
+
+
+@frozen
+class Buffer:
+    """A temporary. `lifetime` is the first and the last launch that use it, both included.
+
+    `offset` counts from the workspace's first aligned byte.
+    """
+
+    name: str
+    offset: int
+    size: int
+    lifetime: tuple[int, int]
+
+
+@frozen(repr=False)
+class Plan:
+    """What phase 1 decided."""
+
+    operator: str
+    platform: str
+    device: str
+    fuse: bool
+    workspace_size: int
+    notes: tuple[str, ...]
+    steps: tuple[Step, ...]
+    launches: tuple[Launch, ...]
+    buffers: tuple[Buffer, ...]
+
+    def __repr__(self) -> str:
+        return f"<Plan of {self._summary()}>"
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _summary(self) -> str:
+        launches = f"{len(self.launches)} launch{'' if len(self.launches) == 1 else 'es'}"
+        return (
+            f"{self.operator} on {self.platform} ({self.device}, fuse={self.fuse}): "
+            f"{len(self.steps)} steps, {launches}, {self.workspace_size} bytes of workspace"
+        )
+
+    def _lines(self) -> Iterator[str]:
+        yield self._summary()
+        yield from (f"note: {note}" for note in self.notes)
+        if self.steps:
+            yield "steps"
+            yield from (f"{step.index:>4}  {step}" for step in self.steps)
+        if self.launches:
+            yield "launches"
+        for index, launch in enumerate(self.launches):
+            steps = " ".join(f"{step.op}#{step.index}" for step in launch.steps)
+            yield f"{index:>4}  {steps}  ({launch.bytes_moved} bytes moved)"
+            if launch.reason and self.fuse:
+                yield f"      separate because {launch.reason}"
+        if self.buffers:
+            yield "buffers"
+        for buffer in self.buffers:
+            first, last = buffer.lifetime
+            where = f"bytes {buffer.offset} to {buffer.offset + buffer.size}"
+            yield f"      {buffer.name}: {where}, launches {first} to {last}"
+
+    def to_json(self) -> str:
+        """The plan as JSON, without the kernels' source. docs/plans.md gives the format."""
+        document = {
+            "format": JSON_FORMAT,
+            "operator": self.operator,
+            "platform": self.platform,
+            "device": self.device,
+            "fuse": self.fuse,
+            "workspace_size": self.workspace_size,
+            "notes": self.notes,
+            "steps": [
+                {
+                    "op": step.op,
+                    "inputs": [_operand_json(operand) for operand in step.inputs],
+                    "outputs": [_operand_json(operand) for operand in step.outputs],
+                    "attrs": {name: _plain(value) for name, value in step.attrs.items()},
+                }
+                for step in self.steps
+            ],
+            "launches": [
+                {
+                    "steps": [step.index for step in launch.steps],
+                    "bytes_moved": launch.bytes_moved,
+                    "reason": launch.reason,
+                }
+                for launch in self.launches
+            ],
+            "buffers": [
+                {
+                    "name": buffer.name,
+                    "offset": buffer.offset,
+                    "size": buffer.size,
+                    "lifetime": buffer.lifetime,
+                }
+                for buffer in self.buffers
+            ],
+        }
+        return json.dumps(document, indent=2, allow_nan=False)
+
+
+def _operand_json(operand: Operand) -> dict[str, Any]:
+    document = {"name": operand.name, "shape": operand.shape, "dtype": operand.dtype}
+    return document if operand.value is None else {**document, "value": _plain(operand.value)}
+
+
+def _plain(value: object) -> object:
+    """JSON has no infinity or NaN, so those become text."""
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

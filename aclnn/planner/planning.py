@@ -1,0 +1,257 @@
+"""The planner's passes, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+from attrs import evolve, frozen
+
+from aclnn.errors import invalid
+from aclnn.kernels.loops import Nest
+from aclnn.kernels.lowering import Cut, Home, lower
+from aclnn.kernels.target import Target
+from aclnn.l0ops.graph import Leaf, Node, Value, postorder, steps_of
+from aclnn.l0ops.movement import contiguous
+from aclnn.layout import MAX_BYTES, Layout, dense_strides
+from aclnn.planner.fusion import Fuser, Group, pack
+from aclnn.planner.partials import divide_reductions
+from aclnn.planner.plan import Buffer, Launch, Operand, Plan, Step
+from aclnn.planner.storage import choose_stored, does_work, step_results
+from aclnn.planner.workspace import place
+
+_STAGING_FAMILY = -1
+
+
+class Overlap(NamedTuple):
+    """An input and an output, by slot, that may share bytes."""
+
+    input: int
+    output: int
+    same_start: bool  # equal addresses and item sizes
+
+
+@frozen
+class Request:
+    """One call to plan. Tensors are numbered by slot: the inputs, then the outputs."""
+
+    operator: str
+    platform: str
+    device: str
+    fuse: bool
+    notes: tuple[str, ...]
+    inputs: Sequence[Value]
+    results: Sequence[Value]  # a ViewCopy for each output
+    layouts: Sequence[Layout]
+    overlaps: Collection[Overlap]
+    misaligned: Collection[int]
+
+
+def make_plan(request: Request, target: Target) -> Plan:
+    results = [result for result in request.results if result.size]
+    steps = steps_of(results)
+    divide_reductions(postorder(results, _operands), target)
+    order = postorder(results, _operands)
+    staged: set[int] = set()
+    while True:
+        attempt = _Attempt(request, steps, order, staged)
+        fuser = Fuser(attempt.lower())
+        launches = pack(fuser.groups(range(len(request.layouts))), target)
+        clobbered = _clobbered_inputs(launches, request.overlaps) - staged
+        if not clobbered:
+            return attempt.finish(launches, fuser.refusals, target)
+        staged |= clobbered
+
+
+def _operands(value: Value) -> Sequence[Value]:
+    return value.operands
+
+
+def _clobbered_inputs(
+    launches: Sequence[Sequence[Group]], overlaps: Collection[Overlap]
+) -> set[int]:
+    """The inputs of which some element might be overwritten before its last read."""
+    clobbered = set()
+    written: set[int] = set()
+    for launch in launches if overlaps else ():
+        written.update(*(group.writes for group in launch))
+        for group in launch:
+            for source, output, same_start in overlaps:
+                if source in group.reads and output in written:
+                    stores = {each[2:] for each in group.nest.stores if each.buffer == output}
+                    loads = {each[2:] for each in group.nest.loads if each.buffer == source}
+                    if not (same_start and loads <= stores):
+                        clobbered.add(source)
+    return clobbered
+
+
+class _Attempt:
+    """Planning with a given set of inputs copied to the workspace first."""
+
+    def __init__(
+        self, request: Request, steps: Sequence[Node], order: Sequence[Value], staged: set[int]
+    ) -> None:
+        self.request = request
+        self.steps = steps
+        self.order = order
+        self.workspace_slot = len(request.layouts)
+        self.homes = {
+            value: Home(slot, request.layouts[slot].strides)
+            for slot, value in enumerate((*request.inputs, *request.results))
+        }
+        self.temporaries: dict[int, tuple[Value, str]] = {}
+        self.step_of = self._assign_steps()
+        self.staging = [self._stage(request.inputs[slot]) for slot in sorted(staged)]
+
+    def _assign_steps(self) -> dict[Value, int]:
+        """The step that each value belongs to. One inside a composite takes its user's."""
+        step_of = {value: index for index, step in enumerate(self.steps) for value in step.outputs}
+        for value in reversed(self.order):
+            for operand in value.operands:
+                if not isinstance(operand.node.op, Leaf):
+                    step_of.setdefault(operand, step_of[value])
+        return step_of
+
+    def _give_home(self, value: Value, reason: str) -> Home:
+        home = Home(self.workspace_slot + 1 + len(self.temporaries), dense_strides(value.shape))
+        self.temporaries[home.buffer] = value, reason
+        self.homes[value] = home
+        return home
+
+    def _stage(self, value: Value) -> Group:
+        original = {value: self.homes[value]}
+        home = self._give_home(value, "it overlaps an output, so it is copied first")
+        ((nest, _),) = lower(contiguous(value), home, original)
+        reader = next(index for index, step in enumerate(self.steps) if value in step.inputs)
+        return Group(nest, {reader}, _STAGING_FAMILY)
+
+    def lower(self) -> list[Group]:
+        """A group for each nest, in an order in which they could run."""
+        fuse, results = self.request.fuse, set(self.request.results)
+        working = {step for step in self.steps if does_work(step, self.homes)}
+        forced = {} if fuse else step_results(self.steps, working)
+        for value, reason in choose_stored(self.order, results, forced).items():
+            self._give_home(value, reason)
+
+        # From the results backwards, so that only what some nest reads is lowered.
+        wanted = {self.homes[result].buffer for result in results}
+        groups: list[Group] = []
+        for value in reversed(self.order):
+            home = self.homes.get(value)
+            if home is None or home.buffer not in wanted or value not in self.step_of:
+                continue
+            while True:
+                try:
+                    nests = lower(value, home, self.homes)
+                    break
+                except Cut as cut:
+                    self._give_home(cut.value, cut.reason)
+            for nest, visited in reversed(nests):
+                steps = {self.step_of[each] for each in visited if each in self.step_of}
+                if not fuse:
+                    steps = {each for each in steps if self.steps[each] in working} or {max(steps)}
+                groups.append(Group(nest, steps, 0 if fuse else max(steps)))
+                wanted |= groups[-1].reads
+        return self.staging + sorted(reversed(groups), key=lambda group: group.family)
+
+    def finish(
+        self, launches: Sequence[Sequence[Group]], refusals: Mapping[int, str], target: Target
+    ) -> Plan:
+        """Lay out the workspace, schedule each launch, and describe it all."""
+        request = self.request
+        lifetimes: dict[int, tuple[int, int]] = {}
+        for index, launch in enumerate(launches):
+            for buffer in (each for group in launch for each in group.reads | group.writes):
+                if buffer in self.temporaries:
+                    lifetimes[buffer] = lifetimes.get(buffer, (index,))[0], index
+        values = {buffer: self.temporaries[buffer][0] for buffer in lifetimes}
+        sizes = {buffer: value.size * value.dtype.itemsize for buffer, value in values.items()}
+        offsets = place(sizes, lifetimes, target.alignment)
+        used = max((offsets[buffer] + sizes[buffer] for buffer in offsets), default=0)
+        if used > MAX_BYTES:
+            raise invalid("workspace", "must hold at most 2^60 bytes", f"a plan that needs {used}")
+
+        steps, names = _describe_steps(self.steps)
+        buffer_names = {
+            buffer: names.get(value) or f"a temporary of {steps[self.step_of[value]].op}"
+            for buffer, value in values.items()
+        }
+        described = []
+        for index, launch in enumerate(launches):
+            nests = [self._in_workspace(group.nest, offsets) for group in launch]
+            covered = sorted({step for group in launch for step in group.steps})
+            described.append(
+                Launch(
+                    steps=tuple(steps[step] for step in covered),
+                    bytes_moved=sum(nest.bytes_moved for nest in nests),
+                    reason=self._boundary(launches[index - 1], launch[0], buffer_names, refusals)
+                    if index
+                    else "",
+                    kernel=target.schedule(nests, request.misaligned),
+                )
+            )
+        return Plan(
+            operator=request.operator,
+            platform=request.platform,
+            device=request.device,
+            fuse=request.fuse,
+            workspace_size=used + target.alignment - 1 if used else 0,
+            notes=request.notes,
+            steps=steps,
+            launches=tuple(described),
+            buffers=tuple(
+                Buffer(buffer_names[buffer], offset, sizes[buffer], lifetimes[buffer])
+                for buffer, offset in offsets.items()
+            ),
+        )
+
+    def _in_workspace(self, nest: Nest, offsets: Mapping[int, int]) -> Nest:
+        accesses = tuple(
+            access._replace(
+                buffer=self.workspace_slot,
+                offset=access.offset + offsets[access.buffer] // access.dtype.itemsize,
+            )
+            if access.buffer in offsets
+            else access
+            for access in nest.accesses
+        )
+        return evolve(nest, accesses=accesses)
+
+    def _boundary(
+        self,
+        previous: Sequence[Group],
+        group: Group,
+        names: Mapping[int, str],
+        refusals: Mapping[int, str],
+    ) -> str:
+        """Why `group` starts a new launch."""
+        if previous[0].family == _STAGING_FAMILY:
+            return "an input that overlaps an output is copied first"
+        if previous[0].family != group.family:
+            return "fuse=False gives each step its own launch"
+        awaited = group.reads & {buffer for each in previous for buffer in each.writes}
+        if not awaited:
+            return "the launch before is full"
+        buffer = min(awaited)
+        obstacle = refusals.get(buffer, "it is written in too many parts")
+        return f"it reads {names[buffer]}, stored as {self.temporaries[buffer][1]}, and {obstacle}"
+
+
+def _describe_steps(nodes: Sequence[Node]) -> tuple[tuple[Step, ...], dict[Value, str]]:
+    names: dict[Value, str] = {}
+
+    def operand(value: Value) -> Operand:
+        if "value" in value.node.attrs and isinstance(value.node.op, Leaf):
+            number = value.node.attrs["value"]
+            return Operand(repr(number), value.shape, value.dtype, number)
+        return Operand(names.setdefault(value, value.label), value.shape, value.dtype)
+
+    steps = []
+    for index, node in enumerate(nodes):
+        for position, value in enumerate(node.outputs):
+            suffix = f".{position}" if len(node.outputs) > 1 else ""
+            names[value] = value.label if node.op.name == "ViewCopy" else f"%{index}{suffix}"
+        inputs, outputs = tuple(map(operand, node.inputs)), tuple(map(operand, node.outputs))
+        steps.append(Step(index, node.op.name, inputs, outputs, MappingProxyType(node.attrs)))
+    return tuple(steps), names

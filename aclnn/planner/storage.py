@@ -1,0 +1,104 @@
+"""Which values get a nest of their own. Every other one is computed where it is used.
+
+The choice errs towards storing: merging nests afterwards removes the stores that it can.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from aclnn.kernels.loops import cost
+from aclnn.kernels.lowering import Home
+from aclnn.l0ops.graph import INPUT, Composite, Concat, Elementwise, Leaf, Node, Reduce, Value, View
+from aclnn.l0ops.movement import BROADCAST, CONTIGUOUS, VIEW_COPY
+from aclnn.l0ops.reduction import ROW_GROUP_SUM
+from aclnn.layout import is_dense
+
+# Bounds on one inlined expression. They keep planning linear and the lowering's recursion shallow.
+MAX_TREE_COST = 1500
+MAX_DEPTH = 96
+MAX_LOAD_SITES = 16
+# Up to this cost, computing a value twice is cheaper than a trip through memory.
+RECOMPUTE_COST = 6
+
+
+def does_work(step: Node, homes: Mapping[Value, Home]) -> bool:
+    """Whether a step needs a kernel when nothing is fused."""
+    if step.op is CONTIGUOUS:
+        home = homes.get(step.inputs[0])
+        return home is not None and not is_dense(step.inputs[0].shape, home.strides)
+    aliases = step.outputs[0].source is not None and step.outputs[0].source in step.inputs
+    return step.op is not BROADCAST and (isinstance(step.op, Composite) or not aliases)
+
+
+def step_results(steps: Sequence[Node], working: Collection[Node]) -> dict[Value, str]:
+    """What `fuse=False` stores: each step's results, unless they go straight to one output."""
+    stored: dict[Value, str] = {}
+    origins: dict[Value, Value] = {}
+    copied: set[Value] = set()
+    for step in steps:
+        read = [origins[value] for value in step.inputs if value in origins]
+        if step in working or step.op is BROADCAST or (step.op is VIEW_COPY and copied & {*read}):
+            stored.update(dict.fromkeys(read, "it is the result of a step"))
+        if step in working:
+            origins.update((value, value) for value in step.outputs)
+        elif step.op is VIEW_COPY:
+            copied.update(read)
+        elif read and step.op is not BROADCAST:
+            origins[step.outputs[0]] = read[0]
+    return stored
+
+
+def choose_stored(
+    order: Sequence[Value], results: Collection[Value], forced: Mapping[Value, str]
+) -> dict[Value, str]:
+    """The values to store, each with the reason. `order` has operands before their users."""
+    stored = dict(forced)
+    costs = _bound_expressions(order, results, stored)
+    # A value's owner is the nest that will compute it, or None if several would.
+    owners: dict[Value, Value | None] = {}
+    for value in reversed(order):
+        shared = value in owners and owners[value] is None
+        if shared and _computes(value) and costs[value] > RECOMPUTE_COST:
+            stored.setdefault(value, "several kernels need it")
+        owner = value if value in stored or value in results else owners[value]
+        for operand in value.operands:
+            owners[operand] = owner if owners.get(operand, owner) is owner else None
+    return stored
+
+
+def _computes(value: Value) -> bool:
+    return value.source is None and not isinstance(value.node.op, Leaf | View)
+
+
+def _bound_expressions(
+    order: Sequence[Value], results: Collection[Value], stored: dict[Value, str]
+) -> dict[Value, int]:
+    """Store reductions and whatever grows too large. Returns the cost of each value as a tree."""
+    costs: dict[Value, int] = {}
+    depths: dict[Value, int] = {}
+    sites: dict[Value, frozenset[int]] = {}  # one for each way of reaching memory
+    for value in order:
+        op, operands = value.node.op, value.operands
+        if value.source is None and isinstance(op, Concat):
+            # Any one element comes from a single piece.
+            work = max(costs[each] for each in operands)
+            reads = max((sites[each] for each in operands), key=len)
+        else:
+            work = sum(costs[each] for each in operands)
+            reads = frozenset().union(*(sites[each] for each in operands))
+        if value.source is None and isinstance(op, Elementwise):
+            work += cost(op.instruction)
+        elif isinstance(op, View | Concat):
+            reads = frozenset(hash((site, id(value))) for site in reads)
+        depth = 1 + max((depths[each] for each in operands), default=0)
+
+        if value.source is None and (isinstance(op, Reduce) or op is ROW_GROUP_SUM):
+            stored.setdefault(value, "it is the result of a reduction")
+        elif work > MAX_TREE_COST or depth > MAX_DEPTH or len(reads) > MAX_LOAD_SITES:
+            if value not in results:
+                stored.setdefault(value, "one kernel would grow too large")
+        if value in stored or op is INPUT:
+            work, depth, reads = 1, 0, frozenset({id(value)})
+        costs[value], depths[value], sites[value] = work, depth, reads
+    return costs

@@ -1,0 +1,1 @@
+"""Platform profiles: what a chip accepts, and where it rounds."""

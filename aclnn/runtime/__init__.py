@@ -1,0 +1,1 @@
+"""Taking tensors in, loading kernels, and launching them."""

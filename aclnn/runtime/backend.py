@@ -1,0 +1,41 @@
+"""What the executor asks of a device's runtime."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from aclnn.kernels.target import Target
+from aclnn.planner.plan import Plan
+from aclnn.runtime.tensor import Tensor
+
+# Takes the checked workspace, or None if the plan needs none, and the user's `stream`.
+Launcher = Callable[[Tensor | None, object], None]
+
+
+class Program(Protocol):
+    """A plan's kernels, compiled and loaded. It keeps that code alive, and holds no tensor."""
+
+    def bind(self, tensors: Sequence[Tensor]) -> Launcher:
+        """Prepare all that a launch on these tensors needs."""
+
+    def call(self, tensors: Sequence[Tensor], stream: object) -> None:
+        """Launch once with a workspace of its own, and keep all alive for as long as that takes."""
+
+
+class Backend(Protocol):
+    """A module."""
+
+    def target(self, device: str) -> Target:
+        """It must work without the device."""
+
+    def load(self, plan: Plan) -> Program: ...
+
+    def empty_workspace(self, size: int, device: str) -> Any:
+        """Device memory for a caller that does not use torch."""
+
+
+def backend_for(device: str) -> Backend:
+    """Imported on first use, so that no program pays for a device that it does not have."""
+    return importlib.import_module(f"aclnn.runtime.{device.partition(':')[0]}.backend")

@@ -1,0 +1,117 @@
+"""From LLVM IR to callable addresses, through llvmlite."""
+
+from __future__ import annotations
+
+import ctypes
+import ctypes.util
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import llvmlite
+from llvmlite import binding
+
+from aclnn.errors import AclnnError, Status
+from aclnn.kernels.cpu.machine import Machine, host
+from aclnn.kernels.cpu.transcendental import LIBM
+from aclnn.runtime import cache
+
+# Part of every cache key: change it along with `compile_object`.
+_PIPELINE = "sroa instcombine simplifycfg rotate, O2 code generation, v1"
+# What LLVM's code generator may call without being asked.
+_IMPLICIT = ("memcpy", "memmove", "memset")
+
+# LLVM's global context serves one thread at a time. `fork` waits for it, so that a child never
+# inherits half a compilation.
+lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+
+_library_numbers = itertools.count()
+
+
+@functools.cache
+def target_machine(machine: Machine) -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    # Position-independent code reaches its constants wherever the JIT puts them.
+    return binding.Target.from_triple(machine.triple).create_target_machine(
+        cpu=machine.cpu, features=machine.feature_string, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def optimized(source: str, machine: Machine) -> Any:
+    """The code is vectorised already, so a few clean-up passes do what a full pipeline would."""
+    target = target_machine(machine)
+    module = binding.parse_assembly(source)
+    module.triple, module.data_layout = machine.triple, str(target.target_data)
+    module.verify()
+    passes = binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    passes.run(
+        module, binding.create_pass_builder(target, binding.create_pipeline_tuning_options(2))
+    )
+    return module
+
+
+def compile_object(source: str, machine: Machine) -> bytes:
+    with lock:
+        return bytes(target_machine(machine).emit_object(optimized(source, machine)))
+
+
+def symbol_address(library: ctypes.CDLL, name: str) -> int:
+    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+
+
+@functools.cache
+def _c_functions() -> Mapping[str, int]:
+    library = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
+    return {name: symbol_address(library, name) for name in (*LIBM, *_IMPLICIT)}
+
+
+@functools.cache
+def _engine() -> Any:
+    target_machine(host())
+    engine = binding.create_lljit_compiler(suppress_errors=True)
+    # Threads may be inside this code while the interpreter shuts down, so it is never disposed of.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    return engine
+
+
+class Code:
+    """One loaded function. It is unloaded when the last reference to this object goes."""
+
+    def __init__(
+        self,
+        source: str,
+        entry: str,
+        machine: Machine,
+        imports: Mapping[str, int] | None = None,
+        *,
+        is_kernel: bool = True,
+    ) -> None:
+        key = llvmlite.__version__, _PIPELINE, machine.triple, machine.cpu, machine.feature_string
+        image = cache.cached(
+            (*key, source), lambda: compile_object(source, machine), is_kernel=is_kernel
+        )
+        # The object sees only these symbols, so any other that it needs fails the link. The older
+        # JIT would load it, and jump to address zero.
+        builder = binding.JITLibraryBuilder().add_object_img(image).export_symbol(entry)
+        for name, address in {**_c_functions(), **(imports or {})}.items():
+            builder.import_symbol(name, address)
+        with lock:
+            try:
+                self._library = builder.link(_engine(), f"aclnn{next(_library_numbers)}")
+            except RuntimeError as error:
+                raise AclnnError(
+                    Status.RUNTIME_ERROR, f"a kernel cannot be loaded: {error}"
+                ) from None
+        self.address: int = self._library[entry]

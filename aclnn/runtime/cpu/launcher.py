@@ -1,0 +1,283 @@
+"""The native function that runs all of a plan's launches, and returns when every worker is done.
+
+It is LLVM IR like the kernels, since users need no C compiler. Threads and semaphores come from
+CPython's portable C API, which needs no interpreter lock. All records are arrays of 64-bit words.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+from collections.abc import Iterator, Sequence
+
+from aclnn.kernels.cpu.ir import Function, Register, Variable, module_text
+from aclnn.kernels.cpu.machine import Machine
+
+ENTRY = "run"
+MAX_THREADS = 256
+LINE_WORDS = 8  # what threads contend for has a cache line to itself
+# A worker polls for about a tenth of a millisecond before it sleeps.
+SPINS = 4096
+
+
+class Pool(enum.IntEnum):
+    THREADS = 0  # or 0 to ask OpenMP
+    OPENMP_THREADS = 1  # omp_get_max_threads
+    OPENMP_NUMBER = 2  # omp_get_thread_num
+    OPENMP_PARALLEL = 3  # GOMP_parallel, or 0 to use our own workers
+    BUSY = 4
+    STARTED = 5
+    PENDING = LINE_WORDS
+    WORKERS = 2 * LINE_WORDS  # a line for each
+
+
+class Worker(enum.IntEnum):
+    JOB = 0  # 0 while it polls, and ASLEEP while it waits on its semaphore
+    SEMAPHORE = 1
+    POOL = 2
+    NUMBER = 3
+
+
+ASLEEP = 1
+
+
+class Program(enum.IntEnum):
+    POOL = 0
+    LAUNCHES = 1  # a count, followed by each launch's address
+
+
+class Launch(enum.IntEnum):
+    TASKS = 0
+    PARALLEL = 1
+    SECTIONS = 2
+
+
+class Section(enum.IntEnum):
+    KERNEL = 0
+    PARAMETERS = 1
+    UNITS = 2
+    UNITS_PER_TASK = 3
+    TASKS = 4
+
+
+class Job(enum.IntEnum):
+    LAUNCH = 0
+    BASES = 1
+    THREADS = 2
+    POOL = 3
+    COUNTERS = LINE_WORDS  # a line for each thread: the tasks claimed from its share
+
+
+def write_launcher(machine: Machine) -> str:
+    """`run(program, bases)`."""
+    writers = _do_task, _work, _openmp_member, _worker_main, _use_workers, _run
+    functions = [Function(machine) for _ in writers]
+    return module_text({write(function): function for write, function in zip(writers, functions)})
+
+
+def _arguments(function: Function, **elements: str) -> list[Register]:
+    return [Register(function, element, 0, f"%{name}") for name, element in elements.items()]
+
+
+def _word(record: Register, field: int | Register) -> Register:
+    return record.offset(field, "i64")
+
+
+def _get(record: Register, field: int | Register, element: str = "i64") -> Register:
+    return _word(record, field).load(element)
+
+
+def _atomic(op: str, address: Register, value: Register | int) -> Register:
+    operand = address.function.constant(0).like(value)
+    return address.function.emit("i64", 0, f"atomicrmw {op} {address}, {operand} seq_cst")
+
+
+def _acquire(address: Register) -> Register:
+    return address.function.emit("i64", 0, f"load atomic i64, {address} acquire, align 8")
+
+
+def _swap_if(address: Register, expected: Register | int, value: int) -> Register:
+    """Whether the word held `expected`, and so now holds `value`."""
+    function = address.function
+    old = function.constant(0).like(expected)
+    pair = function.emit("{i64, i1}", 0, f"cmpxchg {address}, {old}, i64 {value} seq_cst seq_cst")
+    return function.emit("i1", 0, f"extractvalue {pair}, 1")
+
+
+def _invoke(function: Function, callee: Register | str, arguments: Sequence[Register]) -> None:
+    name = callee if isinstance(callee, str) else callee.name
+    function.write(f"call void {name}({', '.join(map(str, arguments))})")
+
+
+def _pause(function: Function) -> None:
+    if function.machine.is_x86:
+        function.call("void", 0, "llvm.x86.sse2.pause", [])
+    elif function.machine.is_arm:
+        function.call("void", 0, "llvm.aarch64.isb", [function.constant(15, "i32")])
+
+
+@contextlib.contextmanager
+def _default_float_mode(function: Function) -> Iterator[None]:
+    """Round to nearest and keep subnormal numbers, whatever the thread had been set to."""
+    if function.machine.is_x86:
+        saved, default = function.allocate("i32"), function.allocate("i32")
+        default.store(function.constant(0x1F80, "i32"))
+        function.call("void", 0, "llvm.x86.sse.stmxcsr", [saved])
+        function.call("void", 0, "llvm.x86.sse.ldmxcsr", [default])
+        yield
+        function.call("void", 0, "llvm.x86.sse.ldmxcsr", [saved])
+    elif function.machine.is_arm:
+        mode = function.call("i64", 0, "llvm.aarch64.get.fpcr", [])
+        function.call("void", 0, "llvm.aarch64.set.fpcr", [function.constant(0)])
+        yield
+        function.call("void", 0, "llvm.aarch64.set.fpcr", [mode])
+    else:
+        yield
+
+
+def _do_task(function: Function) -> str:
+    launch, bases, task = _arguments(function, launch="ptr", bases="ptr", task="i64")
+    section, local = Variable(_word(launch, Launch.SECTIONS)), Variable(task)
+    with function.repeat() as loop:
+        tasks = _get(section.get(), Section.TASKS)
+        loop.proceed_if(~(local.get() < tasks))
+        local.set(local.get() - tasks)
+        section.set(_word(section.get(), len(Section)))
+    found = section.get()
+    span = _get(found, Section.UNITS_PER_TASK)
+    begin = local.get() * span
+    end = (begin + span).intrinsic("smin", _get(found, Section.UNITS))
+    parameters = _get(found, Section.PARAMETERS, "ptr")
+    _invoke(function, _get(found, Section.KERNEL, "ptr"), [parameters, bases, begin, end])
+    return f"internal void @do_task({launch}, {bases}, {task})"
+
+
+def _work(function: Function) -> str:
+    """Do one's own share, which stays in one's cache from run to run, then help with the others."""
+    job, own = _arguments(function, job="ptr", own="i64")
+    launch, bases = _get(job, Job.LAUNCH, "ptr"), _get(job, Job.BASES, "ptr")
+    threads, tasks = _get(job, Job.THREADS), _get(launch, Launch.TASKS)
+    with _default_float_mode(function), function.count(0, threads) as turn:
+        owner = (own + turn).binary("urem", threads)
+        first, stop = ((tasks * each).binary("udiv", threads) for each in (owner, owner + 1))
+        with function.repeat() as loop:
+            task = first + _atomic("add", _word(job, owner * LINE_WORDS + Job.COUNTERS), 1)
+            loop.proceed_if(task < stop)
+            _invoke(function, "@do_task", [launch, bases, task])
+    return f"internal void @work({job}, {own})"
+
+
+def _openmp_member(function: Function) -> str:
+    (job,) = _arguments(function, job="ptr")
+    ask = _get(_get(job, Job.POOL, "ptr"), Pool.OPENMP_NUMBER, "ptr")
+    number = function.emit("i32", 0, f"call i32 {ask.name}()")
+    _invoke(function, "@work", [job, number.cast("zext", "i64")])
+    return f"internal void @openmp_member({job})"
+
+
+def _worker_main(function: Function) -> str:
+    (worker,) = _arguments(function, worker="ptr")
+    mailbox = _word(worker, Worker.JOB)
+    with function.repeat() as forever:
+        forever.proceed_if(function.constant(1, "i1"))
+        spins = Variable(function.constant(0))
+        with function.repeat() as loop:
+            loop.proceed_if(_acquire(mailbox).equals(0) & (spins.get() < SPINS))
+            spins.set(spins.get() + 1)
+            _pause(function)
+        with function.when(_swap_if(mailbox, 0, ASLEEP)):
+            semaphore, blocking = _get(worker, Worker.SEMAPHORE, "ptr"), function.constant(1, "i32")
+            function.call("i32", 0, "PyThread_acquire_lock", [semaphore, blocking])
+        # Empty if the caller finished first and took the job back.
+        job = _atomic("xchg", mailbox, 0)
+        with function.when(job > ASLEEP):
+            _invoke(function, "@work", [job.cast("inttoptr", "ptr"), _get(worker, Worker.NUMBER)])
+            _atomic("sub", _word(_get(worker, Worker.POOL, "ptr"), Pool.PENDING), 1)
+    return f"internal void @worker_main({worker})"
+
+
+def _use_workers(function: Function) -> str:
+    """Do a job with our own workers. The caller holds the pool."""
+    pool, job = _arguments(function, pool="ptr", job="ptr")
+    wanted = _get(job, Job.THREADS) - 1
+
+    def worker_at(index: Register) -> Register:
+        return _word(pool, index * LINE_WORDS + Pool.WORKERS)
+
+    with function.count(_get(pool, Pool.STARTED), wanted) as index:
+        worker, semaphore = worker_at(index), function.call("ptr", 0, "PyThread_allocate_lock", [])
+        # If the system refuses a thread, the others do its share.
+        with function.when(
+            index.equals(_get(pool, Pool.STARTED)) & ~semaphore.cast("ptrtoint", "i64").equals(0)
+        ):
+            function.call(
+                "i32", 0, "PyThread_acquire_lock", [semaphore, function.constant(1, "i32")]
+            )
+            for field, value in zip(Worker, (index.like(0), semaphore, pool, index + 1)):
+                _word(worker, field).store(value)
+            start = Register(function, "ptr", 0, "@worker_main")
+            thread = function.call("i32", 0, "PyThread_start_new_thread", [start, worker])
+            _word(pool, Pool.STARTED).store(thread.equals(-1).choose(index, index + 1))
+
+    helpers = wanted.intrinsic("smin", _get(pool, Pool.STARTED))
+    pending, address = _word(pool, Pool.PENDING), job.cast("ptrtoint", "i64")
+    _atomic("xchg", pending, helpers)
+    with function.count(0, helpers) as index:
+        worker = worker_at(index)
+        with function.when(_atomic("xchg", _word(worker, Worker.JOB), address).equals(ASLEEP)):
+            function.call(
+                "void", 0, "PyThread_release_lock", [_get(worker, Worker.SEMAPHORE, "ptr")]
+            )
+    _invoke(function, "@work", [job, function.constant(0)])
+    # Do not wait for a worker that has not even woken up.
+    with (
+        function.count(0, helpers) as index,
+        function.when(_swap_if(_word(worker_at(index), Worker.JOB), address, 0)),
+    ):
+        _atomic("sub", pending, 1)
+    spins = Variable(function.constant(0))
+    with function.repeat() as loop:
+        loop.proceed_if(_acquire(pending) > 0)
+        spins.set(spins.get() + 1)
+        _pause(function)
+        with function.when(spins.get() > SPINS):
+            function.call("i32", 0, "yield_processor", [])
+    return f"internal void @use_workers({pool}, {job})"
+
+
+def _run(function: Function) -> str:
+    program, bases = _arguments(function, program="ptr", bases="ptr")
+    pool = _get(program, Program.POOL, "ptr")
+    job = function.allocate(f"[{Job.COUNTERS + MAX_THREADS * LINE_WORDS} x i64]")
+    with function.count(0, _get(program, Program.LAUNCHES)) as index:
+        launch = _get(program, index + Program.LAUNCHES + 1, "ptr")
+        count = Variable(function.constant(1))
+        with function.when(_get(launch, Launch.PARALLEL) > 0):
+            count.set(_get(pool, Pool.THREADS))
+            with function.when(count.get().equals(0)):
+                ask = _get(pool, Pool.OPENMP_THREADS, "ptr")
+                count.set(function.emit("i32", 0, f"call i32 {ask.name}()").cast("zext", "i64"))
+        threads = count.get().intrinsic("smin", MAX_THREADS)
+        for field, value in zip(Job, (launch, bases, threads, pool)):
+            _word(job, field).store(value)
+        with function.count(0, threads) as thread:
+            _word(job, thread * LINE_WORDS + Job.COUNTERS).store(function.constant(0))
+
+        alone = Variable(function.constant(1, "i1"))
+        parallel = _get(pool, Pool.OPENMP_PARALLEL)
+        with function.when((threads > 1) & ~parallel.equals(0)):
+            member = Register(function, "ptr", 0, "@openmp_member")
+            options = [threads.cast("trunc", "i32"), function.constant(0, "i32")]
+            _invoke(function, parallel.cast("inttoptr", "ptr"), [member, job, *options])
+            alone.set(function.constant(0, "i1"))
+        # While another thread has the workers, the processors are in use anyway.
+        with (
+            function.when((threads > 1) & parallel.equals(0)),
+            function.when(_swap_if(_word(pool, Pool.BUSY), 0, 1)),
+        ):
+            _invoke(function, "@use_workers", [pool, job])
+            _atomic("xchg", _word(pool, Pool.BUSY), 0)
+            alone.set(function.constant(0, "i1"))
+        with function.when(alone.get()):
+            _invoke(function, "@work", [job, function.constant(0)])
+    return f"void @{ENTRY}({program}, {bases})"

@@ -1,0 +1,80 @@
+"""NumPy arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import weakref
+from typing import Any
+
+import numpy as np
+
+from aclnn import dtypes
+from aclnn.errors import invalid
+from aclnn.layout import Layout, Shape, checked_layout
+from aclnn.lru import Memo
+from aclnn.runtime.tensor import Origin, Tensor
+
+# The data pointer is the first field of an array object, which NumPy's stable ABI fixes. Reading
+# it is five times as fast as asking for it.
+_DATA_FIELD = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
+_LAYOUTS: Memo[Layout] = Memo()
+
+
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    return _word_at(id(array) + _DATA_FIELD).value
+
+
+def read_array(array: np.ndarray[Any, Any], name: str) -> Tensor:
+    if type(array) is not np.ndarray:
+        masked = sys.modules.get("numpy.ma")
+        if masked is not None and isinstance(array, masked.MaskedArray):
+            raise invalid(
+                name, "must not be masked, as the mask would be ignored", "a masked array"
+            )
+    key = array.shape, array.strides, array.dtype
+    layout = _LAYOUTS.get(key) or _LAYOUTS.put(key, byte_layout(name, *key, "cpu"))
+    address = address_of(array)
+    check_address(name, address, layout)
+    holder = array if array.base is None else _check_extent(name, array, address, layout)
+    # NumPy refuses to resize an array in place while a weak reference to it exists.
+    return Tensor(layout, address, Origin.NUMPY, array, weakref.ref(holder), array.flags.writeable)
+
+
+def byte_layout(
+    name: str, shape: Shape, strides: Shape | None, dtype: np.dtype[Any], device: str
+) -> Layout:
+    """A layout from NumPy's terms, in which strides count bytes."""
+    if not dtype.isnative:
+        raise invalid(name, "must have this machine's byte order", f"dtype {dtype.str}")
+    element = dtypes.BY_NUMPY.get(dtype)
+    if element is None:
+        raise invalid(name, dtypes.ONE_OF_ALL, dtype)
+    if strides is not None:
+        if any(stride % dtype.itemsize for stride, extent in zip(strides, shape) if extent > 1):
+            rule = f"must have strides that are multiples of its item size, {dtype.itemsize}"
+            raise invalid(name, rule, f"strides of {list(strides)} bytes")
+        strides = tuple(stride // dtype.itemsize for stride in strides)
+    return checked_layout(name, shape, strides, element, device)
+
+
+def check_address(name: str, address: int, layout: Layout) -> None:
+    size = layout.dtype.itemsize
+    if layout.high and (address % size or not address):
+        rule = f"must lie at an address that is a multiple of its item size, {size}, and not null"
+        raise invalid(name, rule, hex(address))
+
+
+def _check_extent(name: str, array: Any, address: int, layout: Layout) -> Any:
+    """`as_strided` can reach past the array that holds the memory. Returns that array."""
+    holder = base = array
+    while (base := getattr(base, "base", None)) is not None and base is not holder:
+        if isinstance(base, np.ndarray):
+            holder = base
+    if layout.high and holder.flags.owndata:
+        start = address_of(holder)
+        if address + layout.low < start or address + layout.high > start + holder.nbytes:
+            received = f"{layout}, over {holder.nbytes} bytes"
+            raise invalid(name, "must have real storage under its whole extent", received)
+    return holder

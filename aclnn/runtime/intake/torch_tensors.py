@@ -1,0 +1,103 @@
+"""torch tensors. Nothing here imports torch: whoever has one has imported it."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from aclnn import dtypes
+from aclnn.errors import AclnnError, invalid
+from aclnn.layout import Layout, checked_layout
+from aclnn.lru import Memo
+from aclnn.runtime.intake.arrays import check_address
+from aclnn.runtime.tensor import Origin, Tensor, device_name
+
+_LAYOUTS: Memo[Layout] = Memo()
+_TORCH = Origin.TORCH
+_REAL_STORAGE = "must be a strided tensor with real storage under its whole extent"
+
+
+def read_torch(tensor: Any, name: str) -> Tensor:
+    """Its `state` is (shape, strides, dtype, device, storage size), as `run` checks them."""
+    try:
+        key = tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+        address = tensor.data_ptr()
+        capacity = tensor.untyped_storage().nbytes()
+    except RuntimeError as error:
+        raise invalid(
+            name, _REAL_STORAGE, f"one of which torch says: {str(error).splitlines()[0]}"
+        ) from None
+    layout = _LAYOUTS.get(key) or _LAYOUTS.put(key, _layout(name, *key))
+    if tensor.is_neg():
+        raise invalid(name, "must not be lazily negated: call resolve_neg()", "such a view")
+    size = layout.dtype.itemsize
+    start = tensor.storage_offset() * size
+    if address <= start or start + layout.high > capacity or address % size:
+        if layout.device == "meta":
+            return Tensor(layout, 0, Origin.SPEC, tensor, None, True)
+        if layout.high and (address <= start or start + layout.high > capacity):
+            held = capacity if address > start else 0
+            raise invalid(name, _REAL_STORAGE, f"{layout}, over {held} bytes")
+        check_address(name, address, layout)
+    return Tensor(layout, address, _TORCH, tensor, (*key, capacity), True)
+
+
+def read_torch_subclass(tensor: Any, name: str) -> Tensor:
+    torch = sys.modules["torch"]
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        received = f"a {type(tensor).__name__}, which overrides __torch_dispatch__"
+        raise invalid(name, _REAL_STORAGE, received)
+    with torch._C.DisableTorchFunctionSubclass():
+        return read_torch(tensor, name)
+
+
+def _layout(name: str, shape: Any, strides: Any, dtype: Any, device: Any) -> Layout:
+    element = dtypes.BY_NAME.get(str(dtype).removeprefix("torch."))
+    if element is None:
+        raise invalid(name, dtypes.ONE_OF_ALL, dtype)
+    place = "meta" if device.type == "meta" else device_name(device, name)
+    return checked_layout(name, tuple(map(int, shape)), tuple(strides), element, place)
+
+
+def changed_since_bound(name: str, bound: Tensor) -> AclnnError:
+    tensor = bound.owner
+    rule = "must keep the pointer, shape, strides, dtype and storage size that it was bound with"
+    received = (
+        f"{tensor.dtype} of shape {list(tensor.shape)} at {tensor.data_ptr():#x} over "
+        f"{tensor.untyped_storage().nbytes()} bytes, which was {bound.layout} at {bound.address:#x} "
+        f"over {bound.state[-1]} bytes. Call rebind or get_workspace_size again"
+    )
+    return invalid(name, rule, received)
+
+
+def needs_gradient(tensor: Any) -> bool:
+    """In backward mode or in forward mode."""
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    forward = torch.autograd.forward_ad
+    return forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
+
+
+def allocator(layout: Layout) -> Callable[[], Tensor]:
+    """Makes new torch tensors with a dense layout."""
+    torch = sys.modules["torch"]
+    dtype, device, plain = getattr(torch, layout.dtype), torch.device(layout.device), torch.Tensor
+    empty = functools.partial(
+        torch.empty_strided, layout.shape, layout.strides, dtype=dtype, device=device
+    )
+
+    def allocate() -> Tensor:
+        tensor = empty()
+        try:
+            address = tensor.data_ptr() if type(tensor) is plain else 0
+        except RuntimeError:
+            address = 0
+        if not address:
+            # Empty, or made under one of torch's modes, in which it may have no memory.
+            return read_torch_subclass(tensor, "out")
+        return Tensor(layout, address, _TORCH, tensor, None, True)
+
+    return allocate

@@ -1,0 +1,98 @@
+"""Writes aclnn/kernels/cpu/coefficients.py. Needs mpmath, which torch brings.
+
+Each polynomial is a weighted minimax fit, found by Lawson's iteration of least squares on
+Chebyshev nodes at 50 digits.
+"""
+
+import sys
+from pathlib import Path
+
+import mpmath as mp
+
+mp.mp.dps = 50
+TARGET = Path(__file__).parent.parent / "aclnn/kernels/cpu/coefficients.py"
+
+
+def fit(function, low, high, degree, weight=lambda x: 1, rounds=12):
+    """Coefficients, constant first, that minimise the largest `weight * error`."""
+    count = 4 * degree + 24
+    nodes = [
+        (low + high) / 2 + (high - low) / 2 * mp.cospi(mp.mpf(2 * k + 1) / (2 * count))
+        for k in range(count)
+    ]
+    rows = [[weight(x) * x**power for power in range(degree + 1)] for x in nodes]
+    values = [weight(x) * function(x) for x in nodes]
+    emphasis = [mp.mpf(1)] * count
+    for _ in range(rounds):
+        columns = [
+            [row[i] * mp.sqrt(e) for row, e in zip(rows, emphasis)] for i in range(degree + 1)
+        ]
+        wanted = [value * mp.sqrt(e) for value, e in zip(values, emphasis)]
+        gram = mp.matrix([[mp.fdot(a, b) for b in columns] for a in columns])
+        solution = list(mp.lu_solve(gram, mp.matrix([mp.fdot(a, wanted) for a in columns])))
+        errors = [abs(mp.fdot(row, solution) - value) for row, value in zip(rows, values)]
+        emphasis = [e * (error / max(errors) + 0.01) for e, error in zip(emphasis, errors)]
+    return [float(each) for each in solution], float(max(errors))
+
+
+def odd_tail(function):
+    """P such that function(x) = x + x^3 P(x^2), and the weight that makes its error relative."""
+    return (
+        lambda z: (function(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+        lambda z: z * mp.sqrt(z) / function(mp.sqrt(z)),
+    )
+
+
+def scaled_tail(t):
+    """(a + 4) exp(a^2 / 2) Phi(-a), where t = (a - 4) / (a + 4)."""
+    a = 4 * (1 + t) / (1 - t)
+    return (a + 4) * mp.exp(a * a / 2) * mp.ncdf(-a)
+
+
+def fits():
+    half_log, quarter = mp.log(2) / 2 * 1.001, (mp.pi / 4 * 1.02) ** 2
+    ratio = ((mp.sqrt(2) - 1) / (mp.sqrt(2) + 1)) ** 2
+    (tanh, tanh_weight), (sin, sin_weight) = odd_tail(mp.tanh), odd_tail(mp.sin)
+    yield ("EXP", "exp(r) = 1 + r + r^2 P(r), for |r| <= log(2) / 2", (4, 10),
+           lambda r: (mp.exp(r) - 1 - r) / r**2, -half_log, half_log,
+           lambda r: r**2 / mp.exp(r) + 1e-4)  # fmt: skip
+    yield ("LOG", "2 atanh(s) = 2 s + s^3 P(s^2), for |s| <= 3 - 2 sqrt(2)", (2, 6),
+           lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z, 0, ratio,
+           lambda z: z / 2)  # fmt: skip
+    yield "TANH", "tanh(x) = x + x^3 P(x^2), for |x| <= 1", (6, 15), tanh, 0, 1, tanh_weight
+    yield "SIN", "sin(r) = r + r^3 P(r^2), for |r| <= pi / 4", (2, 5), sin, 0, quarter, sin_weight
+    yield ("COS", "cos(r) = 1 - r^2 / 2 + r^4 P(r^2), for |r| <= pi / 4", (2, 5),
+           lambda z: (mp.cos(mp.sqrt(z)) - 1 + z / 2) / z**2, 0, quarter,
+           lambda z: z**2)  # fmt: skip
+    yield ("ERF", "erf(x) = x + x P(x^2), for |x| <= 1", (6, 12),
+           lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, 0, 1, lambda z: 1)  # fmt: skip
+    yield ("ERFC_EXPONENT", "erfc(x) = 2^P(x - 1), for 1 <= x <= 4, to an absolute error", (6,),
+           lambda u: mp.log(mp.erfc(u + 1), 2), 0, 3, lambda u: mp.erfc(u + 1) + 1e-6)  # fmt: skip
+    yield ("EXP2", "2^r = 1 + r P(r), for |r| <= 1 / 2", (4,),
+           lambda r: (2**r - 1) / r, -0.5, 0.5, lambda r: abs(r) / 2**r + 1e-3)  # fmt: skip
+    yield ("TAIL_EXPONENT", "Phi(-a) = 2^(a P(a) - 1), for 0 <= a <= 15", (10,),
+           lambda a: (mp.log(mp.ncdf(-a), 2) + 1) / a, 0, 15,
+           lambda a: a / (1 + 4000 / (1 + 4000 * 2 * mp.ncdf(-a))) * 2)  # fmt: skip
+    yield ("SCALED_TAIL", "Phi(-a) = exp(-a^2 / 2) P((a - 4) / (a + 4)) / (a + 4), for 0 <= a <= 40",
+           (None, 22), scaled_tail, -1, mp.mpf(36) / 44, lambda t: 1 / scaled_tail(t))  # fmt: skip
+
+
+def main():
+    lines = ['"""Polynomials, constant term first. Written by tools/fit_polynomials.py."""']
+    for name, meaning, degrees, function, low, high, weight in fits():
+        lines += ["", f"# {meaning}", f"{name} = {{"]
+        for element, degree in zip(("float", "double"), degrees):
+            if degree is not None:
+                coefficients, error = fit(function, mp.mpf(low), mp.mpf(high), degree, weight)
+                print(f"{name} {element}: weighted error {error:.1e}", file=sys.stderr)
+                lines += [
+                    f'    "{element}": (',
+                    *(f"        {c!r}," for c in coefficients),
+                    "    ),",
+                ]
+        lines.append("}")
+    TARGET.write_text("\n".join(lines) + "\n")
+
+
+if __name__ == "__main__":
+    main()
