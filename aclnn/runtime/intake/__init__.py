@@ -10,7 +10,9 @@ import numpy as np
 
 from aclnn.errors import brief, invalid, missing
 from aclnn.layout import checked_layout
+from aclnn.runtime.cuda.memory import DeviceArray, DeviceBuffer
 from aclnn.runtime.intake.arrays import read_array
+from aclnn.runtime.intake.cuda_arrays import has_interface, read_cuda_array, read_device_array
 from aclnn.runtime.intake.dlpack import read_dlpack
 from aclnn.runtime.intake.torch_tensors import read_torch, read_torch_subclass
 from aclnn.runtime.tensor import Origin, Tensor, TensorSpec
@@ -24,7 +26,12 @@ def _read_spec(spec: TensorSpec, name: str) -> Tensor:
 
 
 # By exact type, for speed. torch's types join once it has been seen.
-READERS: dict[type, Reader] = {np.ndarray: read_array, TensorSpec: _read_spec}
+READERS: dict[type, Reader] = {
+    np.ndarray: read_array,
+    TensorSpec: _read_spec,
+    DeviceArray: read_device_array,
+    DeviceBuffer: read_device_array,
+}
 
 
 def reader_for(value: object) -> Reader | None:
@@ -38,9 +45,12 @@ def reader_for(value: object) -> Reader | None:
         return READERS.get(kind, read_torch_subclass)
     if isinstance(value, np.ndarray):
         return read_array
-    if not isinstance(value, type) and hasattr(value, "__dlpack__"):
+    if isinstance(value, type):
+        return None
+    # DLPack first, as it can name bfloat16 and its device.
+    if hasattr(value, "__dlpack__"):
         return read_dlpack
-    return None
+    return read_cuda_array if has_interface(value) else None
 
 
 def read_tensor(value: object, name: str) -> Tensor:

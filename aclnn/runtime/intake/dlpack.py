@@ -13,6 +13,8 @@ from aclnn.runtime.tensor import Origin, Tensor
 
 _CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
 _READ_ONLY, _IS_COPY = 1, 2
+# Phase 1 reads no data and knows no stream, so this is what it asks for.
+_NO_ORDERING = -1
 _KIND_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 
 
@@ -92,13 +94,17 @@ def read_dlpack(producer: Any, name: str) -> Tensor:
     return Tensor(layout, address, Origin.DLPACK, producer, capsule, writable)
 
 
-def _export(producer: Any, name: str) -> Any:
+def order_before(tensor: Tensor, stream: int) -> None:
+    """Have the producer make `stream` wait for its work. DLPack calls the legacy stream 1."""
+    _export(tensor.owner, f"the tensor {tensor.layout}", stream or 1)
+
+
+def _export(producer: Any, name: str, stream: int = _NO_ORDERING) -> Any:
     try:
         on_cuda = hasattr(producer, "__dlpack_device__") and (
             producer.__dlpack_device__()[0] in (_CUDA, _MANAGED)
         )
-        # Phase 1 reads no data and knows no stream, so it asks for no ordering.
-        options = {"stream": -1} if on_cuda else {}
+        options = {"stream": stream} if on_cuda else {}
         try:
             return producer.__dlpack__(max_version=(1, 0), **options)
         except TypeError:  # a producer from before DLPack 1.0

@@ -1,0 +1,133 @@
+"""The CUDA driver: finding it, its errors, and each device's primary context."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+from aclnn.errors import AclnnError, Status
+
+MIN_DRIVER_VERSION = 13000
+INSTALL_THE_EXTRA = "Install the CUDA extra: pip install 'aclnn[cuda]'"
+_INSTALL_A_DRIVER = "Install NVIDIA's driver, release 580 or newer, and check it with nvidia-smi"
+_ADVICE = {
+    "CUDA_ERROR_NO_DEVICE": "Check nvidia-smi and CUDA_VISIBLE_DEVICES",
+    "CUDA_ERROR_INVALID_DEVICE": "Check nvidia-smi and CUDA_VISIBLE_DEVICES",
+    "CUDA_ERROR_STUB_LIBRARY": _INSTALL_A_DRIVER,
+    "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH": "Reboot, so that the kernel module matches the driver",
+    "CUDA_ERROR_NOT_INITIALIZED": "CUDA does not survive fork: start processes with 'spawn'",
+    "CUDA_ERROR_OUT_OF_MEMORY": "Free some device memory, or use smaller tensors",
+    "CUDA_ERROR_INVALID_HANDLE": "Check that the stream is alive and on the tensors' device",
+    "CUDA_ERROR_ILLEGAL_ADDRESS": "The context is lost, perhaps to an earlier kernel: restart",
+}
+
+
+def failure(detail: str) -> AclnnError:
+    return AclnnError(Status.RUNTIME_ERROR, detail)
+
+
+def binding(name: str) -> Any:
+    """A module of `cuda.bindings`."""
+    try:
+        return importlib.import_module(f"cuda.bindings.{name}")
+    except ImportError as error:
+        raise failure(f"cuda-python cannot be imported ({error}). {INSTALL_THE_EXTRA}") from None
+
+
+@functools.cache
+def api() -> Any:
+    """`cuda.bindings.driver`, initialised. A failure is not remembered."""
+    driver = binding("driver")
+    try:
+        (status,) = driver.cuInit(0)
+    except (RuntimeError, OSError) as error:
+        reason = str(error).partition("\n")[0]
+        raise failure(f"no CUDA driver can be loaded ({reason}). {_INSTALL_A_DRIVER}") from None
+    if status:
+        raise driver_error("cuInit", status)
+    version = driver.cuDriverGetVersion()[1]
+    if version < MIN_DRIVER_VERSION:
+        found = version_text(version)
+        raise failure(f"the driver supports CUDA {found}, and 13.0 is needed. {_INSTALL_A_DRIVER}")
+    return driver
+
+
+def version_text(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+def driver_error(function: str, status: Any) -> AclnnError:
+    advice = _ADVICE.get(status.name, "`aclnn info` describes the installation")
+    return failure(f"{function} returned {status.name} ({int(status)}). {advice}")
+
+
+def call(function: str, *arguments: object) -> Any:
+    """A driver call's result, if it has one."""
+    status, *results = getattr(api(), function)(*arguments)
+    if status:
+        raise driver_error(function, status)
+    return results[0] if results else None
+
+
+@contextlib.contextmanager
+def beside_captures() -> Iterator[None]:
+    """For housekeeping that no graph depends on, which would otherwise spoil any capture."""
+    relaxed = api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    before = call("cuThreadExchangeStreamCaptureMode", relaxed)
+    try:
+        yield
+    finally:
+        call("cuThreadExchangeStreamCaptureMode", before)
+
+
+class Device:
+    """Inside `with device:` its primary context, which torch and CuPy use too, is current."""
+
+    def __init__(self, ordinal: int) -> None:
+        count = call("cuDeviceGetCount")
+        if ordinal >= count:
+            advice = _ADVICE["CUDA_ERROR_INVALID_DEVICE"]
+            raise failure(f"there is no cuda:{ordinal}, as the driver sees {count}. {advice}")
+        self.ordinal = ordinal
+        self.name = f"cuda:{ordinal}"
+        self.context = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", ordinal))
+
+    def __enter__(self) -> None:
+        call("cuCtxPushCurrent", self.context)
+
+    def __exit__(self, *exception: object) -> None:
+        api().cuCtxPopCurrent()
+
+
+@functools.cache  # only a device that exists makes an entry
+def device_named(name: str) -> Device:
+    return Device(int(name.partition(":")[2] or 0))
+
+
+def architecture(ordinal: int) -> int:
+    """The compute capability: 90 for 9.0. Asking makes no context."""
+    names, device = api().CUdevice_attribute, call("cuDeviceGet", ordinal)
+    major = call("cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+    minor = call("cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+    return int(10 * major + minor)
+
+
+def ordinal_at(address: int) -> int | None:
+    """The device that holds an address, or None if the driver does not know the address."""
+    driver = api()
+    attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    status, ordinal = driver.cuPointerGetAttribute(attribute, address)
+    if status == driver.CUresult.CUDA_ERROR_INVALID_VALUE:
+        return None
+    if status:
+        raise driver_error("cuPointerGetAttribute", status)
+    return int(ordinal)
+
+
+def current_ordinal() -> int:
+    """This thread's device, which is the first until it chooses one."""
+    status, device = api().cuCtxGetDevice()
+    return 0 if status else int(device)
