@@ -29,7 +29,7 @@ def merge(first: Nest, second: Nest) -> Nest | Refusal:
     if first.group and second.group and first.group != second.group:
         return Refusal("they sum different groups of rows")
     written = {access.buffer for access in first.stores}
-    refusal = Refusal("their loops do not line up")
+    refusal = Refusal("the two loop nests do not line up")
     for anchors in itertools.islice(_anchors(first, second, written), MAX_ANCHORS):
         aligned = _align(first, second, *anchors)
         if isinstance(aligned, Refusal):
@@ -71,7 +71,7 @@ def _align(first: Nest, second: Nest, ours: Access, theirs: Access) -> tuple[Nes
         resting = [(axis, Axis(axis.extent, None, 0)) for axis in still[0]]
         resting += [(Axis(axis.extent, None, 0), axis) for axis in still[1]]
     if moving is None or resting is None:
-        return Refusal("their loops do not line up")
+        return Refusal("the two loop nests do not line up")
     for left, right in moving:
         assert left.old is not None and right.old is not None
         if ours.strides[left.old] * left.step != theirs.strides[right.old] * right.step:

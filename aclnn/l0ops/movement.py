@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from aclnn.l0ops.graph import Alias, Concat, Coordinate, Node, Value, View, composite
+from aclnn.l0ops.graph import INPUT, Alias, Concat, Coordinate, Node, Value, View, composite
 from aclnn.layout import Shape, broadcast_shapes, with_extent
 
 CONTIGUOUS = Alias("Contiguous")
@@ -18,6 +18,11 @@ CONCAT = Concat("ConcatD")
 def contiguous(x: Value) -> Value:
     """How an operator reads an input: a copy if it is strided and the plan is not fused."""
     return Value(Node(CONTIGUOUS, (x,), {}), x.shape, x.dtype, x)
+
+
+def read_input(x: Value) -> Value:
+    """Only a caller's tensor can be strided, so only that gets a Contiguous step."""
+    return contiguous(x) if x.node.op is INPUT else x
 
 
 def view_copy(x: Value) -> Value:

@@ -72,7 +72,7 @@ def layer_norm_grad(
     weight: Value | None,
     *,
     dims: Shape,
-    dtypes: tuple[DType, DType, DType],
+    dtypes: tuple[DType, ...],
 ) -> Sequence[Value]:
     """The gradients of the input, the weight and the bias, in `dtypes`."""
     grad, x = widen(grad), widen(x)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
+from aclnn.dtypes import FLOAT64, INT64
 from aclnn.l0ops.graph import Node, Op, Reduce, Value, composite, constant, scalar
 from aclnn.l0ops.movement import broadcast_to
-from aclnn.l0ops.pointwise import convert, widen
+from aclnn.l0ops.pointwise import convert, greater, less, widen
 from aclnn.layout import Shape
 
 SUM = Reduce("Sum", "reduce_sum")
@@ -70,5 +71,23 @@ def reduce_max(x: Value, *, dims: Shape) -> Value:
 
 @composite("ReduceMean")
 def reduce_mean(x: Value, *, dims: Shape) -> Value:
+    if not x.dtype.is_float:
+        return convert(_integer_mean(convert(x, INT64), dims), x.dtype)
     total = reduce(SUM, widen(x), dims)
     return convert(total / scalar(reduced_count(x, dims), total.shape, total.dtype), x.dtype)
+
+
+def _integer_mean(x: Value, dims: Shape) -> Value:
+    """Exact and truncated, even where the sum wraps: float64 estimates it, and integers mend it."""
+    wrapped = reduce(SUM, x, dims)
+    count = scalar(reduced_count(x, dims), wrapped.shape, INT64)
+
+    def quotient(dividend: Value) -> Value:
+        return convert(convert(dividend, FLOAT64) / convert(count, FLOAT64), INT64)
+
+    estimate = quotient(reduce(SUM, convert(x, FLOAT64), dims))
+    mean = estimate + quotient(wrapped - estimate * count)
+    remainder = wrapped - mean * count
+    too_high = less(remainder, 0) * greater(mean, 0)
+    too_low = greater(remainder, 0) * less(mean, 0)
+    return mean - convert(too_high, INT64) + convert(too_low, INT64)

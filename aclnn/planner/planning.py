@@ -235,7 +235,7 @@ class _Attempt:
             return "the launch before is full"
         buffer = min(awaited)
         obstacle = refusals.get(buffer, "it is written in too many parts")
-        return f"it reads {names[buffer]}, stored as {self.temporaries[buffer][1]}, and {obstacle}"
+        return f"it reads {names[buffer]} ({self.temporaries[buffer][1]}), and {obstacle}"
 
 
 def _describe_steps(nodes: Sequence[Node]) -> tuple[tuple[Step, ...], dict[Value, str]]:

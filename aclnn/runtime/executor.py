@@ -40,21 +40,36 @@ class Prepared:
         results: Slots,
     ) -> None:
         self.plan = plan
+        self.device = plan.device
         self.names = names
         self.layouts = layouts
         self.input_count = input_count
         self.slots = slots
         self.results = results  # what the one-call form returns
+        self._allocators: dict[bool, list[Callable[[], Tensor]]] = {}
 
     @functools.cached_property
     def program(self) -> Program:
         """Compiled on first use, which a plan without memory never makes."""
         return backend_for(self.plan.device).load(self.plan)
 
-    def allocators(self, as_torch: bool, first: int) -> list[Callable[[], Tensor]]:
-        """For the outputs from slot `first` on."""
-        make = torch_tensors.allocator if as_torch else _array_allocator
-        return [make(layout) for layout in self.layouts[first:]]
+    def call(self, tensors: list[Tensor], as_torch: bool, stream: object) -> None:
+        """Append the outputs that the caller did not give, and launch."""
+        program, given = self.program, len(tensors)
+        allocators = self._allocators.get(as_torch)
+        if allocators is None:
+            if not as_torch and self.device != "cpu" and given < len(self.layouts):
+                rule = "must be given for CUDA tensors that are not torch's"
+                raise invalid("out", rule, f"nothing for `{self.names[given]}`")
+            make = torch_tensors.allocator if as_torch else _array_allocator
+            allocators = self._allocators[as_torch] = list(map(make, self.layouts[given:]))
+        for allocate in allocators:
+            tensors.append(allocate())
+        program.call(tensors, stream)
+        if as_torch and given > self.input_count:
+            outputs = tensors[self.input_count : given]
+            written = [each.owner for each in outputs if each.origin is Origin.TORCH]
+            sys.modules["torch._C"]._increment_version(written)
 
 
 def _array_allocator(layout: Layout) -> Callable[[], Tensor]:

@@ -1,0 +1,38 @@
+# Each target sets up what it needs, with venv and pip.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint bench stub clean
+
+run: .venv-run/installed
+	.venv-run/bin/python examples/glu_backward.py
+
+test: .venv/test-installed
+	$(BIN)/python -m pytest -q -n auto
+
+lint: .venv/test-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# For example: make bench ARGS="--suite glu"
+bench: .venv/bench-installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+stub: .venv/test-installed
+	$(BIN)/python tools/write_stub.py
+
+clean:
+	rm -rf .venv .venv-run .cache build dist *.egg-info
+
+# The example has an environment of its own, without torch.
+.venv-run/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-run
+	.venv-run/bin/python -m pip install -q -e .
+	touch $@
+
+.venv/%-installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q "pip>=25.1"
+	$(BIN)/python -m pip install -q --group $* -e ".[cuda]"
+	touch $@

@@ -1,0 +1,38 @@
+"""Fused operators in two phases, for the CPU and CUDA, with the rules of Ascend chips as profiles.
+
+size, executor = aclnn.glu.get_workspace_size(x, -1, out, platform="ascend910b")
+aclnn.glu.run(aclnn.empty_workspace(executor), executor)
+"""
+
+from types import MappingProxyType as _ReadOnly
+
+from aclnn.errors import AclnnError, Status
+from aclnn.ops.composition import compose
+from aclnn.ops.definition import REGISTRY as _REGISTRY
+from aclnn.ops.operator import Operator
+from aclnn.planner.plan import Plan
+from aclnn.platform.selection import use_platform
+from aclnn.runtime.cache import cache_info
+from aclnn.runtime.executor import Executor, empty_workspace
+from aclnn.runtime.tensor import TensorSpec
+from aclnn.version import __version__ as __version__
+
+operators = _ReadOnly(
+    {name: each for each in _REGISTRY.values() for name in (each.name, *each.aclnn_names)}
+)
+globals().update(_REGISTRY)
+
+__all__ = [
+    "AclnnError",
+    "Executor",
+    "Operator",
+    "Plan",
+    "Status",
+    "TensorSpec",
+    "cache_info",
+    "compose",
+    "empty_workspace",
+    "operators",
+    "use_platform",
+]
+__all__.extend(_REGISTRY)

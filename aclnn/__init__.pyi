@@ -1,0 +1,1460 @@
+# Written by tools/write_stub.py from the operators' definitions: run `make stub`.
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from aclnn.errors import AclnnError, Status
+from aclnn.ops.composition import compose
+from aclnn.ops.operator import Operator
+from aclnn.planner.plan import Plan
+from aclnn.platform.selection import use_platform
+from aclnn.runtime.cache import cache_info
+from aclnn.runtime.executor import Executor, empty_workspace
+from aclnn.runtime.tensor import TensorSpec
+
+# Tensors and dtypes come from libraries that need not be installed.
+Tensor: TypeAlias = Any
+DTypeLike: TypeAlias = Any
+Platform: TypeAlias = str | os.PathLike[str] | None
+
+__version__: str
+operators: Mapping[str, Any]
+__all__ = [
+    "AclnnError",
+    "Executor",
+    "Operator",
+    "Plan",
+    "Status",
+    "TensorSpec",
+    "add",
+    "add_rms_norm",
+    "amax",
+    "cache_info",
+    "cast",
+    "cat",
+    "clamp",
+    "compose",
+    "cos",
+    "div",
+    "empty_workspace",
+    "eq",
+    "erf",
+    "exp",
+    "ge",
+    "gelu",
+    "gelu_backward",
+    "glu",
+    "glu_backward",
+    "gt",
+    "hardsigmoid",
+    "hardsigmoid_backward",
+    "hardswish",
+    "hardswish_backward",
+    "inplace_copy",
+    "inplace_fill_scalar",
+    "layer_norm",
+    "layer_norm_backward",
+    "le",
+    "log",
+    "log_softmax",
+    "lt",
+    "mean",
+    "mul",
+    "ne",
+    "neg",
+    "operators",
+    "permute",
+    "pow",
+    "reduce_sum",
+    "relu",
+    "reshape",
+    "rms_norm",
+    "rms_norm_backward",
+    "rsqrt",
+    "sigmoid",
+    "sigmoid_backward",
+    "silu",
+    "silu_backward",
+    "sin",
+    "softmax",
+    "softmax_backward",
+    "split_with_size",
+    "sqrt",
+    "sub",
+    "swiglu",
+    "swiglu_backward",
+    "tanh",
+    "tanh_backward",
+    "use_platform",
+    "where",
+]
+
+class _Neg(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """-input."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+neg: _Neg
+
+class _Exp(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """e to the power of `input`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+exp: _Exp
+
+class _Log(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The natural logarithm."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+log: _Log
+
+class _Sqrt(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The square root."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+sqrt: _Sqrt
+
+class _Rsqrt(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """1 / sqrt(input)."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+rsqrt: _Rsqrt
+
+class _Erf(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The error function."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+erf: _Erf
+
+class _Sin(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The sine."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+sin: _Sin
+
+class _Cos(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The cosine."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+cos: _Cos
+
+class _Tanh(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The hyperbolic tangent."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+tanh: _Tanh
+
+class _Sigmoid(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """1 / (1 + exp(-input))."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+sigmoid: _Sigmoid
+
+class _Relu(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """max(input, 0)."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+relu: _Relu
+
+class _Silu(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input * sigmoid(input)."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+silu: _Silu
+
+class _Hardsigmoid(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """clamp(input / 6 + 1 / 2, 0, 1). Integers truncate."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+hardsigmoid: _Hardsigmoid
+
+class _Hardswish(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input * hardsigmoid(input)."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+hardswish: _Hardswish
+
+class _Gelu(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        approximate: str = "none",
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input * Phi(input), with the normal distribution's Phi or its "tanh" approximation."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        approximate: str = "none",
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+gelu: _Gelu
+
+class _GeluBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        approximate: str = "none",
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `gelu`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        approximate: str = "none",
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+gelu_backward: _GeluBackward
+
+class _TanhBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        output: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `tanh`, from its output."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        output: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+tanh_backward: _TanhBackward
+
+class _SigmoidBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        output: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `sigmoid`, from its output."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        output: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+sigmoid_backward: _SigmoidBackward
+
+class _SiluBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `silu`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+silu_backward: _SiluBackward
+
+class _HardsigmoidBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `hardsigmoid`: grad_out / 6 for -3 < input < 3, and otherwise 0."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+hardsigmoid_backward: _HardsigmoidBackward
+
+class _HardswishBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `hardswish`. Its factor is 0 at -3, and 1 at 3."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+hardswish_backward: _HardswishBackward
+
+class _Add(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        alpha: float = 1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input + alpha * other."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        alpha: float = 1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+add: _Add
+
+class _Sub(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        alpha: float = 1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input - alpha * other."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        alpha: float = 1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+sub: _Sub
+
+class _Mul(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input * other."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+mul: _Mul
+
+class _Div(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input / other, as true division."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+div: _Div
+
+class _Pow(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        exponent: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` to the power of `exponent`."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        exponent: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+pow: _Pow
+
+class _Eq(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input == other, in their promoted dtype."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+eq: _Eq
+
+class _Ne(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input != other, in their promoted dtype."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+ne: _Ne
+
+class _Lt(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input < other, in their promoted dtype."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+lt: _Lt
+
+class _Le(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input <= other, in their promoted dtype."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+le: _Le
+
+class _Gt(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input > other, in their promoted dtype."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+gt: _Gt
+
+class _Ge(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input >= other, in their promoted dtype."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+ge: _Ge
+
+class _Clamp(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        min: float | None = None,
+        max: float | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """min(max(input, `min`), `max`), so `max` wins where the bounds cross."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        min: float | None = None,
+        max: float | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+clamp: _Clamp
+
+class _Where(Operator):
+    def __call__(
+        self,
+        condition: Tensor,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` where `condition` holds, and `other` elsewhere."""
+    def get_workspace_size(
+        self,
+        condition: Tensor,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+where: _Where
+
+class _Glu(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int = -1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """a * sigmoid(b), where a and b are the halves of `input` along `dim`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int = -1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+glu: _Glu
+
+class _GluBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        dim: int = -1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `glu` with respect to `input`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        dim: int = -1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+glu_backward: _GluBackward
+
+class _Swiglu(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int = -1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """silu(a) * b, where a and b are the halves of `input` along `dim`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int = -1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+swiglu: _Swiglu
+
+class _SwigluBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        dim: int = -1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `swiglu` with respect to `input`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        dim: int = -1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+swiglu_backward: _SwigluBackward
+
+class _Cast(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dtype: DTypeLike,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` in another dtype. A float saturates into an integer, and NaN becomes 0."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dtype: DTypeLike,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+cast: _Cast
+
+class _Cat(Operator):
+    def __call__(
+        self,
+        tensors: Sequence[Tensor],
+        dim: int = 0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The tensors, one after another along `dim`. Those of shape [0] are skipped."""
+    def get_workspace_size(
+        self,
+        tensors: Sequence[Tensor],
+        dim: int = 0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+cat: _Cat
+
+class _SplitWithSize(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        sizes: int | Sequence[int],
+        dim: int = 0,
+        *,
+        out: Sequence[Tensor] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> list[Tensor]:
+        """Copies of the consecutive pieces of `input` that have `sizes` along `dim`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        sizes: int | Sequence[int],
+        dim: int = 0,
+        out: Sequence[Tensor] = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+split_with_size: _SplitWithSize
+
+class _Permute(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dims: int | Sequence[int],
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """A copy of `input` with its axes in the order `dims`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dims: int | Sequence[int],
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+permute: _Permute
+
+class _Reshape(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        shape: int | Sequence[int],
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """A copy of `input` in another shape, of which one extent may be -1."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        shape: int | Sequence[int],
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+reshape: _Reshape
+
+class _InplaceCopy(Operator):
+    def __call__(
+        self,
+        out: Tensor,
+        src: Tensor,
+        *,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Write `src` to `out`, broadcast and converted."""
+    def get_workspace_size(
+        self, out: Tensor, src: Tensor, *, platform: Platform = None, fuse: bool | None = None
+    ) -> tuple[int, Executor]: ...
+
+inplace_copy: _InplaceCopy
+
+class _InplaceFillScalar(Operator):
+    def __call__(
+        self,
+        out: Tensor,
+        value: float,
+        *,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Write `value`, converted, to every element of `out`."""
+    def get_workspace_size(
+        self, out: Tensor, value: float, *, platform: Platform = None, fuse: bool | None = None
+    ) -> tuple[int, Executor]: ...
+
+inplace_fill_scalar: _InplaceFillScalar
+
+class _LayerNorm(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        normalized_shape: int | Sequence[int],
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        eps: float = 1e-05,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """(input - mean) * rstd * weight + bias, where rstd = 1 / sqrt(variance + eps)."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        normalized_shape: int | Sequence[int],
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        eps: float = 1e-05,
+        out: Tensor = ...,
+        mean: Tensor | None = None,
+        rstd: Tensor | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+layer_norm: _LayerNorm
+
+class _LayerNormBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        normalized_shape: int | Sequence[int],
+        mean: Tensor,
+        rstd: Tensor,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        output_mask: Sequence[bool] = (True, True, True),
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of `layer_norm` that `output_mask` asks for. `bias` is checked, but not read."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        normalized_shape: int | Sequence[int],
+        mean: Tensor,
+        rstd: Tensor,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        output_mask: Sequence[bool] = (True, True, True),
+        grad_input: Tensor | None = None,
+        grad_weight: Tensor | None = None,
+        grad_bias: Tensor | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+layer_norm_backward: _LayerNormBackward
+
+class _RmsNorm(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        gamma: Tensor,
+        eps: float = 1e-06,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """input * rstd * gamma, where rstd = 1 / sqrt(mean(input^2) + eps)."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        gamma: Tensor,
+        eps: float = 1e-06,
+        out: Tensor = ...,
+        rstd: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+rms_norm: _RmsNorm
+
+class _RmsNormBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        rstd: Tensor,
+        gamma: Tensor,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The gradients of `rms_norm`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        rstd: Tensor,
+        gamma: Tensor,
+        grad_input: Tensor = ...,
+        grad_gamma: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+rms_norm_backward: _RmsNormBackward
+
+class _AddRmsNorm(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        other: Tensor,
+        gamma: Tensor,
+        eps: float = 1e-06,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`rms_norm` of `sum` = input + other, as rounded to their dtype."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        other: Tensor,
+        gamma: Tensor,
+        eps: float = 1e-06,
+        out: Tensor = ...,
+        rstd: Tensor | None = None,
+        sum: Tensor | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+add_rms_norm: _AddRmsNorm
+
+class _ReduceSum(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dims: int | Sequence[int] = (),
+        keep_dims: bool = False,
+        dtype: DTypeLike | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The sum over `dims`, or over all axes, of the elements converted to `dtype`.
+
+        `dtype` defaults to that of `out`, else to that of a float input, else to int64."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dims: int | Sequence[int] = (),
+        keep_dims: bool = False,
+        dtype: DTypeLike | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+reduce_sum: _ReduceSum
+
+class _Mean(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dims: int | Sequence[int] = (),
+        keep_dims: bool = False,
+        dtype: DTypeLike | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The mean over `dims`, or over all axes, of the elements converted to `dtype`.
+
+        `dtype` defaults to that of a float input, else to that of a float `out`. Integers truncate."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dims: int | Sequence[int] = (),
+        keep_dims: bool = False,
+        dtype: DTypeLike | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+mean: _Mean
+
+class _Amax(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dims: int | Sequence[int] = (),
+        keep_dims: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The maximum over `dims`, or over all axes. NaN wins."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dims: int | Sequence[int] = (),
+        keep_dims: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+amax: _Amax
+
+class _Softmax(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int = -1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """exp(input), scaled to sum to 1 along `dim`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int = -1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+softmax: _Softmax
+
+class _LogSoftmax(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int = -1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The logarithm of `softmax`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int = -1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+log_softmax: _LogSoftmax
+
+class _SoftmaxBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        output: Tensor,
+        dim: int = -1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `softmax`, from its output."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        output: Tensor,
+        dim: int = -1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+softmax_backward: _SoftmaxBackward

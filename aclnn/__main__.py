@@ -1,0 +1,3 @@
+from aclnn.cli import main
+
+main()

@@ -1,0 +1,34 @@
+"""What the commands share: finding an operator, and reporting an error."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import typer
+
+import aclnn
+from aclnn.errors import AclnnError, brief, invalid
+from aclnn.ops.definition import BuiltIn
+from aclnn.platform.profile import nearest
+
+REFUSED, BAD_CALL = 1, 2
+
+
+@contextlib.contextmanager
+def exit_on_error(code: int) -> Iterator[None]:
+    try:
+        yield
+    except AclnnError as error:
+        typer.echo(str(error), err=True)
+        raise typer.Exit(code) from None
+
+
+def find_operator(name: str) -> BuiltIn:
+    operator = aclnn.operators.get(name)
+    if not isinstance(operator, BuiltIn):
+        rule = (
+            f"must be one that `aclnn ops` lists (the nearest is {nearest(name, aclnn.operators)})"
+        )
+        raise invalid("operator", rule, brief(name))
+    return operator

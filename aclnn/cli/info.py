@@ -1,0 +1,47 @@
+"""`aclnn info`."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import platform
+from collections.abc import Iterator
+
+import typer
+
+from aclnn.cli.common import BAD_CALL, exit_on_error
+from aclnn.kernels.cpu.machine import host
+from aclnn.platform.loading import BUILT_IN
+from aclnn.platform.selection import resolve_platform
+from aclnn.runtime.cache import cache_info
+from aclnn.version import __version__
+
+
+def info() -> None:
+    """Print the versions, the devices and the settings that aclnn finds here."""
+    with exit_on_error(BAD_CALL):
+        for key, value in _rows():
+            typer.echo(f"{key:<14}{value}")
+
+
+def _rows() -> Iterator[tuple[str, str]]:
+    # Both load a compiler, which the other commands can do without.
+    from aclnn.runtime.cpu.pool import available_processors, requested_threads
+    from aclnn.runtime.cuda.backend import diagnose
+
+    yield "aclnn", __version__
+    yield "python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
+    for package in ("numpy", "ml_dtypes", "llvmlite", "torch"):
+        try:
+            yield package, importlib.metadata.version(package)
+        except importlib.metadata.PackageNotFoundError:
+            yield package, "not installed"
+    machine = host()
+    yield (
+        "cpu",
+        f"{machine.cpu}, {32 * machine.lanes}-bit vectors, {machine.cache_bytes >> 20} MiB of cache",
+    )
+    yield "threads", str(requested_threads() or available_processors())
+    yield from diagnose()
+    yield "kernel cache", str(cache_info().directory or "none: set ACLNN_CACHE_DIR")
+    yield "profiles", ", ".join(BUILT_IN)
+    yield "platform", resolve_platform().name

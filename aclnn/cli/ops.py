@@ -1,0 +1,87 @@
+"""`aclnn ops`."""
+
+from __future__ import annotations
+
+from json import dumps
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from aclnn import dtypes
+from aclnn.cli.common import BAD_CALL, exit_on_error, find_operator
+from aclnn.ops.definition import REGISTRY
+from aclnn.platform.loading import BUILT_IN, load_profile
+from aclnn.platform.profile import Profile
+
+JSON_FORMAT = 1
+_GROUPS = {
+    "all": dtypes.ALL,
+    "ints": tuple(each for each in dtypes.ALL if each.kind is dtypes.Kind.INTEGER),
+    "floats": tuple(each for each in dtypes.ALL if each.is_float),
+}
+LEGEND = (
+    "ints: u8 i8 i16 i32 i64. floats: f16 bf16 f32 f64. no: the chip lacks the operator. "
+    "*: accepted, but the vendor's product table excludes the chip, in at least one variant."
+)
+
+
+def ops(
+    operators: Annotated[list[str] | None, typer.Argument(help="By default, all.")] = None,
+    platform: Annotated[
+        list[str] | None, typer.Option(help="A profile, a chip or a .toml file. May be repeated.")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Print which dtypes each operator takes on each profile."""
+    with exit_on_error(BAD_CALL):
+        names = [find_operator(name).name for name in operators or sorted(REGISTRY)]
+        profiles = [load_profile(each) for each in platform or BUILT_IN]
+    if json:
+        support = {
+            name: {
+                "aclnn_names": REGISTRY[name].aclnn_names,
+                "platforms": {profile.name: _support(profile, name) for profile in profiles},
+            }
+            for name in names
+        }
+        typer.echo(dumps({"format": JSON_FORMAT, "operators": support}, indent=2))
+        return
+    table = Table(box=None, pad_edge=False)
+    for heading in ("operator", *(profile.name for profile in profiles)):
+        table.add_column(Text(heading), min_width=len(heading))
+    table.columns[0].no_wrap = True
+    for name in names:
+        table.add_row(name, *(cell(profile, name) for profile in profiles))
+    console = Console()
+    # Names are never cut short, and in a pipe no row is folded.
+    console.width = max(console.width, 110) if console.is_terminal else 1000
+    console.print(table)
+    typer.echo(f"\n{LEGEND}")
+
+
+def _support(profile: Profile, name: str) -> dict[str, Any]:
+    available = profile.rule(name, "available")
+    return {
+        "available": available,
+        "dtypes": profile.accepted_dtypes(name) if available else (),
+        "max_rank": profile.rule(name, "max_rank"),
+        "product_table": profile.rule(name, "product_table"),
+    }
+
+
+def cell(profile: Profile, name: str) -> str:
+    remaining = set(_support(profile, name)["dtypes"])
+    words = []
+    for dtype in dtypes.ALL:
+        if dtype in remaining:
+            groups = (
+                pair for pair in _GROUPS.items() if dtype in pair[1] and remaining >= set(pair[1])
+            )
+            word, members = next(groups, (dtype.short, (dtype,)))
+            words.append(word)
+            remaining -= set(members)
+    mark = "" if profile.rule(name, "product_table") == "listed" else "*"
+    return " ".join(words) + mark if words else "no"

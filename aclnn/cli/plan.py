@@ -1,0 +1,102 @@
+"""`aclnn plan`."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from aclnn.cli.common import BAD_CALL, REFUSED, exit_on_error, find_operator
+from aclnn.errors import brief, invalid
+from aclnn.ops.definition import BuiltIn
+from aclnn.ops.parameters import Marker
+from aclnn.platform.selection import resolve_platform
+from aclnn.runtime.tensor import TensorSpec, device_name
+
+_WORDS = {"true": True, "false": False, "none": None, "inf": float("inf"), "nan": float("nan")}
+
+
+def plan(
+    operator: Annotated[str, typer.Argument(help="A Python name or an ACLNN name.")],
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="Phase 1's arguments, by position or as name=value. A tensor is 'f16[4,64]', or "
+            "'f16[4,64][1,4]' with strides. Outputs that are left out are inferred."
+        ),
+    ] = None,
+    platform: Annotated[str | None, typer.Option(help="A profile, a chip or a .toml file.")] = None,
+    fuse: Annotated[bool | None, typer.Option(help="By default, the profile decides.")] = None,
+    device: Annotated[str, typer.Option(help="cpu or cuda. No device is needed.")] = "cpu",
+    json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    source: Annotated[bool, typer.Option("--source", help="Add each launch's source.")] = False,
+) -> None:
+    """Print the plan of one call, or why the profile refuses it."""
+    with exit_on_error(BAD_CALL):
+        found = find_operator(operator)
+        resolve_platform(platform)
+        if json and source:
+            raise invalid("--source", "cannot be combined with --json", "both")
+        inputs, outputs = _bind(found, arguments or (), device_name(device))
+    with exit_on_error(REFUSED):
+        result = found._plan_alone(inputs, outputs, platform, fuse)
+    typer.echo(result.to_json() if json else str(result))
+    for index, launch in enumerate(result.launches if source else ()):
+        typer.echo(f"\nsource of launch {index}\n{launch.source}")
+
+
+def _bind(operator: BuiltIn, texts: Sequence[str], device: str) -> tuple[list[Any], list[Any]]:
+    positional, named = [], {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if equals and name.isidentifier():
+            named[name] = _parse(value, device)
+        else:
+            positional.append(_parse(text, device))
+    *parameters, _, _ = inspect.signature(operator.get_workspace_size).parameters.values()  # type: ignore[attr-defined]
+    try:
+        bound = inspect.Signature(parameters).bind(*positional, **named)
+    except TypeError as error:
+        names = ", ".join(each.name for each in parameters)
+        raise invalid("arguments", f"must fit {operator.name}({names})", error) from None
+    outputs = [bound.arguments.get(name, Marker.INFER) for name, _ in operator._outputs]
+    bound.apply_defaults()
+    return [bound.arguments[name] for name, _ in operator._inputs], outputs
+
+
+def _parse(text: str, device: str) -> Any:
+    """The notation happens to be Python's grammar. It is parsed, and never evaluated."""
+
+    def integers(node: ast.expr) -> Any:
+        value = read(node)
+        return value if isinstance(value, list) else [value]
+
+    def read(node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.Name(word):
+                return _WORDS.get(word.lower(), word)
+            case ast.UnaryOp(ast.USub(), operand) if isinstance(
+                number := read(operand), int | float
+            ):
+                return -number
+            case ast.List(items) | ast.Tuple(items):
+                return [read(item) for item in items]
+            case ast.Subscript(ast.Name(dtype), shape):
+                return TensorSpec(integers(shape), dtype.lower(), None, device)
+            case ast.Subscript(ast.Subscript(ast.Name(dtype), shape), strides):
+                return TensorSpec(integers(shape), dtype.lower(), integers(strides), device)
+        raise SyntaxError
+
+    try:
+        if text.startswith("--"):
+            raise SyntaxError
+        return read(ast.parse(re.sub(r"(?<=\w)\[\s*\]", "[()]", text.strip()), mode="eval").body)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        rule = "must be options, tensors such as 'f16[4,64]', numbers, words, or lists of those"
+        raise invalid("arguments", rule, brief(text)) from None

@@ -1,0 +1,135 @@
+"""Arithmetic, comparisons and selection. Operands broadcast, and one may be a Python number."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from aclnn.dtypes import BOOL, UINT8, DType, Number
+from aclnn.errors import invalid
+from aclnn.l0ops import pointwise
+from aclnn.l0ops.arithmetic import arithmetic, axpy, power_from, power_of, saturating_power
+from aclnn.l0ops.graph import ADD, DIV, MUL, SUB, Elementwise, Value, scalar
+from aclnn.l0ops.movement import broadcast_to
+from aclnn.l0ops.pointwise import convert
+from aclnn.ops.checks import Call, castable, check_dtype, common_shape, floating, listed, promoted
+from aclnn.ops.definition import REQUIRED, operator
+from aclnn.ops.parameters import Mask, Operand, Tensor
+from aclnn.ops.preparation import Output
+
+
+def _scaled(call: Call, op: Elementwise, input: Operand, other: Operand, alpha: Number) -> Value:
+    if isinstance(alpha, float) and not call.dtype.is_float:
+        raise invalid("alpha", f"must be an integer when the result is {call.dtype}", alpha)
+    x, y = call.broadcast(input=input, other=other)
+    if alpha == 1:
+        return arithmetic(op, x, y)
+    if call.dtype.is_float and call.dtype not in call.option("rounds_product", ()):
+        return axpy(x, y, alpha=-alpha if op is SUB else alpha)
+    return arithmetic(op, x, y * scalar(alpha, y.shape, y.dtype))
+
+
+@operator("Add", "Adds", relation=castable)
+def add(
+    call: Call, input: Operand, other: Operand, alpha: Number = 1, out: Output = REQUIRED
+) -> Tensor:
+    """input + alpha * other."""
+    return _scaled(call, ADD, input, other, alpha)
+
+
+@operator("Sub", "Subs", relation=castable)
+def sub(
+    call: Call, input: Operand, other: Operand, alpha: Number = 1, out: Output = REQUIRED
+) -> Tensor:
+    """input - alpha * other."""
+    return _scaled(call, SUB, input, other, alpha)
+
+
+@operator("Mul", "Muls", relation=castable)
+def mul(call: Call, input: Operand, other: Operand, out: Output = REQUIRED) -> Tensor:
+    """input * other."""
+    return arithmetic(MUL, *call.broadcast(input=input, other=other))
+
+
+@operator("Div", "Divs", relation=floating)
+def div(call: Call, input: Operand, other: Operand, out: Output = REQUIRED) -> Tensor:
+    """input / other, as true division."""
+    return arithmetic(DIV, *call.broadcast(input=input, other=other))
+
+
+@operator("PowTensorTensor", "PowTensorScalar", relation=castable)
+def pow(call: Call, input: Operand, exponent: Operand, out: Output = REQUIRED) -> Tensor:
+    """`input` to the power of `exponent`."""
+    dtype = call.dtype
+    if dtype is BOOL:
+        raise invalid("exponent", "must not be bool when `input` is", "bool")
+    if not (isinstance(exponent, Value) or dtype.is_float or 0 <= exponent <= dtype.highest):
+        rule = f"must lie in [0, {dtype.highest}] when the result is {dtype}"
+        raise invalid("exponent", rule, exponent)
+    x, y = call.broadcast(input=input, exponent=exponent)
+    if call.option("saturates"):
+        return saturating_power(convert(x, call.working_dtype()), convert(y, call.working_dtype()))
+    if not isinstance(exponent, Value):
+        return power_of(x, exponent=y.dtype.convert(exponent))
+    if not isinstance(input, Value):
+        return power_from(y, base=x.dtype.convert(input))
+    return pointwise.power(x, y)
+
+
+def _boolean(call: Call) -> DType:
+    check_dtype("out", call.outputs[0].dtype, (BOOL,), "that of a comparison")
+    return BOOL
+
+
+def _comparison(name: str, compare: Callable[[Value, Value], Value], symbol: str) -> None:
+    names = f"{name.capitalize()}Tensor", f"{name.capitalize()}Scalar"
+
+    @operator(
+        *names, name=name, relation=_boolean, doc=f"input {symbol} other, in their promoted dtype."
+    )
+    def definition(call: Call, input: Operand, other: Operand, out: Output = REQUIRED) -> Tensor:
+        return compare(*call.broadcast(promoted(call), input=input, other=other))
+
+
+_comparison("eq", pointwise.equal, "==")
+_comparison("ne", pointwise.not_equal, "!=")
+_comparison("lt", pointwise.less, "<")
+_comparison("le", pointwise.less_equal, "<=")
+_comparison("gt", pointwise.greater, ">")
+_comparison("ge", pointwise.greater_equal, ">=")
+
+
+@operator("Clamp", relation=listed, promotes=("min", "max"))
+def clamp(
+    call: Call,
+    input: Tensor,
+    min: Number | None = None,
+    max: Number | None = None,
+    out: Output = REQUIRED,
+) -> Tensor:
+    """min(max(input, `min`), `max`), so `max` wins where the bounds cross."""
+    if min is None and max is None:
+        raise invalid("min", "or `max` must be a number", "None for both")
+    dtype = call.working_dtype()
+    result = convert(input, dtype)
+    for bound, limit in ((min, pointwise.maximum), (max, pointwise.minimum)):
+        if bound is not None:
+            # An integer bound that wrapped would cut values that lie inside it.
+            held = bound if dtype.is_float else sorted((dtype.lowest, bound, dtype.highest))[1]
+            result = limit(result, scalar(held, input.shape, dtype))
+    return result
+
+
+@operator("SWhere", relation=castable)
+def where(
+    call: Call, condition: Mask, input: Operand, other: Operand, out: Output = REQUIRED
+) -> Tensor:
+    """`input` where `condition` holds, and `other` elsewhere."""
+    check_dtype("condition", condition.dtype, (BOOL, UINT8), "that of a mask")
+    dtype = call.dtype
+    for name, each in call.operands.items():
+        if not (isinstance(each, Value) or dtype.is_float or dtype.lowest <= each <= dtype.highest):
+            raise invalid(name, f"must lie in the range of {dtype}", each)
+    tensors = {name: each for name, each in call.operands.items() if isinstance(each, Value)}
+    shape = common_shape(condition=condition, **tensors)
+    mask = broadcast_to(convert(condition, BOOL), shape)
+    return pointwise.select(mask, *call.broadcast(None, shape, input=input, other=other))

@@ -1,0 +1,80 @@
+"""Gated linear units. `a` is the first half of the input along `dim`, and `b` the second."""
+
+from __future__ import annotations
+
+import math
+
+from aclnn.errors import invalid
+from aclnn.l0ops import activation
+from aclnn.l0ops.movement import concat, halves
+from aclnn.l0ops.pointwise import cast, convert, widen
+from aclnn.layout import with_extent
+from aclnn.ops.checks import Call, axis, check_shape, listed, same
+from aclnn.ops.definition import REQUIRED, operator
+from aclnn.ops.parameters import Tensor
+from aclnn.ops.preparation import Output
+
+
+def _gate_axis(call: Call, input: Tensor, dim: int, grad_out: Tensor | None = None) -> int:
+    shape = f"shape {list(input.shape)}"
+    if input.rank == 0:
+        raise invalid("input", "must have rank at least 1", "rank 0")
+    dim = axis("dim", dim, input.rank)
+    if input.shape[dim] % 2:
+        raise invalid("input", f"must have an even extent along dim {dim}", shape)
+    if grad_out is not None:
+        halved = with_extent(input.shape, dim, input.shape[dim] // 2)
+        check_shape("grad_out", grad_out, halved, f"that of `input` halved along dim {dim}")
+    if not (input.size or call.option("allows_empty", True)):
+        raise invalid("input", "must not be empty", shape)
+    multiple = call.option("half_row_multiple_bytes") or 1
+    if math.prod(input.shape[dim:]) // 2 * input.dtype.itemsize % multiple:
+        rule = (
+            f"must fill a multiple of {multiple} bytes with half of its extents from `dim` onward"
+        )
+        raise invalid("input", rule, f"{input.dtype} of {shape}")
+    return dim
+
+
+@operator("Glu", relation=listed)
+def glu(call: Call, input: Tensor, dim: int = -1, out: Output = REQUIRED) -> Tensor:
+    """a * sigmoid(b), where a and b are the halves of `input` along `dim`."""
+    dim = _gate_axis(call, input, dim)
+    x = convert(input, call.working_dtype())
+    if input.dtype in call.option("single_step"):
+        result = activation.glu(x, dim=dim)
+    else:
+        a, b = halves(x, dim)
+        result = a * activation.sigmoid(b)
+    return cast(result, out.dtype or call.dtype)
+
+
+@operator("GluBackward", relation=same)
+def glu_backward(
+    call: Call, grad_out: Tensor, input: Tensor, dim: int = -1, out: Output = REQUIRED
+) -> Tensor:
+    """The gradient of `glu` with respect to `input`."""
+    dim = _gate_axis(call, input, dim, grad_out)
+    if input.dtype in call.option("single_step"):
+        return activation.glu_grad(grad_out, input, dim=dim)
+    if input.dtype in call.option("widened"):
+        grad_out, input = widen(grad_out), widen(input)
+    a, b = halves(input, dim)
+    gate = activation.sigmoid(b)
+    grad_a = grad_out * gate
+    grad_b = (a - a * gate) * grad_a
+    return concat([grad_a, grad_b], dim)
+
+
+@operator("SwiGlu", relation=same)
+def swiglu(call: Call, input: Tensor, dim: int = -1, out: Output = REQUIRED) -> Tensor:
+    """silu(a) * b, where a and b are the halves of `input` along `dim`."""
+    return activation.swiglu(input, dim=_gate_axis(call, input, dim))
+
+
+@operator("SwiGluGrad", relation=same)
+def swiglu_backward(
+    call: Call, grad_out: Tensor, input: Tensor, dim: int = -1, out: Output = REQUIRED
+) -> Tensor:
+    """The gradient of `swiglu` with respect to `input`."""
+    return activation.swiglu_grad(grad_out, input, dim=_gate_axis(call, input, dim, grad_out))

@@ -1,0 +1,205 @@
+"""What every operator shares: the two phases, the one-call form, and the plan cache."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from aclnn.errors import AclnnError, Status, brief, invalid
+from aclnn.lru import LruCache
+from aclnn.ops import parameters
+from aclnn.ops.parameters import Marker, Reader
+from aclnn.ops.preparation import Invocation, prepare
+from aclnn.planner.plan import Plan
+from aclnn.platform.profile import Profile
+from aclnn.platform.selection import resolve_platform
+from aclnn.runtime.executor import Executor, Prepared, Slot
+from aclnn.runtime.intake.torch_tensors import needs_gradient
+from aclnn.runtime.overlap import find_overlaps
+from aclnn.runtime.tensor import Origin, Tensor
+
+
+class Tracer(Protocol):
+    def apply(
+        self, operator: Operator, arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> Any:
+        """Record a one-call made inside a composed function."""
+
+
+tracer: ContextVar[Tracer | None] = ContextVar("aclnn_tracer", default=None)
+
+_PLANS: LruCache[Prepared] = LruCache(1024)
+_TORCH, _SPEC = Origin.TORCH, Origin.SPEC
+
+
+class Operator:
+    """An operator. Call it, or use `get_workspace_size` and then `run`.
+
+    Each one has a subclass of its own, whose `__call__` and `get_workspace_size` have its real
+    parameters and pass them on to `_call` and `_plan`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        aclnn_names: tuple[str, ...],
+        inputs: Sequence[tuple[str, Reader]],
+        outputs: Sequence[tuple[str, Reader]],
+    ) -> None:
+        self.name = self.__name__ = name
+        self.aclnn_names = aclnn_names
+        self._inputs = tuple(inputs)
+        self._outputs = tuple(outputs)
+        self._inferred = (Marker.INFER,) * len(outputs)
+
+    def __repr__(self) -> str:
+        return f"<aclnn operator {self.name}>"
+
+    def run(self, workspace: Any, executor: Executor, stream: Any = None) -> None:
+        """Phase 2: launch the executor's plan. It compiles nothing and allocates no tensor."""
+        try:
+            if type(executor) is not Executor or executor._operator is not self:
+                received = (
+                    f"one of {executor.plan.operator}"
+                    if type(executor) is Executor
+                    else brief(executor)
+                )
+                raise invalid(
+                    "executor", f"must come from {self.name}.get_workspace_size", received
+                )
+            executor._run(workspace, stream)
+        except AclnnError as error:
+            own = type(executor) is Executor and executor._operator is self
+            platform = (
+                executor.plan.platform if type(executor) is Executor else _platform_name(None)
+            )
+            error.locate(executor.plan.operator if own else self._label(()), platform)
+            raise
+
+    def _build(
+        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
+    ) -> Sequence[Any]:
+        """Check the arguments, outputs included, and return the graph of each output parameter."""
+        raise NotImplementedError
+
+    def _label(self, arguments: Sequence[Any]) -> str:
+        """The name that messages and plans use."""
+        return self.name
+
+    def _missing(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> AclnnError | None:
+        """The error for a required tensor that is None, which comes before any other."""
+        return None
+
+    def _read_outputs(
+        self, tokens: Sequence[Hashable], outputs: Sequence[Any], tensors: list[Tensor]
+    ) -> tuple[Hashable, ...]:
+        return tuple(
+            value if value is Marker.INFER else read(value, name, tensors)
+            for (name, read), value in zip(self._outputs, outputs)
+        )
+
+    def _spread(self, out: Any) -> Sequence[Any]:
+        """The one-call form's `out=`, as a value for each output parameter."""
+        return (out,)
+
+    def _plan(
+        self, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any, fuse: Any
+    ) -> tuple[int, Executor]:
+        try:
+            invocation, tensors = self._read(arguments, outputs, platform, fuse)
+            executor = Executor(self, functools.partial(self._prepared, invocation), tensors)
+        except AclnnError as error:
+            raise self._located(error, arguments, outputs, platform) from error.__cause__
+        return executor.workspace_size, executor
+
+    def _plan_alone(
+        self, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any, fuse: Any
+    ) -> Plan:
+        """A plan without an executor, for which outputs may be left to the operator."""
+        try:
+            return self._prepared(*self._read(arguments, outputs, platform, fuse)).plan
+        except AclnnError as error:
+            raise self._located(error, arguments, outputs, platform) from error.__cause__
+
+    def _call(
+        self, arguments: Sequence[Any], out: Any, stream: Any, platform: Any, fuse: Any
+    ) -> Any:
+        trace = tracer.get()
+        if trace is not None:
+            options = {"out": out, "stream": stream, "platform": platform, "fuse": fuse}
+            return trace.apply(self, arguments, options)
+        outputs: Sequence[Any] = self._inferred
+        try:
+            if out is not None:
+                outputs = self._spread(out)
+            invocation, tensors = self._read(arguments, outputs, platform, fuse)
+            prepared = self._prepared(invocation, tensors)
+            as_torch = False
+            for tensor in tensors:
+                if tensor.origin is _TORCH:
+                    as_torch = True
+                    if needs_gradient(tensor.owner):
+                        rule = "must not need a gradient, as none is recorded: detach it, or use no_grad"
+                        raise invalid(prepared.names[tensors.index(tensor)], rule, "one that does")
+                elif tensor.origin is _SPEC:
+                    rule = (
+                        "must have memory in the one-call form; get_workspace_size plans without it"
+                    )
+                    raise invalid(prepared.names[tensors.index(tensor)], rule, tensor.layout)
+            prepared.call(tensors, as_torch, stream)
+        except AclnnError as error:
+            raise self._located(error, arguments, outputs, platform) from error.__cause__
+        results = prepared.results
+        return tensors[results].owner if type(results) is Slot else _gather(results, tensors)
+
+    def _read(
+        self, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any, fuse: Any
+    ) -> tuple[Invocation, list[Tensor]]:
+        profile = resolve_platform(platform)
+        tensors: list[Tensor] = []
+        fuse = profile.fuse if fuse is None else parameters.flag(fuse, "fuse", tensors)
+        tokens = []
+        for (name, read), value in zip(self._inputs, arguments):
+            tokens.append(read(value, name, tensors))
+        inputs = len(tensors)
+        if outputs is not self._inferred:
+            outputs = self._read_outputs(tokens, outputs, tensors)
+        return (self, profile, fuse, tuple(tokens), outputs, inputs), tensors
+
+    def _prepared(self, invocation: Invocation, tensors: Sequence[Tensor]) -> Prepared:
+        """The plan for these tensors: the usual one, unless overlap or alignment needs another."""
+        prepared = _PLANS.get(invocation) or _PLANS.put(invocation, prepare(invocation))
+        inputs = prepared.input_count
+        if len(tensors) == inputs and prepared.device == "cpu":
+            return prepared
+        overlaps = find_overlaps(tensors, prepared.names, inputs)
+        misaligned: tuple[int, ...] = ()
+        if prepared.device != "cpu":
+            misaligned = tuple([slot for slot, each in enumerate(tensors) if each.address & 15])
+        if not (overlaps or misaligned):
+            return prepared
+        key = invocation, overlaps, misaligned
+        return _PLANS.get(key) or _PLANS.put(key, prepare(invocation, overlaps, misaligned))
+
+    def _located(
+        self, error: AclnnError, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any
+    ) -> AclnnError:
+        if error.status is Status.PARAM_INVALID:
+            error = self._missing(arguments, outputs) or error
+        error.locate(self._label(arguments), _platform_name(platform))
+        return error
+
+
+def _platform_name(platform: Any) -> str | None:
+    try:
+        return resolve_platform(platform).name
+    except AclnnError:
+        return None
+
+
+def _gather(results: Any, tensors: Sequence[Tensor]) -> Any:
+    if isinstance(results, Slot):
+        return tensors[results].owner
+    return None if results is None else type(results)(_gather(each, tensors) for each in results)

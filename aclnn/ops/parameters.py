@@ -1,0 +1,192 @@
+"""The kinds of parameter, and how each argument becomes a hashable token.
+
+A call's tokens hold all that planning may look at, so they are the plan's cache key. A tensor's
+token is its layout; the tensor itself is set aside, in order.
+"""
+
+from __future__ import annotations
+
+import enum
+import numbers
+import operator
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from aclnn.dtypes import BY_NUMPY, Number, as_dtype, is_dtype_object
+from aclnn.errors import brief, invalid
+from aclnn.l0ops.graph import Value
+from aclnn.layout import Layout
+from aclnn.runtime.intake import READERS, read_tensor, reader_for
+from aclnn.runtime.tensor import Tensor as BoundTensor
+
+# An operator's definition is annotated with these, and the annotations choose the kinds below.
+Tensor: TypeAlias = Value
+Mask: TypeAlias = Value  # a tensor that the operator's dtype list does not bind
+Operand: TypeAlias = Value | Number
+Ints: TypeAlias = tuple[int, ...]
+Flags: TypeAlias = tuple[bool, ...]
+
+MAX_NESTING = 8
+
+Reader = Callable[[Any, str, list[BoundTensor]], Hashable]
+
+
+class Marker(enum.Enum):
+    LIST = "list"  # opens the token of a list
+    INFER = "infer"  # an output for the one-call form to make
+
+
+class Literal(NamedTuple):
+    """A number by type and bits, since `1 == 1.0 == True` and `0.0 == -0.0`."""
+
+    kind: type
+    text: int | str
+
+
+def tensor(value: object, name: str, tensors: list[BoundTensor]) -> Layout:
+    bound = READERS.get(type(value), read_tensor)(value, name)
+    tensors.append(bound)
+    return bound.layout
+
+
+def tensor_list(value: object, name: str, tensors: list[BoundTensor]) -> Hashable:
+    if not isinstance(value, list | tuple):
+        if value is None:
+            tensor(value, name, tensors)
+        raise invalid(name, "must be a list of tensors", brief(value))
+    return Marker.LIST, *(
+        tensor(item, f"{name}[{index}]", tensors) for index, item in enumerate(value)
+    )
+
+
+def is_number(value: object) -> bool:
+    if isinstance(value, np.generic):
+        return value.dtype in BY_NUMPY or value.dtype.kind in "iuf"
+    return isinstance(value, numbers.Real)
+
+
+def number(value: Any, name: str, tensors: list[BoundTensor]) -> Literal:
+    if type(value) is not float and not is_number(value):
+        raise invalid(name, "must be a real number", brief(value))
+    if isinstance(value, bool | np.bool_):
+        return Literal(bool, int(value))
+    if isinstance(value, int | np.integer):
+        return Literal(int, integer(value, name, tensors))
+    try:
+        return Literal(float, float(value).hex())
+    except OverflowError:
+        raise invalid(name, "must fit in float64", brief(value)) from None
+
+
+def operand(value: object, name: str, tensors: list[BoundTensor]) -> Hashable:
+    read = tensor if type(value) in READERS or not is_number(value) else number
+    return read(value, name, tensors)
+
+
+def integer(value: Any, name: str, tensors: list[BoundTensor]) -> int:
+    if type(value) is not int:
+        if isinstance(value, bool) or not isinstance(value, int | np.integer):
+            raise invalid(name, "must be an integer", brief(value))
+        value = operator.index(value)
+    if not -(1 << 63) <= value < 1 << 63:
+        raise invalid(name, "must fit in 64 bits", brief(value))
+    result: int = value
+    return result
+
+
+def integers(value: object, name: str, tensors: list[BoundTensor]) -> Ints:
+    if isinstance(value, np.ndarray):
+        value = value.tolist() if value.ndim <= 1 else value
+    if isinstance(value, range) and not value[1 << 20 :]:
+        value = list(value)
+    if not isinstance(value, list | tuple | int | np.integer):
+        raise invalid(name, "must be an integer or a list of integers", brief(value))
+    items = value if isinstance(value, list | tuple) else (value,)
+    return tuple([integer(item, name, tensors) for item in items])
+
+
+def flag(value: object, name: str, tensors: list[BoundTensor]) -> bool:
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise invalid(name, "must be True or False", brief(value))
+    return bool(value)
+
+
+def flags(value: object, name: str, tensors: list[BoundTensor]) -> Flags:
+    if not isinstance(value, list | tuple):
+        raise invalid(name, "must be a list of flags", brief(value))
+    return tuple(flag(item, name, tensors) for item in value)
+
+
+def text(value: object, name: str, tensors: list[BoundTensor]) -> str:
+    if not isinstance(value, str):
+        raise invalid(name, "must be a string", brief(value))
+    return value
+
+
+def dtype(value: object, name: str, tensors: list[BoundTensor]) -> Hashable:
+    return as_dtype(value, name)
+
+
+def anything(value: object, name: str, tensors: list[BoundTensor], depth: int = 0) -> Hashable:
+    """An argument of a composed function."""
+    if type(value) in READERS:
+        return tensor(value, name, tensors)
+    if value is None or isinstance(value, str):
+        return value
+    if is_number(value):
+        return number(value, name, tensors)
+    if is_dtype_object(value):
+        return as_dtype(value, name)
+    if isinstance(value, list | tuple) and depth < MAX_NESTING:
+        items = [anything(item, f"{name}[{i}]", tensors, depth + 1) for i, item in enumerate(value)]
+        return (Marker.LIST, *items) if isinstance(value, list) else tuple(items)
+    if reader_for(value) is None:
+        rule = "must be a tensor, a number, a string, a dtype, None, or a list or tuple of those"
+        raise invalid(name, rule, brief(value))
+    return tensor(value, name, tensors)
+
+
+def optional(read: Reader) -> Reader:
+    return lambda value, name, tensors: None if value is None else read(value, name, tensors)
+
+
+def decode(token: Any, name: str, on_tensor: Callable[[str, Layout], Any]) -> Any:
+    """The argument that a token stands for, with what `on_tensor` gives for each tensor."""
+    if isinstance(token, Layout):
+        return on_tensor(name, token)
+    if isinstance(token, Literal):
+        return float.fromhex(token.text) if isinstance(token.text, str) else token.kind(token.text)
+    if not isinstance(token, tuple):
+        return token
+    is_list = token[:1] == (Marker.LIST,)
+    items = [decode(item, f"{name}[{i}]", on_tensor) for i, item in enumerate(token[is_list:])]
+    return items if is_list else tuple(items)
+
+
+class Kind(NamedTuple):
+    read: Reader
+    public_type: str  # as editors show it
+    is_output: bool = False
+
+
+KINDS = {
+    "Tensor": Kind(tensor, "Tensor"),
+    "Tensor | None": Kind(optional(tensor), "Tensor | None"),
+    "list[Tensor]": Kind(tensor_list, "Sequence[Tensor]"),
+    "Mask": Kind(tensor, "Tensor"),
+    "Operand": Kind(operand, "Tensor | float"),
+    "Number": Kind(number, "float"),
+    "Number | None": Kind(optional(number), "float | None"),
+    "int": Kind(integer, "int"),
+    "Ints": Kind(integers, "int | Sequence[int]"),
+    "bool": Kind(flag, "bool"),
+    "Flags": Kind(flags, "Sequence[bool]"),
+    "str": Kind(text, "str"),
+    "DType": Kind(dtype, "DTypeLike"),
+    "DType | None": Kind(optional(dtype), "DTypeLike | None"),
+    "Output": Kind(tensor, "Tensor", is_output=True),
+    "Output | None": Kind(optional(tensor), "Tensor | None", is_output=True),
+    "list[Output]": Kind(tensor_list, "Sequence[Tensor]", is_output=True),
+}

@@ -1,0 +1,124 @@
+"""The tensor that a composed function sees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from aclnn.dtypes import DType
+from aclnn.errors import brief, invalid
+from aclnn.l0ops.graph import Value
+from aclnn.l0ops.movement import read_input, reshape, strided_slice
+from aclnn.layout import Shape, check_size, checked_layout
+from aclnn.ops.definition import REGISTRY
+from aclnn.runtime.intake import READERS
+from aclnn.runtime.tensor import Origin, Tensor
+
+
+def _forward(name: str) -> Callable[[Traced, Any], Any]:
+    return lambda self, other: REGISTRY[name]._call((self, other, 1), None, None, None, None)
+
+
+def _reflected(name: str) -> Callable[[Traced, Any], Any]:
+    return lambda self, other: _forward(name)(other, self)
+
+
+class Traced:
+    """A shape and a dtype without data. Using it records steps."""
+
+    __slots__ = ("_trace", "_value")
+    # NumPy then leaves `array * traced` to us.
+    __array_ufunc__ = None
+
+    def __init__(self, value: Value, trace: Any) -> None:
+        self._value = value
+        self._trace = trace
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._value.rank
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype
+
+    def __repr__(self) -> str:
+        return f"<traced tensor {self._value}>"
+
+    __add__, __radd__ = _forward("add"), _reflected("add")
+    __sub__, __rsub__ = _forward("sub"), _reflected("sub")
+    __mul__, __rmul__ = _forward("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _forward("div"), _reflected("div")
+    __pow__, __rpow__ = _forward("pow"), _reflected("pow")
+    __lt__, __le__, __gt__, __ge__ = map(_forward, ("lt", "le", "gt", "ge"))
+    __eq__, __ne__ = map(_forward, ("eq", "ne"))
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Any:
+        return REGISTRY["neg"]._call((self,), None, None, None, None)
+
+    def __bool__(self) -> NoReturn:
+        rule = "must not depend on a tensor's data, which it never sees; `where` selects by element"
+        raise invalid("function", rule, f"a use of the data of {self._value}")
+
+    __float__ = __int__ = __bool__
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor of rank 0 has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Traced]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Traced:
+        """NumPy's basic indexing."""
+        entries = list(index) if isinstance(index, tuple) else [index]
+        ellipses = [position for position, entry in enumerate(entries) if entry is ...]
+        free = self.ndim - sum(entry is not None and entry is not ... for entry in entries)
+        if free < 0 or len(ellipses) > 1:
+            rule = f"must name at most {self.ndim} axes and hold at most one ellipsis"
+            raise invalid("index", rule, brief(index))
+        position = ellipses[0] if ellipses else len(entries)
+        entries[position : position + 1] = [slice(None)] * free
+
+        ranges: list[range] = []
+        shape = []
+        for entry in entries:
+            if entry is None:
+                shape.append(1)
+                continue
+            chosen = _select(entry, self.shape[len(ranges)])
+            ranges.append(chosen if isinstance(chosen, range) else range(chosen, chosen + 1))
+            shape += [len(chosen)] if isinstance(chosen, range) else []
+        check_size("index", tuple(shape), self.dtype)
+        result = read_input(self._value)
+        if ranges != [range(extent) for extent in self.shape]:
+            result = strided_slice(result, ranges)
+        traced: Traced = self._trace.record(reshape(result, tuple(shape)))
+        return traced
+
+
+def _select(entry: Any, extent: int) -> range | int:
+    if isinstance(entry, slice | int | np.integer) and not isinstance(entry, bool):
+        try:
+            chosen: range | int = range(extent)[entry]
+            return chosen
+        except (IndexError, TypeError, ValueError):
+            pass
+    rule = f"must hold slices, None, ..., or integers within the extent, here {extent}"
+    raise invalid("index", rule, entry if isinstance(entry, slice) else brief(entry))
+
+
+def _read_traced(traced: Traced, name: str) -> Tensor:
+    layout = checked_layout(name, traced.shape, None, traced.dtype, "meta")
+    return Tensor(layout, 0, Origin.SPEC, traced, None, True)
+
+
+READERS[Traced] = _read_traced

@@ -1,0 +1,78 @@
+"""Writes aclnn/__init__.pyi, from which editors learn each operator's two signatures."""
+
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import aclnn
+from aclnn.ops.definition import REGISTRY
+from aclnn.ops.parameters import KINDS
+
+TARGET = Path(__file__).parent.parent / "aclnn/__init__.pyi"
+HEAD = """\
+# Written by tools/write_stub.py from the operators' definitions: run `make stub`.
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from aclnn.errors import AclnnError, Status
+from aclnn.ops.composition import compose
+from aclnn.ops.operator import Operator
+from aclnn.planner.plan import Plan
+from aclnn.platform.selection import use_platform
+from aclnn.runtime.cache import cache_info
+from aclnn.runtime.executor import Executor, empty_workspace
+from aclnn.runtime.tensor import TensorSpec
+
+# Tensors and dtypes come from libraries that need not be installed.
+Tensor: TypeAlias = Any
+DTypeLike: TypeAlias = Any
+Platform: TypeAlias = str | os.PathLike[str] | None
+
+__version__: str
+operators: Mapping[str, Any]
+"""
+OPTIONS = "platform: Platform = None, fuse: bool | None = None"
+
+
+def declare(operator):
+    _, *parameters = inspect.signature(operator._definition).parameters.values()
+    outputs = [each for each in parameters if KINDS[each.annotation].is_output]
+
+    def spell(parameter):
+        text = f"{parameter.name}: {KINDS[parameter.annotation].public_type}"
+        if parameter.default is parameter.empty:
+            return text
+        required = parameter in outputs and "None" not in parameter.annotation
+        return f"{text} = {'...' if required else repr(parameter.default)}"
+
+    types = [KINDS[each.annotation].public_type for each in outputs]
+    result = types[0] if len(types) == 1 else f"tuple[{', '.join('Tensor' for _ in types)}]"
+    result = result.replace("Sequence", "list")
+    if parameters[0] in outputs:
+        one_call = [*map(spell, parameters), "*"]
+    else:
+        out = types[0] if len(types) == 1 else "Tensor | Sequence[Tensor | None]"
+        inputs = [spell(each) for each in parameters if each not in outputs]
+        one_call = [*inputs, "*", f"out: {out} | None = None"]
+    name = "_" + operator.name.title().replace("_", "")
+    doc = inspect.cleandoc(operator.__doc__).replace("\n", "\n        ")
+    return f'''
+class {name}(Operator):
+    def __call__(self, {", ".join(one_call)}, stream: Any = None, {OPTIONS}) -> {result}:
+        """{doc}"""
+    def get_workspace_size(self, {", ".join(map(spell, parameters))}, *, {OPTIONS}) -> tuple[int, Executor]: ...
+
+{operator.name}: {name}
+'''  # noqa: E501
+
+
+def stub():
+    text = f"{HEAD}__all__ = {sorted(aclnn.__all__)}\n{''.join(map(declare, REGISTRY.values()))}"
+    command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(TARGET)]
+    return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+
+
+if __name__ == "__main__":
+    TARGET.write_text(stub())
