@@ -1,0 +1,98 @@
+"""A nest's run-time arguments: the struct that declares them, and the bytes that fill it.
+
+The two functions list the same fields in the same order. `Operand`, `Space` and `Divisor` are in
+`indexing.cuh`.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from typing import NamedTuple
+
+from aclnn.kernels.cuda.instructions import memory_type
+from aclnn.kernels.cuda.schedule import TILE_HEIGHT, Section, Structure, Style
+from aclnn.kernels.loops import Nest
+from aclnn.layout import Shape
+
+WORD = 8
+
+
+class Arguments(NamedTuple):
+    """Each word named in `pointers` holds a byte offset, to which a slot's address is added."""
+
+    data: bytes
+    pointers: tuple[tuple[int, int], ...]  # (word, slot)
+
+
+def index_type(structure: Structure) -> str:
+    return "long long" if structure.wide else "int"
+
+
+def _scalar_count(structure: Structure) -> int:
+    payloads = (each.payload for each in structure.body.instructions if each.op == "scalar")
+    return max(payloads, default=-1) + 1
+
+
+def declare(structure: Structure) -> list[str]:
+    stored = {store.access for store in structure.body.stores}
+    axes = structure.outer_axes + structure.inner_axes
+    fields = [f"using Index = {index_type(structure)};"]
+    for number, operand in enumerate(structure.operands):
+        element = ("" if number in stored else "const ") + memory_type(operand.dtype)
+        fields.append(f"Operand<{element}, Index, {axes}> tensor{number};")
+    if count := _scalar_count(structure):
+        fields.append(f"unsigned long long scalars[{count}];")
+    fields += ["Index blocks, units;", f"Space<Index, {structure.outer_axes}> outer;"]
+    if structure.inner_axes:
+        fields += [f"Space<Index, {structure.inner_axes}> inner;", "Index team_shift;"]
+    if structure.grouped:
+        fields.append("Index group, row_length;")
+    if structure.style is Style.TILES:
+        fields.append("Index height;")
+    return fields
+
+
+def pack(section: Section) -> Arguments:
+    structure, nest = section.structure, section.nest
+    bits = 64 if structure.wide else 32
+
+    def indices(*values: int) -> bytes:
+        code = "Q" if structure.wide else "I"
+        packed = struct.pack(f"<{len(values)}{code}", *(value % (1 << bits) for value in values))
+        return packed + bytes(-len(packed) % WORD)
+
+    def space(steps: Shape, length: int, each: int = 1) -> list[int]:
+        divisors = (word for extent in steps for word in _divisor(extent, bits))
+        return [math.prod(steps) * each, length, *divisors]
+
+    data, pointers = b"", []
+    for access in nest.accesses:
+        pointers.append((len(data) // WORD, access.buffer))
+        data += struct.pack("<q", access.offset * access.dtype.itemsize) + indices(*access.strides)
+    for scalar in nest.scalars[: _scalar_count(structure)]:
+        data += struct.pack("<Q", scalar.bits)
+
+    tiled, outer = structure.style is Style.TILES, structure.outer_axes
+    tile = TILE_HEIGHT * structure.tile_width if tiled else 1
+    fields = [section.blocks, section.units]
+    fields += space(section.steps[:outer], nest.extents[outer - 1], tile)
+    if structure.inner_axes:
+        fields += [*space(section.steps[outer:], nest.extents[-1]), section.team.bit_length() - 1]
+    if structure.grouped:
+        fields += [nest.group, nest.row_length]
+    if tiled:
+        fields.append(nest.extents[-2])
+    return Arguments(data + indices(*fields), tuple(pointers))
+
+
+def size_bound(nest: Nest) -> int:
+    """The most bytes that `pack` gives for any schedule of a nest."""
+    axes = len(nest.extents) + 1
+    return WORD * (len(nest.accesses) * (1 + axes) + len(nest.scalars) + 3 * axes + 9)
+
+
+def _divisor(extent: int, bits: int) -> tuple[int, int, int]:
+    """For n below 2^(bits - 1), n // extent is (n + (n * multiplier >> bits)) >> shift."""
+    shift = (extent - 1).bit_length()
+    return extent, (((1 << shift) - extent) << bits) // extent + 1, shift

@@ -1,0 +1,96 @@
+// The maths functions for which CUDA's own will not do.
+
+// Correctly rounded, where rsqrtf may be two units off.
+__device__ __forceinline__ float inverse_root(float x) { return __frsqrt_rn(x); }
+
+__device__ __forceinline__ double inverse_root(double x) { return rsqrt(x); }
+
+// normcdff is so long that 16-bit GELU would wait for arithmetic rather than for memory.
+__device__ __forceinline__ float normal_cdf(float x) {
+  const float size = fabsf(x) > 15.0f ? 15.0f : fabsf(x);
+  const float tail = exp2f(fmaf(size, tail_exponent(size), -1.0f));
+  return x < 0.0f ? tail : 1.0f - tail;
+}
+
+__device__ __forceinline__ double normal_cdf(double x) { return normcdf(x); }
+
+// The bits of 2 / pi, after a word of zeros that stands for its integer part.
+__device__ const unsigned long long TWO_OVER_PI[20] = {
+    0x0000000000000000, 0xa2f9836e4e441529, 0xfc2757d1f534ddc0, 0xdb6295993c439041,
+    0xfe5163abdebbc561, 0xb7246e3a424dd2e0, 0x06492eea09d1921c, 0xfe1deb1cb129a73e,
+    0xe88235f52ebb4484, 0xe99c7026b45f7e41, 0x3991d639835339f4, 0x9c845f8bbdf9283b,
+    0x1ff897ffde05980f, 0xef2f118b5a0a6d1f, 0x6d367ecf27cb09b7, 0x4f463f669e5fea2d,
+    0x7527bac7ebe5f17b, 0x3d0739f78a5292ea, 0x6bfb5fb11f8d5d08, 0x56033046fc7b6bab,
+};
+
+// quadrant * pi / 2 + rest, with rest within about pi / 4 of zero.
+template <typename T>
+struct Angle {
+  T rest;
+  int quadrant;
+};
+
+// Payne and Hanek's reduction. CUDA's own keeps an array on the stack, and this needs only the 192
+// bits of 2 / pi that decide the product's last two integer bits and its fraction.
+__device__ __noinline__ Angle<double> reduce_large_angle(double x) {
+  using Word = unsigned long long;
+  const Word bits = __double_as_longlong(x);
+  const int exponent = bits >> 52 & 0x7ff;
+  if (exponent == 0x7ff) return {x - x, 0};
+  const Word mantissa = (bits & ((1ull << 52) - 1)) | 1ull << 52;
+  const int first = exponent - 1075 - 2 + 64, shift = first % 64;
+  const Word *words = TWO_OVER_PI + first / 64;
+  const auto window = [&](int at) { return words[at] << shift | words[at + 1] >> 1 >> (63 - shift); };
+  const Word carried = __umul64hi(mantissa, window(2));
+  const Word low = mantissa * window(1) + carried;
+  const Word high = mantissa * window(0) + __umul64hi(mantissa, window(1)) + (low < carried);
+  // Read as signed, the fraction is the distance from the nearest quadrant, in units of 2^-64.
+  const int quadrant = (high + (1ull << 61)) >> 62;
+  const long long fraction = high << 2 | low >> 62;
+  const double head = (double)fraction;
+  const double tail = (double)(fraction - __double2ll_rz(head)) + (double)(low << 2) * 0x1p-64;
+  const double small = fma(head, 6.123233995736766e-17, tail * 1.5707963267948966);
+  const double rest = fma(head, 1.5707963267948966, small) * 0x1p-64;
+  return x < 0 ? Angle<double>{-rest, -quadrant} : Angle<double>{rest, quadrant};
+}
+
+__device__ __forceinline__ Angle<float> reduce_angle(float x) {
+  if (fabsf(x) > 0x1p16f) {
+    const Angle<double> angle = reduce_large_angle(x);
+    return {(float)angle.rest, angle.quadrant};
+  }
+  // Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits.
+  const float shifted = fmaf(x, 0.63661975f, 0x1.8p23f), turns = shifted - 0x1.8p23f;
+  const float rest = fmaf(turns, 4.371138828673793e-08f, fmaf(turns, -1.5707963705062866f, x));
+  return {fmaf(turns, 1.7151245100058819e-15f, rest), __float_as_int(shifted) & 3};
+}
+
+__device__ __forceinline__ Angle<double> reduce_angle(double x) {
+  if (fabs(x) > 0x1p30) return reduce_large_angle(x);
+  const double shifted = fma(x, 0.6366197723675814, 0x1.8p52), turns = shifted - 0x1.8p52;
+  const double rest = fma(turns, -6.123233995736766e-17, fma(turns, -1.5707963267948966, x));
+  return {fma(turns, 1.4973849048591698e-33, rest), __double2loint(shifted) & 3};
+}
+
+// sin(x + quarter_turns * pi / 2)
+template <typename T>
+__device__ __forceinline__ T turned_sine(T x, int quarter_turns) {
+  const Angle<T> angle = reduce_angle(x);
+  const int quadrant = angle.quadrant + quarter_turns;
+  const T square = angle.rest * angle.rest;
+  const T odd = fma(angle.rest * square, sine_series(square), angle.rest);
+  const T even = fma(fma(cosine_series(square), square, (T)-0.5), square, (T)1);
+  const T result = quadrant & 1 ? even : odd;
+  return quadrant & 2 ? -result : result;
+}
+
+template <typename T>
+__device__ __forceinline__ T sine(T x) {
+  const T result = turned_sine(x, 0);
+  return x == 0 ? x : result;  // keeps the sign of -0
+}
+
+template <typename T>
+__device__ __forceinline__ T cosine(T x) {
+  return turned_sine(x, 1);
+}

@@ -1,0 +1,110 @@
+// Conversions and exact arithmetic. A 16-bit float is held as its bits, which needs no header.
+
+using float16 = unsigned short;
+
+using bfloat16 = unsigned short;
+
+template <typename T, typename Bits>
+__device__ __forceinline__ T from_bits(Bits bits) {
+  static_assert(sizeof(T) <= sizeof(Bits), "too few bits");
+  T value;
+  memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+
+__device__ __forceinline__ float from_float16(float16 x) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(x));
+  return result;
+}
+
+__device__ __forceinline__ float16 to_float16(float x) {
+  float16 result;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result) : "f"(x));
+  return result;
+}
+
+__device__ __forceinline__ float from_bfloat16(bfloat16 x) {
+  return __uint_as_float((unsigned)x << 16);
+}
+
+__device__ __forceinline__ bfloat16 to_bfloat16(float x) {
+#if __CUDA_ARCH__ >= 800
+  bfloat16 result;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result) : "f"(x));
+  return result;
+#else
+  const unsigned bits = __float_as_uint(x);
+  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
+// Such that rounding the result to fewer bits equals rounding x once.
+__device__ __forceinline__ float round_to_odd(double x) {
+  const float truncated = __double2float_rz(x);
+  return __uint_as_float(__float_as_uint(truncated) | (truncated != x));
+}
+
+// Truncates, and gives 0 for NaN.
+template <typename T, typename Float>
+__device__ __forceinline__ T saturate(Float x) {
+  constexpr bool IS_SIGNED = (T)-1 < (T)1;
+  constexpr T HIGHEST = (T)(~0ull >> (64 - 8 * sizeof(T) + IS_SIGNED));
+  constexpr T LOWEST = IS_SIGNED ? -HIGHEST - 1 : 0;
+  return x != x ? 0 : x <= (Float)LOWEST ? LOWEST : x >= (Float)HIGHEST ? HIGHEST : (T)x;
+}
+
+// NaN in either operand wins, and a tie gives the first.
+template <typename T>
+__device__ __forceinline__ T maximum(T a, T b) {
+  return a < b || b != b ? b : a;
+}
+
+// NaN in either operand wins, and a tie gives the first.
+template <typename T>
+__device__ __forceinline__ T minimum(T a, T b) {
+  return a > b || b != b ? b : a;
+}
+
+// Signed overflow is undefined, so integers that may wrap are unsigned while they do.
+template <typename T>
+__device__ __forceinline__ auto as_unsigned(T x) {
+  if constexpr (sizeof(T) == 8) return (unsigned long long)x;
+  else return (unsigned)x;
+}
+
+template <typename T>
+__device__ __forceinline__ T wrapping_add(T a, T b) {
+  return (T)(as_unsigned(a) + as_unsigned(b));
+}
+
+template <typename T>
+__device__ __forceinline__ T wrapping_subtract(T a, T b) {
+  return (T)(as_unsigned(a) - as_unsigned(b));
+}
+
+template <typename T>
+__device__ __forceinline__ T wrapping_multiply(T a, T b) {
+  return (T)(as_unsigned(a) * as_unsigned(b));
+}
+
+template <typename T>
+__device__ __forceinline__ T wrapping_negate(T x) {
+  return (T)(0 - as_unsigned(x));
+}
+
+template <typename T>
+__device__ __forceinline__ T wrapping_abs(T x) {
+  return x > 0 ? x : wrapping_negate(x);
+}
+
+// By squaring. A negative exponent counts only by its parity, for a base of 1 or -1.
+template <typename T>
+__device__ __forceinline__ T wrapping_power(T base, T exponent) {
+  if ((long long)exponent < 0) return base == 1 || base == (T)-1 ? (exponent & 1 ? base : 1) : 0;
+  T result = 1;
+  for (; exponent; exponent >>= 1, base = wrapping_multiply(base, base)) {
+    if (exponent & 1) result = wrapping_multiply(result, base);
+  }
+  return result;
+}

@@ -1,0 +1,93 @@
+// Moving packs. Only the first `valid` lanes touch memory, and the others read as zero.
+
+template <typename T, int LANES>
+struct Scalars {
+  T lanes[LANES];
+  __device__ __forceinline__ T operator[](int lane) const { return lanes[lane]; }
+};
+
+// A pack as it lies in memory. Unpacking it on use keeps the load from being waited for earlier.
+template <typename T, int LANES>
+struct Vector {
+  static constexpr int WORDS = LANES * sizeof(T) / 4;
+  unsigned words[WORDS];
+  __device__ __forceinline__ T operator[](int lane) const {
+    const int word = lane * sizeof(T) / 4, shift = lane * sizeof(T) % 4 * 8;
+    if constexpr (sizeof(T) < 8) return from_bits<T>(words[word] >> shift);
+    else return from_bits<T>((unsigned long long)words[word + 1] << 32 | words[word]);
+  }
+  // The lane must still be zero.
+  __device__ __forceinline__ void set(int lane, T value) {
+    const int word = lane * sizeof(T) / 4, shift = lane * sizeof(T) % 4 * 8;
+    unsigned long long bits = 0;
+    memcpy(&bits, &value, sizeof(T));
+    words[word] |= (unsigned)bits << shift;
+    if constexpr (sizeof(T) == 8) words[word + 1] = bits >> 32;
+  }
+};
+
+template <typename T>
+__device__ __forceinline__ Scalars<T, 1> load_scalar(const T *from, int valid) {
+  return {valid ? *from : T()};
+}
+
+template <int LANES, typename T, typename Index>
+__device__ __forceinline__ Scalars<T, LANES> load_strided(const T *from, Index stride, int valid) {
+  Scalars<T, LANES> pack;
+  #pragma unroll
+  for (int lane = 0; lane < LANES; ++lane) pack.lanes[lane] = lane < valid ? from[lane * stride] : T();
+  return pack;
+}
+
+template <int LANES, typename T>
+__device__ __forceinline__ Vector<T, LANES> load_vector(const T *from, int valid) {
+  Vector<T, LANES> pack = {};
+  if (valid == LANES) {
+    if constexpr (pack.WORDS == 1) {
+      pack.words[0] = *(const unsigned *)from;
+    } else if constexpr (pack.WORDS == 2) {
+      const uint2 pair = *(const uint2 *)from;
+      memcpy(pack.words, &pair, 8);
+    } else {
+      #pragma unroll
+      for (int at = 0; at < pack.WORDS; at += 4) {
+        const uint4 four = ((const uint4 *)from)[at / 4];
+        memcpy(pack.words + at, &four, 16);
+      }
+    }
+  } else if (valid) {
+    #pragma unroll
+    for (int lane = 0; lane < LANES - 1; ++lane) {
+      if (lane < valid) pack.set(lane, from[lane]);
+    }
+  }
+  return pack;
+}
+
+template <typename T, int LANES, typename Index>
+__device__ __forceinline__ void store_strided(T *to, Index stride, const T (&values)[LANES], int valid) {
+  #pragma unroll
+  for (int lane = 0; lane < LANES; ++lane) {
+    if (lane < valid) to[lane * stride] = values[lane];
+  }
+}
+
+// The compiler may split a plain vector store when it sees the lanes, and never splits __stwb.
+template <typename T, int LANES>
+__device__ __forceinline__ void store_vector(T *to, const T (&values)[LANES], int valid) {
+  if (valid != LANES) return store_strided(to, 1, values, valid);
+  Vector<T, LANES> pack = {};
+  #pragma unroll
+  for (int lane = 0; lane < LANES; ++lane) pack.set(lane, values[lane]);
+  const unsigned *words = pack.words;
+  if constexpr (pack.WORDS == 1) {
+    __stwb((unsigned *)to, words[0]);
+  } else if constexpr (pack.WORDS == 2) {
+    __stwb((uint2 *)to, make_uint2(words[0], words[1]));
+  } else {
+    #pragma unroll
+    for (int at = 0; at < pack.WORDS; at += 4) {
+      __stwb((uint4 *)to + at / 4, make_uint4(words[at], words[at + 1], words[at + 2], words[at + 3]));
+    }
+  }
+}

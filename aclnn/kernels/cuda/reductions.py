@@ -1,0 +1,252 @@
+"""Writing a nest that reduces: passes over a row, by a team of threads.
+
+Along rows, a value that exists once a row is a scalar. Down columns a thread's lanes belong to
+different rows, so such a value is an array. Every thread of a block reaches every barrier and
+shuffle: one with nothing to do has places that are not valid.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from aclnn.kernels.cuda.code import Code
+from aclnn.kernels.cuda.instructions import combiner, identity
+from aclnn.kernels.cuda.packs import PackWriter
+from aclnn.kernels.cuda.schedule import Stride, Structure, Style
+from aclnn.kernels.loops import Store, needed
+from aclnn.kernels.passes import reduction_passes
+
+_PLACES = "row, place[item]"
+
+
+class ReductionWriter(PackWriter):
+    def __init__(self, code: Code, structure: Structure) -> None:
+        super().__init__(code, structure)
+        self.columns = structure.style is Style.COLUMNS
+        self.in_row = structure.in_row
+        self.kept = structure.kept if structure.resident else []
+        self.loaded: set[int] = set()  # of a resident row
+        self.located = False
+        stores, operands = structure.body.stores, structure.operands
+        self.once = [store for store in stores if not operands[store.access].in_row]
+        self.summed = [store for store in stores if store.accumulates]
+        self.plain = [store for store in stores if store not in self.once + self.summed]
+
+    def write(self) -> None:
+        code = self.code
+        code.comment("A team of threads shares each row.")
+        code.line("const int team = 1 << nest.team_shift, teams = THREADS >> nest.team_shift;")
+        if self.columns:
+            code.line("const int member = thread * team / THREADS, own = thread & (teams - 1);")
+        else:
+            code.line("const int member = thread & (team - 1), own = thread >> nest.team_shift;")
+        if self.structure.grouped:
+            self._group()
+        else:
+            shape = "LANES, RAGGED" if self.columns else "1, false"
+            code.line(f"const auto row = locate<{shape}>(nest.outer, unit * teams + own);")
+            self._row()
+
+    def _group(self) -> None:
+        """The block's teams take the rows of a group in turns."""
+        code, resident = self.code, self.structure.resident
+        for store in self.summed if resident else ():
+            code.line(f"{self.type_of(store.value)} sum{store.access}[ITEMS][LANES] = {{}};")
+        with code.block("for (int turn = 0; turn < nest.group; turn += teams)"):
+            code.line("auto row = locate<1, false>(nest.outer, unit * nest.group + turn + own);")
+            code.line("if (turn + own >= nest.group) row.valid = 0;")
+            self._row()
+        if resident:
+            code.comment("Add up what the teams summed.")
+            with code.unrolled("item", "ITEMS"):
+                code.line(
+                    "const auto place = locate<LANES, RAGGED>(nest.inner, item * team + member);"
+                )
+                for store in self.summed:
+                    sums, address = f"sum{store.access}[item]", self._sums_at(store, "place")
+                    code.line(f"combine_strided<Sum, THREADS>({sums}, team);")
+                    with code.block("if (own == 0)"):
+                        self.store(store.access, address, sums, "place.valid")
+
+    def _sums_at(self, store: Store, place: str) -> str:
+        return f"nest.tensor{store.access}.within({place}) + unit * nest.row_length"
+
+    def _row(self) -> None:
+        code, body = self.code, self.structure.body
+        loads = self.loads_for((store.value for store in body.stores), {})
+        per_row = [number for number in loads if number not in self.in_row]
+        for number in per_row:
+            self._load_per_row(number)
+        for index, reductions in enumerate(reduction_passes(body)):
+            code.comment(f"Pass {index + 1} over the row.")
+            self._reduce(reductions)
+        if self.plain or self.summed:
+            code.comment("The results within the row.")
+            self._store_in_row()
+        if self.once:
+            code.comment("The results that exist once a row.")
+            self._compute_per_row([store.value for store in self.once])
+            if per_row:
+                code.line("__syncthreads();  // an output may be an input that others still read")
+            self._store_once()
+
+    def _load_per_row(self, number: int) -> None:
+        access = self.instructions[number].payload
+        address = f"nest.tensor{access}.at(row)"
+        if self.columns and self.structure.operands[access].stride is not Stride.STILL:
+            self.code.line(f"const auto x{number} = {self.load(access, address, 'row.valid')};")
+            self._define_per_row(number, f"x{number}[lane]")
+        else:
+            value = f"load_scalar({address}, row.valid)[0]"
+            self.code.line(f"const {self.type_of(number)} v{number} = {value};")
+            self.known[number] = f"v{number}"
+
+    def _define_per_row(self, number: int, expression: str) -> None:
+        if self.columns:
+            self.code.line(f"{self.type_of(number)} v{number}[LANES];")
+            with self.code.unrolled("lane", "LANES"):
+                self.code.line(f"v{number}[lane] = {expression};")
+            self.known[number] = f"v{number}[lane]"
+        else:
+            self.code.line(f"const {self.type_of(number)} v{number} = {expression};")
+            self.known[number] = f"v{number}"
+
+    def _compute_per_row(self, roots: Sequence[int]) -> None:
+        for number in needed(self.instructions, roots, self.known):
+            if number not in self.in_row:
+                self._define_per_row(number, self.expression(number, self.known))
+
+    @contextlib.contextmanager
+    def _chunks(self, roots: Sequence[int]) -> Iterator[None]:
+        """Walks the row. Inside, a thread's items are located and what `roots` need is loaded."""
+        code, resident = self.code, self.structure.resident
+        loads = [each for each in self.loads_for(roots, self.known) if each not in self.loaded]
+        loop = "for (Index start = 0; start < nest.inner.count; start += ITEMS * team)"
+        with contextlib.nullcontext() if resident else code.block(loop):
+            if not self.located:
+                code.line(f"Place<Index, {self.structure.inner_axes}> place[ITEMS];")
+            self.declare_loads(loads)
+            if loads or not self.located:
+                with code.unrolled("item", "ITEMS"):
+                    if not self.located:
+                        self._locate(
+                            "item * team + member" if resident else "start + item * team + member"
+                        )
+                    self.load_item(loads, _PLACES)
+            if resident:
+                self.located = True
+                self.loaded.update(loads)
+            yield
+
+    def _locate(self, position: str) -> None:
+        if self.columns:
+            self.code.line(f"place[item] = locate<1, false>(nest.inner, {position});")
+            self.code.line("if (place[item].valid) place[item].valid = row.valid;")
+        else:
+            self.code.line(f"place[item] = locate<LANES, RAGGED>(nest.inner, {position});")
+            self.code.line("if (!row.valid) place[item].valid = 0;")
+
+    def _reduce(self, reductions: Sequence[int]) -> None:
+        code = self.code
+        terms = [self.instructions[number].operands[0] for number in reductions]
+        self._compute_per_row(terms)
+        keeping = [
+            each for each in needed(self.instructions, terms, self.known) if each in self.kept
+        ]
+        # A float sum starts afresh on each chunk, so that its error does not grow with the row.
+        blocked = [
+            number
+            for number in reductions
+            if self.instructions[number].op == "reduce_sum"
+            and self.instructions[number].dtype.is_float
+            and not self.structure.resident
+        ]
+        for number in keeping:
+            code.line(f"{self.type_of(number)} kept{number}[ITEMS][LANES] = {{}};")
+        for number in reductions:
+            if number in blocked:
+                count = "[LANES]" if self.columns else ""
+                code.line(f"Compensated<{self.type_of(number)}> total{number}{count};")
+            else:
+                self._start_partial(number)
+
+        with self._chunks(terms):
+            for number in blocked:
+                self._start_partial(number)
+            with code.unrolled("item", "ITEMS"):
+                code.line("if (!place[item].valid) continue;")
+                with code.unrolled("lane", "LANES"):
+                    if self.structure.ragged and not self.columns:
+                        code.line("if (lane >= place[item].valid) continue;")
+                    values = self.compute(terms, self.known)
+                    for number in keeping:
+                        code.line(f"kept{number}[item][lane] = {values[number]};")
+                    for number, term in zip(reductions, terms):
+                        part, combine = f"part{number}[lane]", combiner(self.instructions[number])
+                        code.line(f"{part} = {combine}::combine({part}, {values[term]});")
+            for number in blocked:
+                if self.columns:
+                    with code.unrolled("lane", "LANES"):
+                        code.line(f"total{number}[lane].add(part{number}[lane]);")
+                else:
+                    code.line(f"total{number}.add(fold<Sum>(part{number}));")
+
+        self.known.update({number: f"kept{number}[item][lane]" for number in keeping})
+        for number in reductions:
+            self._finish(number, number in blocked)
+
+    def _start_partial(self, number: int) -> None:
+        self.code.line(f"{self.type_of(number)} part{number}[LANES];")
+        self.code.line(f"fill(part{number}, {identity(self.instructions[number])});")
+
+    def _finish(self, number: int, blocked: bool) -> None:
+        """Gives every member of the team the result."""
+        combine = combiner(self.instructions[number])
+        if self.columns:
+            own = f"total{number}[lane].value()" if blocked else f"part{number}[lane]"
+            self._define_per_row(number, own)
+            self.code.line(f"combine_strided<{combine}, THREADS>(v{number}, teams);")
+        else:
+            own = f"total{number}.value()" if blocked else f"fold<{combine}>(part{number})"
+            self._define_per_row(number, f"combine_adjacent<{combine}, THREADS>({own}, team)")
+
+    def _store_in_row(self) -> None:
+        code, valid = self.code, "place[item].valid"
+        roots = [store.value for store in self.plain + self.summed]
+        # A row too long for registers is summed in the workspace, where it stays cached.
+        in_memory = [] if self.structure.resident else self.summed
+        self._compute_per_row(roots)
+        with self._chunks(roots), code.unrolled("item", "ITEMS"):
+            code.line(f"if (!{valid}) continue;")
+            for store in in_memory:
+                address = self._sums_at(store, "place[item]")
+                load = self.load(store.access, address, f"turn ? {valid} : 0")
+                code.line(f"const auto sum{store.access} = {load};")
+            self.declare_results(self.plain + in_memory)
+            with code.unrolled("lane", "LANES"):
+                values = self.compute(roots, self.known)
+                for access, value, _ in self.plain:
+                    code.line(f"y{access}[lane] = {values[value]};")
+                for access, value, _ in self.summed:
+                    if in_memory:
+                        code.line(f"y{access}[lane] = sum{access}[lane] + {values[value]};")
+                    else:
+                        code.line(f"sum{access}[item][lane] += {values[value]};")
+            self.store_results(self.plain, _PLACES, valid)
+            for store in in_memory:
+                address = self._sums_at(store, "place[item]")
+                self.store(store.access, address, f"y{store.access}", valid)
+
+    def _store_once(self) -> None:
+        code = self.code
+        with code.block("if (member == 0 && row.valid)"):
+            if self.columns:
+                self.declare_results(self.once)
+                with code.unrolled("lane", "LANES"):
+                    for store in self.once:
+                        code.line(f"y{store.access}[lane] = {self.known[store.value]};")
+                self.store_results(self.once, "row", "row.valid")
+            else:
+                for store in self.once:
+                    code.line(f"*nest.tensor{store.access}.at(row) = {self.known[store.value]};")

@@ -1,0 +1,92 @@
+"""A GPU as the planner sees it. Nothing here depends on the card, so neither do plans."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from attrs import frozen
+
+from aclnn.kernels.cuda import arguments
+from aclnn.kernels.cuda.arguments import WORD, Arguments
+from aclnn.kernels.cuda.schedule import Section, Structure, schedule
+from aclnn.kernels.cuda.writer import Family, Signature, write_kernel
+from aclnn.kernels.loops import Nest
+
+# Several for each multiprocessor of a large GPU.
+WANTED_BLOCKS = 1024
+# A shorter part would save less than the second launch costs.
+MIN_PART_ELEMENTS = 1 << 14
+# About as many columns as a block covers when it is as deep as it can be.
+BLOCK_COLUMNS = 64
+# Each group writes a row of sums, which smaller groups would make a large part of the traffic.
+MIN_ROW_GROUP = 8
+# Rows in a group are added one by one, so this bounds the error.
+MAX_ROW_GROUP = 64
+
+# With `MAX_BLOCKS` blocks for each nest, the grid stays below its limit of 2^31.
+MAX_NESTS = 32
+MAX_BODIES = 8
+MAX_INSTRUCTIONS = 400
+# Spare capacity can double this, and a kernel's parameters end at 32,764 bytes.
+MAX_ARGUMENT_BYTES = 8 << 10
+
+
+@frozen
+class CudaKernel:
+    signature: Signature
+    blocks: int
+    arguments: Arguments
+
+    @property
+    def threads(self) -> int:
+        return self.signature[0].structure.threads
+
+    @property
+    def source(self) -> str:
+        return write_kernel(self.signature)
+
+
+@frozen
+class CudaTarget:
+    alignment: int = 256
+
+    def reduction_parts(self, outer: int, length: int, inner: int) -> int:
+        blocks = outer * -(-inner // BLOCK_COLUMNS)
+        worthwhile = length * min(inner, BLOCK_COLUMNS) // MIN_PART_ELEMENTS
+        return (
+            max(1, min(WANTED_BLOCKS // blocks, worthwhile)) if 4 * blocks <= WANTED_BLOCKS else 1
+        )
+
+    def row_group(self, rows: int) -> int:
+        # A power of two, which the teams of a block share evenly.
+        share = 1 << (2 * rows // WANTED_BLOCKS).bit_length() >> 1
+        return max(MIN_ROW_GROUP, min(MAX_ROW_GROUP, share))
+
+    def fits(self, nests: Sequence[Nest]) -> bool:
+        bodies = {nest.body for nest in nests}
+        return (
+            len(nests) <= MAX_NESTS
+            and len(bodies) <= MAX_BODIES
+            and sum(len(body.instructions) for body in bodies) <= MAX_INSTRUCTIONS
+            and sum(map(arguments.size_bound, nests)) <= MAX_ARGUMENT_BYTES
+        )
+
+    def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> CudaKernel:
+        members: dict[Structure, list[Section]] = {}
+        for nest in nests:
+            section = schedule(nest, misaligned, alone=len(nests) == 1)
+            members.setdefault(section.structure, []).append(section)
+
+        families, data, blocks = [], b"", 0
+        pointers: list[tuple[int, int]] = []
+        for structure, sections in members.items():
+            # Rounded up, so that few kernels serve every count. A spare entry has no blocks.
+            capacity = 1 << (len(sections) - 1).bit_length()
+            families.append(Family(structure, capacity))
+            for section in sections:
+                packed = arguments.pack(section)
+                pointers += [(len(data) // WORD + word, slot) for word, slot in packed.pointers]
+                data += packed.data
+                blocks += section.blocks
+            data += bytes(len(packed.data) * (capacity - len(sections)))
+        return CudaKernel(tuple(families), blocks, Arguments(data, tuple(pointers)))

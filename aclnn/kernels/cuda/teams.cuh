@@ -1,0 +1,100 @@
+// Reductions within a thread and across a team. Their order is fixed, so results repeat exactly.
+
+struct Sum {
+  __device__ static float combine(float a, float b) { return a + b; }
+  __device__ static double combine(double a, double b) { return a + b; }
+  __device__ static bool combine(bool a, bool b) { return a || b; }
+  template <typename T>
+  __device__ static T combine(T a, T b) { return wrapping_add(a, b); }
+};
+
+struct Maximum {
+  template <typename T>
+  __device__ static T combine(T a, T b) { return maximum(a, b); }
+};
+
+// A running sum that carries each rounding error into the next addition.
+template <typename T>
+struct Compensated {
+  T sum = 0, error = 0;
+  __device__ __forceinline__ void add(T term) {
+    term += error;
+    const T next = sum + term, taken = next - sum;
+    error = (sum - (next - taken)) + (term - taken);
+    if (error != error) error = 0;  // after an infinity it means nothing
+    sum = next;
+  }
+  __device__ __forceinline__ T value() const { return sum + error; }
+};
+
+template <typename T, int LANES, typename Value>
+__device__ __forceinline__ void fill(T (&lanes)[LANES], Value value) {
+  #pragma unroll
+  for (int lane = 0; lane < LANES; ++lane) lanes[lane] = value;
+}
+
+// Pairwise, over COUNT lanes.
+template <typename Operation, int COUNT = 0, typename T, int LANES>
+__device__ __forceinline__ T fold(const T (&lanes)[LANES], int first = 0) {
+  constexpr int HALF = (COUNT ? COUNT : LANES) / 2;
+  if constexpr (HALF == 0) return lanes[first];
+  else return Operation::combine(fold<Operation, HALF>(lanes, first), fold<Operation, HALF>(lanes, first + HALF));
+}
+
+template <typename Operation, typename T>
+__device__ __forceinline__ T combine_with_lane(T value, int distance) {
+  return Operation::combine(value, (T)__shfl_xor_sync(0xffffffffu, +value, distance));
+}
+
+// Over each run of `team` neighbouring threads. Every thread of the block must call it.
+template <typename Operation, int THREADS, typename T>
+__device__ __forceinline__ T combine_adjacent(T value, int team) {
+  #pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    if (distance < team) value = combine_with_lane<Operation>(value, distance);
+  }
+  if (team <= 32) return value;
+  __shared__ T of_warp[THREADS / 32];
+  const int warp = threadIdx.x / 32, warps = team / 32;
+  if (threadIdx.x % 32 == 0) of_warp[warp] = value;
+  __syncthreads();
+  value = of_warp[(warp & -warps) + (threadIdx.x & (warps - 1))];
+  __syncthreads();
+  #pragma unroll
+  for (int distance = 1; distance < THREADS / 32; distance *= 2) {
+    if (distance < warps) value = combine_with_lane<Operation>(value, distance);
+  }
+  return value;
+}
+
+// 32 bytes for each thread, whatever the types of the reductions that take turns with it.
+template <int THREADS>
+__device__ __forceinline__ void *shared_scratch() {
+  __shared__ unsigned long long scratch[4 * THREADS];
+  return scratch;
+}
+
+// Lane by lane, over the threads that lie `stride` apart. Every thread of the block must call it.
+template <typename Operation, int THREADS, typename T, int LANES>
+__device__ __forceinline__ void combine_strided(T (&values)[LANES], int stride) {
+  static_assert(sizeof(values) <= 32, "more than the scratch holds");
+  if (stride == THREADS) return;
+  #pragma unroll 1
+  for (; stride < 32; stride *= 2) {
+    #pragma unroll
+    for (int lane = 0; lane < LANES; ++lane) values[lane] = combine_with_lane<Operation>(values[lane], stride);
+  }
+  T(*shared)[THREADS] = (T(*)[THREADS])shared_scratch<THREADS>();
+  const int first = threadIdx.x & (stride - 1);
+  #pragma unroll
+  for (int lane = 0; lane < LANES; ++lane) shared[lane][threadIdx.x] = values[lane];
+  __syncthreads();
+  #pragma unroll
+  for (int lane = 0; lane < LANES; ++lane) values[lane] = shared[lane][first];
+  #pragma unroll 1
+  for (int other = first + stride; other < THREADS; other += stride) {
+    #pragma unroll
+    for (int lane = 0; lane < LANES; ++lane) values[lane] = Operation::combine(values[lane], shared[lane][other]);
+  }
+  __syncthreads();
+}

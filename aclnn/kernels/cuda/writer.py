@@ -1,0 +1,94 @@
+"""One kernel's source: a function for each structure, and an entry that deals out the blocks."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from aclnn.kernels.cuda import arguments
+from aclnn.kernels.cuda.code import Code
+from aclnn.kernels.cuda.library import definitions_for
+from aclnn.kernels.cuda.packs import MapWriter
+from aclnn.kernels.cuda.reductions import ReductionWriter
+from aclnn.kernels.cuda.schedule import Structure
+
+
+class Family(NamedTuple):
+    """Room for `capacity` nests that share their code, such as the pieces of a concatenation."""
+
+    structure: Structure
+    capacity: int
+
+
+# All that a kernel's source depends on.
+Signature = tuple[Family, ...]
+
+
+def entry_name(signature: Signature) -> str:
+    """What a profiler shows."""
+    return "_".join(["aclnn", *dict.fromkeys(family.structure.style.value for family in signature)])
+
+
+def write_kernel(signature: Signature) -> str:
+    code = Code()
+    threads = signature[0].structure.threads
+    names = [f"{family.structure.style.value}{index}" for index, family in enumerate(signature)]
+    code.line(f"constexpr int THREADS = {threads};")
+    for name, family in zip(names, signature):
+        _write_nest(code, name, family.structure)
+
+    code.line()
+    with code.block("struct Arguments", "};"):
+        for name, family in zip(names, signature):
+            count = f"[{family.capacity}]" if family.capacity > 1 else ""
+            code.line(f"{name.title()} {name}{count};")
+    code.line()
+    code.line('extern "C" __global__ void __launch_bounds__(THREADS, 1)')
+    with code.block(f"{entry_name(signature)}(const __grid_constant__ Arguments arguments)"):
+        code.line("int block = blockIdx.x;")
+        if len(signature) == 1 and signature[0].capacity == 1:
+            _call(code, names[0], f"arguments.{names[0]}", signature[0].structure)
+        else:
+            for name, family in zip(names, signature):
+                _dispatch(code, name, family)
+    return definitions_for(str(code)) + str(code)
+
+
+def _write_nest(code: Code, name: str, structure: Structure) -> None:
+    code.line()
+    with code.block(f"struct {name.title()}", "};"):
+        for field in arguments.declare(structure):
+            code.line(field)
+    code.line()
+    parameters = f"const {name.title()} &nest, {name.title()}::Index unit"
+    with code.block(f"__device__ __forceinline__ void {name}({parameters})"):
+        code.line(f"using Index = {name.title()}::Index;")
+        code.line(f"constexpr int LANES = {structure.lanes}, ITEMS = {structure.items};")
+        code.line(f"constexpr bool RAGGED = {str(structure.ragged).lower()};")
+        code.line("const int thread = threadIdx.x;")
+        writer = (ReductionWriter if structure.inner_axes else MapWriter)(code, structure)
+        writer.write_uniform_values()
+        writer.write()
+
+
+def _dispatch(code: Code, name: str, family: Family) -> None:
+    def claim(nest: str) -> None:
+        with code.block(f"if (block < {nest}.blocks)"):
+            _call(code, name, nest, family.structure)
+            code.line("return;")
+        code.line(f"block -= {nest}.blocks;")
+
+    if family.capacity == 1:
+        claim(f"arguments.{name}")
+    else:
+        code.line("#pragma unroll 1")
+        with code.block(f"for (int index = 0; index < {family.capacity}; ++index)"):
+            claim(f"arguments.{name}[index]")
+
+
+def _call(code: Code, name: str, nest: str, structure: Structure) -> None:
+    if structure.wide:
+        loop = f"for (long long unit = block; unit < {nest}.units; unit += {nest}.blocks)"
+        with code.block(loop):
+            code.line(f"{name}({nest}, unit);")
+    else:
+        code.line(f"{name}({nest}, block);")

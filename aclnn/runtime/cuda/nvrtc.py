@@ -1,0 +1,72 @@
+"""Compiling CUDA C to cubins. It needs no driver."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from aclnn.runtime.cache import cached
+from aclnn.runtime.cuda.driver import INSTALL_THE_EXTRA, binding, failure
+
+# Contracting a multiplication and an addition would make results depend on fusion.
+OPTIONS = ("--std=c++17", "--fmad=false", "-lineinfo")
+
+
+@functools.cache
+def _api() -> Any:
+    nvrtc = binding("nvrtc")
+    try:
+        nvrtc.nvrtcVersion()
+    except (RuntimeError, OSError) as error:
+        reason = str(error).partition("\n")[0]
+        raise failure(f"NVRTC cannot be loaded ({reason}). {INSTALL_THE_EXTRA}") from None
+    return nvrtc
+
+
+def _call(function: str, *arguments: object) -> Any:
+    status, *results = getattr(_api(), function)(*arguments)
+    if status:
+        raise failure(f"{function} returned {status.name}")
+    return results[0] if len(results) == 1 else results
+
+
+def version() -> str:
+    return "{}.{}".format(*_call("nvrtcVersion"))
+
+
+def architectures() -> list[int]:
+    return list(_call("nvrtcGetSupportedArchs"))
+
+
+def cubin_for(source: str, architecture: int) -> bytes:
+    """From the disk cache if it is there. A cubin, since a driver refuses PTX newer than itself."""
+    key = "cuda", version(), f"sm_{architecture}", *OPTIONS, source
+    return cached(key, lambda: compile_cubin(source, architecture)[0])
+
+
+def compile_cubin(source: str, architecture: int, extra: Sequence[str] = ()) -> tuple[bytes, str]:
+    """The cubin and the compiler's log."""
+    known = architectures()
+    if architecture not in known:
+        advice = "Upgrade nvidia-cuda-nvrtc" if architecture > min(known) else "Use a newer GPU"
+        span = f"sm_{min(known)} to sm_{max(known)}"
+        raise failure(f"NVRTC {version()} compiles for {span}, not sm_{architecture}. {advice}")
+    options = [
+        each.encode() for each in (f"--gpu-architecture=sm_{architecture}", *OPTIONS, *extra)
+    ]
+    program = _call("nvrtcCreateProgram", source.encode(), b"aclnn.cu", 0, [], [])
+    try:
+        (status,) = _api().nvrtcCompileProgram(program, len(options), options)
+        log = _output(program, "nvrtcGetProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise failure(f"NVRTC {version()} failed with {status.name}:\n{log}")
+        return _output(program, "nvrtcGetCUBIN"), log
+    finally:
+        _call("nvrtcDestroyProgram", program)
+
+
+def _output(program: Any, function: str) -> bytes:
+    buffer = bytearray(_call(f"{function}Size", program))
+    _call(function, program, buffer)
+    return bytes(buffer)

@@ -1,0 +1,160 @@
+"""A plan's kernels on one device, and their launches."""
+
+from __future__ import annotations
+
+import array
+import functools
+import sys
+from collections.abc import Callable, Sequence
+
+from aclnn.dtypes import UINT8
+from aclnn.errors import invalid
+from aclnn.kernels.cuda.arguments import WORD
+from aclnn.kernels.cuda.target import CudaKernel, CudaTarget
+from aclnn.layout import checked_layout
+from aclnn.planner.plan import Plan
+from aclnn.runtime.backend import Launcher
+from aclnn.runtime.cuda import driver, streams
+from aclnn.runtime.cuda.modules import Module, module_for
+from aclnn.runtime.intake import torch_tensors
+from aclnn.runtime.tensor import Origin, Tensor
+
+_ALIGNMENT = CudaTarget().alignment
+_ADDRESS_MASK = (1 << 64) - 1
+
+# The one-call form leaves its caller nothing to keep alive, and a graph may be replayed at any
+# time. So a kernel that it puts in a graph stays loaded.
+_in_graphs: set[Module] = set()
+
+
+class CudaProgram:
+    """It never changes, so threads can share it.
+
+    All its launches take their arguments from one array of words: a pointer to each kernel's
+    struct, which is the list that `cuLaunchKernel` wants, and then the structs.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._device = device = driver.device_named(plan.device)
+        self._context = int(device.context)
+        self._launch_kernel = driver.api().cuLaunchKernel
+        self._current_context = driver.api().cuCtxGetCurrent
+        self._workspace_size = plan.workspace_size
+
+        kernels = [each.kernel for each in plan.launches if isinstance(each.kernel, CudaKernel)]
+        self._modules = [module_for(kernel.signature, device) for kernel in kernels]
+        self._launches = [
+            (module.function, kernel.blocks, kernel.threads, index * WORD)
+            for index, (module, kernel) in enumerate(zip(self._modules, kernels))
+        ]
+        self._words = array.array("Q", [0] * len(kernels))
+        # Each is a word and the slot to whose address it is relative. The last is the array's own.
+        self._pointers = [(index, -1) for index in range(len(kernels))]
+        for index, kernel in enumerate(kernels):
+            start = len(self._words)
+            self._words[index] = start * WORD
+            self._words.frombytes(kernel.arguments.data)
+            self._pointers += [(start + word, slot) for word, slot in kernel.arguments.pointers]
+
+    def _arguments(self, tensors: Sequence[Tensor], workspace: int) -> array.array[int]:
+        words = self._words[:]
+        bases = [tensor.address for tensor in tensors]
+        bases += -(-workspace // _ALIGNMENT) * _ALIGNMENT, words.buffer_info()[0]
+        for word, slot in self._pointers:
+            words[word] = (words[word] + bases[slot]) & _ADDRESS_MASK
+        return words
+
+    def _enqueue(self, words: array.array[int], stream: int) -> None:
+        if int(self._current_context()[1]) != self._context:
+            with self._device:
+                return self._enqueue(words, stream)
+        start = words.buffer_info()[0]
+        for function, blocks, threads, offset in self._launches:
+            (status,) = self._launch_kernel(
+                function, blocks, 1, 1, threads, 1, 1, 0, stream, start + offset, 0
+            )
+            if status:
+                raise driver.driver_error("cuLaunchKernel", status)
+
+    def _default_stream(self, tensors: Sequence[Tensor]) -> Callable[[], int]:
+        if any(tensor.origin is Origin.TORCH for tensor in tensors):
+            return self._torch_stream
+        return int  # which gives 0, the legacy stream
+
+    @functools.cached_property
+    def _torch_stream(self) -> Callable[[], int]:
+        """What torch's own compiled kernels ask. `current_stream` takes microseconds."""
+        ask = sys.modules["torch"]._C._cuda_getCurrentRawStream
+        return functools.partial(ask, self._device.ordinal)
+
+    @functools.cached_property
+    def _torch_workspace(self) -> Callable[[], Tensor]:
+        shape = (self._workspace_size,)
+        layout = checked_layout("workspace", shape, None, UINT8, self._device.name)
+        return torch_tensors.allocator(layout)
+
+    def bind(self, tensors: Sequence[Tensor]) -> Launcher:
+        default_stream, foreign = self._default_stream(tensors), streams.with_producers(tensors)
+        enqueue, handle_of = self._enqueue, streams.handle_of
+        # The arguments for the latest workspace. They are replaced whole, so threads need no lock.
+        latest = 0, self._arguments(tensors, 0)
+
+        def launch(workspace: Tensor | None, stream: object) -> None:
+            nonlocal latest
+            handle = default_stream() if stream is None else handle_of(stream)
+            address, words = latest
+            producers = foreign
+            if workspace is not None:
+                if workspace.address != address:
+                    words = self._arguments(tensors, workspace.address)
+                    latest = workspace.address, words
+                if workspace.origin is not Origin.TORCH:
+                    producers = foreign + streams.with_producers([workspace])
+            if producers:
+                with self._device, streams.ordered(handle, producers):
+                    enqueue(words, handle)
+            else:
+                enqueue(words, handle)
+
+        return launch
+
+    def call(self, tensors: Sequence[Tensor], stream: object) -> None:
+        from_torch = [tensor.origin is Origin.TORCH for tensor in tensors]
+        current = self._torch_stream() if any(from_torch) else 0
+        handle = current if stream is None else streams.handle_of(stream)
+        if not self._launches:
+            return
+        # torch's allocator reuses memory only in the order of the current stream.
+        workspace = self._torch_workspace() if self._workspace_size and any(from_torch) else None
+        if all(from_torch) and streams.is_same(handle, current):
+            self._enqueue(self._arguments(tensors, workspace.address if workspace else 0), handle)
+            if handle > streams.PER_THREAD and streams.is_capturing(handle):
+                _in_graphs.update(self._modules)
+            return
+        with self._device:
+            capturing = streams.is_capturing(handle)
+            if any(from_torch) and not streams.is_same(handle, current):
+                if capturing:
+                    rule = "must be torch's current stream for the one-call form to be captured"
+                    raise invalid("stream", rule, "another")
+                streams.wait(handle, current)  # for the last users of the memory just allocated
+            with streams.ordered(handle, streams.with_producers(tensors)):
+                if self._workspace_size and workspace is None:
+                    self._with_own_workspace(tensors, handle, capturing)
+                else:
+                    address = workspace.address if workspace else 0
+                    self._enqueue(self._arguments(tensors, address), handle)
+            if capturing:
+                _in_graphs.update(self._modules)
+            else:
+                streams.hold_until_done((self, tuple(tensors), workspace), handle, self._device)
+
+    def _with_own_workspace(self, tensors: Sequence[Tensor], stream: int, capturing: bool) -> None:
+        if capturing:
+            rule = "must not be capturing when a workspace has to be allocated: use the two phases"
+            raise invalid("stream", rule, "one that is")
+        workspace = driver.call("cuMemAllocAsync", self._workspace_size, stream)
+        try:
+            self._enqueue(self._arguments(tensors, int(workspace)), stream)
+        finally:
+            driver.api().cuMemFreeAsync(workspace, stream)

@@ -1,0 +1,143 @@
+"""Streams: reading the user's, ordering it against producers, and knowing when it is done.
+
+All but `handle_of` need the device's context to be current.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from aclnn.errors import brief, invalid
+from aclnn.runtime.cuda import driver
+from aclnn.runtime.cuda.driver import Device
+from aclnn.runtime.intake.cuda_arrays import producer_stream
+from aclnn.runtime.intake.dlpack import order_before
+from aclnn.runtime.tensor import Origin, Tensor
+
+# The driver takes 0 and 1 for the legacy stream, and 2 for the calling thread's.
+LEGACY, PER_THREAD = 1, 2
+# Any other handle is a pointer that the driver follows, and none points into the first page.
+_FIRST_HANDLE, _HANDLE_END = 4096, 1 << 64
+# Past this many unfinished calls, the next waits for the oldest.
+MAX_IN_FLIGHT = 4096
+_STREAM_KINDS = "must be None, a stream's handle, or have __cuda_stream__ or cuda_stream"
+
+
+def handle_of(stream: Any) -> int:
+    """Of a `stream` argument other than None."""
+    handle = stream if type(stream) is int else _ask_for_handle(stream)
+    if not (_FIRST_HANDLE <= handle < _HANDLE_END or 0 <= handle <= PER_THREAD):
+        raise invalid("stream", _STREAM_KINDS, brief(handle))
+    return handle
+
+
+def _ask_for_handle(stream: Any) -> int:
+    try:
+        # torch's streams have both, and the attribute is the faster.
+        handle = getattr(stream, "cuda_stream", None)
+        if handle is None and hasattr(stream, "__cuda_stream__"):
+            protocol = stream.__cuda_stream__  # a property in the protocol's first draft
+            version, handle = protocol() if callable(protocol) else protocol
+            if version != 0:
+                raise ValueError(f"version {brief(version)} of __cuda_stream__ is unknown")
+    except Exception as error:
+        raise invalid("stream", _STREAM_KINDS, f"{type(error).__name__}: {error}") from error
+    handle = stream if handle is None else handle
+    if type(handle) is int:
+        return handle
+    # cuda-python's own handles have no __cuda_stream__ in its first releases for CUDA 13.
+    if type(handle).__name__ in ("CUstream", "cudaStream_t") or (
+        isinstance(handle, numbers.Integral) and not isinstance(handle, bool)
+    ):
+        return int(handle)
+    raise invalid("stream", _STREAM_KINDS, brief(stream))
+
+
+def is_capturing(stream: int) -> bool:
+    return stream > LEGACY and bool(driver.call("cuStreamIsCapturing", stream))
+
+
+def _event_after(stream: int) -> Any:
+    event = driver.call("cuEventCreate", driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+    try:
+        driver.call("cuEventRecord", event, stream)
+    except BaseException:
+        driver.api().cuEventDestroy(event)
+        raise
+    return event
+
+
+def wait(stream: int, other: int) -> None:
+    """Later work on `stream` waits for what is on `other` now. The host does not."""
+    event = _event_after(other)
+    try:
+        driver.call("cuStreamWaitEvent", stream, event, 0)
+    finally:
+        driver.api().cuEventDestroy(event)
+
+
+def is_same(first: int, second: int) -> bool:
+    return (first or LEGACY) == (second or LEGACY)
+
+
+def with_producers(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Those whose protocol has rules about streams."""
+    return [
+        tensor
+        for tensor in tensors
+        if tensor.origin is Origin.DLPACK or (tensor.origin is Origin.CUDA_ARRAY and tensor.state)
+    ]
+
+
+@contextlib.contextmanager
+def ordered(stream: int, tensors: Sequence[Tensor]) -> Iterator[None]:
+    """What is enqueued inside follows the work of the tensors' producers.
+
+    A capture cannot wait for work outside it, so whoever launches the graph orders that.
+    """
+    others = set()
+    for tensor in () if not tensors or is_capturing(stream) else tensors:
+        if tensor.origin is Origin.DLPACK:
+            order_before(tensor, stream)
+        elif (other := producer_stream(tensor)) is not None and not is_same(other, stream):
+            others.add(handle_of(other))
+    for other in others:
+        wait(stream, other)
+    yield
+    # The interface lets a producer go on using its stream, which must then not overtake this one.
+    for other in others:
+        wait(other, stream)
+
+
+class _InFlight(NamedTuple):
+    device: Device
+    event: Any
+    held: object
+
+
+_in_flight: deque[_InFlight] = deque()
+
+
+def hold_until_done(held: object, stream: int, device: Device) -> None:
+    """Keep an object alive until a later call finds that the stream's work so far is done."""
+    _in_flight.append(_InFlight(device, _event_after(stream), held))
+    release_finished()
+
+
+def release_finished() -> None:
+    not_ready = driver.api().CUresult.CUDA_ERROR_NOT_READY
+    # Taking an entry out before looking at it keeps threads apart without a lock.
+    with driver.beside_captures(), contextlib.suppress(IndexError):
+        while True:
+            oldest = _in_flight.popleft()
+            with oldest.device:
+                if len(_in_flight) >= MAX_IN_FLIGHT:
+                    driver.api().cuEventSynchronize(oldest.event)
+                if driver.api().cuEventQuery(oldest.event)[0] == not_ready:
+                    _in_flight.appendleft(oldest)
+                    return
+                driver.api().cuEventDestroy(oldest.event)
