@@ -1,0 +1,151 @@
+"""The vocabulary in which the table describes an operator: its samples, data and result dtypes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from aclnn import dtypes
+from aclnn.dtypes import DType, Kind
+from aclnn.layout import Shape
+
+Array = np.ndarray[Any, Any]
+Arguments = Mapping[str, Any]
+Values = Callable[[np.random.Generator, Shape, DType], Array]
+DTypeRule = Callable[[Arguments], DType]
+
+FLOATS = tuple(dtype for dtype in dtypes.ALL if dtype.is_float)
+NUMBERS = tuple(dtype for dtype in dtypes.ALL if dtype.kind is not Kind.BOOL)
+
+
+def between(low: float, high: float) -> Values:
+    """Uniform values, as far as the dtype has any in that range."""
+
+    def draw(random: np.random.Generator, shape: Shape, dtype: DType) -> Array:
+        if dtype.is_float:
+            return np.asarray(random.uniform(low, high, shape))
+        first, last = max(np.ceil(low), dtype.lowest), min(np.floor(high), dtype.highest)
+        return np.asarray(random.integers(int(first), int(last), shape, endpoint=True))
+
+    return draw
+
+
+moderate = between(-4, 4)
+
+
+def wrapping(random: np.random.Generator, shape: Shape, dtype: DType) -> Array:
+    """Moderate floats, but integers from the whole range, so that their arithmetic wraps."""
+    if dtype.is_float:
+        return moderate(random, shape, dtype)
+    return np.asarray(random.integers(int(dtype.lowest), int(dtype.highest), shape, endpoint=True))
+
+
+def ties(random: np.random.Generator, shape: Shape, dtype: DType) -> Array:
+    """Few distinct values, so that operands are often equal and lie on the kinks at 0 and 3."""
+    return np.asarray(np.round(2 * moderate(random, shape, dtype)) / 2)
+
+
+def special(random: np.random.Generator, shape: Shape, dtype: DType) -> Array:
+    """Floats only."""
+    return np.asarray(random.choice([np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 0.5, -2], shape))
+
+
+@frozen
+class Input:
+    """A tensor argument. It has the dtype of the case, unless `dtype` names or derives another."""
+
+    shape: Shape
+    values: Values = moderate
+    dtype: DType | Callable[[DType], DType] | None = None
+
+    def draw(self, random: np.random.Generator, dtype: DType) -> Array:
+        own = self.dtype(dtype) if callable(self.dtype) else self.dtype or dtype
+        return self.values(random, self.shape, own).astype(own.numpy)
+
+
+@frozen(eq=False)
+class Sample:
+    """One call. An output appears in `arguments` only to be left out (None) or to give a shape."""
+
+    name: str
+    arguments: Arguments
+    dtypes: Sequence[DType] = dtypes.ALL
+
+
+def sample(name: str, only: Sequence[DType] = dtypes.ALL, /, **arguments: Any) -> Sample:
+    return Sample(name, arguments, only)
+
+
+@frozen(eq=False)
+class Row:
+    """All that the checks know about one operator.
+
+    `reference` takes the operator's arguments by name, and returns one array (or a list of them)
+    for each entry of `outputs`. `dtypes` are those that `native` must accept. `tolerance` is the
+    error allowed beyond that of the final rounding, in unit roundoffs of the working precision.
+    The first sample is the one that runs in every layout.
+    """
+
+    name: str
+    reference: Callable[..., Any]
+    dtypes: Sequence[DType]
+    samples: Sequence[Sample]
+    outputs: Mapping[str, DTypeRule]
+    tolerance: float = 4
+
+
+def leaves(value: Any) -> list[Any]:
+    """The entries of a list argument, or the argument alone."""
+    return value if isinstance(value, list) else [value]
+
+
+def dtype_of(array: Array) -> DType:
+    return dtypes.as_dtype(array.dtype)
+
+
+def promoted(*names: str) -> DTypeRule:
+    """The promotion of the named arguments, which may be tensors, lists, numbers or absent."""
+
+    def rule(arguments: Arguments) -> DType:
+        operands = [each for name in names for each in leaves(arguments.get(name))]
+        tensors = [dtype_of(each) for each in operands if isinstance(each, np.ndarray)]
+        result = dtypes.promote(dtypes.BOOL, *tensors)
+        for operand in operands:
+            if isinstance(operand, int | float):
+                result = dtypes.promote_with_number(result, operand)
+        return result
+
+    return rule
+
+
+def floating(*names: str) -> DTypeRule:
+    def rule(arguments: Arguments) -> DType:
+        result = promoted(*names)(arguments)
+        return result if result.is_float else dtypes.FLOAT32
+
+    return rule
+
+
+def boolean(arguments: Arguments) -> DType:
+    return dtypes.BOOL
+
+
+def requested(arguments: Arguments) -> DType:
+    return dtypes.as_dtype(arguments.get("dtype") or arguments["input"].dtype)
+
+
+def summed(arguments: Arguments) -> DType:
+    """Without a `dtype`, integers are summed in 64 bits, as in PyTorch."""
+    result = requested(arguments)
+    return result if result.is_float or "dtype" in arguments else dtypes.INT64
+
+
+def statistic_of(dtype: DType) -> DType:
+    return dtype.compute
+
+
+def statistic(arguments: Arguments) -> DType:
+    return statistic_of(dtype_of(arguments["input"]))
