@@ -5,10 +5,9 @@ from __future__ import annotations
 import enum
 import functools
 import math
-import sys
+import struct
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from aclnn.errors import brief, invalid
@@ -24,31 +23,49 @@ class Kind(enum.IntEnum):
     FLOAT = 2
 
 
+# The bits of precision, and the largest exponent.
+_FLOAT_FORMATS = {
+    "float16": (11, 15),
+    "bfloat16": (8, 127),
+    "float32": (24, 127),
+    "float64": (53, 1023),
+}
+
+
 class DType(str):
     """An element type. It is its own name, so `dtype == "float32"` holds."""
 
     short: str
     kind: Kind
-    numpy: np.dtype[Any]
     itemsize: int
     lowest: Number
     highest: Number
+    _code: str  # struct's. A bfloat16 is packed as the upper half of a float32.
 
-    def __new__(cls, name: str, short: str, kind: Kind) -> DType:
+    def __new__(cls, name: str, short: str, kind: Kind, code: str) -> DType:
         self = super().__new__(cls, name)
         self.short = short
         self.kind = kind
-        self.numpy = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
-        self.itemsize = self.numpy.itemsize
+        self._code = code
+        self.itemsize = 2 if name == "bfloat16" else struct.calcsize(code)
         if kind is Kind.FLOAT:
-            self.highest = float(ml_dtypes.finfo(self.numpy).max)
+            precision, exponent = _FLOAT_FORMATS[name]
+            self.highest = math.ldexp(2 - 2.0 ** (1 - precision), exponent)
             self.lowest = -self.highest
         elif kind is Kind.INTEGER:
-            limits = np.iinfo(self.numpy)
+            limits = np.iinfo(name)
             self.lowest, self.highest = limits.min, limits.max
         else:
             self.lowest, self.highest = False, True
         return self
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is not BFLOAT16:
+            return np.dtype(str(self))
+        import ml_dtypes  # It takes longer to import than all the rest together.
+
+        return np.dtype(ml_dtypes.bfloat16)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_dtype, (str(self),)
@@ -75,37 +92,48 @@ class DType(str):
         if self.kind is Kind.BOOL:
             return bool(number)
         if self.kind is Kind.FLOAT:
-            with np.errstate(all="ignore"):
-                return float(self.numpy.type(float(number)))
+            return self._round(float(number))
         if isinstance(number, float):
             return 0 if math.isnan(number) else int(max(self.lowest, min(self.highest, number)))
         return int((number - self.lowest) % (1 << 8 * self.itemsize) + self.lowest)
 
+    def _round(self, number: float) -> float:
+        if self is FLOAT64 or not math.isfinite(number):
+            return number
+        precision, exponent = _FLOAT_FORMATS[self]
+        last_place = 2.0 ** (max(math.frexp(number)[1], 2 - exponent) - precision)
+        size = round(abs(number) / last_place) * last_place
+        return math.copysign(size if size <= self.highest else math.inf, number)
+
     def to_bits(self, number: Number) -> int:
         """The unsigned bit pattern of a number that this type holds exactly."""
-        return int.from_bytes(self.numpy.type(number).tobytes(), sys.byteorder)
+        return int.from_bytes(struct.pack(f">{self._code}", number)[: self.itemsize])
 
     def from_bits(self, bits: int) -> Number:
-        element = np.frombuffer(bits.to_bytes(self.itemsize, sys.byteorder), self.numpy)[0]
-        number: Number = float(element) if self.is_float else element.item()
+        packed = bits.to_bytes(self.itemsize).ljust(struct.calcsize(self._code), b"\0")
+        number: Number = struct.unpack(f">{self._code}", packed)[0]
         return number
 
 
-BOOL = DType("bool", "bool", Kind.BOOL)
-UINT8 = DType("uint8", "u8", Kind.INTEGER)
-INT8 = DType("int8", "i8", Kind.INTEGER)
-INT16 = DType("int16", "i16", Kind.INTEGER)
-INT32 = DType("int32", "i32", Kind.INTEGER)
-INT64 = DType("int64", "i64", Kind.INTEGER)
-FLOAT16 = DType("float16", "f16", Kind.FLOAT)
-BFLOAT16 = DType("bfloat16", "bf16", Kind.FLOAT)
-FLOAT32 = DType("float32", "f32", Kind.FLOAT)
-FLOAT64 = DType("float64", "f64", Kind.FLOAT)
+BOOL = DType("bool", "bool", Kind.BOOL, "?")
+UINT8 = DType("uint8", "u8", Kind.INTEGER, "B")
+INT8 = DType("int8", "i8", Kind.INTEGER, "b")
+INT16 = DType("int16", "i16", Kind.INTEGER, "h")
+INT32 = DType("int32", "i32", Kind.INTEGER, "i")
+INT64 = DType("int64", "i64", Kind.INTEGER, "q")
+FLOAT16 = DType("float16", "f16", Kind.FLOAT, "e")
+BFLOAT16 = DType("bfloat16", "bf16", Kind.FLOAT, "f")
+FLOAT32 = DType("float32", "f32", Kind.FLOAT, "f")
+FLOAT64 = DType("float64", "f64", Kind.FLOAT, "d")
 
 ALL = (BOOL, UINT8, INT8, INT16, INT32, INT64, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 BY_NAME = {name: dtype for dtype in ALL for name in (str(dtype), dtype.short)}
-BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
 ONE_OF_ALL = f"must have one of the dtypes {', '.join(ALL)}"
+
+
+def from_numpy(dtype: np.dtype[Any]) -> DType | None:
+    found = BY_NAME.get(dtype.name)
+    return found if found is not None and dtype == found.numpy else None
 
 
 def as_dtype(value: object, argument: str = "dtype") -> DType:
@@ -114,9 +142,9 @@ def as_dtype(value: object, argument: str = "dtype") -> DType:
     if isinstance(value, str):
         found = BY_NAME.get(value)
     elif isinstance(value, np.dtype):
-        found = BY_NUMPY.get(value)
+        found = from_numpy(value)
     elif isinstance(value, type) and issubclass(value, np.generic):
-        found = next((dtype for dtype in ALL if dtype.numpy.type is value), None)
+        found = BY_NAME.get({"longlong": "int64"}.get(value.__name__, value.__name__))
     elif is_dtype_object(value):
         found = BY_NAME.get(str(value).removeprefix("torch."))
     if found is None:

@@ -45,10 +45,11 @@ class LruCache(Generic[Item]):
 class Memo(dict[Hashable, Item]):
     """For entries so cheap that keeping their order would cost more: it empties when full."""
 
-    CAPACITY = 4096
+    def __init__(self, capacity: int = 4096) -> None:
+        self._capacity = capacity
 
     def put(self, key: Hashable, item: Item) -> Item:
-        if len(self) >= self.CAPACITY:
+        if len(self) >= self._capacity:
             self.clear()
         self[key] = item
         return item

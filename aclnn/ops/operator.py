@@ -8,16 +8,18 @@ from contextvars import ContextVar
 from typing import Any, Protocol
 
 from aclnn.errors import AclnnError, Status, brief, invalid
-from aclnn.lru import LruCache
+from aclnn.lru import LruCache, Memo
 from aclnn.ops import parameters
 from aclnn.ops.parameters import Marker, Reader
 from aclnn.ops.preparation import Invocation, prepare
+from aclnn.ops.shortcuts import Shortcut, identify, learn
 from aclnn.planner.plan import Plan
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
-from aclnn.runtime.executor import Executor, Prepared, Slot
+from aclnn.runtime.executor import Executor
 from aclnn.runtime.intake.torch_tensors import needs_gradient
 from aclnn.runtime.overlap import find_overlaps
+from aclnn.runtime.prepared import Prepared, gather
 from aclnn.runtime.tensor import Origin, Tensor
 
 
@@ -31,7 +33,6 @@ class Tracer(Protocol):
 tracer: ContextVar[Tracer | None] = ContextVar("aclnn_tracer", default=None)
 
 _PLANS: LruCache[Prepared] = LruCache(1024)
-_TORCH, _SPEC = Origin.TORCH, Origin.SPEC
 
 
 class Operator:
@@ -53,6 +54,7 @@ class Operator:
         self._inputs = tuple(inputs)
         self._outputs = tuple(outputs)
         self._inferred = (Marker.INFER,) * len(outputs)
+        self._shortcuts: Memo[Shortcut] = Memo(256)
 
     def __repr__(self) -> str:
         return f"<aclnn operator {self.name}>"
@@ -108,7 +110,7 @@ class Operator:
         self, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any, fuse: Any
     ) -> tuple[int, Executor]:
         try:
-            invocation, tensors = self._read(arguments, outputs, platform, fuse)
+            invocation, tensors = self._read(arguments, outputs, resolve_platform(platform), fuse)
             executor = Executor(self, functools.partial(self._prepared, invocation), tensors)
         except AclnnError as error:
             raise self._located(error, arguments, outputs, platform) from error.__cause__
@@ -119,7 +121,9 @@ class Operator:
     ) -> Plan:
         """A plan without an executor, for which outputs may be left to the operator."""
         try:
-            return self._prepared(*self._read(arguments, outputs, platform, fuse)).plan
+            return self._prepared(
+                *self._read(arguments, outputs, resolve_platform(platform), fuse)
+            ).plan
         except AclnnError as error:
             raise self._located(error, arguments, outputs, platform) from error.__cause__
 
@@ -132,32 +136,32 @@ class Operator:
             return trace.apply(self, arguments, options)
         outputs: Sequence[Any] = self._inferred
         try:
+            profile = resolve_platform(platform)
+            addresses: list[int] = []
+            given = arguments if out is None else (*arguments, out)
+            key = identify(
+                [profile, fuse if fuse is None else parameters.flag(fuse, "fuse", [])],
+                given,
+                addresses,
+            )
+            shortcut = self._shortcuts.get(key)
+            if shortcut and stream is None and (result := shortcut(addresses, out)) is not None:
+                return result
             if out is not None:
                 outputs = self._spread(out)
-            invocation, tensors = self._read(arguments, outputs, platform, fuse)
+            invocation, tensors = self._read(arguments, outputs, profile, fuse)
             prepared = self._prepared(invocation, tensors)
-            as_torch = False
-            for tensor in tensors:
-                if tensor.origin is _TORCH:
-                    as_torch = True
-                    if needs_gradient(tensor.owner):
-                        rule = "must not need a gradient, as none is recorded: detach it, or use no_grad"
-                        raise invalid(prepared.names[tensors.index(tensor)], rule, "one that does")
-                elif tensor.origin is _SPEC:
-                    rule = (
-                        "must have memory in the one-call form; get_workspace_size plans without it"
-                    )
-                    raise invalid(prepared.names[tensors.index(tensor)], rule, tensor.layout)
+            as_torch = _check_callable(tensors, prepared.names)
             prepared.call(tensors, as_torch, stream)
+            if prepared.device == "cpu" and prepared is _PLANS.get(invocation):
+                learn(self._shortcuts, key, prepared, len(addresses), as_torch)
         except AclnnError as error:
             raise self._located(error, arguments, outputs, platform) from error.__cause__
-        results = prepared.results
-        return tensors[results].owner if type(results) is Slot else _gather(results, tensors)
+        return gather(prepared.results, [tensor.owner for tensor in tensors])
 
     def _read(
-        self, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any, fuse: Any
+        self, arguments: Sequence[Any], outputs: Sequence[Any], profile: Profile, fuse: Any
     ) -> tuple[Invocation, list[Tensor]]:
-        profile = resolve_platform(platform)
         tensors: list[Tensor] = []
         fuse = profile.fuse if fuse is None else parameters.flag(fuse, "fuse", tensors)
         tokens = []
@@ -199,7 +203,16 @@ def _platform_name(platform: Any) -> str | None:
         return None
 
 
-def _gather(results: Any, tensors: Sequence[Tensor]) -> Any:
-    if isinstance(results, Slot):
-        return tensors[results].owner
-    return None if results is None else type(results)(_gather(each, tensors) for each in results)
+def _check_callable(tensors: Sequence[Tensor], names: Sequence[str]) -> bool:
+    """Refuse what only the one-call form cannot take. Returns whether any tensor is torch's."""
+    as_torch = False
+    for tensor, name in zip(tensors, names):
+        if tensor.origin is Origin.TORCH:
+            as_torch = True
+            if needs_gradient(tensor.owner):
+                rule = "must not need a gradient, as none is recorded: detach it, or use no_grad"
+                raise invalid(name, rule, "one that does")
+        elif tensor.origin is Origin.SPEC:
+            rule = "must have memory in the one-call form; get_workspace_size plans without it"
+            raise invalid(name, rule, tensor.layout)
+    return as_torch

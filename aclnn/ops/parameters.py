@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from aclnn.dtypes import BY_NUMPY, Number, as_dtype, is_dtype_object
+from aclnn.dtypes import Number, as_dtype, from_numpy, is_dtype_object
 from aclnn.errors import brief, invalid
 from aclnn.l0ops.graph import Value
 from aclnn.layout import Layout
@@ -63,7 +63,7 @@ def tensor_list(value: object, name: str, tensors: list[BoundTensor]) -> Hashabl
 
 def is_number(value: object) -> bool:
     if isinstance(value, np.generic):
-        return value.dtype in BY_NUMPY or value.dtype.kind in "iuf"
+        return value.dtype.kind in "biuf" or from_numpy(value.dtype) is not None
     return isinstance(value, numbers.Real)
 
 

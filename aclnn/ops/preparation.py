@@ -14,7 +14,7 @@ from aclnn.ops.parameters import Marker, decode
 from aclnn.planner.planning import Overlap, Request, make_plan
 from aclnn.platform.profile import Profile
 from aclnn.runtime.backend import backend_for
-from aclnn.runtime.executor import Prepared, Slot
+from aclnn.runtime.prepared import Prepared, Slot
 
 # The operator, the profile, `fuse`, the tokens of the inputs and of the outputs, and how many
 # tensors the inputs hold. A plain tuple, because every call builds one.

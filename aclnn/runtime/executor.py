@@ -2,82 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
-
-import numpy as np
 
 from aclnn.dtypes import UINT8
 from aclnn.errors import AclnnError, brief, invalid, missing
-from aclnn.layout import Layout, checked_layout
+from aclnn.layout import checked_layout
 from aclnn.planner.plan import Plan
-from aclnn.runtime.backend import Launcher, Program, backend_for
+from aclnn.runtime.backend import Launcher, backend_for
 from aclnn.runtime.intake import read_buffer, read_tensor, torch_tensors
-from aclnn.runtime.intake.arrays import address_of
 from aclnn.runtime.overlap import may_overlap
+from aclnn.runtime.prepared import Prepared, Slot, Slots
 from aclnn.runtime.tensor import Origin, Tensor
-
-# Where a parameter's tensors are among all of a call's: a slot, or a nest of slots and others.
-Slots = Any
-
-
-class Slot(int):
-    """Tells a slot from an ordinary integer in a composed function's arguments."""
-
-
-class Prepared:
-    """What phase 1 caches for one set of layouts and scalars. It holds no tensor."""
-
-    def __init__(
-        self,
-        plan: Plan,
-        names: Sequence[str],
-        layouts: Sequence[Layout],
-        input_count: int,
-        slots: Mapping[str, Slots],
-        results: Slots,
-    ) -> None:
-        self.plan = plan
-        self.device = plan.device
-        self.names = names
-        self.layouts = layouts
-        self.input_count = input_count
-        self.slots = slots
-        self.results = results  # what the one-call form returns
-        self._allocators: dict[bool, list[Callable[[], Tensor]]] = {}
-
-    @functools.cached_property
-    def program(self) -> Program:
-        """Compiled on first use, which a plan without memory never makes."""
-        return backend_for(self.plan.device).load(self.plan)
-
-    def call(self, tensors: list[Tensor], as_torch: bool, stream: object) -> None:
-        """Append the outputs that the caller did not give, and launch."""
-        program, given = self.program, len(tensors)
-        allocators = self._allocators.get(as_torch)
-        if allocators is None:
-            if not as_torch and self.device != "cpu" and given < len(self.layouts):
-                rule = "must be given for CUDA tensors that are not torch's"
-                raise invalid("out", rule, f"nothing for `{self.names[given]}`")
-            make = torch_tensors.allocator if as_torch else _array_allocator
-            allocators = self._allocators[as_torch] = list(map(make, self.layouts[given:]))
-        for allocate in allocators:
-            tensors.append(allocate())
-        program.call(tensors, stream)
-        if as_torch and given > self.input_count:
-            outputs = tensors[self.input_count : given]
-            written = [each.owner for each in outputs if each.origin is Origin.TORCH]
-            sys.modules["torch._C"]._increment_version(written)
-
-
-def _array_allocator(layout: Layout) -> Callable[[], Tensor]:
-    def allocate() -> Tensor:
-        array = np.empty(layout.shape, layout.dtype.numpy)
-        return Tensor(layout, address_of(array), Origin.NUMPY, array, None, True)
-
-    return allocate
+from aclnn.runtime.watch import TorchWatch
 
 
 class Executor:
@@ -90,8 +27,7 @@ class Executor:
         "_prepare",
         "_prepared",
         "_tensors",
-        "_torch_outputs",
-        "_watched",
+        "_watch",
     )
 
     def __init__(
@@ -107,13 +43,9 @@ class Executor:
         self._launch: Launcher | None = None
         if all(tensor.origin is not Origin.SPEC for tensor in tensors):
             self._launch = prepared.program.bind(tensors)
-        self._watched = [
-            (tensor.owner, tensor.address, *tensor.state[:3], tensor.state[-1], slot)
-            for slot, tensor in enumerate(tensors)
-            if tensor.origin is Origin.TORCH
-        ]
-        outputs = tensors[prepared.input_count :]
-        self._torch_outputs = tuple(each.owner for each in outputs if each.origin is Origin.TORCH)
+        self._watch = None
+        if any(tensor.origin is Origin.TORCH for tensor in tensors):
+            self._watch = TorchWatch(tensors, prepared.names, prepared.input_count)
 
     @property
     def plan(self) -> Plan:
@@ -168,33 +100,15 @@ class Executor:
         """Phase 2. Every line before the launch is on the path that tiny tensors pay for."""
         if self._launch is None:
             raise self._unbound()
-        for tensor, address, shape, strides, dtype, capacity, slot in self._watched:
-            if (
-                tensor.data_ptr() != address
-                or tensor.shape != shape
-                or tensor.stride() != strides
-                or tensor.dtype is not dtype
-                or tensor.untyped_storage().nbytes() != capacity
-            ):
-                raise torch_tensors.changed_since_bound(
-                    self._prepared.names[slot], self._tensors[slot]
-                )
-        outputs = self._torch_outputs
-        for output in outputs:
-            if output.requires_grad and _torch().is_grad_enabled():
-                name = next(
-                    n
-                    for n, t in zip(self._prepared.names[::-1], self._tensors[::-1])
-                    if t.owner is output
-                )
-                rule = "must not require grad while grad mode is on, as run records nothing"
-                raise invalid(name, rule, "a tensor that does")
+        watch = self._watch
+        if watch is not None:
+            watch.check()
         if workspace is None and not self._prepared.plan.workspace_size:
             self._launch(None, stream)
         else:
             self._launch(self._checked_workspace(workspace), stream)
-        if outputs:
-            sys.modules["torch._C"]._increment_version(outputs)
+        if watch is not None:
+            watch.bump(watch.outputs)
 
     def _unbound(self) -> AclnnError:
         pairs = zip(self._prepared.names, self._tensors)
@@ -208,7 +122,7 @@ class Executor:
     def _checked_workspace(self, workspace: Any) -> Tensor | None:
         plan = self._prepared.plan
         size = plan.workspace_size
-        if not size and getattr(workspace, "shape", None) == (0,):
+        if not size and getattr(workspace, "nbytes", None) == 0:
             return None
         if workspace is None:
             raise missing("workspace", f"must hold {size} bytes")
@@ -232,10 +146,6 @@ class Executor:
         return buffer
 
 
-def _torch() -> Any:
-    return sys.modules["torch"]
-
-
 def _holds_a_slot(slots: Slots) -> bool:
     return isinstance(slots, Slot) or (
         isinstance(slots, list | tuple) and any(map(_holds_a_slot, slots))
@@ -247,7 +157,7 @@ def empty_workspace(executor: Executor) -> Any:
     if not isinstance(executor, Executor):
         raise invalid("executor", "must come from get_workspace_size", brief(executor))
     size, device = executor.workspace_size, executor.plan.device
-    if executor._watched:
+    if executor._watch is not None:
         layout = checked_layout("workspace", (size,), None, UINT8, device)
         return torch_tensors.allocator(layout)().owner
     return backend_for(device).empty_workspace(size, device)

@@ -101,8 +101,11 @@ class CpuProgram:
     def call(self, tensors: Sequence[Tensor], stream: object) -> None:
         if stream is not None:
             raise _bad_stream(stream)
-        bases = array.array("Q", [tensor.address for tensor in tensors])
+        self.launch_at(_pack([tensor.address for tensor in tensors]))
+
+    def launch_at(self, bases: bytes) -> None:
+        """Launch on tensors at these packed addresses, with a workspace of its own."""
         if self._workspace_size:
             workspace = empty_workspace(self._workspace_size, "cpu")
-            bases.append(self._aligned(address_of(workspace)))
-        self._run(self._record, bases.tobytes())
+            bases += _pack([self._aligned(address_of(workspace))])
+        self._run(self._record, bases)

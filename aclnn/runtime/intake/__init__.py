@@ -72,6 +72,7 @@ def read_buffer(value: Any, name: str) -> Tensor:
             value = np.asarray(memoryview(value))
         except (TypeError, ValueError, BufferError):
             raise invalid(name, "must be a tensor or a writable buffer", brief(value)) from None
-    if isinstance(value, np.ndarray) and value.flags.forc and not value.dtype.hasobject:
+    plain = type(value) is np.ndarray and value.flags.forc and not value.dtype.hasobject
+    if plain and (value.ndim != 1 or value.dtype.char != "B"):
         value = value.reshape(-1, order="A").view(np.uint8)  # its dtype does not matter
     return read_tensor(value, name)

@@ -48,7 +48,7 @@ def byte_layout(
     """A layout from NumPy's terms, in which strides count bytes."""
     if not dtype.isnative:
         raise invalid(name, "must have this machine's byte order", f"dtype {dtype.str}")
-    element = dtypes.BY_NUMPY.get(dtype)
+    element = dtypes.from_numpy(dtype)
     if element is None:
         raise invalid(name, dtypes.ONE_OF_ALL, dtype)
     if strides is not None:

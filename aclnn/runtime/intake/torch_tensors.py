@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from aclnn import dtypes
-from aclnn.errors import AclnnError, invalid
+from aclnn.errors import invalid
 from aclnn.layout import Layout, checked_layout
 from aclnn.lru import Memo
 from aclnn.runtime.intake.arrays import check_address
@@ -59,17 +59,6 @@ def _layout(name: str, shape: Any, strides: Any, dtype: Any, device: Any) -> Lay
         raise invalid(name, dtypes.ONE_OF_ALL, dtype)
     place = "meta" if device.type == "meta" else device_name(device, name)
     return checked_layout(name, tuple(map(int, shape)), tuple(strides), element, place)
-
-
-def changed_since_bound(name: str, bound: Tensor) -> AclnnError:
-    tensor = bound.owner
-    rule = "must keep the pointer, shape, strides, dtype and storage size that it was bound with"
-    received = (
-        f"{tensor.dtype} of shape {list(tensor.shape)} at {tensor.data_ptr():#x} over "
-        f"{tensor.untyped_storage().nbytes()} bytes, which was {bound.layout} at {bound.address:#x} "
-        f"over {bound.state[-1]} bytes. Call rebind or get_workspace_size again"
-    )
-    return invalid(name, rule, received)
 
 
 def needs_gradient(tensor: Any) -> bool:

@@ -1,0 +1,85 @@
+"""What phase 1 caches: a plan, its program, and where each argument's tensors are."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from aclnn.errors import invalid
+from aclnn.layout import Layout
+from aclnn.planner.plan import Plan
+from aclnn.runtime.backend import Program, backend_for
+from aclnn.runtime.intake import torch_tensors
+from aclnn.runtime.intake.arrays import address_of
+from aclnn.runtime.tensor import Origin, Tensor
+
+# Where a parameter's tensors are among all of a call's: a slot, or a nest of slots and others.
+Slots = Any
+
+
+class Slot(int):
+    """Tells a slot from an ordinary integer in a composed function's arguments."""
+
+
+class Prepared:
+    """For one set of layouts and scalars. It holds no tensor."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        names: Sequence[str],
+        layouts: Sequence[Layout],
+        input_count: int,
+        slots: Mapping[str, Slots],
+        results: Slots,
+    ) -> None:
+        self.plan = plan
+        self.device = plan.device
+        self.names = names
+        self.layouts = layouts
+        self.input_count = input_count
+        self.slots = slots
+        self.results = results  # what the one-call form returns
+        self._allocators: dict[bool, list[Callable[[], Tensor]]] = {}
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """Compiled on first use, which a plan without memory never makes."""
+        return backend_for(self.plan.device).load(self.plan)
+
+    def call(self, tensors: list[Tensor], as_torch: bool, stream: object) -> None:
+        """Append the outputs that the caller did not give, and launch."""
+        program, given = self.program, len(tensors)
+        allocators = self._allocators.get(as_torch)
+        if allocators is None:
+            if not as_torch and self.device != "cpu" and given < len(self.layouts):
+                rule = "must be given for CUDA tensors that are not torch's"
+                raise invalid("out", rule, f"nothing for `{self.names[given]}`")
+            make = torch_tensors.allocator if as_torch else _array_allocator
+            allocators = self._allocators[as_torch] = list(map(make, self.layouts[given:]))
+        for allocate in allocators:
+            tensors.append(allocate())
+        program.call(tensors, stream)
+        if as_torch and given > self.input_count:
+            outputs = tensors[self.input_count : given]
+            written = [each.owner for each in outputs if each.origin is Origin.TORCH]
+            sys.modules["torch._C"]._increment_version(written)
+
+
+def _array_allocator(layout: Layout) -> Callable[[], Tensor]:
+    def allocate() -> Tensor:
+        array = np.empty(layout.shape, layout.dtype.numpy)
+        return Tensor(layout, address_of(array), Origin.NUMPY, array, None, True)
+
+    return allocate
+
+
+def gather(slots: Slots, tensors: Sequence[Any], first: int = 0) -> Any:
+    """A nest of slots with the tensors in their place. `tensors` starts at slot `first`."""
+    if isinstance(slots, Slot):
+        return tensors[slots - first]
+    return None if slots is None else type(slots)([gather(each, tensors, first) for each in slots])
