@@ -321,8 +321,8 @@ def test_launch_limits(options, text):
 
 
 def test_parameter_limit():
-    with caught("launch", "4097 bytes of parameters"):
-        launch(load("Big big", "", prelude="struct Big { char bytes[4097]; };"), bytes(4097))
+    with caught("launch", "32765 bytes of parameters"):
+        launch(load("Big big", "", prelude="struct Big { char bytes[32765]; };"), bytes(32765))
 
 
 @pytest.mark.parametrize(("built", "actual"), [(90, 80), (80, 90), (90, 120), (86, 80)])

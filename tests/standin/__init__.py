@@ -27,7 +27,7 @@ returns an error status; for deferred work the next synchronisation does. Unlike
 context stays usable afterwards. New memory holds 0xFF bytes (zeros from 1 GiB up).
 
 Stricter than a GPU: threads may not exit while others wait at a barrier, a shuffle may not read an
-absent lane, parameters end at 4 KB, and no allocation or module load is allowed in a capture.
+absent lane, and no allocation or module load is allowed in a capture.
 
 Not checked: races in global memory, reads of uninitialised memory, overruns between the local
 arrays of one function, register limits, the machine code, the error of `.approx` instructions,

@@ -7,7 +7,8 @@ import struct
 from .errors import DriverError, Status
 
 _SECTION_HEADER = struct.Struct("<I20xQQ")
-_WANTED = (".nv_debug_ptx_txt", ".nv_debug_line_sass", ".debug_line")
+_WANTED = (".nv_debug_ptx_txt", ".nv_debug_line_sass", ".debug_line", ".nv.info")
+_SIZED_RECORD, _FRAME_SIZE = 4, 0x11
 
 
 class Cubin:
@@ -19,6 +20,17 @@ class Cubin:
         if ".nv_debug_ptx_txt" not in self._sections:
             raise DriverError(Status.INVALID_IMAGE, "image", "compile the cubin with -lineinfo")
         self.ptx = self._sections[".nv_debug_ptx_txt"].replace(b"\0", b"\n").decode()
+
+    @property
+    def stack_frame(self) -> int:
+        """The most bytes of stack, spills included, that the assembler gave one function."""
+        stream, sizes = io.BytesIO(self._sections.get(".nv.info", b"")), [0]
+        while header := stream.read(4):
+            form, attribute, length = struct.unpack("<BBH", header)
+            value = stream.read(length) if form == _SIZED_RECORD else b""
+            if attribute == _FRAME_SIZE:
+                sizes.append(int.from_bytes(value[4:], "little"))  # after the function's symbol
+        return max(sizes)
 
     def source_line(self, ptx_line: int) -> str:
         """The CUDA `file:line`, by way of the machine code: the PTX has lost its `.loc` lines."""

@@ -15,7 +15,7 @@ from .program import ENUMS, NativeFault, NativeLaunch, native
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
 BLOCK_LIMITS = (1024, 1024, 64)
 SHARED_LIMIT = 48 * 1024
-PARAMETER_LIMIT = 4096
+PARAMETER_LIMIT = 32764
 
 
 def _check_architecture(target: str, architecture: int) -> None:

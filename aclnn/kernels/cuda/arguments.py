@@ -11,7 +11,8 @@ import struct
 from typing import NamedTuple
 
 from aclnn.kernels.cuda.instructions import memory_type
-from aclnn.kernels.cuda.schedule import TILE_HEIGHT, Section, Structure, Style
+from aclnn.kernels.cuda.schedule import Section
+from aclnn.kernels.cuda.structure import TILE_HEIGHT, Structure, Style
 from aclnn.kernels.loops import Nest
 from aclnn.layout import Shape
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from aclnn.kernels.cuda import instructions
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.instructions import memory_type, value_type
-from aclnn.kernels.cuda.schedule import TILE_HEIGHT, Stride, Structure, Style
+from aclnn.kernels.cuda.structure import TILE_HEIGHT, Stride, Structure, Style
 from aclnn.kernels.loops import Store, needed
 from aclnn.kernels.passes import varying
 

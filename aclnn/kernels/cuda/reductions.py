@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.instructions import combiner, identity
 from aclnn.kernels.cuda.packs import PackWriter
-from aclnn.kernels.cuda.schedule import Stride, Structure, Style
+from aclnn.kernels.cuda.structure import Stride, Structure, Style
 from aclnn.kernels.loops import Store, needed
 from aclnn.kernels.passes import reduction_passes
 

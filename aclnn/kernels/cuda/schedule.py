@@ -1,24 +1,25 @@
-"""Choosing how the threads of a GPU share a nest.
-
-A thread holds `items` packs at a time, all loaded before any is used. A pack is `lanes` neighbouring
-elements along the vector axis, moved by one instruction where alignment allows. A row belongs to a
-team of threads, whose size is a run-time argument so that few kernels serve all lengths.
-"""
+"""Choosing how the threads of a GPU share a nest."""
 
 from __future__ import annotations
 
-import enum
 import math
 from collections.abc import Collection
 from typing import NamedTuple
 
-from aclnn.dtypes import DType
-from aclnn.kernels.loops import REDUCTIONS, Access, Axis, Body, Nest, cost
-from aclnn.kernels.passes import reduction_passes, varying, worth_keeping
+from aclnn.kernels.cuda.registers import fits_registers, unrolls
+from aclnn.kernels.cuda.structure import (
+    LONG_ROW_THREADS,
+    THREADS,
+    TILE_HEIGHT,
+    Operand,
+    Stride,
+    Structure,
+    Style,
+)
+from aclnn.kernels.loops import REDUCTIONS, Access, Axis, Nest
+from aclnn.kernels.passes import reduction_passes
 from aclnn.layout import Shape
 
-THREADS = 256
-LONG_ROW_THREADS = 512
 VECTOR_BYTES = 16
 # A block beyond this many does several units, so no size is limited by the grid.
 MAX_BLOCKS = 1 << 25
@@ -26,76 +27,10 @@ MAX_BLOCKS = 1 << 25
 WANTED_THREADS = 1 << 18
 # What a thread of a map should have in flight to cover the latency of memory.
 BYTES_IN_FLIGHT = 48
-# The registers that a thread may fill with data, of the 255 or 128 that its block size leaves it.
-DATA_REGISTERS = {THREADS: 128, LONG_ROW_THREADS: 72}
 # Unrolling past these many instructions costs compile time and gains nothing.
 MAP_CODE_SIZE = 640
 ROW_CODE_SIZE = 4096
-# A transposed access uses whole sectors when neighbouring threads cover this many rows.
-TILE_HEIGHT = 32
 MIN_TILED_EXTENT = 16
-
-
-class Style(enum.Enum):
-    MAP = "map"
-    TILES = "tiles"  # a map with an access that runs across the vector axis
-    ROWS = "rows"  # packs lie along the reduced row, and a team's threads are neighbours
-    COLUMNS = "columns"  # packs lie across rows that are side by side, as do neighbouring threads
-
-
-class Stride(enum.Enum):
-    """How an access moves along the vector axis."""
-
-    STILL = "still"
-    VECTOR = "vector"  # by one element, with every pack aligned
-    OTHER = "other"
-
-
-class Operand(NamedTuple):
-    dtype: DType
-    stride: Stride
-    in_row: bool  # whether it moves along a reduced axis; true throughout a map
-
-
-class Structure(NamedTuple):
-    """All that a nest's code depends on. The outer axes count rows, and the inner make up one."""
-
-    body: Body
-    style: Style
-    operands: tuple[Operand, ...]
-    outer_axes: int
-    inner_axes: int
-    lanes: int
-    ragged: bool  # whether the last pack along the vector axis may be short
-    items: int = 1
-    threads: int = THREADS
-    resident: bool = False  # whether a team holds its whole row in registers
-    wide: bool = False  # whether indices need 64 bits
-
-    @property
-    def grouped(self) -> bool:
-        return any(store.accumulates for store in self.body.stores)
-
-    @property
-    def vector_axis(self) -> int:
-        return self.outer_axes - 1 + (self.inner_axes if self.style is Style.ROWS else 0)
-
-    @property
-    def tile_width(self) -> int:
-        """In packs."""
-        return 4 if self.lanes > 1 else 8
-
-    @property
-    def in_row(self) -> set[int]:
-        """The instructions that change within a row."""
-        moving = {number for number, operand in enumerate(self.operands) if operand.in_row}
-        return varying(self.body, moving)
-
-    @property
-    def kept(self) -> list[int]:
-        """The values of a resident row that one pass leaves in registers for a later one."""
-        final = [store.value for store in self.body.stores if self.operands[store.access].in_row]
-        return worth_keeping(self.body, self.in_row, final, ())
 
 
 class Section(NamedTuple):
@@ -134,10 +69,10 @@ def schedule(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Section
 
     # Idle threads compute positions a little past the end, so half the range is left for them.
     wide = (
-        units > MAX_BLOCKS
+        structure.wide
+        or units > MAX_BLOCKS
         or max(outer, inner) * structure.lanes > 1 << 30
         or (nest.group and units * nest.row_length > 1 << 30)
-        or any(_reach(nest, access) >= 1 << 31 for access in nest.accesses)
     )
     return Section(structure._replace(wide=bool(wide)), nest, tuple(steps), team, units)
 
@@ -190,6 +125,7 @@ def _packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Structure:
     """With the longest packs that the bulky accesses can move whole, and that registers hold."""
     axis = len(nest.extents) - 1 if style is Style.ROWS else nest.parallel - 1
     accumulating = {nest.accesses[each.access] for each in nest.body.stores if each.accumulates}
+    wide = any(_reach(nest, access) >= 1 << 31 for access in nest.accesses)
 
     def stride(access: Access, lanes: int) -> Stride:
         if lanes == 1:
@@ -217,7 +153,8 @@ def _packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Structure:
             for each in nest.accesses
         )
         ragged = nest.extents[axis] % lanes != 0
-        return Structure(nest.body, style, operands, nest.parallel, nest.reduced, lanes, ragged)
+        axes = nest.parallel, nest.reduced
+        return Structure(nest.body, style, operands, *axes, lanes, ragged, wide=wide)
 
     streams = [
         access
@@ -230,51 +167,16 @@ def _packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Structure:
     lanes = min(VECTOR_BYTES // min(sizes), 2 * VECTOR_BYTES // max(sizes + reduced))
     while lanes > 1:
         structure = with_lanes(lanes)
-        if all(stride(access, lanes) is Stride.VECTOR for access in streams) and _fits(structure):
+        if all(stride(access, lanes) is Stride.VECTOR for access in streams) and fits_registers(
+            structure
+        ):
             return structure
         lanes //= 2
     return with_lanes(1)
 
 
-def _fits(structure: Structure) -> bool:
-    """Whether it should compile without spills, by a count of what its threads hold at once."""
-    body, lanes = structure.body, structure.lanes
-
-    def words(dtype: DType, count: int = lanes) -> int:
-        return count * _divide_up(dtype.itemsize, 4)
-
-    def pack_words(operand: Operand) -> int:
-        if operand.stride is Stride.VECTOR:
-            return lanes * operand.dtype.itemsize // 4
-        return words(operand.dtype, 1 if operand.stride is Stride.STILL else lanes)
-
-    loads = [structure.operands[each.payload] for each in body.instructions if each.op == "load"]
-    per_item = sum(pack_words(load) for load in loads if load.in_row)
-    per_item += 1 + (structure.inner_axes or structure.outer_axes)  # its place
-    fixed = sum(pack_words(load) for load in loads if not load.in_row)
-    for store in body.stores:
-        held = words(structure.operands[store.access].dtype)
-        if store.accumulates:
-            per_item += held
-        else:
-            fixed += held // 2  # most are packed, or written before the others are complete
-    if structure.resident:
-        per_item += sum(words(body.instructions[number].dtype) for number in structure.kept)
-    copies = 4 if structure.style is Style.COLUMNS else 1
-    fixed += copies * sum(words(each.dtype) for each in body.instructions if each.op in REDUCTIONS)
-    return fixed + structure.items * per_item <= DATA_REGISTERS[structure.threads]
-
-
-def _unrolls(structure: Structure, limit: int) -> bool:
-    size = sum(
-        cost(each.op) * (3 if each.dtype.itemsize == 8 and cost(each.op) > 1 else 1)
-        for each in structure.body.instructions
-    )
-    return size * structure.lanes * structure.items <= limit and _fits(structure)
-
-
 def _most_items(structure: Structure, wanted: int, limit: int) -> int:
-    while wanted > 1 and not _unrolls(structure._replace(items=wanted), limit):
+    while wanted > 1 and not unrolls(structure._replace(items=wanted), limit):
         wanted //= 2
     return wanted
 
@@ -306,11 +208,11 @@ def _along_rows(structure: Structure, packs: int, alone: bool) -> tuple[Structur
             items = max(1, elements // structure.lanes)
             for threads in sizes if elements > 8 else sizes[:1]:
                 resident = structure._replace(items=items, threads=threads, resident=True)
-                if packs <= threads * items and _unrolls(resident, ROW_CODE_SIZE):
+                if packs <= threads * items and unrolls(resident, ROW_CODE_SIZE):
                     return resident, _power_of_two(_divide_up(packs, items))
         # Larger blocks mean fewer rows at a time, which are then still cached for the next pass.
         larger = structure._replace(threads=sizes[-1], items=2)
-        if packs > sizes[-1] * 4 and _unrolls(larger, ROW_CODE_SIZE // 2):
+        if packs > sizes[-1] * 4 and unrolls(larger, ROW_CODE_SIZE // 2):
             structure = larger
     structure = _streaming(structure)
     if structure.grouped:
@@ -327,7 +229,7 @@ def _down_columns(
     if _walks(structure) > 1:
         for items in (4, 8) if structure.lanes > 1 else (8, 16):
             resident = structure._replace(items=items, resident=True)
-            if length <= deepest * items and _unrolls(resident, ROW_CODE_SIZE):
+            if length <= deepest * items and unrolls(resident, ROW_CODE_SIZE):
                 return resident, _power_of_two(_divide_up(length, items))
     structure = _streaming(structure)
     useful = min(_divide_up(length, structure.items), _divide_up(WANTED_THREADS, packs))

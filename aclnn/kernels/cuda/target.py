@@ -8,7 +8,8 @@ from attrs import frozen
 
 from aclnn.kernels.cuda import arguments
 from aclnn.kernels.cuda.arguments import WORD, Arguments
-from aclnn.kernels.cuda.schedule import Section, Structure, schedule
+from aclnn.kernels.cuda.schedule import Section, schedule
+from aclnn.kernels.cuda.structure import Structure
 from aclnn.kernels.cuda.writer import Family, Signature, write_kernel
 from aclnn.kernels.loops import Nest
 

@@ -9,7 +9,7 @@ from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.library import definitions_for
 from aclnn.kernels.cuda.packs import MapWriter
 from aclnn.kernels.cuda.reductions import ReductionWriter
-from aclnn.kernels.cuda.schedule import Structure
+from aclnn.kernels.cuda.structure import Structure
 
 
 class Family(NamedTuple):

@@ -128,8 +128,10 @@ class CudaProgram:
         workspace = self._torch_workspace() if self._workspace_size and any(from_torch) else None
         if all(from_torch) and streams.is_same(handle, current):
             self._enqueue(self._arguments(tensors, workspace.address if workspace else 0), handle)
-            if handle > streams.PER_THREAD and streams.is_capturing(handle):
-                _in_graphs.update(self._modules)
+            if handle > streams.LEGACY:
+                with self._device:
+                    if streams.is_capturing(handle):
+                        _in_graphs.update(self._modules)
             return
         with self._device:
             capturing = streams.is_capturing(handle)

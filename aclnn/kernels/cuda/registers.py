@@ -1,0 +1,82 @@
+"""Estimates of what a structure costs in registers and in code, which keep kernels from spilling."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from aclnn.dtypes import DType
+from aclnn.kernels.cuda.structure import LONG_ROW_THREADS, THREADS, Stride, Structure, Style
+from aclnn.kernels.loops import cost, needed
+from aclnn.kernels.passes import reduction_passes
+
+# What a thread may fill with data, of the 255 or 128 registers that its block size leaves it.
+DATA_REGISTERS = {THREADS: 160, LONG_ROW_THREADS: 80}
+
+
+def unrolls(structure: Structure, code_size: int) -> bool:
+    """Whether it fits in registers, and in about `code_size` instructions."""
+    size = sum(
+        cost(each.op) * (3 if each.dtype.itemsize == 8 and cost(each.op) > 1 else 1)
+        for each in structure.body.instructions
+    )
+    axes = structure.inner_axes or structure.outer_axes
+    indexing = (axes - 1) * (4 + len(structure.operands)) * (4 if structure.wide else 1)
+    total = (size * structure.lanes + indexing) * structure.items
+    return total <= code_size and fits_registers(structure)
+
+
+def fits_registers(structure: Structure) -> bool:
+    body, lanes, operands = structure.body, structure.lanes, structure.operands
+    instructions, in_row = body.instructions, structure.in_row
+    columns = structure.style is Style.COLUMNS
+
+    def words(dtype: DType, count: int = lanes) -> int:
+        return count * -(-dtype.itemsize // 4)
+
+    def held(number: int) -> int:
+        op, dtype, _, access = instructions[number]
+        stride = operands[access].stride if op == "load" else Stride.OTHER
+        if stride is Stride.VECTOR:
+            return lanes * dtype.itemsize // 4
+        return words(dtype, 1 if stride is Stride.STILL else lanes)
+
+    passes = reduction_passes(body)
+    walks = [[instructions[number].operands[0] for number in group] for group in passes]
+    walks.append([store.value for store in body.stores if operands[store.access].in_row])
+    per_item = max(sum(map(held, values)) for values in _held_in_walks(structure, walks))
+    index_words = 2 if structure.wide else 1
+    # Its place, and the products that give each tensor's address there.
+    axes = structure.inner_axes or structure.outer_axes
+    per_item += 1 + index_words * (axes + (axes > 1) * len(operands))
+
+    loads = (number for number, each in enumerate(instructions) if each.op == "load")
+    fixed = sum(held(number) for number in loads if number not in in_row)
+    for store in body.stores:
+        if store.accumulates:
+            per_item += words(operands[store.access].dtype)
+        elif columns or operands[store.access].in_row:
+            fixed += words(operands[store.access].dtype)
+    # Down columns each lane has a partial sum, a total, its error and a result.
+    partials = [sum(map(held, group)) for group in passes]
+    fixed += 4 * sum(partials) if columns else max(partials, default=0) + 2 * sum(map(len, passes))
+    return fixed + structure.items * per_item <= DATA_REGISTERS[structure.threads]
+
+
+def _held_in_walks(structure: Structure, walks: Sequence[Sequence[int]]) -> Iterator[set[int]]:
+    """For each walk over a row, the loaded and kept values that wait in registers as it starts."""
+    instructions, in_row = structure.body.instructions, structure.in_row
+    kept = structure.kept if structure.resident else []
+    known = set(range(len(instructions))) - in_row
+    uses, computed = [], []
+    for roots in walks:
+        computed.append(known & in_row)
+        fresh = needed(instructions, roots, known)
+        operands = {*roots, *(each for number in fresh for each in instructions[number].operands)}
+        loads = {number for number in fresh if instructions[number].op == "load"}
+        uses.append(loads | operands & known & in_row)
+        known.update(set(fresh).intersection(kept))
+    for index, used in enumerate(uses):
+        if structure.resident:
+            later = set[int]().union(*uses[index:])
+            used = used | later & computed[index].union(*uses[:index])
+        yield used

@@ -1,0 +1,82 @@
+"""The shape of a nest's code, without any size.
+
+A thread holds `items` packs at a time, all loaded before any is used. A pack is `lanes` adjacent
+elements along the vector axis, moved by one instruction where alignment allows. A row belongs to a
+team of threads, whose size is a run-time argument so that few kernels serve all lengths.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+from aclnn.dtypes import DType
+from aclnn.kernels.loops import Body
+from aclnn.kernels.passes import varying, worth_keeping
+
+THREADS = 256
+LONG_ROW_THREADS = 512
+# A transposed access uses whole sectors when neighbouring threads cover this many rows.
+TILE_HEIGHT = 32
+
+
+class Style(enum.Enum):
+    MAP = "map"
+    TILES = "tiles"  # a map with an access that runs across the vector axis
+    ROWS = "rows"  # packs lie along the reduced row, and a team's threads are neighbours
+    COLUMNS = "columns"  # packs lie across rows that are side by side, as do neighbouring threads
+
+
+class Stride(enum.Enum):
+    """How an access moves along the vector axis."""
+
+    STILL = "still"
+    VECTOR = "vector"  # by one element, with every pack aligned
+    OTHER = "other"
+
+
+class Operand(NamedTuple):
+    dtype: DType
+    stride: Stride
+    in_row: bool  # whether it moves along a reduced axis; true throughout a map
+
+
+class Structure(NamedTuple):
+    """All that a nest's code depends on. The outer axes count rows, and the inner make up one."""
+
+    body: Body
+    style: Style
+    operands: tuple[Operand, ...]
+    outer_axes: int
+    inner_axes: int
+    lanes: int
+    ragged: bool  # whether the last pack along the vector axis may be short
+    items: int = 1
+    threads: int = THREADS
+    resident: bool = False  # whether a team holds its whole row in registers
+    wide: bool = False  # whether indices need 64 bits
+
+    @property
+    def grouped(self) -> bool:
+        return any(store.accumulates for store in self.body.stores)
+
+    @property
+    def vector_axis(self) -> int:
+        return self.outer_axes - 1 + (self.inner_axes if self.style is Style.ROWS else 0)
+
+    @property
+    def tile_width(self) -> int:
+        """In packs."""
+        return 4 if self.lanes > 1 else 8
+
+    @property
+    def in_row(self) -> set[int]:
+        """The instructions that change within a row."""
+        moving = {number for number, operand in enumerate(self.operands) if operand.in_row}
+        return varying(self.body, moving)
+
+    @property
+    def kept(self) -> list[int]:
+        """The values of a resident row that one pass leaves in registers for a later one."""
+        final = [store.value for store in self.body.stores if self.operands[store.access].in_row]
+        return worth_keeping(self.body, self.in_row, final, ())
