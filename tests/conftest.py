@@ -30,11 +30,19 @@ def cuda_driver() -> str:
     try:
         library = ctypes.CDLL("libcuda.so.1")
     except OSError:
-        library = None
-    if library is None or hasattr(library, "standin_lookup"):
-        standin.install()
+        return "standin"
+    if hasattr(library, "standin_lookup"):
         return "standin"
     return "idle" if library.cuInit(0) else "gpu"
+
+
+def pytest_configure():
+    # The first libcuda.so.1 to be loaded stays, so a real one must get in before the stand-in.
+    cuda_driver()
+
+
+def pytest_report_header():
+    return f"CUDA driver: {cuda_driver()}"
 
 
 @pytest.fixture
@@ -46,11 +54,13 @@ def cuda():
     if cuda_driver() == "gpu":
         yield "cuda:0"
         return
+    standin.install()
     standin.reset()
     yield "cuda:0"
-    faults = standin.take_faults()
+    faults, stack_frames = standin.take_faults(), standin.counters.stack_frames
     standin.reset()
     assert not faults
+    assert not stack_frames, "a kernel has a stack frame or spills"
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from tests import standin
-from tests.standin import Status, spellings
+from tests.standin import Status, kernels, spellings
 from tests.standin.errors import DriverError
 from tests.standin.harness import (
     ARCHITECTURES,
@@ -320,9 +320,19 @@ def test_launch_limits(options, text):
     assert not standin.launches
 
 
-def test_parameter_limit():
-    with caught("launch", "32765 bytes of parameters"):
-        launch(load("Big big", "", prelude="struct Big { char bytes[32765]; };"), bytes(32765))
+@both_dialects
+def test_stack_frames_are_counted(architecture):
+    load("float *x", "x[i] = expf(x[i]);", architecture)
+    assert standin.counters.stack_frames == 0
+    body = "float a[99]; for (int k = 0; k < n; ++k) a[k] = x[k]; x[i] = a[i];"
+    load("float *x, int n", body, architecture)
+    assert standin.counters.stack_frames == 1
+
+
+def test_parameter_limit(monkeypatch):
+    monkeypatch.setattr(kernels, "PARAMETER_LIMIT", 4096)  # NVRTC itself refuses the real one
+    with caught("launch", "4097 bytes of parameters"):
+        launch(load("Big big", "", prelude="struct Big { char bytes[4097]; };"), bytes(4097))
 
 
 @pytest.mark.parametrize(("built", "actual"), [(90, 80), (80, 90), (90, 120), (86, 80)])

@@ -45,7 +45,7 @@ def captured(stream):
     finally:
         with device:
             graph = driver.call("cuStreamEndCapture", stream)
-            executable = driver.call("cuGraphInstantiateWithFlags", graph, 0)
+            executable = driver.call("cuGraphInstantiate", graph, 0)
 
     def replay():
         with device:

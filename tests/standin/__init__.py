@@ -18,7 +18,7 @@ Setting up
 Records
     launches                      A list of `Launch(name, grid, block, stream, device, captured)`.
     counters                      allocations, frees, synchronisations (blocking copies too),
-                                  module_loads, copies.
+                                  module_loads, copies, stack_frames (modules that have one).
     faults, take_faults()         `Fault(kind, message)`; a kernel's names its CUDA line and thread.
 
 The kinds of fault are bounds, alignment, barrier, shuffle, race, trap, timeout, launch,

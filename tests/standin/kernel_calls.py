@@ -20,7 +20,9 @@ def load_module(out, image):
     streams.refuse_if_capturing("a module load")
     if not image:
         raise DriverError(Status.INVALID_VALUE)
-    put(out, state.register(Module(image, device.ordinal, device.architecture)))
+    module = Module(image, device.ordinal, device.architecture)
+    put(out, state.register(module))
+    state.counters.stack_frames += module.cubin.stack_frame > 0
     state.counters.module_loads += 1
 
 

@@ -28,6 +28,7 @@ class Counters:
     synchronisations: int = 0
     module_loads: int = 0
     copies: int = 0
+    stack_frames: int = 0  # modules loaded in which a function has one
 
 
 @dataclass(eq=False)

@@ -56,6 +56,8 @@ def fits_registers(structure: Structure) -> bool:
             per_item += words(operands[store.access].dtype)
         elif columns or operands[store.access].in_row:
             fixed += words(operands[store.access].dtype)
+    # The compiler keeps each tensor's address in a register. The budget allows for a few.
+    fixed += (2 + index_words) * max(0, len(operands) - 10)
     # Down columns each lane has a partial sum, a total, its error and a result.
     partials = [sum(map(held, group)) for group in passes]
     fixed += 4 * sum(partials) if columns else max(partials, default=0) + 2 * sum(map(len, passes))

@@ -11,6 +11,7 @@ from typing import Any
 from aclnn.errors import AclnnError, Status
 
 MIN_DRIVER_VERSION = 13000
+_FIRST_PAGE_END = 4096
 INSTALL_THE_EXTRA = "Install the CUDA extra: pip install 'aclnn[cuda]'"
 _INSTALL_A_DRIVER = "Install NVIDIA's driver, release 580 or newer, and check it with nvidia-smi"
 _ADVICE = {
@@ -35,6 +36,11 @@ def binding(name: str) -> Any:
         return importlib.import_module(f"cuda.bindings.{name}")
     except ImportError as error:
         raise failure(f"cuda-python cannot be imported ({error}). {INSTALL_THE_EXTRA}") from None
+
+
+def is_stream_handle(handle: int) -> bool:
+    """0, 1 and 2 name default streams. The driver follows any other as a pointer."""
+    return 0 <= handle <= 2 or _FIRST_PAGE_END <= handle < 1 << 64
 
 
 @functools.cache

@@ -53,38 +53,38 @@ class DeviceBuffer(DeviceArray):
 
     def __init__(self, size: int, device: str) -> None:
         layout = checked_layout("size", (size,), None, UINT8, device_name(device))
+        if layout.device == "cpu":
+            raise invalid("device", "must be a CUDA device", layout.device)
         self._device = driver.device_named(layout.device)
         super().__init__(layout, 0, None)
+        self.nbytes = size
         if size:
             _free_unused()
             with self._device:
                 self.address = int(driver.call("cuMemAlloc", size))
             weakref.finalize(self, _unused.append, (self._device, self.address))
 
-    def __len__(self) -> int:
-        return self.layout.high
-
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a device buffer owns its memory, so it cannot be copied")
 
     def upload(self, data: np.ndarray[Any, Any]) -> None:
         """Fill it, after all earlier work on the device and before any later."""
-        if data.nbytes != len(self):
-            raise invalid("data", f"must hold {len(self)} bytes", f"{data.nbytes} bytes")
+        if data.nbytes != self.nbytes:
+            raise invalid("data", f"must hold {self.nbytes} bytes", f"{data.nbytes} bytes")
         data = np.ascontiguousarray(data)
-        if len(self):
+        if self.nbytes:
             with self._device:
                 driver.call("cuCtxSynchronize")
-                driver.call("cuMemcpyHtoD", self.address, data.ctypes.data, len(self))
+                driver.call("cuMemcpyHtoD", self.address, data.ctypes.data, self.nbytes)
                 driver.call("cuCtxSynchronize")
 
     def download(self) -> np.ndarray[Any, Any]:
         """Its bytes, once the device has finished all its work."""
-        data = np.empty(len(self), np.uint8)
-        if len(self):
+        data = np.empty(self.nbytes, np.uint8)
+        if self.nbytes:
             with self._device:
                 driver.call("cuCtxSynchronize")
-                driver.call("cuMemcpyDtoH", data.ctypes.data, self.address, len(self))
+                driver.call("cuMemcpyDtoH", data.ctypes.data, self.address, self.nbytes)
         return data
 
     def view(
@@ -99,8 +99,8 @@ class DeviceBuffer(DeviceArray):
             raise invalid("strides", f"must have one entry for each of {len(shape)} axes", strides)
         steps = None if strides is None else tuple(strides)
         layout = checked_layout("shape", tuple(shape), steps, dtype, self.layout.device)
-        if layout.high and not -layout.low <= byte_offset <= len(self) - layout.high:
-            rule = f"must lie within the buffer's {len(self)} bytes"
+        if layout.high and not -layout.low <= byte_offset <= self.nbytes - layout.high:
+            rule = f"must lie within the buffer's {self.nbytes} bytes"
             raise invalid("view", rule, f"{layout} at byte {byte_offset}")
         return DeviceArray(layout, self.address + byte_offset, self)
 

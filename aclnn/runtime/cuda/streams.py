@@ -20,8 +20,6 @@ from aclnn.runtime.tensor import Origin, Tensor
 
 # The driver takes 0 and 1 for the legacy stream, and 2 for the calling thread's.
 LEGACY, PER_THREAD = 1, 2
-# Any other handle is a pointer that the driver follows, and none points into the first page.
-_FIRST_HANDLE, _HANDLE_END = 4096, 1 << 64
 # Past this many unfinished calls, the next waits for the oldest.
 MAX_IN_FLIGHT = 4096
 _STREAM_KINDS = "must be None, a stream's handle, or have __cuda_stream__ or cuda_stream"
@@ -30,7 +28,7 @@ _STREAM_KINDS = "must be None, a stream's handle, or have __cuda_stream__ or cud
 def handle_of(stream: Any) -> int:
     """Of a `stream` argument other than None."""
     handle = stream if type(stream) is int else _ask_for_handle(stream)
-    if not (_FIRST_HANDLE <= handle < _HANDLE_END or 0 <= handle <= PER_THREAD):
+    if not driver.is_stream_handle(handle):
         raise invalid("stream", _STREAM_KINDS, brief(handle))
     return handle
 
@@ -104,7 +102,7 @@ def ordered(stream: int, tensors: Sequence[Tensor]) -> Iterator[None]:
         if tensor.origin is Origin.DLPACK:
             order_before(tensor, stream)
         elif (other := producer_stream(tensor)) is not None and not is_same(other, stream):
-            others.add(handle_of(other))
+            others.add(other)
     for other in others:
         wait(stream, other)
     yield

@@ -83,9 +83,12 @@ def producer_stream(tensor: Tensor) -> int | None:
 
 def _stream_of(interface: Any, name: str) -> int | None:
     stream = interface.get("stream")
-    if stream is not None and not 0 < (stream := operator.index(stream)) < _ADDRESS_END:
-        raise invalid(name, "must name its stream as None, 1, 2 or a handle", brief(stream))
-    return stream
+    if stream is None:
+        return None
+    handle = operator.index(stream)
+    if not (handle and driver.is_stream_handle(handle)):
+        raise invalid(name, "must name its stream as None, 1, 2 or a handle", brief(handle))
+    return handle
 
 
 def _integers(values: Any) -> Shape:

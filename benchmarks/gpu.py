@@ -1,0 +1,141 @@
+"""Times aclnn on a GPU against PyTorch eager, torch.compile and a device-to-device copy.
+
+python -m benchmarks.gpu [--all] [--only PATTERN]
+"""
+
+import argparse
+import functools
+import itertools
+import re
+import statistics
+import time
+
+import torch
+
+import aclnn
+from benchmarks import jobs
+
+# One of each kind of kernel. torch.compile takes seconds for each, so the rest wait for --all.
+USUAL = (
+    "glu_backward|swiglu|gelu none|silu_backward|add bias|cast|cat|permute keys|reduce_sum .*"
+    "|softmax|layer_norm|layer_norm_backward|add_rms_norm"
+)
+MIN_SHARE_OF_COPY = 0.9
+MAX_HOST_MICROSECONDS = 5
+ROUNDS, CALLS = 7, 20
+
+
+def seconds_per_call(function, device):
+    """By CUDA events. The first call keeps the GPU busy while the host gets ahead."""
+    function()
+    if device == "cpu":
+        started = time.perf_counter()
+        for _ in range(CALLS):
+            function()
+        return (time.perf_counter() - started) / CALLS
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    for _ in range(CALLS):
+        function()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1000 / CALLS
+
+
+def as_list(result):
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def planned(job):
+    """Phase 2, checked against PyTorch, and the bytes that the job has to move."""
+    operator, tensors = aclnn.operators[job.operator], jobs.tensors_of(job.arguments)
+    expected = as_list(job.eager(*tensors))[0].clone()
+    result = operator(*job.arguments)
+    outputs = {name: each for (name, _), each in zip(operator._outputs, as_list(result))}
+    if isinstance(result, list):
+        outputs = {"out": result}
+    named = {} if job.operator.startswith("inplace") else outputs
+    size, executor = operator.get_workspace_size(*job.arguments, **named)
+    workspace = aclnn.empty_workspace(executor) if size else None
+    run = functools.partial(operator.run, workspace, executor)
+    first = as_list(result)[0].zero_()
+    run()
+    # Loose, as it only guards against timing the wrong job. The tests check accuracy.
+    error = (first.float() - expected.float()).norm() / expected.float().norm().clamp(min=1)
+    if not error < 0.05:
+        raise SystemExit(f"aclnn's {job.name} disagrees with PyTorch, by {error:.1e}")
+    return run, sum({id(each): each.nbytes for each in (*tensors, *as_list(result))}.values())
+
+
+def measure(job, device):
+    run, moved = planned(job)
+    tensors = jobs.tensors_of(job.arguments)
+    torch.compiler.reset()
+    compiled = torch.compile(lambda *tensors: job.eager(*tensors), dynamic=False, fullgraph=True)
+    source, target = (torch.zeros(moved // 2, dtype=torch.uint8, device=device) for _ in range(2))
+    field = {
+        "aclnn": run,
+        "eager": functools.partial(job.eager, *tensors),
+        "compile": functools.partial(compiled, *tensors),
+        "copy": functools.partial(target.copy_, source),
+    }
+    # In turns, so that a drifting clock speed is fair to all.
+    rounds = [[seconds_per_call(each, device) for each in field.values()] for _ in range(ROUNDS)]
+    return dict(zip(field, map(statistics.median, zip(*rounds))))
+
+
+def host_microseconds(device):
+    """In batches too short to fill the driver's queue, which would make the host wait."""
+    with torch.device(device):
+        run, _ = planned(jobs.glu_backward(4, 64, torch.float32))
+    batches = []
+    for _ in range(50):
+        if device != "cpu":
+            torch.cuda.synchronize()
+        started = time.perf_counter()
+        for _ in range(200):
+            run()
+        batches.append((time.perf_counter() - started) / 200)
+    return statistics.median(batches) * 1e6
+
+
+def chosen_jobs(pattern, tokens, width, device):
+    for dtype in (torch.bfloat16, torch.float32):
+        with torch.device(device):
+            first = jobs.glu_backward(tokens, width, dtype)
+            every = itertools.chain([first], jobs.transformer_jobs(tokens, width, dtype))
+            chosen = [job for job in every if re.fullmatch(pattern, job.name)]
+        yield from ((job, str(dtype).removeprefix("torch.")) for job in chosen)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default=USUAL, help="a regular expression for the jobs' names")
+    parser.add_argument("--all", dest="only", action="store_const", const=".*")
+    parser.add_argument("--tokens", type=int, default=16384, help="a multiple of 256")
+    parser.add_argument("--width", type=int, default=4096, help="a multiple of 64")
+    parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"], help="cpu rehearses")
+    options = parser.parse_args()
+    device = options.device
+    if device == "cuda" and not torch.cuda.is_available():
+        raise SystemExit("torch sees no GPU")
+
+    name = torch.cuda.get_device_name() if device == "cuda" else "A rehearsal on the CPU"
+    print(f"{name}, torch {torch.__version__}, {options.tokens} x {options.width}\n")
+    host = host_microseconds(device)
+    print(f"Host time of one `run`: {host:.1f} µs\n")
+    missed = ["host time"] * (host > MAX_HOST_MICROSECONDS)
+    print("| job | dtype | aclnn µs | eager µs | compile µs | copy µs | speed-up | of copy |")
+    print("|---|---|" + "--:|" * 6)
+    for job, dtype in chosen_jobs(options.only, options.tokens, options.width, device):
+        times = measure(job, device)
+        speed_up = min(times["eager"], times["compile"]) / times["aclnn"]
+        share = times["copy"] / times["aclnn"]
+        cells = " | ".join(f"{each * 1e6:.1f}" for each in times.values())
+        print(f"| {job.name} | {dtype} | {cells} | {speed_up:.2f} | {share:.0%} |", flush=True)
+        missed += [f"{job.name} {dtype}"] * (speed_up < 1 or share < MIN_SHARE_OF_COPY)
+    print(f"\nTargets missed: {', '.join(missed) or 'none'}")
+
+
+if __name__ == "__main__":
+    main()

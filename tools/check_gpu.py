@@ -1,0 +1,122 @@
+"""All that needs a real GPU, in under eight minutes, from a checkout with nothing installed.
+
+    python tools/check_gpu.py [--logs FOLDER] [--rehearse]
+
+It runs the CUDA tests, a graph capture, compute-sanitizer and the benchmark. With --rehearse it
+needs no GPU: the tests use the stand-in driver, and the benchmark the CPU.
+"""
+
+import argparse
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
+SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
+# The stages run one after another, and their limits add up to 470 seconds.
+PROBE_SECONDS, TEST_SECONDS, BENCHMARK_SECONDS = 30, 220, 220
+PROBE = """
+import sys, torch
+from aclnn.runtime.cuda.backend import diagnose
+for row in [("Python", sys.version.split()[0]), ("torch", torch.__version__), *diagnose()]:
+    print(*row, sep=": ")
+sys.exit(None if torch.cuda.is_available() or "--rehearse" in sys.argv else "torch sees no GPU")
+"""
+
+
+class Step(NamedTuple):
+    name: str
+    command: tuple[str, ...] | None  # None where its program is missing
+    seconds: int
+    shown_lines: int = 3
+
+
+def perform(step: Step, logs: Path) -> str:
+    """Prints how a step ended, with the end of its log, and returns the verdict."""
+    log, started = logs / f"{step.name}.log", time.monotonic()
+    search_path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    with log.open("w") as output:
+        if step.command is None:
+            verdict = "missing"
+        else:
+            process = subprocess.Popen(
+                step.command,
+                cwd=ROOT,
+                env={**os.environ, "PYTHONPATH": search_path},
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,  # so that its workers can be stopped with it
+            )
+            try:
+                verdict = "failed" if process.wait(step.seconds) else "passed"
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+                verdict = "timed out"
+    shown = step.shown_lines if verdict == "passed" else max(step.shown_lines, 30)
+    heading = f"== {step.name}: {verdict} after {time.monotonic() - started:.0f} s"
+    lines = log.read_text(errors="replace").splitlines()[-shown:]
+    print("\n".join([heading, *lines, ""]), flush=True)
+    return verdict
+
+
+def sanitizer_step(tool: str) -> Step:
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    program = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
+    # The library asks the driver questions whose answer may be an error, such as cuEventQuery.
+    options = "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"
+    command = (program, *options, *PYTEST, "tests/cuda/test_schedules.py") if program else None
+    return Step(tool, command, TEST_SECONDS)
+
+
+def stages(rehearse: bool) -> list[list[Step]]:
+    """The steps of a stage run at once. The benchmark has the GPU to itself."""
+    workers = min(12, (os.cpu_count() or 1) - 4)
+    parallel = ("-n", str(workers)) if workers > 1 else ()
+    tests = ("tests/cuda/test_streams.py",) if rehearse else ("tests", "-k", "cuda")
+    capture = "tests/cuda/test_torch.py", "tests/cuda/test_streams.py", "-k", "graph or captured"
+    probe = (sys.executable, "-c", PROBE, *["--rehearse"] * rehearse)
+    small = "--device", "cpu", "--tokens", "256", "--width", "64", "--only", "softmax"
+    benchmark = (sys.executable, "-m", "benchmarks.gpu", *(small if rehearse else ()))
+    return [
+        [Step("installation", probe, PROBE_SECONDS, 12)],
+        [
+            Step("tests", (*PYTEST, *parallel, *tests), TEST_SECONDS),
+            Step("capture", (*PYTEST, *capture), TEST_SECONDS),
+            *map(sanitizer_step, SANITIZER_TOOLS),
+        ],
+        [Step("benchmark", benchmark, BENCHMARK_SECONDS, 60)],
+    ]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--logs", type=Path, default=ROOT / ".cache" / "gpu-check")
+    parser.add_argument("--rehearse", action="store_true")
+    options = parser.parse_args()
+    options.logs.mkdir(parents=True, exist_ok=True)
+
+    verdicts: dict[str, str] = {}
+    for stage in stages(options.rehearse):
+        with ThreadPoolExecutor(len(stage)) as pool:
+            ended = pool.map(lambda step: perform(step, options.logs), stage)
+            verdicts.update(zip((step.name for step in stage), ended))
+        if verdicts["installation"] != "passed":
+            break
+    print(*(f"{name}: {verdict}" for name, verdict in verdicts.items()), sep="\n")
+    print(f"The logs are in {options.logs}")
+    allowed = {"passed", "missing"} if options.rehearse else {"passed"}
+    return 0 if allowed.issuperset(verdicts.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
