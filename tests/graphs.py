@@ -15,6 +15,7 @@ from aclnn.selftest.references import wide
 from tests.calling import array
 from tests.oracle import ORACLE, to_torch
 
+DRAWS = 4
 EXTENTS = (1, 2, 2, 3, 4, 4, 5, 6, 8, 12, 17, 32, 67)
 LARGE_SHAPES = ((70_003,), (3, 40_001), (20_011, 6), (301, 258), (9, 130, 70))
 SMOOTH = ("tanh", "sigmoid", "gelu", "silu", "hardswish", "exp", "sin", "erf")
@@ -24,12 +25,17 @@ EXACT = ("slice", "permute", "reshape", "cat", "split_with_size", "neg", "relu",
 
 @dataclass(eq=False)
 class Value:
-    """`exact` has no rounding error; `noisy` has as much as each operator so far may make."""
+    """`exact` has no rounding error. Each of `noisy` has one draw of what there may be."""
 
     number: int
     dtype: DType
     exact: torch.Tensor
-    noisy: torch.Tensor
+    noisy: list[torch.Tensor]
+
+    @property
+    def error(self):
+        errors = [(each - self.exact).abs().max().item() for each in self.noisy if each.numel()]
+        return max(errors, default=0)
 
     @property
     def shape(self):
@@ -113,7 +119,7 @@ class Builder:
     def new_input(self, shape, dtype):
         values = array(self.data.uniform(-2, 2, shape) * (1 if dtype.is_float else 50), dtype)
         tensor = to_torch(wide(values) if dtype.is_float else values)
-        self.values.insert(0, Value(len(self.values), dtype, tensor, tensor))
+        self.values.insert(0, Value(len(self.values), dtype, tensor, [tensor] * DRAWS))
         self.graph.inputs[self.values[0]] = values
         return self.values[0]
 
@@ -123,22 +129,27 @@ class Builder:
         function = _slice_in_torch if name == "slice" else ORACLE[name]
         if name in ("cast", "reduce_sum") and dtypes[0].is_float:
             function = functools.partial(_in_float64, function)
-        exact, noisy = (
-            as_list(function(*substitute(list(arguments), lambda value: getattr(value, kind))))  # noqa: B023
-            for kind in ("exact", "noisy")
-        )
+
+        def evaluate(lookup):
+            return as_list(function(*substitute(list(arguments), lookup)))
+
+        exact = evaluate(lambda value: value.exact)
         for tensor in exact:
             too_large = tensor.is_floating_point() and not (tensor.abs() < 3e4).all()
             if too_large or tensor.numel() > self.max_size or tensor.dim() > 6:
                 return None
+        noisy = [evaluate(lambda value, draw=draw: value.noisy[draw]) for draw in range(DRAWS)]
         results = []
-        for index, (clean, rough) in enumerate(zip(exact, noisy)):
+        for index, (clean, *rough) in enumerate(zip(exact, *noisy)):
             dtype = dtypes[min(index, len(dtypes) - 1)]
             if not dtype.is_float:
-                clean = rough = clean.to(getattr(torch, str(dtype)))
+                clean = clean.to(getattr(torch, str(dtype)))
+                rough = [clean] * DRAWS
             elif name not in EXACT:
-                rough = rough + self._rounding_error(name, clean, operands, dtype)
-            results.append(Value(len(self.values) + index, dtype, clean.detach(), rough.detach()))
+                rough = [
+                    each + self._rounding_error(name, clean, operands, dtype) for each in rough
+                ]
+            results.append(Value(len(self.values) + index, dtype, clean, rough))
         self.graph.calls.append((name, list(arguments), results))
         self.values += [value for value in results if value.dtype != "bool"]
         return results[0]
@@ -150,7 +161,7 @@ class Builder:
         if name == "reduce_sum" and result.numel():
             scale *= math.sqrt(operands[0].exact.numel() / result.numel())
         bound = (result.abs() + 1e-4) * unit_roundoff(dtype) + scale * unit_roundoff(dtype.compute)
-        factors = self.data.uniform(0.5, 1, result.shape) * self.data.choice((-1, 1), result.shape)
+        factors = self.data.uniform(1, 2, result.shape) * self.data.choice((-1, 1), result.shape)
         return bound * torch.from_numpy(np.asarray(factors))
 
     def _axis(self, x):
@@ -188,7 +199,7 @@ class Builder:
     def where(self, x):
         y = self._broadcasting_partner(x)
         # A rounding error could flip a comparison.
-        if x.dtype is y.dtype and all(torch.equal(each.exact, each.noisy) for each in (x, y)):
+        if x.dtype is y.dtype and x.error == y.error == 0:
             condition = self.call("gt", x, y, dtypes=[as_dtype("bool")])
             if condition:
                 self.call("where", condition, x, y)

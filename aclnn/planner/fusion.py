@@ -47,16 +47,15 @@ class Fuser:
 
     def groups(self, outputs: Collection[int]) -> list[Group]:
         """The merged groups in order, without the stores that nothing reads any more."""
-        return [
-            Group(
-                group.nest.keeping(
-                    lambda store: store.buffer in outputs or bool(self._readers[store.buffer])
-                ).collapsed(),
-                group.steps,
-                group.family,
-            )
-            for group in sorted(self._live, key=_position)
-        ]
+        wanted = set(outputs)
+        kept: list[Group] = []
+        for group in sorted(self._live, key=_position)[::-1]:
+            # A group is left with no store when its part of a buffer was never read.
+            if not wanted.isdisjoint(group.writes):
+                nest = group.nest.keeping(lambda store: store.buffer in wanted).collapsed()
+                kept.append(Group(nest, group.steps, group.family))
+                wanted.update(kept[-1].reads)
+        return kept[::-1]
 
     def _enter(self, group: Group) -> None:
         self._live[group] = None
