@@ -144,7 +144,8 @@ def test_error_is_at_most_twice_pytorchs(row, device, record_property):
     ratios = {}
     for dtype in dtypes:
         for sample in row.samples:
-            wanted = sample.name.startswith("odd") or (device == "cpu" and dtype is FLOAT32)
+            wanted = sample.name.startswith(("odd", "columns"))
+            wanted |= device == "cpu" and dtype is FLOAT32
             if wanted and dtype in sample.dtypes and "special" not in sample.name:
                 case = Case(row, sample, dtype, "dense")
                 for name, ratio in error_ratios(row, case.arguments(), device):

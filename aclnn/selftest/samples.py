@@ -25,7 +25,7 @@ from aclnn.selftest.rows import (
 # No extent is a multiple of a vector or a warp, and each row holds several vectors and a tail.
 ODD = (3, 5, 67)
 LONG = 70_001  # enough for several threads or blocks, and for a reduction in parts
-_SHAPES = {"odd": ODD, "short": (3,), "long": (LONG,), "empty": (2, 0, 3), "rank0": ()}
+_SHAPES = {"odd": ODD, "short": (2, 5), "long": (LONG,), "empty": (2, 0, 3), "rank0": ()}
 _ROWS = {
     "odd": (ODD, -1),
     "columns": ((37, 70), 0),

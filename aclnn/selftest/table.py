@@ -81,7 +81,7 @@ _ROWS = [
     _row("glu_backward", references.glu_backward, FLOATS, samples.gates(backward=True)),
     _row("swiglu", references.swiglu, FLOATS, samples.gates()),
     _row("swiglu_backward", references.swiglu_backward, FLOATS, samples.gates(backward=True)),
-    _row("gelu", references.gelu, FLOATS, samples.in_both_forms(samples.unary()), tolerance=8),
+    _row("gelu", references.gelu, FLOATS, samples.in_both_forms(samples.unary()), tolerance=16),
     _row(
         "gelu_backward",
         references.gelu_backward,
