@@ -5,9 +5,11 @@ Chebyshev nodes at 50 digits.
 """
 
 import sys
+import textwrap
 from pathlib import Path
 
 import mpmath as mp
+import numpy as np
 
 mp.mp.dps = 50
 TARGET = Path(__file__).parent.parent / "aclnn/kernels/cpu/coefficients.py"
@@ -59,6 +61,9 @@ def fits():
     yield ("LOG", "2 atanh(s) = 2 s + s^3 P(s^2), for |s| <= 3 - 2 sqrt(2)", (2, 6),
            lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z, 0, ratio,
            lambda z: z / 2)  # fmt: skip
+    yield ("LOG2", "2 atanh(s) / log(2) = s P(s^2), likewise, to 36 bits", (None, 4),
+           lambda z: 2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) / mp.log(2), 0, ratio,
+           lambda z: 1)  # fmt: skip
     yield "TANH", "tanh(x) = x + x^3 P(x^2), for |x| <= 1", (6, 15), tanh, 0, 1, tanh_weight
     yield "SIN", "sin(r) = r + r^3 P(r^2), for |r| <= pi / 4", (2, 5), sin, 0, quarter, sin_weight
     yield ("COS", "cos(r) = 1 - r^2 / 2 + r^4 P(r^2), for |r| <= pi / 4", (2, 5),
@@ -68,13 +73,37 @@ def fits():
            lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, 0, 1, lambda z: 1)  # fmt: skip
     yield ("ERFC_EXPONENT", "erfc(x) = 2^P(x - 1), for 1 <= x <= 4, to an absolute error", (6,),
            lambda u: mp.log(mp.erfc(u + 1), 2), 0, 3, lambda u: mp.erfc(u + 1) + 1e-6)  # fmt: skip
-    yield ("EXP2", "2^r = 1 + r P(r), for |r| <= 1 / 2", (4,),
+    yield ("EXP2", "2^r = 1 + r P(r), for |r| <= 1 / 2", (5,),
            lambda r: (2**r - 1) / r, -0.5, 0.5, lambda r: abs(r) / 2**r + 1e-3)  # fmt: skip
-    yield ("TAIL_EXPONENT", "Phi(-a) = 2^(a P(a) - 1), for 0 <= a <= 15", (10,),
+    yield ("TAIL_EXPONENT", "Phi(-a) = 2^(a P(a) - 1), for 0 <= a <= 15", (11,),
            lambda a: (mp.log(mp.ncdf(-a), 2) + 1) / a, 0, 15,
-           lambda a: a / (1 + 4000 / (1 + 4000 * 2 * mp.ncdf(-a))) * 2)  # fmt: skip
-    yield ("SCALED_TAIL", "Phi(-a) = exp(-a^2 / 2) P((a - 4) / (a + 4)) / (a + 4), for 0 <= a <= 40",
+           lambda a: a * (mp.ncdf(-a) + 1 / (200 + 20 * a * a)))  # fmt: skip
+    yield ("SCALED_TAIL", "Phi(-a) = exp(-a^2 / 2) P((a - 4) / (a + 4)) / (a + 4), up to a = 40",
            (None, 22), scaled_tail, -1, mp.mpf(36) / 44, lambda t: 1 / scaled_tail(t))  # fmt: skip
+
+
+def pieces(function, step, degree):
+    """For each power of x - k * step, its coefficient on each of 32 pieces k, in float32."""
+    columns = []
+    for piece in range(32):
+        center, half = piece * mp.mpf(step), mp.mpf(step) / 2 * 1.001
+        # The constant is the function's value, so that an odd function stays exact at 0.
+        slope, _ = fit(
+            lambda t, center=center: (function(center + t) - function(center)) / t,
+            -half if piece else 0,
+            half,
+            degree - 1,
+            lambda t, center=center: abs(t) / function(center + t),
+        )
+        columns.append([function(center), *slope])
+    return [[float(str(np.float32(float(each)))) for each in row] for row in zip(*columns)]
+
+
+PIECEWISE = (
+    ("TANH_PIECES", mp.tanh, 19 / 64, 5),
+    ("ERF_PIECES", mp.erf, 33 / 256, 4),
+    ("TAIL_PIECES", lambda a: mp.ncdf(-a), 3 / 16, 4),
+)
 
 
 def main():
@@ -91,6 +120,19 @@ def main():
                     "    ),",
                 ]
         lines.append("}")
+    lines += ["", "# The step between 32 pieces, and each power's coefficients.", "# fmt: off"]
+    for name, function, step, degree in PIECEWISE:
+        lines.append(f"{name} = {step}, (")
+        for row in pieces(function, step, degree):
+            lines += textwrap.wrap(
+                f"{tuple(row)},",
+                100,
+                initial_indent=" " * 4,
+                subsequent_indent=" " * 5,
+                break_on_hyphens=False,
+            )
+        lines.append(")")
+    lines.append("# fmt: on")
     TARGET.write_text("\n".join(lines) + "\n")
 
 

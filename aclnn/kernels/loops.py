@@ -217,6 +217,16 @@ def needed(
     return sorted(found)
 
 
+def is_exact(instructions: Sequence[Instruction], number: int, half: DType, depth: int = 4) -> bool:
+    """Whether a float32 value is known to need no rounding to become that 16-bit float."""
+    op, dtype, operands, payload = instructions[number]
+    if op == "constant":
+        return half.convert(dtype.from_bits(payload)) == dtype.from_bits(payload)
+    if op in ("max", "min", "neg", "abs") and depth:
+        return all(is_exact(instructions, operand, half, depth - 1) for operand in operands)
+    return op == f"round_{half}" or (op == "convert" and instructions[operands[0]].dtype is half)
+
+
 class NestBuilder:
     """Collects instructions, sharing equal ones."""
 
@@ -265,6 +275,8 @@ class NestBuilder:
         if dtype.is_half and source is FLOAT32 and earlier is dtype:
             return operands[0]  # widening is exact, so narrowing undoes it
         if source.is_half and earlier is FLOAT32:
+            if is_exact(self._instructions, operands[0], source):
+                return operands[0]
             return self.emit(f"round_{source}", FLOAT32, operands)
         return self.emit("convert", dtype, (value,))
 

@@ -11,7 +11,7 @@ import functools
 from aclnn.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 from aclnn.kernels.cpu.ir import BITS, Register, Variable, join
 
-_SUBNORMAL_CLASSES = 0x90  # of llvm.is.fpclass
+_SUBNORMAL = 0x20  # of vfpclassps
 
 
 def element_of(dtype: DType) -> str:
@@ -69,6 +69,12 @@ def _from_bfloat16(x: Register) -> Register:
     return (x.cast("zext", "i32") << 16).cast("bitcast", "float")
 
 
+def upper_half(x: Register) -> Register:
+    """float32 to bfloat16, for a value that needs no rounding."""
+    halves = x.function.emit("i16", 2 * x.lanes, f"bitcast {x} to <{2 * x.lanes} x i16>")
+    return halves.shuffle(range(1, halves.lanes, 2))
+
+
 def _rounded_upper_half(x: Register) -> Register:
     bits = x.bits()
     rounded = bits + 0x7FFF + ((bits >> 16) & 1)
@@ -77,7 +83,7 @@ def _rounded_upper_half(x: Register) -> Register:
 
 def _to_bfloat16(x: Register) -> Register:
     def in_integers() -> Register:
-        return _rounded_upper_half(x).binary("lshr", 16).cast("trunc", "i16")
+        return upper_half(_rounded_upper_half(x))
 
     function = x.function
     if (
@@ -90,8 +96,11 @@ def _to_bfloat16(x: Register) -> Register:
     pairs = [function.call("bfloat", 32, name, [b, a]) for a, b in zip(pieces[::2], pieces[1::2])]
     result = Variable(join([pair.cast("bitcast", "i16") for pair in pairs]))
     # That instruction flushes subnormal numbers to zero.
-    classes = function.constant(_SUBNORMAL_CLASSES, "i32")
-    found = [function.call("i1", 16, "llvm.is.fpclass.v16f32", [each, classes]) for each in pieces]
+    classes = function.constant(_SUBNORMAL, "i32")
+    found = [
+        function.call("i1", 16, "llvm.x86.avx512.fpclass.ps.512", [each, classes])
+        for each in pieces
+    ]
     with function.when(functools.reduce(Register.__or__, found).any(), rarely=True):
         result.set(in_integers())
     return result.get()
@@ -109,7 +118,8 @@ def _from_float16(x: Register) -> Register:
 
 
 def _to_float16(x: Register) -> Register:
-    if x.function.machine.converts_float16:
+    # LLVM folds a scalar copysign through this, and may end up narrowing a float64 by a call.
+    if x.function.machine.converts_float16 and x.lanes > 1:
         return x.cast("fptrunc", "half").cast("bitcast", "i16")
     size = x.intrinsic("fabs")
     bits = size.bits()

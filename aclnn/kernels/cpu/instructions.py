@@ -20,7 +20,7 @@ _ANY_DTYPE: dict[str, Callable[..., Register]] = {
     "div": Register.__truediv__,
     "fma": transcendental.fma,
     "sqrt": lambda x: x.intrinsic("sqrt"),
-    "rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
+    "rsqrt": transcendental.rsqrt,
     "exp": transcendental.exp,
     "log": transcendental.log,
     "tanh": transcendental.tanh,
@@ -67,7 +67,11 @@ def _compare(op: str, dtype: DType, x: Register, y: Register | int) -> Register:
 
 def _extreme(op: str, dtype: DType, x: Register, y: Register) -> Register:
     result = _compare("lt" if op == "max" else "gt", dtype, x, y).choose(y, x)
-    return y.compare("uno", 0).choose(y, result) if dtype.is_float else result
+    if not dtype.is_float:
+        return result
+    # All ones is a NaN. With a second select, LLVM would no longer see the processor's maximum.
+    ones = y.compare("uno", 0).cast("sext", result.bits().element)
+    return (result.bits() | ones).cast("bitcast", result.element)
 
 
 def _power(dtype: DType, base: Register, exponent: Register) -> Register:

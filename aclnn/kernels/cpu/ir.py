@@ -238,9 +238,9 @@ class Function:
             literal = str((int(value) + half) % (2 * half) - half)
         return Register(self, element, lanes, f"splat ({element} {literal})" if lanes else literal)
 
-    def lane_numbers(self, element: str, lanes: int) -> Register:
-        numbers = ", ".join(f"{element} {lane}" for lane in range(lanes))
-        return Register(self, element, lanes, f"<{numbers}>")
+    def vector(self, values: Sequence[int | float], element: str) -> Register:
+        constants = ", ".join(str(self.constant(value, element)) for value in values)
+        return Register(self, element, len(values), f"<{constants}>")
 
     def allocate(self, type_text: str) -> Register:
         name = self.fresh("%stack")

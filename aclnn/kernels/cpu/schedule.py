@@ -19,7 +19,8 @@ TASK_WORK = 64 << 10
 STACK_BYTES = 64 << 10
 MAX_COLUMNS = 1024
 # Walking down a block of this many columns uses up each cache line that a transposed access loads.
-TRANSPOSED_BLOCK = 64
+TRANSPOSED_BLOCK = 128
+MAX_PANELS = 3
 # A shorter row would be mostly the partial cache lines at its ends.
 MIN_STREAMING_ROW_BYTES = 1024
 
@@ -54,6 +55,7 @@ class Structure(NamedTuple):
     in_row: frozenset[int]  # the accesses that move along a reduced axis
     kept: tuple[int, ...]  # the instructions that one pass leaves on the stack for a later one
     streams: bool  # whether to store around the cache
+    panels: frozenset[int] = frozenset()  # transposed loads, which read as UNIT from a panel
 
 
 class Section(NamedTuple):
@@ -122,6 +124,8 @@ def schedule(nest: Nest, machine: Machine) -> Section:
         kind is Stride.OTHER and stride(access, run) == 1
         for access, kind in zip(nest.accesses, strides)
     )
+    if style is Style.MAP and transposed and extent(run) >= machine.lanes:
+        structure = _with_panels(structure, [stride(access, run) for access in nest.accesses])
     if style is Style.ROWS:
         block = length
     elif style is Style.COLUMNS:
@@ -146,7 +150,17 @@ def schedule(nest: Nest, machine: Machine) -> Section:
 
     units = math.prod(unit_extents)
     units_per_task = nest.group or max(1, task_elements * units // elements)
+    if structure.panels:
+        units_per_task = -(-units_per_task // 64) * 64  # whole panels, and whole cache lines
     return Section(structure, parameters, units, units_per_task, work)
+
+
+def _with_panels(structure: Structure, run_strides: list[int]) -> Structure:
+    loads = [each.payload for each in structure.body.instructions if each.op == "load"]
+    transposed = [n for n in loads if structure.strides[n] is Stride.OTHER and run_strides[n] == 1]
+    panels = frozenset(transposed[:MAX_PANELS])
+    strides = (Stride.UNIT if n in panels else kind for n, kind in enumerate(structure.strides))
+    return structure._replace(panels=panels, strides=tuple(strides))
 
 
 def _style(nest: Nest) -> Style:

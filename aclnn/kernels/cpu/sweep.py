@@ -5,24 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from aclnn.dtypes import BOOL, DType
+from aclnn.dtypes import BFLOAT16, BOOL, FLOAT32, DType
 from aclnn.kernels.cpu import instructions
-from aclnn.kernels.cpu.conversions import element_of
+from aclnn.kernels.cpu.conversions import element_of, upper_half
 from aclnn.kernels.cpu.ir import BITS, Function, Register, Variable
 from aclnn.kernels.cpu.schedule import Stride, Structure, Style, stack_length
-from aclnn.kernels.loops import Store, needed
+from aclnn.kernels.loops import Store, is_exact, needed
 from aclnn.kernels.passes import varying
 
 CACHE_LINE = 64
 
 
 class Cursor(NamedTuple):
-    """`lanes` elements from `position`. With a `mask`, only the first `count` are real."""
+    """`lanes` elements from `position`. With a `mask`, only the first `real` exist."""
 
     position: Register
     lanes: int
     mask: Register | None = None
-    count: Register | None = None
+    real: Register | None = None
 
 
 class Sweeper:
@@ -46,6 +46,7 @@ class Sweeper:
         moving = [n for n, stride in enumerate(structure.strides) if stride is not Stride.STILL]
         self.varying = varying(structure.body, moving, reductions=structure.style is Style.COLUMNS)
         self.saved: dict[int, Register] = {}  # instructions that wait in a stack array
+        self._splats: dict[str, Register] = {}  # of what was last hoisted
 
     def stack_array(self, element: str) -> Register:
         """Padded, so that a masked vector can use it whole."""
@@ -78,7 +79,7 @@ class Sweeper:
                 limit = count.cast("trunc", "i32").splat(self.lanes)
                 step(
                     Cursor(
-                        here, self.lanes, function.lane_numbers("i32", self.lanes) < limit, count
+                        here, self.lanes, function.vector(range(self.lanes), "i32") < limit, count
                     )
                 )
                 position.set(here + count)
@@ -100,7 +101,10 @@ class Sweeper:
         wanted = needed(self.instructions, roots, {*known, *self.saved})
         still = [number for number in wanted if number not in self.varying]
         cursor = Cursor(self.function.constant(0), 1)
-        return {**known, **self.evaluate(still, pointers, known, cursor)}
+        known = {**known, **self.evaluate(still, pointers, known, cursor)}
+        # LLVM would repeat the broadcast in every iteration.
+        self._splats = {value.name: value.splat(self.wide) for value in known.values()}
+        return known
 
     def evaluate(
         self,
@@ -114,7 +118,8 @@ class Sweeper:
 
         def get(number: int) -> Register:
             if number not in values and number in known:
-                values[number] = known[number].splat(cursor.lanes)
+                ready = self._splats.get(known[number].name) if cursor.lanes == self.wide else None
+                values[number] = ready or known[number].splat(cursor.lanes)
             elif number not in values:
                 values[number] = read(self.saved[number], self.instructions[number].dtype, cursor)
             return values[number]
@@ -127,13 +132,20 @@ class Sweeper:
                 values[number] = instructions.constant(self.function, dtype, payload, cursor.lanes)
             elif op == "scalar":
                 values[number] = self.scalars[payload].splat(cursor.lanes)
+            elif dtype is BFLOAT16 and self._narrows_exactly(number):
+                values[number] = upper_half(get(operands[0]))
             else:
                 source = self.instructions[operands[-1]].dtype
                 values[number] = instructions.spell(instruction, source, list(map(get, operands)))
         return {number: get(number) for number in roots}
 
+    def _narrows_exactly(self, number: int) -> bool:
+        op, dtype, operands, _ = self.instructions[number]
+        from_float32 = op == "convert" and self.instructions[operands[0]].dtype is FLOAT32
+        return from_float32 and is_exact(self.instructions, operands[0], dtype)
+
     def load(self, access: int, dtype: DType, pointer: Register, cursor: Cursor) -> Register:
-        function, lanes, element = self.function, cursor.lanes, _stored_element(dtype)
+        function, lanes, element = self.function, cursor.lanes, stored_element(dtype)
         stride = self.structure.strides[access]
         if stride is Stride.STILL:
             value = pointer.load(element).splat(lanes)
@@ -176,9 +188,9 @@ class Sweeper:
 
     def _addresses(self, access: int, pointer: Register, cursor: Cursor) -> Register:
         """One for each lane. Masked lanes repeat the last real one, so they can be read."""
-        lanes = self.function.lane_numbers("i64", cursor.lanes)
-        if cursor.count is not None:
-            lanes = lanes.intrinsic("smin", (cursor.count - 1).splat(cursor.lanes))
+        lanes = self.function.vector(range(cursor.lanes), "i64")
+        if cursor.real is not None:
+            lanes = lanes.intrinsic("smin", (cursor.real - 1).splat(cursor.lanes))
         step = self.steps[access]
         return pointer.offset(cursor.position * step).offset(lanes * step.splat(cursor.lanes))
 
@@ -217,22 +229,22 @@ class Sweeper:
             head = to_boundary.binary("udiv", self.instructions[streamed[0].value].dtype.itemsize)
         self.sweep(self.function.constant(0), length, step, head)
 
-    def prefetch(
-        self, pointer: Register, dtype: DType, cursor: Cursor, *, write: bool = False
-    ) -> None:
-        """Ask for the lines that an access would touch at a cursor. It never faults."""
+    def prefetch(self, pointer: Register, dtype: DType, cursor: Cursor) -> None:
+        """Ask for the lines that an access would touch at a cursor."""
         if cursor.mask is None:
             address = pointer.offset(cursor.position * dtype.itemsize)
-            options = [self.function.constant(each, "i32") for each in (int(write), 3, 1)]
             for distance in range(0, cursor.lanes * dtype.itemsize, CACHE_LINE):
-                self.function.call(
-                    "void", 0, "llvm.prefetch.p0", [address.offset(distance), *options]
-                )
+                self.prefetch_line(address.offset(distance))
+
+    def prefetch_line(self, address: Register, level: int = 1) -> None:
+        """Into that level of the cache. It never faults."""
+        options = [self.function.constant(each, "i32") for each in (0, 4 - level, 1)]
+        self.function.call("void", 0, "llvm.prefetch.p0", [address, *options])
 
 
 def read(array: Register, dtype: DType, cursor: Cursor) -> Register:
     """From a stack array."""
-    element = _stored_element(dtype)
+    element = stored_element(dtype)
     value = array.offset(cursor.position, element).load(element, cursor.lanes)
     return value.compare("ne", 0) if dtype is BOOL else value
 
@@ -242,7 +254,7 @@ def write(array: Register, value: Register, cursor: Cursor) -> None:
     array.offset(cursor.position, value.element).store(value)
 
 
-def _stored_element(dtype: DType) -> str:
+def stored_element(dtype: DType) -> str:
     return "i8" if dtype is BOOL else element_of(dtype)
 
 

@@ -6,7 +6,7 @@ Each gives the same bits at any vector width, which is what lets fused and unfus
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from aclnn.kernels.cpu import coefficients
@@ -73,6 +73,37 @@ def _nearest_integer(x: Register, scale: float) -> tuple[Register, Register]:
     return shifted - shifter, shifted.bits() - shifter.bits()
 
 
+def _has_avx512(x: Register) -> bool:
+    return x.element == "float" and x.function.machine.has_avx512
+
+
+def _per_register(compute: Callable[..., Register], *operands: Register) -> Register:
+    """For an instruction that takes exactly 16 lanes. Operands have 1 lane, or a multiple of 16."""
+    if operands[0].lanes == 1:
+        return compute(*(each.splat(16) for each in operands)).shuffle([0])
+    return join([compute(*parts) for parts in zip(*(each.pieces(16) for each in operands))])
+
+
+def _piecewise(size: Register, table: tuple[float, Sequence[Sequence[float]]]) -> Register:
+    """A polynomial for each of 32 pieces. AVX-512 looks up a coefficient in one instruction."""
+    function, (step, powers) = size.function, table
+    size = _at_most(size, 31 * step)
+    shifted = fma(size, 1 / step, 1.5 * 2**23)  # its low bits are the piece
+    offset = fma(shifted - 1.5 * 2**23, -step, size)
+
+    def look_up(row: Sequence[float]) -> Register:
+        low, high = function.vector(row[:16], "float"), function.vector(row[16:], "float")
+        name = "llvm.x86.avx512.vpermi2var.ps.512"
+        return _per_register(
+            lambda piece: function.call("float", 16, name, [low, piece, high]), shifted.bits()
+        )
+
+    result = look_up(powers[-1])
+    for row in reversed(powers[:-1]):
+        result = fma(result, offset, look_up(row))
+    return result
+
+
 def _scale(x: Register, exponent: Register, whole: Register) -> Register:
     """x * 2^exponent, rounded once even when the result is subnormal."""
     function, form = x.function, _FORMATS[x.element]
@@ -97,32 +128,53 @@ def exp(x: Register) -> Register:
 
 
 def _exp2(x: Register) -> Register:
-    """For float32 in [-200, 0]."""
+    """A float32 result, from a float32 or a float64 in [-200, 200]."""
     exponent, whole = _nearest_integer(x, 1)
-    rest = x - exponent
-    return _scale(fma(_polynomial(rest, coefficients.EXP2), rest, 1), exponent, whole)
+    rest = (x - exponent).cast("fptrunc", "float")
+    series = fma(_polynomial(rest, coefficients.EXP2), rest, 1)
+    return _scale(series, exponent.cast("fptrunc", "float"), whole.cast("trunc", "i32"))
 
 
-def log(x: Register) -> Register:
+def _decompose(x: Register) -> tuple[Register, Register]:
+    """A positive, finite x as 2^exponent * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2)."""
     form = _FORMATS[x.element]
     subnormal = x < 2.0 ** (1 - form.bias)
     bits = subnormal.choose(x * 2.0**form.mantissa_bits, x).bits()
-    # x = 2^exponent * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
     whole = (bits - x.like(math.sqrt(0.5)).bits()) >> form.mantissa_bits
     f = (bits - (whole << form.mantissa_bits)).cast("bitcast", x.element) - 1
     exponent = whole.cast("trunc", "i32").cast("sitofp", x.element)
-    exponent = subnormal.choose(exponent - form.mantissa_bits, exponent)
+    return subnormal.choose(exponent - form.mantissa_bits, exponent), f
+
+
+def _log_or_special(x: Register, result: Register) -> Register:
+    return (x < 0).choose(math.nan, x.equals(0).choose(-math.inf, (x < math.inf).choose(result, x)))
+
+
+def log(x: Register) -> Register:
+    high, low = _FORMATS[x.element].log_2
+    exponent, f = _decompose(x)
     # log(1 + f) = 2 atanh(s), rearranged so that the exact f is added last.
     s = f / (f + 2)
     square = s * s
     correction = s * fma(square, _polynomial(square, coefficients.LOG), -f)
-    result = fma(exponent, form.log_2[0], f + fma(exponent, form.log_2[1], correction))
-    result = (x < math.inf).choose(result, x)
-    return (x < 0).choose(math.nan, x.equals(0).choose(-math.inf, result))
+    return _log_or_special(x, fma(exponent, high, f + fma(exponent, low, correction)))
+
+
+def rsqrt(x: Register) -> Register:
+    if not _has_avx512(x):
+        return 1 / x.intrinsic("sqrt")
+    function, name = x.function, "llvm.x86.avx512.rsqrt14.ps.512"
+    every = function.constant(-1, "i16")
+    estimate = _per_register(lambda part: function.call("float", 16, name, [part, part, every]), x)
+    # One Newton step. It gives NaN at 0 and at infinity, where the estimate is already exact.
+    refined = fma(estimate * 0.5, fma(-(x * estimate), estimate, 1), estimate)
+    return refined.compare("uno", 0).choose(estimate, refined)
 
 
 def tanh(x: Register) -> Register:
     size = x.intrinsic("fabs")
+    if _has_avx512(x):
+        return _piecewise(size, coefficients.TANH_PIECES).intrinsic("copysign", x)
     square = x * x
     small = fma(size * square, _polynomial(square, coefficients.TANH), size)
     large = 1 - 2 / (exp(size + size) + 1)
@@ -131,6 +183,8 @@ def tanh(x: Register) -> Register:
 
 def erf(x: Register) -> Register:
     size = x.intrinsic("fabs")
+    if _has_avx512(x):
+        return _piecewise(size, coefficients.ERF_PIECES).intrinsic("copysign", x)
     small = fma(size, _polynomial(x * x, coefficients.ERF), size)
     if x.element == "float":
         large = 1 - _exp2(_polynomial(_at_most(size, 4) - 1, coefficients.ERFC_EXPONENT))
@@ -154,7 +208,15 @@ def _normal_tail(size: Register) -> Register:
 
 
 def normal_cdf(x: Register) -> Register:
-    tail = _normal_tail(x.intrinsic("fabs"))
+    size = x.intrinsic("fabs")
+    if _has_avx512(x):
+        chosen = Variable(_piecewise(size, coefficients.TAIL_PIECES))
+        beyond = x < -31 * coefficients.TAIL_PIECES[0]
+        with x.function.when(beyond.any(), rarely=True):
+            chosen.set(beyond.choose(_normal_tail(size), chosen.get()))
+        tail = chosen.get()
+    else:
+        tail = _normal_tail(size)
     return (x < 0).choose(tail, 1 - tail)
 
 
@@ -206,9 +268,12 @@ def power(base: Register, exponent: Register) -> Register:
     if base.element == "double":
         return _from_libm("pow", [base, exponent], function.constant(1, "i1", base.lanes), base)
     size = base.intrinsic("fabs")
-    # In float64, the error of the logarithm vanishes in the final rounding.
-    logarithm = log(size.cast("fpext", "double"))
-    result = exp(logarithm * exponent.cast("fpext", "double")).cast("fptrunc", "float")
+    # The exponent magnifies the logarithm's error, so that part is done in float64.
+    twos, f = _decompose(size)
+    twos, f = _log_or_special(size, twos).cast("fpext", "double"), f.cast("fpext", "double")
+    s = f / (f + 2)
+    logarithm = fma(s, _polynomial(s * s, coefficients.LOG2), twos)
+    result = _exp2(_at_most(_at_least(logarithm * exponent.cast("fpext", "double"), -200), 200))
     result = (size.equals(1) & exponent.intrinsic("fabs").equals(math.inf)).choose(1, result)
 
     magnitude = exponent.intrinsic("fabs")

@@ -9,6 +9,7 @@ from aclnn.dtypes import DType
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.ir import SAME_WIDTH_INTEGER, Function, Register, Variable, module_text
 from aclnn.kernels.cpu.machine import Machine
+from aclnn.kernels.cpu.panels import write_panels
 from aclnn.kernels.cpu.reductions import ColumnWriter, LoopAxis, RowWriter, Unit, advance, walk
 from aclnn.kernels.cpu.schedule import Structure, Style
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper
@@ -60,19 +61,29 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
         for coordinate, along in zip(coordinates, unit_strides):
             pointers = advance(pointers, along, coordinate)
         count = (length - coordinates[-2] * block).intrinsic("smin", block)
-        run = (unit_extents[-1] - coordinates[-1]).intrinsic("smin", end - first)
-        with function.count(0, run) as step:
-            unit = Unit(advance(pointers, unit_strides[-1], step), count, loops, unit_strides[-1])
-            if structure.style is Style.MAP:
-                sweeper.store_all(structure.body.stores, unit.pointers, {}, count)
-            else:
-                (RowWriter if structure.style is Style.ROWS else ColumnWriter)(
-                    sweeper, unit
-                ).write()
+        rows_left = unit_extents[-1] - coordinates[-1]
+        run = rows_left.intrinsic("smin", end - first)
+        unit = Unit(pointers, count, loops, unit_strides[-1])
+        if structure.panels:
+            write_panels(sweeper, unit, run, rows_left)
+        else:
+            with function.count(0, run) as step:
+                _write_unit(
+                    sweeper, unit._replace(pointers=advance(pointers, unit.next_strides, step))
+                )
         done.set(first + run)
     if structure.streams:
         function.call("void", 0, "llvm.x86.sse.sfence", [])
     return module_text({f"void @{ENTRY}({parameters}, {bases}, {begin}, {end})": function})
+
+
+def _write_unit(sweeper: Sweeper, unit: Unit) -> None:
+    if sweeper.structure.style is Style.MAP:
+        sweeper.store_all(sweeper.structure.body.stores, unit.pointers, {}, unit.length)
+    elif sweeper.structure.style is Style.ROWS:
+        RowWriter(sweeper, unit).write()
+    else:
+        ColumnWriter(sweeper, unit).write()
 
 
 def _unravel(unit: Register, extents: Sequence[Register]) -> list[Register]:

@@ -20,7 +20,7 @@ from aclnn.kernels.cpu.transcendental import LIBM
 from aclnn.runtime import cache
 
 # Part of every cache key: change it along with `compile_object`.
-_PIPELINE = "sroa instcombine simplifycfg rotate, O2 code generation, v1"
+_PIPELINE = "sroa simplifycfg rotate, O2 code generation, v1"
 # What LLVM's code generator may call without being asked.
 _IMPLICIT = ("memcpy", "memmove", "memset")
 
@@ -46,14 +46,13 @@ def target_machine(machine: Machine) -> Any:
 
 
 def optimized(source: str, machine: Machine) -> Any:
-    """The code is vectorised already, so a few clean-up passes do what a full pipeline would."""
+    """The code is vectorised already, and InstCombine would turn its idioms into slower ones."""
     target = target_machine(machine)
     module = binding.parse_assembly(source)
     module.triple, module.data_layout = machine.triple, str(target.target_data)
     module.verify()
     passes = binding.create_new_module_pass_manager()
     passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.add_loop_rotate_pass()
     passes.run(

@@ -1,0 +1,78 @@
+"""Transposed loads. Square blocks are turned in registers, so no element is gathered alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from aclnn.kernels.cpu.ir import Register
+from aclnn.kernels.cpu.reductions import Unit, advance
+from aclnn.kernels.cpu.schedule import TRANSPOSED_BLOCK
+from aclnn.kernels.cpu.sweep import CACHE_LINE, Sweeper, stored_element
+
+PREFETCH_LINES = 2
+
+
+def write_panels(sweeper: Sweeper, first: Unit, run: Register, rows_left: Register) -> None:
+    """`run` rows of a map, starting at `first`, of the `rows_left` that their axis still has.
+
+    Each transposed load is first copied, a vector's worth of rows at a time, to a dense panel.
+    """
+    function, lanes, structure = sweeper.function, sweeper.lanes, sweeper.structure
+    elements = {
+        access: stored_element(dtype)
+        for op, dtype, _, access in structure.body.instructions
+        if op == "load" and access in structure.panels
+    }
+    panels = {
+        access: function.allocate(f"[{lanes * TRANSPOSED_BLOCK} x {element}]")
+        for access, element in elements.items()
+    }
+    with function.count(0, run, lanes) as top:
+        # Near the end of the axis, the panel starts earlier rather than read past it.
+        start = top.intrinsic("smin", rows_left - lanes)
+        corners = advance(first.pointers, first.next_strides, start)
+        for access, panel in panels.items():
+            _fill(
+                sweeper,
+                panel,
+                elements[access],
+                corners[access],
+                sweeper.steps[access],
+                first.length,
+            )
+        with function.count(top, (top + lanes).intrinsic("smin", run)) as row:
+            pointers = advance(first.pointers, first.next_strides, row)
+            for access, panel in panels.items():
+                pointers[access] = panel.offset((row - start) * TRANSPOSED_BLOCK, elements[access])
+            sweeper.store_all(structure.body.stores, pointers, {}, first.length)
+
+
+def _fill(
+    sweeper: Sweeper,
+    panel: Register,
+    element: str,
+    corner: Register,
+    step: Register,
+    length: Register,
+) -> None:
+    function, lanes = sweeper.function, sweeper.lanes
+    with function.count(0, length, lanes) as left:
+        # Columns past the end repeat the last one.
+        columns = [
+            corner.offset((left + lane).intrinsic("smin", length - 1) * step)
+            for lane in range(lanes)
+        ]
+        for column in columns:
+            sweeper.prefetch_line(column.offset(PREFETCH_LINES * CACHE_LINE), level=2)
+        for row, vector in enumerate(_transposed([each.load(element, lanes) for each in columns])):
+            panel.offset(left + row * TRANSPOSED_BLOCK, element).store(vector)
+
+
+def _transposed(vectors: Sequence[Register]) -> Sequence[Register]:
+    """Interleaving the first half with the second, log2(lanes) times over, transposes."""
+    lanes = len(vectors)
+    order = [lane + side * lanes for lane in range(lanes) for side in (0, 1)]
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip(vectors[: lanes // 2], vectors[lanes // 2 :])
+        vectors = [a.shuffle(half, b) for a, b in pairs for half in (order[:lanes], order[lanes:])]
+    return vectors
