@@ -5,12 +5,13 @@ The choice errs towards storing: merging nests afterwards removes the stores tha
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from aclnn.kernels.loops import cost
 from aclnn.kernels.lowering import Home
 from aclnn.l0ops.graph import INPUT, Composite, Concat, Elementwise, Leaf, Node, Reduce, Value, View
-from aclnn.l0ops.movement import BROADCAST, CONTIGUOUS, VIEW_COPY
+from aclnn.l0ops.movement import BROADCAST, CONTIGUOUS, SLICE, VIEW_COPY
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
 from aclnn.layout import is_dense
 
@@ -55,15 +56,18 @@ def choose_stored(
     """The values to store, each with the reason. `order` has operands before their users."""
     stored = dict(forced)
     costs = _bound_expressions(order, results, stored)
-    # A value's owner is the nest that will compute it, or None if several would.
-    owners: dict[Value, Value | None] = {}
+    # For each value, the nests that would compute it, and the share of it that each needs.
+    shares: defaultdict[Value, dict[Value, float]] = defaultdict(dict)
     for value in reversed(order):
-        shared = value in owners and owners[value] is None
-        if shared and _computes(value) and costs[value] > RECOMPUTE_COST:
+        wanted = shares.pop(value, {})
+        if _computes(value) and costs[value] > RECOMPUTE_COST and sum(wanted.values()) > 1.01:
             stored.setdefault(value, "several kernels need it")
-        owner = value if value in stored or value in results else owners[value]
+        if value in stored or value in results:
+            wanted = {value: 1.0}
         for operand in value.operands:
-            owners[operand] = owner if owners.get(operand, owner) is owner else None
+            part = value.size / (operand.size or 1) if value.node.op is SLICE else 1
+            for owner, share in wanted.items():
+                shares[operand][owner] = max(shares[operand].get(owner, 0), share * part)
     return stored
 
 
@@ -93,11 +97,11 @@ def _bound_expressions(
             reads = frozenset(hash((site, id(value))) for site in reads)
         depth = 1 + max((depths[each] for each in operands), default=0)
 
+        too_large = work > MAX_TREE_COST or depth > MAX_DEPTH or len(reads) > MAX_LOAD_SITES
         if value.source is None and (isinstance(op, Reduce) or op is ROW_GROUP_SUM):
             stored.setdefault(value, "it is the result of a reduction")
-        elif work > MAX_TREE_COST or depth > MAX_DEPTH or len(reads) > MAX_LOAD_SITES:
-            if value not in results:
-                stored.setdefault(value, "one kernel would grow too large")
+        elif too_large and value not in results:
+            stored.setdefault(value, "one kernel would grow too large")
         if value in stored or op is INPUT:
             work, depth, reads = 1, 0, frozenset({id(value)})
         costs[value], depths[value], sites[value] = work, depth, reads
