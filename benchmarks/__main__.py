@@ -1,0 +1,146 @@
+"""`make bench`: prints Markdown tables of times, and of ratios to the fastest peer."""
+
+import argparse
+import functools
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+
+import torch
+
+import aclnn
+from aclnn.kernels.cpu.machine import host
+from benchmarks import contestants, jobs, timing
+
+PEERS = ("eager", "compile", "onnxruntime")
+GLU_SIZES = {"tiny": (4, 64), "in cache": (256, 1024), "past cache": (4096, 4096)}
+TRANSFORMER_SIZES = {"512x1024": (512, 1024), "4096x4096": (4096, 4096)}
+COLD_CALL = """
+import time
+start = time.perf_counter()
+import aclnn
+imported = time.perf_counter()
+import numpy as np
+grad, x = np.ones((4, 64), np.float32), np.ones((4, 128), np.float32)
+aclnn.glu_backward(grad, x)
+print(imported - start, time.perf_counter() - imported)
+"""
+
+
+def measure(job, into_output=False):
+    tensors = jobs.tensors_of(job.arguments)
+    expected = [each.clone() for each in contestants.as_list(job.eager(*tensors))]
+    run, moved = contestants.ours(job, expected)
+    field = {
+        "aclnn": run,
+        "eager": functools.partial(job.eager, *tensors),
+        "compile": contestants.compiled(job),
+        **contestants.copies(moved),
+    }
+    if into_output:
+        overload = torch.ops.aten.glu_backward.grad_input
+        field["eager"] = functools.partial(overload, *job.arguments, grad_input=expected[0])
+    if session := contestants.onnx_runtime(job, expected):
+        field["onnxruntime"] = session
+        field["settle"] = lambda: None  # its threads spin for longer than the others'
+    times = timing.race(field)
+    times["copy"] = min(times["copy"], times.pop("memcpy"))
+    return times
+
+
+def table(title, rows):
+    """`rows` yields a label, a dtype, a size and the times."""
+    print(f"\n## {title}\n")
+    print(
+        "| job | dtype | size | aclnn | eager | compile | onnxruntime | copy | speed-up | of copy |"
+    )
+    print("|---|---|---|" + "--:|" * 7)
+    ratios = {}
+    for *label, times in rows:
+        ratio = min(times[peer] for peer in PEERS if peer in times) / times["aclnn"]
+        ratios[", ".join(label)] = ratio
+        cells = [
+            f"{times[name] * 1e6:.1f}" if name in times else ""
+            for name in ("aclnn", *PEERS, "copy")
+        ]
+        cells += [f"{ratio:.2f}", f"{times['aclnn'] / times['copy']:.2f}"]
+        print(f"| {' | '.join([*label, *cells])} |", flush=True)
+    if ratios:
+        worst = min(ratios, key=ratios.get)
+        mean = statistics.geometric_mean(ratios.values())
+        print(
+            f"\nGeometric mean of {len(ratios)} rows: {mean:.2f}.",
+            f"Lowest: {ratios[worst]:.2f} ({worst}).",
+        )
+
+
+def short(dtype):
+    return str(dtype).removeprefix("torch.")
+
+
+def glu_rows():
+    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        for size, shape in GLU_SIZES.items():
+            job = jobs.glu_backward(*shape, dtype)
+            yield job.name, short(dtype), size, measure(job, into_output=True)
+
+
+def operator_rows(pattern):
+    for size, shape in TRANSFORMER_SIZES.items():
+        for dtype in (torch.float32, torch.bfloat16):
+            for job in jobs.transformer_jobs(*shape, dtype):
+                if re.search(pattern, f"{job.name} {short(dtype)} {size}"):
+                    yield job.name, short(dtype), size, measure(job)
+
+
+def overheads():
+    grad, x, dim = jobs.glu_backward(*GLU_SIZES["tiny"], torch.float32).arguments
+    out, peer = torch.empty_like(x), torch.ops.aten.glu_backward
+    into, allocating = peer.grad_input, peer.default
+    _, executor = aclnn.glu_backward.get_workspace_size(grad, x, dim, out)
+    field = {
+        "run": lambda: aclnn.glu_backward.run(None, executor),
+        "into": lambda: into(grad, x, dim, grad_input=out),
+        "one call": lambda: aclnn.glu_backward(grad, x, dim),
+        "allocating": lambda: allocating(grad, x, dim),
+    }
+    times = timing.race(field, rounds=9)
+    print("\n## Overheads\n\n| what | aclnn | PyTorch | ratio |\n|---|--:|--:|--:|")
+    for ours, theirs in (("run", "into"), ("one call", "allocating")):
+        cells = f"{times[ours] * 1e6:.2f} | {times[theirs] * 1e6:.2f}"
+        print(f"| {ours}, tiny | {cells} | {times[ours] / times[theirs]:.2f} |")
+
+    samples = []
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as empty:
+            environment = {**os.environ, "ACLNN_CACHE_DIR": empty}
+            printed = subprocess.check_output([sys.executable, "-c", COLD_CALL], env=environment)
+            samples.append(map(float, printed.split()))
+    imported, called = map(statistics.median, zip(*samples))
+    print(f"\n`import aclnn`: {imported:.2f} s. First call, with an empty cache: {called:.2f} s.")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--suite", choices=("glu", "operators", "all"), default="all")
+    parser.add_argument("--only", default="", help="a regular expression on 'job dtype size'")
+    options = parser.parse_args()
+    if threads := os.environ.get("ACLNN_NUM_THREADS"):
+        torch.set_num_threads(int(threads))
+    torch.manual_seed(0)
+    timing.keep_freed_memory()
+    print(
+        f"{host().cpu}, {torch.get_num_threads()} threads, torch {torch.__version__}, "
+        f"ONNX Runtime {contestants.onnxruntime.__version__}. Times are in microseconds."
+    )
+    if options.suite != "operators":
+        table("glu_backward", glu_rows())
+        overheads()
+    if options.suite != "glu":
+        table("Operators", operator_rows(options.only))
+
+
+main()
