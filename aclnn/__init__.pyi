@@ -1192,7 +1192,7 @@ class _LayerNormBackward(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The gradients of `layer_norm` that `output_mask` asks for. `bias` is checked, but not read."""
+        """The gradients of `layer_norm` that `output_mask` asks for. `bias` is only checked."""
     def get_workspace_size(
         self,
         grad_out: Tensor,
@@ -1344,7 +1344,8 @@ class _Mean(Operator):
     ) -> Tensor:
         """The mean over `dims`, or over all axes, of the elements converted to `dtype`.
 
-        `dtype` defaults to that of a float input, else to that of a float `out`. Integers truncate."""
+        `dtype` defaults to that of a float input, else to that of a float `out`.
+        An integer mean truncates."""
     def get_workspace_size(
         self,
         input: Tensor,

@@ -65,7 +65,8 @@ class DType(str):
             return np.dtype(str(self))
         import ml_dtypes  # It takes longer to import than all the rest together.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return dtype
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_dtype, (str(self),)

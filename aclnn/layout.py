@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -124,7 +125,7 @@ def view_strides(shape: Shape, strides: Shape, target: Shape) -> Shape | None:
         return strides
     result = [0] * len(target)
     for axes, new_axes in reshape_groups(shape, target):
-        if any(strides[a] != strides[b] * shape[b] for a, b in zip(axes, axes[1:])):
+        if any(strides[a] != strides[b] * shape[b] for a, b in itertools.pairwise(axes)):
             return None
         step = strides[axes[-1]]
         for axis in reversed(new_axes):

@@ -5,6 +5,7 @@ import typer
 from aclnn.cli.info import info
 from aclnn.cli.ops import ops
 from aclnn.cli.plan import plan
+from aclnn.cli.selftest import selftest
 
 app = typer.Typer(
     help="Plan fused operators, and see what each platform profile accepts.",
@@ -16,6 +17,7 @@ app = typer.Typer(
 # An argument such as -1 is no option.
 app.command(context_settings={"ignore_unknown_options": True})(plan)
 app.command()(ops)
+app.command()(selftest)
 app.command()(info)
 
 

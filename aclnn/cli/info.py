@@ -38,7 +38,7 @@ def _rows() -> Iterator[tuple[str, str]]:
     machine = host()
     yield (
         "cpu",
-        f"{machine.cpu}, {32 * machine.lanes}-bit vectors, {machine.cache_bytes >> 20} MiB of cache",
+        f"{machine.cpu}, {32 * machine.lanes}-bit vectors, {machine.cache_bytes >> 20} MiB cache",
     )
     yield "threads", str(requested_threads() or available_processors())
     yield from diagnose()

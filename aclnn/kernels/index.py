@@ -95,7 +95,7 @@ class Region(NamedTuple):
 
     extents: Shape
     reduced: tuple[bool, ...]
-    index: Index
+    element: Index
 
     @staticmethod
     def whole(shape: Shape, reduced_dims: Sequence[int] = ()) -> Region:
@@ -112,7 +112,7 @@ class Region(NamedTuple):
         return Region(
             (*self.extents[:axis], self.extents[axis] // inner, inner, *self.extents[axis + 1 :]),
             (*self.reduced[: axis + 1], *self.reduced[axis:]),
-            Index(self.index.shape, tuple(map(split, self.index.coordinates))),
+            Index(self.element.shape, tuple(map(split, self.element.coordinates))),
         )
 
     def narrowed(self, axis: int, start: int, stop: int) -> Region:
@@ -125,5 +125,5 @@ class Region(NamedTuple):
         return Region(
             (*self.extents[:axis], stop - start, *self.extents[axis + 1 :]),
             self.reduced,
-            Index(self.index.shape, tuple(map(shift, self.index.coordinates))),
+            Index(self.element.shape, tuple(map(shift, self.element.coordinates))),
         )

@@ -59,7 +59,8 @@ def lower(root: Value, home: Home, homes: Mapping[Value, Home]) -> list[Lowered]
         viewed = view_strides(shape, strides, top.source.shape)
         if viewed is None:
             break
-        top, shape, strides = top.source, top.source.shape, viewed
+        top, strides = top.source, viewed
+        shape = top.shape
         passed.add(top)
 
     dims: Shape = ()
@@ -83,6 +84,11 @@ def lower(root: Value, home: Home, homes: Mapping[Value, Home]) -> list[Lowered]
         except Factor as factor:
             regions.append(region.factored(factor.axis, factor.inner))
         except _Divide as divide:
+            if top.node.op is ROW_GROUP_SUM:
+                # Each part would number its groups from 0, and overwrite the others' sums.
+                raise Cut(
+                    divide.concat, "a sum runs across the pieces of a concatenation"
+                ) from None
             first_concat = first_concat or divide.concat
             parts = len(lowered) + len(regions) + len(divide.points)
             if divide.concat is not first_concat and parts > MAX_NESTED_PARTS:
@@ -107,7 +113,7 @@ class _Lowering:
         self.answers: dict[tuple[Value, Index], int] = {}
 
     def store(self, root: Value, home: Home) -> Nest:
-        index, op = self.region.index, root.node.op
+        index, op = self.region.element, root.node.op
         group = 0
         if root.source is None and isinstance(op, Reduce):
             operand = self.ask(root.operands[0], index)

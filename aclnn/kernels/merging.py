@@ -77,7 +77,8 @@ def _align(first: Nest, second: Nest, ours: Access, theirs: Access) -> tuple[Nes
         if ours.strides[left.old] * left.step != theirs.strides[right.old] * right.step:
             return Refusal("it is read at other positions than those being written")
 
-    rows, in_row = [], []
+    rows: list[tuple[Axis, Axis]] = []
+    in_row: list[tuple[Axis, Axis]] = []
     for pair in moving + resting:
         # A nest that reduces nothing takes either role for an axis that it has. It can do without
         # only the axes within a row, since it then runs once a row.

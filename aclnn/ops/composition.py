@@ -36,7 +36,7 @@ class Trace:
         try:
             for name, value in options.items():
                 if value is not None:
-                    rule = "must be left out inside a composed function, which is pure and has one plan"
+                    rule = "must be left out in a composed function, which is pure and has one plan"
                     raise invalid(name, rule, brief(value))
             tensors: list[Tensor] = []
             tokens = {
@@ -127,7 +127,7 @@ class Composed(Operator):
             name: _map_values(tree, lambda value: Traced(read_input(value), trace))
             for name, tree in arguments.items()
         }
-        bound = inspect.BoundArguments(self._signature, traced)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self._signature, traced)
         token = tracer.set(trace)
         try:
             returned = self._function(*bound.args, **bound.kwargs)

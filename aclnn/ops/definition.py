@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from aclnn.dtypes import DType
-from aclnn.errors import AclnnError, Status, brief, invalid, missing
+from aclnn.errors import AclnnError, brief, invalid, missing
 from aclnn.l0ops.graph import Value
 from aclnn.l0ops.movement import read_input
 from aclnn.l0ops.pointwise import convert
@@ -139,10 +139,7 @@ class BuiltIn(Operator):
 
     def _checked_call(self, profile: Profile, arguments: dict[str, Any], notes: list[str]) -> Call:
         if not profile.rule(self.name, "available"):
-            raise AclnnError(
-                Status.PARAM_INVALID,
-                f"`platform` must have the operator {self.name}; got {profile.name}, which lacks it",
-            )
+            raise invalid("platform", f"must have {self.name}", f"{profile.name}, which lacks it")
         entries = list(self._entries(arguments))
         operands = {
             name: value
@@ -173,7 +170,8 @@ class BuiltIn(Operator):
         if table in ("excluded", "excluded_with_number" if with_number else "excluded_with_tensor"):
             label = self._label(list(arguments.values()))
             notes.append(
-                f"{label} passes the vendor's checks on {profile.name}, but its product table excludes that chip"
+                f"{label} passes the vendor's checks on {profile.name}, "
+                "but its product table excludes that chip"
             )
         if note := profile.rule(self.name, "note"):
             notes.append(note)

@@ -42,7 +42,7 @@ def cat(call: Call, tensors: list[Tensor], dim: int = 0, out: Output = REQUIRED)
             piece.rank != model.rank
             or with_extent(piece.shape, dim, model.shape[dim]) != model.shape
         ):
-            rule = f"must match `tensors[{first}]`, of shape {list(model.shape)}, except along dim {dim}"
+            rule = f"must match `tensors[{first}]`, {list(model.shape)}, except along dim {dim}"
             raise invalid(f"tensors[{index}]", rule, f"shape {list(piece.shape)}")
     dtype = call.working_dtype()
     return movement.concat([convert(piece, dtype) for piece in pieces.values()], dim)

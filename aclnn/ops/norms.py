@@ -55,7 +55,10 @@ def layer_norm(
         call.check_listed(output.name, output.dtype)
     for name, parameter in (("weight", weight), ("bias", bias)):
         check_dtype(
-            name, parameter and parameter.dtype, (input.dtype, FLOAT32), f"{_OF_INPUT} or float32"
+            name,
+            parameter.dtype if parameter else None,
+            (input.dtype, FLOAT32),
+            f"{_OF_INPUT} or float32",
         )
     if weight and bias:
         check_dtype("bias", bias.dtype, (weight.dtype,), "that of `weight`")
@@ -94,12 +97,15 @@ def layer_norm_backward(
     grad_weight: Output | None = None,
     grad_bias: Output | None = None,
 ) -> tuple[Tensor, ...]:
-    """The gradients of `layer_norm` that `output_mask` asks for. `bias` is checked, but not read."""
+    """The gradients of `layer_norm` that `output_mask` asks for. `bias` is only checked."""
     for output in call.outputs:
         call.check_listed(output.name, output.dtype)
     check_dtype("grad_out", grad_out.dtype, (input.dtype,), _OF_INPUT)
     check_dtype(
-        "weight", weight and weight.dtype, (input.dtype, FLOAT32), f"{_OF_INPUT} or float32"
+        "weight",
+        weight.dtype if weight else None,
+        (input.dtype, FLOAT32),
+        f"{_OF_INPUT} or float32",
     )
     dims = _trailing_axes("normalized_shape", normalized_shape, input)
     check_shape("grad_out", grad_out, input.shape, _OF_INPUT)
@@ -130,7 +136,7 @@ def _rms_axes(call: Call, input: Tensor, gamma: Tensor, *, allows_empty_rows: bo
     )
     dims = _trailing_axes("gamma", gamma.shape, input)
     shape = f"{input.dtype} of shape {list(input.shape)}"
-    if gamma.size == 0 and math.prod(input.shape[: dims[0]]) and not allows_empty_rows:
+    if gamma.size == 0 and 0 not in input.shape[: dims[0]] and not allows_empty_rows:
         raise invalid("input", "must not have empty rows", shape)
     if input.shape[-1] * input.dtype.itemsize < (least := call.option("min_last_axis_bytes", 0)):
         raise invalid("input", f"must span at least {least} bytes along its last axis", shape)

@@ -52,7 +52,8 @@ def mean(
 ) -> Tensor:
     """The mean over `dims`, or over all axes, of the elements converted to `dtype`.
 
-    `dtype` defaults to that of a float input, else to that of a float `out`. Integers truncate.
+    `dtype` defaults to that of a float input, else to that of a float `out`.
+    An integer mean truncates.
     """
     call.check_listed("dtype", dtype)
     call.check_listed("out", out.dtype)

@@ -32,7 +32,7 @@ _Parameter: Any = None
 _forward_mode: Any = None
 
 
-def identify(key: list[Hashable], arguments: Sequence[Any], addresses: list[int]) -> Hashable:
+def identify(key: list[Any], arguments: Sequence[Any], addresses: list[int]) -> Hashable:
     """Extend `key` by the arguments, and collect the tensors' addresses. None if it cannot."""
     for each in arguments:
         kind = type(each)

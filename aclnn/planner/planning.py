@@ -153,7 +153,8 @@ class _Attempt:
                     steps = {each for each in steps if self.steps[each] in working} or {max(steps)}
                 groups.append(Group(nest, steps, 0 if fuse else max(steps)))
                 wanted |= groups[-1].reads
-        return self.staging + sorted(reversed(groups), key=lambda group: group.family)
+        groups.reverse()
+        return self.staging + sorted(groups, key=lambda group: group.family)
 
     def finish(
         self, launches: Sequence[Sequence[Group]], refusals: Mapping[int, str], target: Target

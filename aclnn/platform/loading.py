@@ -49,7 +49,7 @@ def load_profile(platform: object, argument: str = "platform") -> Profile:
 
 @functools.cache
 def built_in(name: str) -> Profile:
-    """Also the shared bases, whose names start with an underscore and which users cannot ask for."""
+    """Also the shared bases, which start with an underscore and which users cannot ask for."""
     document = Document(tomllib.loads((_FOLDER / f"{name}.toml").read_text("utf-8")), name)
     if name == "native":
         return document.over(None, None, name)
@@ -79,7 +79,8 @@ def _unknown_name_rule(text: str) -> str:
     suggestion = (
         profile if spellings[closest] == profile else f"{spellings[closest]}, which is {profile}"
     )
-    return f"must be one of {', '.join(BUILT_IN)}, a chip's name or a .toml file (the nearest is {suggestion})"
+    names = ", ".join(BUILT_IN)
+    return f"must be one of {names}, a chip's name or a .toml file (the nearest is {suggestion})"
 
 
 def _from_file(path: Path, extenders: tuple[Path, ...]) -> Profile:

@@ -161,7 +161,7 @@ class Document:
             raise self._wrong(where, f"must lie between 0 and {limit}", value)
         if isinstance(value, str) and key != "description" and not value.isprintable():
             raise self._wrong(where, "must be one line of printable text", value)
-        if key == "product_table":
+        if key == "product_table" and isinstance(value, str):
             if value.lower() not in PRODUCT_TABLE:
                 raise self._wrong(where, f"must be one of {', '.join(PRODUCT_TABLE)}", value)
             return value.lower()

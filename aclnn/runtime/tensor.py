@@ -60,7 +60,7 @@ class TensorSpec:
         if steps is not None and len(steps) != len(extents):
             raise invalid("strides", f"must have one entry for each of {len(extents)} axes", steps)
         layout = checked_layout("shape", extents, steps, as_dtype(dtype), device_name(device))
-        self.__attrs_init__(extents, layout.dtype, steps or layout.strides, layout.device)  # type: ignore[attr-defined]
+        self.__attrs_init__(extents, layout.dtype, steps or layout.strides, layout.device)
 
 
 def _integers(argument: str, values: Any) -> Shape:

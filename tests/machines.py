@@ -1,0 +1,43 @@
+"""Processors to generate code for, and which of them this one can run."""
+
+import contextlib
+from unittest import mock
+
+from attrs import evolve
+
+import aclnn
+from aclnn.kernels.cpu.machine import Machine, host
+from aclnn.ops import operator
+from aclnn.runtime.cpu import backend
+
+X86 = "x86_64-unknown-linux-gnu"
+AVX2_FEATURES = frozenset({"avx", "avx2", "fma", "f16c"})
+AVX512_FEATURES = AVX2_FEATURES | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+MACHINES = {
+    "sse2": Machine(X86, "x86-64", frozenset({"sse2"})),
+    "avx2": Machine(X86, "x86-64-v3", AVX2_FEATURES),
+    "avx512": Machine(X86, "x86-64-v4", AVX512_FEATURES),
+    "avx512bf16": Machine(X86, "x86-64-v4", AVX512_FEATURES | {"avx512bf16"}),
+    "neon": Machine("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"})),
+}
+RUNNABLE = {"host": host()} | {
+    name: evolve(machine, triple=host().triple)
+    for name, machine in MACHINES.items()
+    if machine.is_x86 and machine.features <= host().features and name != "avx512bf16"
+}
+
+
+def forget_plans():
+    operator._PLANS.clear()
+    for each in aclnn.operators.values():
+        each._shortcuts.clear()
+
+
+@contextlib.contextmanager
+def planning_for(machine):
+    forget_plans()
+    try:
+        with mock.patch.object(backend, "host", lambda: machine):
+            yield
+    finally:
+        forget_plans()

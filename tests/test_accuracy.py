@@ -1,0 +1,138 @@
+"""The CPU's maths functions and conversions, in ULP against float64, on each instruction set."""
+
+import math
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import aclnn
+from tests.machines import RUNNABLE, planning_for
+
+# Every 4099th float32. ACLNN_TEST_STRIDE=1 takes all of them, in about an hour.
+STRIDE = int(os.environ.get("ACLNN_TEST_STRIDE", "4099"))
+HALVES = [np.float16, ml_dtypes.bfloat16]
+SPECIAL = [0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan]
+
+
+def times_gate(gate):
+    return lambda x: torch.where(x == -math.inf, 0, x * gate(x))
+
+
+FUNCTIONS = {
+    name: getattr(torch, name)
+    for name in ("exp", "log", "tanh", "erf", "sin", "cos", "sqrt", "rsqrt")
+}
+# torch.sigmoid gives 0 where the result is a subnormal float64.
+FUNCTIONS["sigmoid"] = lambda x: torch.where(x < -700, x.exp(), x.sigmoid())
+ACTIVATIONS = {
+    **FUNCTIONS,
+    "relu": torch.relu,
+    "silu": times_gate(torch.sigmoid),
+    "gelu": times_gate(lambda x: torch.erfc(-x / math.sqrt(2)) / 2),
+    "gelu tanh": times_gate(
+        lambda x: torch.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    ),
+    "hardsigmoid": lambda x: (x + 3).clamp(0, 6) / 6,
+    "hardswish": times_gate(lambda x: (x + 3).clamp(0, 6) / 6),
+}
+
+
+@pytest.fixture(params=RUNNABLE)
+def machine(request):
+    with planning_for(RUNNABLE[request.param]), np.errstate(all="ignore"):
+        yield
+
+
+def worst_ulp(result, exact):
+    """Infinities and NaN must be where rounding the exact value puts them."""
+    info = ml_dtypes.finfo(result.dtype)
+    rounded, result = exact.astype(result.dtype).astype(np.float64), result.astype(np.float64)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(result[~finite], rounded[~finite])
+    exponent = np.where(exact == 0, info.minexp, np.maximum(np.frexp(exact)[1] - 1, info.minexp))
+    return (np.abs(result - exact) / np.ldexp(1.0, exponent - info.nmant))[finite].max(initial=0)
+
+
+def error_of(name, x):
+    operator, *options = name.split()
+    exact = ACTIVATIONS[name](torch.from_numpy(x.astype(np.float64))).numpy()
+    return worst_ulp(aclnn.operators[operator](x, *options), exact)
+
+
+def float32_samples():
+    for start in range(0, 1 << 32, STRIDE << 22):
+        stop = min(start + (STRIDE << 22), 1 << 32)
+        yield np.arange(start, stop, STRIDE).astype(np.uint32).view(np.float32)
+    yield np.linspace(-106, 90, 200_001, dtype=np.float32)
+    yield (np.arange(1, 60_000) * (math.pi / 2)).astype(np.float32)  # where sin or cos cancels
+    yield np.array(SPECIAL, np.float32)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_float32_functions_are_within_4_ulp_over_the_whole_range(name, machine):
+    assert max(error_of(name, x) for x in float32_samples()) <= 4
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_float64_functions_are_within_4_ulp_of_pytorch(name, machine):
+    generator = np.random.default_rng(0)
+    bits = generator.integers(0, 1 << 64, 50_000, np.uint64).view(np.float64)
+    x = np.concatenate(
+        [bits, generator.normal(size=50_000) * 3, np.linspace(-700, 720, 9001), SPECIAL]
+    )
+    assert error_of(name, x) <= 4
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_every_16_bit_input_is_within_1_ulp(name, dtype, machine):
+    assert error_of(name, np.arange(1 << 16, dtype=np.uint16).view(dtype)) <= 1
+
+
+def test_float32_powers_are_within_2_ulp_and_follow_c_at_the_edges(machine):
+    generator = np.random.default_rng(0)
+    edges = [*SPECIAL, 0.5, -0.5, 2, -2, 3, -3, 2.5, 1e-42, 1e30, -1e30, 2**24 - 1]
+    base, exponent = (each.ravel() for each in np.meshgrid(edges, edges))
+    spread = np.exp(generator.normal(size=100_000) * generator.choice([0.01, 1, 20], 100_000))
+    base = np.concatenate([base, spread]).astype(np.float32)
+    exponent = np.concatenate([exponent, generator.uniform(-100, 85, 100_000) / np.log(spread)])
+    exponent = exponent.astype(np.float32)
+    exact = torch.pow(torch.tensor(base).double(), torch.tensor(exponent).double()).numpy()
+    result = aclnn.pow(base, exponent)
+    assert worst_ulp(result, exact) <= 2
+    np.testing.assert_array_equal(np.signbit(result[exact == 0]), np.signbit(exact[exact == 0]))
+
+
+@pytest.mark.parametrize("source", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", HALVES)
+def test_narrowing_rounds_once_to_nearest_even(source, dtype, machine):
+    """LLVM's own narrowing calls a missing symbol for each of these but float16 with F16C."""
+    infinity = int(np.array(np.inf, dtype).view(np.uint16))
+    codes = np.arange(infinity, dtype=np.uint16)
+    values = codes.view(dtype).astype(np.float64)
+    ties = (values + np.diff(values, append=2 * values[-1] - values[-2]) / 2).astype(source)
+    x = np.concatenate([np.nextafter(ties, source(0)), ties, np.nextafter(ties, source(np.inf))])
+    expected = np.concatenate([codes, codes + (codes & 1), codes + 1])
+    np.testing.assert_array_equal(aclnn.cast(x, dtype).view(np.uint16), expected)
+    np.testing.assert_array_equal(aclnn.cast(-x, dtype).view(np.uint16), expected | 0x8000)
+    nans = np.array([0x7F800001, 0x7FFFFFFF, 0xFFFFFFFF] * 30, np.uint32).view(np.float32)
+    assert np.isnan(aclnn.cast(nans.astype(source), dtype)).all()
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_widening_is_exact(dtype, machine):
+    x = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+    np.testing.assert_array_equal(aclnn.cast(x, "float32"), x.astype(np.float32))
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_a_value_does_not_depend_on_its_place_in_a_vector(name, machine):
+    operator, *options = name.split()
+    x = np.linspace(-9, 9, 64, dtype=np.float32)
+    whole = aclnn.operators[operator](x, *options)
+    uniform = aclnn.operators[operator](np.broadcast_to(x[:, None], (64, 3)), *options)
+    np.testing.assert_array_equal(uniform[:, 2], whole)
+    np.testing.assert_array_equal(aclnn.operators[operator](x[5:12], *options), whole[5:12])
