@@ -60,6 +60,7 @@ DENSE = {
     "glu_backward": lambda: glu_backward("bfloat16"),
     "glu_backward in steps": lambda: glu_backward("float16", platform="ascend910b")[-2:],
     "gelu": lambda: unary("gelu", "float16"),
+    "odd length": lambda: launches(aclnn.exp, spec((9999,)), spec((9999,))),
     "int8": lambda: unary("neg", "int8"),
     "cast": lambda: launches(aclnn.cast, square("float32"), "bfloat16", square("bfloat16")),
     "float32 maths": lambda: all_the_maths("float32"),
@@ -70,9 +71,9 @@ DENSE = {
     "layer_norm": lambda: layer_norm("float32", 8192),
     "layer_norm_backward": lambda: layer_norm_backward("bfloat16", 8192)[:1],
     "column sums": lambda: layer_norm_backward("float32", 8192)[1:],
-    "thirty inputs": thirty_inputs,
 }
-STRIDED = {
+AWKWARD = {
+    "thirty inputs": thirty_inputs,
     "odd rows": lambda: layer_norm_backward("float32", 4095)[:1],
     "transpose": lambda: launches(aclnn.permute, square("int64"), (1, 0), square("int64")),
     "rank 16": lambda: launches(
@@ -81,10 +82,10 @@ STRIDED = {
 }
 
 
-@pytest.mark.parametrize("name", {**DENSE, **STRIDED})
+@pytest.mark.parametrize("name", {**DENSE, **AWKWARD})
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_kernels_use_no_stack_and_dense_ones_move_128_bits(architecture, name):
-    for source in {launch.source for launch in {**DENSE, **STRIDED}[name]()}:
+    for source in {launch.source for launch in {**DENSE, **AWKWARD}[name]()}:
         cubin, log = nvrtc.compile_cubin(source, architecture, ["--ptxas-options=-v", "--no-cache"])
         assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}, log
         assert "warning" not in log

@@ -25,7 +25,8 @@ struct Place {
 };
 
 template <typename Index, int AXES>
-__device__ __forceinline__ Place<Index, AXES> unravel(const Space<Index, AXES> &space, Index position) {
+__device__ __forceinline__ Place<Index, AXES> unravel(
+    const Space<Index, AXES> &space, Index position) {
   Place<Index, AXES> place;
   #pragma unroll
   for (int axis = AXES - 1; axis > 0; --axis) {
@@ -38,7 +39,8 @@ __device__ __forceinline__ Place<Index, AXES> unravel(const Space<Index, AXES> &
 }
 
 template <int LANES, bool RAGGED, typename Index, int AXES, typename Position>
-__device__ __forceinline__ Place<Index, AXES> locate(const Space<Index, AXES> &space, Position position) {
+__device__ __forceinline__ Place<Index, AXES> locate(
+    const Space<Index, AXES> &space, Position position) {
   Place<Index, AXES> place = unravel(space, (Index)position);
   const Index left = space.length - (place.coordinates[AXES - 1] *= LANES);
   place.valid = position >= space.count ? 0 : RAGGED && left < LANES ? left : LANES;
@@ -77,7 +79,8 @@ struct Operand {
     return data + offset(0, outer);
   }
   template <int OUTER, int INNER>
-  __device__ __forceinline__ T *at(const Place<Index, OUTER> &row, const Place<Index, INNER> &inner) const {
+  __device__ __forceinline__ T *at(
+      const Place<Index, OUTER> &row, const Place<Index, INNER> &inner) const {
     return data + (offset(0, row) + offset(OUTER, inner));
   }
   template <int INNER>

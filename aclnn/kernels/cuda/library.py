@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from typing import NamedTuple
 
@@ -16,10 +16,9 @@ from aclnn.kernels.cpu import coefficients
 
 _FILES = ("numbers.cuh", "maths.cuh", "indexing.cuh", "packs.cuh", "teams.cuh")
 _NAME = re.compile(r"^(?:struct|using) (\w+)|^__device__ [^(\[]*?(\w+)[(\[]", re.MULTILINE)
-_POLYNOMIALS = {
+_POLYNOMIALS: Mapping[str, Mapping[str, Sequence[float]]] = {
     "sine_series": coefficients.SIN,
     "cosine_series": coefficients.COS,
-    "tail_exponent": coefficients.TAIL_EXPONENT,
 }
 
 

@@ -5,10 +5,29 @@ __device__ __forceinline__ float inverse_root(float x) { return __frsqrt_rn(x); 
 
 __device__ __forceinline__ double inverse_root(double x) { return rsqrt(x); }
 
-// normcdff is so long that 16-bit GELU would wait for arithmetic rather than for memory.
+// normcdff is so long that 16-bit GELU would wait for arithmetic rather than for memory. Here the
+// tail beyond a is exp(-a^2 / 2) P(t) / (a + 4), where P is minimax and t = (a - 4) / (a + 4).
 __device__ __forceinline__ float normal_cdf(float x) {
   const float size = fabsf(x) > 15.0f ? 15.0f : fabsf(x);
-  const float tail = exp2f(fmaf(size, tail_exponent(size), -1.0f));
+  float inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(size + 4.0f));
+  const float t = (size - 4.0f) * inverse;
+  float scaled = -0.00013423858f;
+  scaled = fmaf(scaled, t, 0.000174589f);
+  scaled = fmaf(scaled, t, 0.0015684216f);
+  scaled = fmaf(scaled, t, -0.0035101492f);
+  scaled = fmaf(scaled, t, -0.007523998f);
+  scaled = fmaf(scaled, t, 0.06040347f);
+  scaled = fmaf(scaled, t, -0.18652366f);
+  scaled = fmaf(scaled, t, 0.3871369f);
+  scaled = fmaf(scaled, t, -0.60789657f);
+  scaled = fmaf(scaled, t, 0.75528514f);
+  scaled *= inverse;
+  // The exponential would magnify the roundings of its argument, so they are put back.
+  const float square = size * size, exponent = square * -0.72134752f;
+  const float lost = fmaf(fmaf(square, -0.72134752f, -exponent), 0.69314718f,
+                          fmaf(size, size, -square) * -0.5f);
+  const float tail = exp2f(exponent) * fmaf(scaled, lost, scaled);
   return x < 0.0f ? tail : 1.0f - tail;
 }
 
@@ -40,7 +59,9 @@ __device__ __noinline__ Angle<double> reduce_large_angle(double x) {
   const Word mantissa = (bits & ((1ull << 52) - 1)) | 1ull << 52;
   const int first = exponent - 1075 - 2 + 64, shift = first % 64;
   const Word *words = TWO_OVER_PI + first / 64;
-  const auto window = [&](int at) { return words[at] << shift | words[at + 1] >> 1 >> (63 - shift); };
+  const auto window = [&](int at) {
+    return words[at] << shift | words[at + 1] >> 1 >> (63 - shift);
+  };
   const Word carried = __umul64hi(mantissa, window(2));
   const Word low = mantissa * window(1) + carried;
   const Word high = mantissa * window(0) + __umul64hi(mantissa, window(1)) + (low < carried);

@@ -35,7 +35,9 @@ template <int LANES, typename T, typename Index>
 __device__ __forceinline__ Scalars<T, LANES> load_strided(const T *from, Index stride, int valid) {
   Scalars<T, LANES> pack;
   #pragma unroll
-  for (int lane = 0; lane < LANES; ++lane) pack.lanes[lane] = lane < valid ? from[lane * stride] : T();
+  for (int lane = 0; lane < LANES; ++lane) {
+    pack.lanes[lane] = lane < valid ? from[lane * stride] : T();
+  }
   return pack;
 }
 
@@ -65,29 +67,29 @@ __device__ __forceinline__ Vector<T, LANES> load_vector(const T *from, int valid
 }
 
 template <typename T, int LANES, typename Index>
-__device__ __forceinline__ void store_strided(T *to, Index stride, const T (&values)[LANES], int valid) {
+__device__ __forceinline__ void store_strided(
+    T *to, Index stride, const T (&values)[LANES], int valid) {
   #pragma unroll
   for (int lane = 0; lane < LANES; ++lane) {
     if (lane < valid) to[lane * stride] = values[lane];
   }
 }
 
-// The compiler may split a plain vector store when it sees the lanes, and never splits __stwb.
 template <typename T, int LANES>
 __device__ __forceinline__ void store_vector(T *to, const T (&values)[LANES], int valid) {
   if (valid != LANES) return store_strided(to, 1, values, valid);
   Vector<T, LANES> pack = {};
   #pragma unroll
   for (int lane = 0; lane < LANES; ++lane) pack.set(lane, values[lane]);
-  const unsigned *words = pack.words;
   if constexpr (pack.WORDS == 1) {
-    __stwb((unsigned *)to, words[0]);
+    *(unsigned *)to = pack.words[0];
   } else if constexpr (pack.WORDS == 2) {
-    __stwb((uint2 *)to, make_uint2(words[0], words[1]));
+    *(uint2 *)to = make_uint2(pack.words[0], pack.words[1]);
   } else {
     #pragma unroll
-    for (int at = 0; at < pack.WORDS; at += 4) {
-      __stwb((uint4 *)to + at / 4, make_uint4(words[at], words[at + 1], words[at + 2], words[at + 3]));
+    for (int at = 0; at < pack.WORDS / 4; ++at) {
+      const unsigned *words = pack.words + 4 * at;
+      ((uint4 *)to)[at] = make_uint4(words[0], words[1], words[2], words[3]);
     }
   }
 }

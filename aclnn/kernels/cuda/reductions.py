@@ -142,7 +142,9 @@ class ReductionWriter(PackWriter):
     def _locate(self, position: str) -> None:
         if self.columns:
             self.code.line(f"place[item] = locate<1, false>(nest.inner, {position});")
-            self.code.line("if (place[item].valid) place[item].valid = row.valid;")
+            # Spelled out where it is known, so that no code for short packs is compiled.
+            lanes = "row.valid" if self.structure.ragged else "LANES"
+            self.code.line(f"place[item].valid = row.valid && place[item].valid ? {lanes} : 0;")
         else:
             self.code.line(f"place[item] = locate<LANES, RAGGED>(nest.inner, {position});")
             self.code.line("if (!row.valid) place[item].valid = 0;")

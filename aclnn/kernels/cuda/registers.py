@@ -1,4 +1,4 @@
-"""Estimates of what a structure costs in registers and in code, which keep kernels from spilling."""
+"""What a structure costs in registers and in code: estimates that keep kernels from spilling."""
 
 from __future__ import annotations
 

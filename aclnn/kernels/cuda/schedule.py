@@ -199,14 +199,22 @@ def _streaming(structure: Structure) -> Structure:
     return structure._replace(items=_most_items(structure, wanted, ROW_CODE_SIZE // 2))
 
 
+def _resident_items(structure: Structure) -> list[int]:
+    """The choices, best first. Fewer elements in a thread leave registers for more threads."""
+    if structure.lanes == 1:
+        return [8, 16, 32]
+    # A 16-bit row moves so few bytes that the instructions spent on combining would show.
+    elements = (32, 16) if structure.lanes >= 8 and not structure.grouped else (16, 32)
+    return [count // structure.lanes for count in elements]
+
+
 def _along_rows(structure: Structure, packs: int, alone: bool) -> tuple[Structure, int]:
     sizes = (THREADS, LONG_ROW_THREADS) if alone else (THREADS,)
     rereads = _walks(structure) > 1
     if rereads or structure.grouped:
-        # Fewer elements in a thread leave room for more threads, so those come first.
-        for elements in (16, 32) if structure.lanes > 1 else (8, 16, 32):
-            items = max(1, elements // structure.lanes)
-            for threads in sizes if elements > 8 else sizes[:1]:
+        for items in _resident_items(structure):
+            # Only the longest rows are worth a kernel with larger blocks.
+            for threads in sizes if items * structure.lanes > 8 else sizes[:1]:
                 resident = structure._replace(items=items, threads=threads, resident=True)
                 if packs <= threads * items and unrolls(resident, ROW_CODE_SIZE):
                     return resident, _power_of_two(_divide_up(packs, items))

@@ -11,6 +11,12 @@ struct Sum {
 struct Maximum {
   template <typename T>
   __device__ static T combine(T a, T b) { return maximum(a, b); }
+#if __CUDA_ARCH__ >= 800
+  __device__ static float combine(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
 };
 
 // A running sum that carries each rounding error into the next addition.
@@ -37,8 +43,12 @@ __device__ __forceinline__ void fill(T (&lanes)[LANES], Value value) {
 template <typename Operation, int COUNT = 0, typename T, int LANES>
 __device__ __forceinline__ T fold(const T (&lanes)[LANES], int first = 0) {
   constexpr int HALF = (COUNT ? COUNT : LANES) / 2;
-  if constexpr (HALF == 0) return lanes[first];
-  else return Operation::combine(fold<Operation, HALF>(lanes, first), fold<Operation, HALF>(lanes, first + HALF));
+  if constexpr (HALF == 0) {
+    return lanes[first];
+  } else {
+    const T lower = fold<Operation, HALF>(lanes, first);
+    return Operation::combine(lower, fold<Operation, HALF>(lanes, first + HALF));
+  }
 }
 
 template <typename Operation, typename T>
@@ -46,25 +56,32 @@ __device__ __forceinline__ T combine_with_lane(T value, int distance) {
   return Operation::combine(value, (T)__shfl_xor_sync(0xffffffffu, +value, distance));
 }
 
+// Over each run of `count` neighbouring threads of a warp.
+template <typename Operation, typename T>
+__device__ __forceinline__ T combine_in_warp(T value, int count) {
+  #pragma unroll 1
+  for (int distance = 1; distance < count; distance *= 2) {
+    value = combine_with_lane<Operation>(value, distance);
+  }
+  return value;
+}
+
 // Over each run of `team` neighbouring threads. Every thread of the block must call it.
 template <typename Operation, int THREADS, typename T>
 __device__ __forceinline__ T combine_adjacent(T value, int team) {
+  if (team < 32) return combine_in_warp<Operation>(value, team);
   #pragma unroll
   for (int distance = 1; distance < 32; distance *= 2) {
-    if (distance < team) value = combine_with_lane<Operation>(value, distance);
+    value = combine_with_lane<Operation>(value, distance);
   }
-  if (team <= 32) return value;
+  if (team == 32) return value;
   __shared__ T of_warp[THREADS / 32];
   const int warp = threadIdx.x / 32, warps = team / 32;
   if (threadIdx.x % 32 == 0) of_warp[warp] = value;
   __syncthreads();
   value = of_warp[(warp & -warps) + (threadIdx.x & (warps - 1))];
   __syncthreads();
-  #pragma unroll
-  for (int distance = 1; distance < THREADS / 32; distance *= 2) {
-    if (distance < warps) value = combine_with_lane<Operation>(value, distance);
-  }
-  return value;
+  return combine_in_warp<Operation>(value, warps);
 }
 
 // 32 bytes for each thread, whatever the types of the reductions that take turns with it.
@@ -82,7 +99,9 @@ __device__ __forceinline__ void combine_strided(T (&values)[LANES], int stride) 
   #pragma unroll 1
   for (; stride < 32; stride *= 2) {
     #pragma unroll
-    for (int lane = 0; lane < LANES; ++lane) values[lane] = combine_with_lane<Operation>(values[lane], stride);
+    for (int lane = 0; lane < LANES; ++lane) {
+      values[lane] = combine_with_lane<Operation>(values[lane], stride);
+    }
   }
   T(*shared)[THREADS] = (T(*)[THREADS])shared_scratch<THREADS>();
   const int first = threadIdx.x & (stride - 1);
@@ -94,7 +113,9 @@ __device__ __forceinline__ void combine_strided(T (&values)[LANES], int stride) 
   #pragma unroll 1
   for (int other = first + stride; other < THREADS; other += stride) {
     #pragma unroll
-    for (int lane = 0; lane < LANES; ++lane) values[lane] = Operation::combine(values[lane], shared[lane][other]);
+    for (int lane = 0; lane < LANES; ++lane) {
+      values[lane] = Operation::combine(values[lane], shared[lane][other]);
+    }
   }
   __syncthreads();
 }
