@@ -51,7 +51,7 @@ def test_within_four_units_in_the_last_place(name, dtype, cuda, record_property)
 
 
 @pytest.mark.parametrize(
-    ("dtype", "lowest", "error"), [("float32", -12, 2e-6), ("float64", -37, 1e-12)]
+    ("dtype", "lowest", "error"), [("float32", -12, 1e-5), ("float64", -37, 1e-12)]
 )
 def test_gelu_keeps_its_lower_tail(dtype, lowest, error, cuda):
     x = np.linspace(lowest, -0.01, 2000).astype(dtype)

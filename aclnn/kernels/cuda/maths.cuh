@@ -6,28 +6,31 @@ __device__ __forceinline__ float inverse_root(float x) { return __frsqrt_rn(x); 
 __device__ __forceinline__ double inverse_root(double x) { return rsqrt(x); }
 
 // normcdff is so long that 16-bit GELU would wait for arithmetic rather than for memory. Here the
-// tail beyond a is exp(-a^2 / 2) P(t) / (a + 4), where P is minimax and t = (a - 4) / (a + 4).
+// tail beyond a is exp(-a^2 / 2) P(t), where P is a minimax polynomial and t = a / (a + 4).
 __device__ __forceinline__ float normal_cdf(float x) {
   const float size = fabsf(x) > 15.0f ? 15.0f : fabsf(x);
   float inverse;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(size + 4.0f));
-  const float t = (size - 4.0f) * inverse;
-  float scaled = -0.00013423858f;
-  scaled = fmaf(scaled, t, 0.000174589f);
-  scaled = fmaf(scaled, t, 0.0015684216f);
-  scaled = fmaf(scaled, t, -0.0035101492f);
-  scaled = fmaf(scaled, t, -0.007523998f);
-  scaled = fmaf(scaled, t, 0.06040347f);
-  scaled = fmaf(scaled, t, -0.18652366f);
-  scaled = fmaf(scaled, t, 0.3871369f);
-  scaled = fmaf(scaled, t, -0.60789657f);
-  scaled = fmaf(scaled, t, 0.75528514f);
-  scaled *= inverse;
-  // The exponential would magnify the roundings of its argument, so they are put back.
-  const float square = size * size, exponent = square * -0.72134752f;
-  const float lost = fmaf(fmaf(square, -0.72134752f, -exponent), 0.69314718f,
+  const float t = size * inverse;
+  constexpr float SCALE = 0x1p-32f;
+  float scaled = -0.03622723f * SCALE;
+  scaled = fmaf(scaled, t, 0.11788125f * SCALE);
+  scaled = fmaf(scaled, t, -0.06106793f * SCALE);
+  scaled = fmaf(scaled, t, -0.19846085f * SCALE);
+  scaled = fmaf(scaled, t, 0.10419025f * SCALE);
+  scaled = fmaf(scaled, t, 0.87166023f * SCALE);
+  scaled = fmaf(scaled, t, -2.1064568f * SCALE);
+  scaled = fmaf(scaled, t, 2.4042232f * SCALE);
+  scaled = fmaf(scaled, t, -1.5957689f * SCALE);
+  scaled = fmaf(scaled, t, 0.5f * SCALE);
+  // 2^32 times the exponential is never subnormal where it matters, so one instruction gives it.
+  const float square = size * size, exponent = fmaf(square, -0.72134752f, 32.0f);
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  // It would magnify the roundings of its argument, so what they lost is put back.
+  const float lost = fmaf(fmaf(square, -0.72134752f, 32.0f - exponent), 0.69314718f,
                           fmaf(size, size, -square) * -0.5f);
-  const float tail = exp2f(exponent) * fmaf(scaled, lost, scaled);
+  const float tail = power * fmaf(scaled, lost, scaled);
   return x < 0.0f ? tail : 1.0f - tail;
 }
 
