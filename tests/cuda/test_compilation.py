@@ -10,7 +10,7 @@ from aclnn.runtime.cuda import nvrtc
 from aclnn.selftest import references
 from aclnn.selftest.references import wide
 from tests import standin
-from tests.calling import assert_near, noise, run
+from tests.calling import array, assert_near, noise, run
 from tests.cuda.helpers import launches, spec
 from tests.standin.cubin import Cubin
 from tests.standin.harness import ARCHITECTURES
@@ -107,7 +107,9 @@ def test_other_generations_compute_the_same(architecture, standin_cuda):
     )
     x = noise((40, 600), "bfloat16")
     weights, sums, joined = run(operator, standin_cuda, x)
-    assert_near(weights, references.softmax(wide(aclnn.gelu(x)), -1), 2**-6)
+    assert_near(
+        weights, references.softmax(wide(array(references.gelu(wide(x)), "bfloat16")), -1), 2**-6
+    )
     assert_near(sums, wide(x).sum(0), 2**-8, 1e-5)
     assert_near(joined, [*wide(x), *wide(x), *-wide(x)], 0)
 

@@ -47,7 +47,7 @@ def fits_registers(structure: Structure) -> bool:
     index_words = 2 if structure.wide else 1
     # Its place, and the products that give each tensor's address there.
     axes = structure.inner_axes or structure.outer_axes
-    per_item += 1 + index_words * (axes + (axes > 1) * len(operands))
+    per_item += 1 + index_words * (axes + (axes > 1 or structure.wide) * len(operands))
 
     loads = (number for number, each in enumerate(instructions) if each.op == "load")
     fixed = sum(held(number) for number in loads if number not in in_row)
