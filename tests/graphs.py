@@ -158,10 +158,12 @@ class Builder:
         """Of one rounding, and of work in the compute type on numbers as large as the operands."""
         sizes = [each.exact.abs().max().item() for each in operands if each.exact.numel()]
         scale = max(sizes, default=0) + 1
-        if name == "reduce_sum" and result.numel():
+        if (name == "reduce_sum" or "norm_backward" in name) and result.numel():
             scale *= math.sqrt(operands[0].exact.numel() / result.numel())
         bound = (result.abs() + 1e-4) * unit_roundoff(dtype) + scale * unit_roundoff(dtype.compute)
-        factors = self.data.uniform(1, 2, result.shape) * self.data.choice((-1, 1), result.shape)
+        # Similar values round alike, so in some draws the errors do not cancel.
+        signs = self.data.choice((-1, 1), result.shape if self.data.integers(2) else ())
+        factors = self.data.uniform(1, 2, result.shape) * signs
         return bound * torch.from_numpy(np.asarray(factors))
 
     def _axis(self, x):

@@ -366,3 +366,11 @@ def test_narrowing_rounds_to_even_and_only_once(dtype, precision, device):
     assert_same_bits(
         run(aclnn.cast, device, narrow, dtype), rounded(narrow, dtype_of(array(0, dtype)))
     )
+
+
+@both_halves
+@pytest.mark.parametrize("name", ["tanh", "erf", "neg", "gelu", "sin", "relu"])
+def test_a_function_of_one_16_bit_sum_needs_no_missing_symbol(name, dtype):
+    operator, x = aclnn.operators[name], noise((5, 64), dtype, scale=0.1)
+    composed = aclnn.compose(lambda x: operator(aclnn.reduce_sum(x)))
+    assert_same_bits(composed(x), operator(aclnn.reduce_sum(x)))

@@ -18,7 +18,7 @@ from aclnn.selftest.references import wide
 from tests.calling import array, assert_same_bits, place, read, run
 from tests.graphs import random_graph
 
-GRAPHS = int(os.environ.get("ACLNN_TEST_GRAPHS", "60"))
+GRAPHS = int(os.environ.get("ACLNN_TEST_GRAPHS", "160"))
 # The noisy values hold a few draws of the error, not its worst case.
 SAFETY_FACTOR = 10
 # A zero stride would change an input's values, and is no layout for an output.
@@ -71,7 +71,7 @@ def check_graph(graph, chooser, device):
 
 @pytest.mark.parametrize("large", [False, True], ids=["small", "large"])
 def test_fused_and_unfused_graphs_match_pytorch(large, device):
-    count = GRAPHS // (4 if large else 1) // (1 if device == "cpu" else 5)
+    count = GRAPHS // (4 if large else 1) // (1 if device == "cpu" else 14)
 
     @settings(max_examples=max(count, 2), deadline=None, suppress_health_check=list(HealthCheck))
     @given(st.randoms(use_true_random=False))
@@ -95,3 +95,14 @@ def test_a_part_of_a_temporary_that_nothing_reads_is_not_computed(device):
     largest, joined = run(graph, device, x, y)
     assert largest.ravel().tolist() == [114, 122]
     assert_same_bits(joined, np.concatenate([x.sum(3, keepdims=True), y]))
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_sum_down_the_rows_of_a_norm_covers_every_piece_of_a_cat(dim, device):
+    @aclnn.compose
+    def graph(x, y):
+        joined = aclnn.cat([x, y], dim)
+        return aclnn.softmax(joined), aclnn.reduce_sum(joined, [0, 1])
+
+    x = array(np.arange(6 * 7 * 4).reshape(6, 7, 4))
+    assert_same_bits(run(graph, device, x, 2 * x)[1], 3 * x.sum((0, 1)))
