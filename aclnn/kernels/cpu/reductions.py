@@ -9,14 +9,15 @@ from typing import NamedTuple
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, Variable
-from aclnn.kernels.cpu.schedule import Stride
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, read, write
 from aclnn.kernels.loops import cost, needed
 from aclnn.kernels.passes import reduction_passes, varying
 
 # How many terms a lane adds in the reduction's own dtype before they join the total.
+ALWAYS_AHEAD = False
 ROW_BLOCK = 16
 COLUMN_BLOCK = 8
+NEXT_ROW_LEVEL = 1
 
 
 class LoopAxis(NamedTuple):
@@ -63,7 +64,7 @@ class RowWriter:
         once = [store for store in body.stores if store.access not in self.structure.in_row]
         passes = reduction_passes(body)
         for index, reductions in enumerate(passes):
-            self._reduce(reductions, prefetches=index == 1)
+            self._reduce(reductions, index == 1, index == 0 and (not in_row or ALWAYS_AHEAD))
         # Computed before anything is written, since an output may be one of the inputs.
         self.known = sweeper.hoist([store.value for store in once], unit.pointers, self.known)
         if in_row:
@@ -77,16 +78,12 @@ class RowWriter:
 
     def _prefetch(self, cursor: Cursor) -> None:
         """Keep memory busy with the next row while this one is served from the cache."""
-        for op, dtype, _, access in self.instructions:
-            if (
-                op == "load"
-                and self.structure.strides[access] is Stride.UNIT
-                and not self.unit.loops
-            ):
-                following = self.unit.pointers[access].offset(self.unit.next_strides[access])
-                self.sweeper.prefetch(following, dtype, cursor)
+        if not self.unit.loops:
+            self.sweeper.prefetch(
+                self.unit.pointers, self.unit.next_strides, cursor, NEXT_ROW_LEVEL
+            )
 
-    def _reduce(self, reductions: Sequence[int], prefetches: bool) -> None:
+    def _reduce(self, reductions: Sequence[int], prefetches: bool, first_pass: bool) -> None:
         sweeper, function, length = self.sweeper, self.function, self.unit.length
         terms = [self.instructions[number].operands[0] for number in reductions]
         computed = needed(self.instructions, terms, {*self.known, *sweeper.saved})
@@ -106,6 +103,8 @@ class RowWriter:
                 def step(cursor: Cursor) -> None:
                     if prefetches:
                         self._prefetch(cursor)
+                    elif first_pass:
+                        sweeper.prefetch_ahead(pointers, cursor)
                     values = sweeper.evaluate([*terms, *keeping], pointers, known, cursor)
                     for number, array in keeping.items():
                         write(array, values[number], cursor)
@@ -218,11 +217,10 @@ class ColumnWriter:
             blocks = [Variable(each.identity(cursor.lanes)) for each in accumulators]
             with function.count(first, (first + COLUMN_BLOCK).intrinsic("smin", rows)) as row:
                 here = advance(pointers, strides, row)
-                for op, dtype, _, access in self.instructions:
-                    if op == "load" and self.structure.strides[access] is Stride.UNIT:
-                        sweeper.prefetch(
-                            here[access].offset(strides[access] * COLUMN_BLOCK), dtype, cursor
-                        )
+                if self.structure.far:
+                    sweeper.prefetch(
+                        here, [each * COLUMN_BLOCK for each in strides], cursor, level=2
+                    )
                 values = sweeper.evaluate(terms, here, {}, cursor)
                 for accumulator, block, term in zip(accumulators, blocks, terms):
                     block.set(accumulator.combine(block.get(), values[term]))

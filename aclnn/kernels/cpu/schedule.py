@@ -54,6 +54,7 @@ class Structure(NamedTuple):
     strides: tuple[Stride, ...]
     in_row: frozenset[int]  # the accesses that move along a reduced axis
     kept: tuple[int, ...]  # the instructions that one pass leaves on the stack for a later one
+    far: bool  # whether the data is too large for the cache
     streams: bool  # whether to store around the cache
     panels: frozenset[int] = frozenset()  # transposed loads, which read as UNIT from a panel
 
@@ -107,9 +108,10 @@ def schedule(nest: Nest, machine: Machine) -> Section:
         for number, access in enumerate(nest.accesses)
         if any(access.strides[nest.parallel :])
     )
-    streams = machine.is_x86 and _streams(nest, machine, length)
+    far = nest.bytes_moved > machine.cache_bytes
+    streams = far and machine.is_x86 and _streams(nest, length)
     structure = Structure(
-        nest.body, style, len(outer) + 2, len(loops), strides, in_row, (), streams
+        nest.body, style, len(outer) + 2, len(loops), strides, in_row, (), far, streams
     )
     if style is Style.ROWS and not loops:
         keeping = structure._replace(kept=_kept(structure))
@@ -178,12 +180,11 @@ def _style(nest: Nest) -> Style:
     return Style.ROWS
 
 
-def _streams(nest: Nest, machine: Machine, length: int) -> bool:
+def _streams(nest: Nest, length: int) -> bool:
     """Past the cache, an ordinary store first reads the line that it is about to overwrite."""
     largest = max(nest.stores, key=nest.footprint)
     return (
-        nest.bytes_moved > machine.cache_bytes
-        and 8 * nest.footprint(largest) > nest.bytes_moved
+        8 * nest.footprint(largest) > nest.bytes_moved
         and length * largest.dtype.itemsize >= MIN_STREAMING_ROW_BYTES
     )
 

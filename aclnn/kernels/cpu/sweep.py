@@ -14,6 +14,8 @@ from aclnn.kernels.loops import Store, is_exact, needed
 from aclnn.kernels.passes import varying
 
 CACHE_LINE = 64
+AHEAD_BYTES = 4096
+AHEAD_LEVEL = 2
 
 
 class Cursor(NamedTuple):
@@ -41,10 +43,13 @@ class Sweeper:
         self.steps = steps  # of each access along the vector axis, in bytes
         self.scalars = scalars
         self.lanes = function.machine.lanes
-        # Two registers at a time hide latency, and fill a whole one with 16-bit floats.
-        self.wide = self.lanes * (1 if Stride.OTHER in structure.strides else 2)
+        # Several registers at a time hide latency, and fill a whole one with 16-bit floats.
+        registers = 4 if function.machine.has_avx512 else 2
+        self.wide = self.lanes * (1 if Stride.OTHER in structure.strides else registers)
         moving = [n for n, stride in enumerate(structure.strides) if stride is not Stride.STILL]
         self.varying = varying(structure.body, moving, reductions=structure.style is Style.COLUMNS)
+        contiguous = {n for n, stride in enumerate(structure.strides) if stride is Stride.UNIT}
+        self._from_memory = contiguous - structure.panels
         self.saved: dict[int, Register] = {}  # instructions that wait in a stack array
         self._splats: dict[str, Register] = {}  # of what was last hoisted
 
@@ -229,12 +234,24 @@ class Sweeper:
             head = to_boundary.binary("udiv", self.instructions[streamed[0].value].dtype.itemsize)
         self.sweep(self.function.constant(0), length, step, head)
 
-    def prefetch(self, pointer: Register, dtype: DType, cursor: Cursor) -> None:
-        """Ask for the lines that an access would touch at a cursor."""
-        if cursor.mask is None:
-            address = pointer.offset(cursor.position * dtype.itemsize)
-            for distance in range(0, cursor.lanes * dtype.itemsize, CACHE_LINE):
-                self.prefetch_line(address.offset(distance))
+    def prefetch(
+        self,
+        pointers: Sequence[Register],
+        distances: Sequence[Register | int],
+        cursor: Cursor,
+        level: int,
+    ) -> None:
+        """Ask for the lines that each contiguous load would touch, that many bytes further on."""
+        for op, dtype, _, access in self.instructions if cursor.mask is None else ():
+            if op == "load" and access in self._from_memory:
+                here = pointers[access].offset(cursor.position * dtype.itemsize)
+                for line in range(0, cursor.lanes * dtype.itemsize, CACHE_LINE):
+                    self.prefetch_line(here.offset(distances[access]).offset(line), level)
+
+    def prefetch_ahead(self, pointers: Sequence[Register], cursor: Cursor) -> None:
+        """The processor's own prefetcher stops at the end of each page."""
+        if self.structure.far and AHEAD_BYTES:
+            self.prefetch(pointers, [AHEAD_BYTES] * len(pointers), cursor, AHEAD_LEVEL)
 
     def prefetch_line(self, address: Register, level: int = 1) -> None:
         """Into that level of the cache. It never faults."""

@@ -20,7 +20,7 @@ class _Format(NamedTuple):
     mantissa_bits: int
     bias: int
     exp_range: tuple[float, float]  # beyond it, exp is 0 or infinite
-    log_2: tuple[float, float]  # the first part has so few bits that multiples of it are exact
+    log_2: tuple[float, float]  # multiples of the first part are exact, and both are positive
     half_pi: tuple[float, float, float]
     sine_limit: float  # up to here, three parts of pi / 2 reduce an argument accurately
 
@@ -30,7 +30,7 @@ _FORMATS = {
         23,
         127,
         (-104.5, 89.0),
-        (0.693359375, -2.1219444005469057e-4),
+        (0.693145751953125, 1.4286068203094173e-06),
         (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15),
         2.0**16,
     ),
@@ -136,18 +136,31 @@ def _exp2(x: Register) -> Register:
 
 
 def _decompose(x: Register) -> tuple[Register, Register]:
-    """A positive, finite x as 2^exponent * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2)."""
-    form = _FORMATS[x.element]
+    """x as 2^exponent * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+
+    The exponent is -inf for 0 and inf for infinity. For NaN or a negative x, one part is NaN.
+    """
+    function, form = x.function, _FORMATS[x.element]
+    if _has_avx512(x):
+        rest = function.constant(-1, "i16"), function.constant(4, "i32")
+
+        def extract(name: str, *options: Register) -> Register:
+            name = f"llvm.x86.avx512.mask.{name}.ps.512"
+            return _per_register(
+                lambda part: function.call("float", 16, name, [part, *options, part, *rest]), x
+            )
+
+        exponent = extract("getexp")
+        mantissa = extract("getmant", function.constant(0b1100, "i32"))  # in [1, 2), or NaN below 0
+        large = mantissa > math.sqrt(2)
+        return large.choose(exponent + 1, exponent), large.choose(mantissa * 0.5, mantissa) - 1
     subnormal = x < 2.0 ** (1 - form.bias)
     bits = subnormal.choose(x * 2.0**form.mantissa_bits, x).bits()
     whole = (bits - x.like(math.sqrt(0.5)).bits()) >> form.mantissa_bits
     f = (bits - (whole << form.mantissa_bits)).cast("bitcast", x.element) - 1
     exponent = whole.cast("trunc", "i32").cast("sitofp", x.element)
-    return subnormal.choose(exponent - form.mantissa_bits, exponent), f
-
-
-def _log_or_special(x: Register, result: Register) -> Register:
-    return (x < 0).choose(math.nan, x.equals(0).choose(-math.inf, (x < math.inf).choose(result, x)))
+    exponent = (x < math.inf).choose(subnormal.choose(exponent - form.mantissa_bits, exponent), x)
+    return (x < 0).choose(math.nan, x.equals(0).choose(-math.inf, exponent)), f
 
 
 def log(x: Register) -> Register:
@@ -157,7 +170,7 @@ def log(x: Register) -> Register:
     s = f / (f + 2)
     square = s * s
     correction = s * fma(square, _polynomial(square, coefficients.LOG), -f)
-    return _log_or_special(x, fma(exponent, high, f + fma(exponent, low, correction)))
+    return fma(exponent, high, f + fma(exponent, low, correction))
 
 
 def rsqrt(x: Register) -> Register:
@@ -269,8 +282,7 @@ def power(base: Register, exponent: Register) -> Register:
         return _from_libm("pow", [base, exponent], function.constant(1, "i1", base.lanes), base)
     size = base.intrinsic("fabs")
     # The exponent magnifies the logarithm's error, so that part is done in float64.
-    twos, f = _decompose(size)
-    twos, f = _log_or_special(size, twos).cast("fpext", "double"), f.cast("fpext", "double")
+    twos, f = (part.cast("fpext", "double") for part in _decompose(size))
     s = f / (f + 2)
     logarithm = fma(s, _polynomial(s * s, coefficients.LOG2), twos)
     result = _exp2(_at_most(_at_least(logarithm * exponent.cast("fpext", "double"), -200), 200))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -79,7 +80,8 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
 
 def _write_unit(sweeper: Sweeper, unit: Unit) -> None:
     if sweeper.structure.style is Style.MAP:
-        sweeper.store_all(sweeper.structure.body.stores, unit.pointers, {}, unit.length)
+        ahead = functools.partial(sweeper.prefetch_ahead, unit.pointers)
+        sweeper.store_all(sweeper.structure.body.stores, unit.pointers, {}, unit.length, ahead)
     elif sweeper.structure.style is Style.ROWS:
         RowWriter(sweeper, unit).write()
     else:
