@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from aclnn.errors import brief, invalid
+from aclnn.errors import AclnnError, brief, invalid
 
 Number = bool | int | float
 
@@ -130,6 +130,21 @@ FLOAT64 = DType("float64", "f64", Kind.FLOAT, "d")
 ALL = (BOOL, UINT8, INT8, INT16, INT32, INT64, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 BY_NAME = {name: dtype for dtype in ALL for name in (str(dtype), dtype.short)}
 ONE_OF_ALL = f"must have one of the dtypes {', '.join(ALL)}"
+
+
+class DTypeName(str):
+    """A dtype as a composed function sees it: equal to its name, and to torch's and NumPy's."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        try:
+            return as_dtype(other) is as_dtype(str(self))
+        except AclnnError:
+            return False
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 def from_numpy(dtype: np.dtype[Any]) -> DType | None:

@@ -29,7 +29,7 @@ class Layout(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        return is_dense(self.shape, self.strides)
+        return self.strides == (1,) or is_dense(self.shape, self.strides)
 
     def __str__(self) -> str:
         strides = "" if self.is_dense else f" with strides {list(self.strides)}"

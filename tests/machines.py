@@ -7,7 +7,6 @@ from attrs import evolve
 
 import aclnn
 from aclnn.kernels.cpu.machine import Machine, host
-from aclnn.ops import operator
 from aclnn.runtime.cpu import backend
 
 X86 = "x86_64-unknown-linux-gnu"
@@ -28,8 +27,8 @@ RUNNABLE = {"host": host()} | {
 
 
 def forget_plans():
-    operator._PLANS.clear()
     for each in aclnn.operators.values():
+        each._plans.clear()
         each._shortcuts.clear()
 
 

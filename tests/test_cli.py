@@ -29,6 +29,7 @@ def test_plan_infers_the_outputs():
         ("glu f32[4,8] -1 f32[4,4] --platform 910 --fuse", "1 launch,"),
         ("cat [f16[2,3],float32[1,3]]", "out: f32[3,3]"),
         ("clamp f32[] none -inf", "Minimum(%0, -inf)"),
+        ("gelu f32[2] approximate=none", "approximate=none"),
         ("gelu F32[2] tanh", "approximate=tanh"),
         ("layer_norm f16[2,8] [8] mean=None", "rstd: f32[2,1]"),
         ("reduce_sum i8[2,8] [-1] true i32", "out: i32[2,1]"),

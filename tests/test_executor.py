@@ -97,6 +97,7 @@ def test_numbers_are_told_apart_by_type_and_bits():
     "kind",
     [
         bytearray,
+        lambda size: torch.empty(size, dtype=torch.complex64),
         lambda size: torch.empty(size, dtype=torch.uint8),
         lambda size: np.empty(-(-size // 8), np.complex64),
     ],
@@ -215,6 +216,26 @@ def test_an_executor_keeps_its_tensors_alive_and_the_caches_keep_none():
     assert [each() is not None for each in references] == [True] * 3 + [False] * 3
     del executor
     assert not any(each() is not None for each in references)
+
+
+@aclnn.compose
+def doubled_if(x, dtype):
+    return x * 2 if x.dtype == dtype and dtype == torch.float32 and np.float16 != x.dtype else x
+
+
+def test_a_composed_function_sees_dtypes_that_equal_every_spelling():
+    assert doubled_if(torch.ones(1), np.float32) == 2
+    assert doubled_if(torch.ones(1), "float32") == 1  # a plain string stays one
+
+
+def test_a_composed_operator_pickles_and_takes_its_plans_with_it():
+    assert pickle.loads(pickle.dumps(doubled_if)) is doubled_if
+    weight = torch.ones(2)
+    operator, reference = aclnn.compose(lambda x, w=weight: x * w), weakref.ref(weight)
+    operator(torch.ones(2))
+    del operator, weight
+    gc.collect()
+    assert reference() is None
 
 
 def test_a_bound_array_cannot_be_resized_under_the_executor():

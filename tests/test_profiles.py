@@ -119,7 +119,7 @@ def test_the_profile_is_resolved_once():
         .replace("BOARD", "board")
         .replace("SLOW ON REVISION", "slow on revision")
         .encode(),
-        OWN.replace("glu_backward", "aclnnGluBackward").encode(),
+        OWN.replace("glu_backward", "GluBackward").encode(),
     ],
 )
 def test_a_users_file_works_as_people_save_it(saved, tmp_path):
@@ -167,6 +167,7 @@ def test_a_file_extends_its_neighbour_and_an_edit_is_seen_at_once(tmp_path):
         ('[operators.glu]\ndtypes = ["int8"]', "`operators.glu.dtypes` can only narrow"),
         ('[operators.glu]\nproduct_table = "no"', "`operators.glu.product_table` must be one of"),
         ("a = " + "[" * 5000, "not valid TOML"),
+        ("# nothing", "it is empty"),
         ("name = ", "not valid TOML"),
         ("#" * 1_100_000, "larger than 1 MB"),
     ],

@@ -9,6 +9,7 @@ import torch
 from numpy.lib.stride_tricks import as_strided
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import aclnn
 from aclnn import TensorSpec, glu_backward
@@ -100,6 +101,8 @@ IMPOSTORS = {
     "misaligned": lambda: np.zeros(17, np.uint8)[1:].view("f4"),
     "odd stride": lambda: np.zeros(4, [("a", "f4"), ("b", "u1")])["a"],
     "past its end": lambda: as_strided(np.ones(4, "f4"), (4,), (1 << 30,)),
+    "past its bytes": lambda: as_strided(np.frombuffer(bytearray(16), "f4"), (4,), (8,)),
+    "past its tensor": lambda: as_strided(torch.ones(4).numpy(), (4,), (8,)),
     "objects": lambda: np.ones(4, object),
     "uint16": lambda: np.ones(4, np.uint16),
     "list": lambda: [1.0] * 4,
@@ -129,6 +132,32 @@ def test_tensors_inside_torchs_transforms():
     for transform in (torch.vmap, torch.func.functionalize, torch.func.jacrev):
         with refused("`input`"):
             transform(aclnn.neg)(torch.ones(2, 4))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_call_that_torchs_graph_would_lack():
+    x = torch.ones(4)
+    for _ in range(3):
+        aclnn.neg(x)
+    with refused("torch.jit.trace"):
+        torch.jit.trace(lambda x: aclnn.neg(x), x)
+    with refused("make_fx"):
+        make_fx(lambda x: aclnn.neg(x))(x)
+    with refused("fake mode"), FakeTensorMode(allow_non_fake_inputs=True):
+        aclnn.neg(x)
+
+
+def test_a_composed_function_cannot_escape_its_profile():
+    @aclnn.compose
+    def elsewhere(x):
+        with aclnn.use_platform("310B"):
+            return aclnn.swiglu(x)
+
+    with refused("`use_platform`"):
+        elsewhere(torch.ones(4))
+    for function in (lambda x: x, lambda x: x[:2]):
+        with refused("bfloat16"):
+            aclnn.compose(function)(torch.ones(4).bfloat16(), platform="310P")
 
 
 def test_outputs_that_cannot_be_written():

@@ -12,6 +12,7 @@ import typer
 
 from aclnn.cli.common import BAD_CALL, REFUSED, exit_on_error, find_operator
 from aclnn.errors import brief, invalid
+from aclnn.ops import parameters
 from aclnn.ops.definition import BuiltIn
 from aclnn.ops.parameters import Marker
 from aclnn.platform.selection import resolve_platform
@@ -57,15 +58,21 @@ def _bind(operator: BuiltIn, texts: Sequence[str], device: str) -> tuple[list[An
             named[name] = _parse(value, device)
         else:
             positional.append(_parse(text, device))
-    *parameters, _, _ = inspect.signature(operator.get_workspace_size).parameters.values()  # type: ignore[attr-defined]
+    *declared, _, _ = inspect.signature(operator.get_workspace_size).parameters.values()  # type: ignore[attr-defined]
     try:
-        bound = inspect.Signature(parameters).bind(*positional, **named)
+        bound = inspect.Signature(declared).bind(*positional, **named)
     except TypeError as error:
-        names = ", ".join(each.name for each in parameters)
+        names = ", ".join(each.name for each in declared)
         raise invalid("arguments", f"must fit {operator.name}({names})", error) from None
     outputs = [bound.arguments.get(name, Marker.INFER) for name, _ in operator._outputs]
     bound.apply_defaults()
-    return [bound.arguments[name] for name, _ in operator._inputs], outputs
+    inputs = [
+        "none"
+        if read is parameters.text and bound.arguments[name] is None
+        else bound.arguments[name]
+        for name, read in operator._inputs
+    ]
+    return inputs, outputs
 
 
 def _parse(text: str, device: str) -> Any:

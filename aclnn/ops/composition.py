@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from aclnn.errors import AclnnError, brief, invalid, missing
 from aclnn.l0ops.graph import Leaf, Node, Value
-from aclnn.l0ops.movement import read_input
+from aclnn.l0ops.movement import CONTIGUOUS, read_input
 from aclnn.ops import parameters
 from aclnn.ops.operator import Operator, tracer
 from aclnn.ops.parameters import Marker, decode
 from aclnn.ops.signatures import RESERVED, keywords, subclass_with_methods
 from aclnn.ops.traced import Traced
 from aclnn.platform.profile import Profile
+from aclnn.platform.selection import chosen_profile
 from aclnn.runtime.executor import Executor
 from aclnn.runtime.intake import reader_for
 from aclnn.runtime.tensor import Tensor
@@ -28,12 +31,15 @@ class Trace:
     def __init__(self, profile: Profile, notes: list[str]) -> None:
         self.profile = profile
         self.notes = notes
+        self._ambient = chosen_profile()
         self._steps: set[Node] = set()
 
     def apply(
         self, operator: Operator, arguments: Sequence[Any], options: Mapping[str, Any]
     ) -> Any:
         try:
+            if (chosen := chosen_profile()) is not self._ambient and chosen is not None:
+                options = {**options, "use_platform": chosen.name}
             for name, value in options.items():
                 if value is not None:
                     rule = "must be left out in a composed function, which is pure and has one plan"
@@ -112,6 +118,14 @@ class Composed(Operator):
             **named: Any,
         ) -> tuple[int, Executor]: ...
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # As a decorator, compose takes over the name by which pickle would look for the function.
+        address = f"{self._function.__module__}:{getattr(self._function, '__qualname__', '')}"
+        with contextlib.suppress(AttributeError, ImportError, ValueError):
+            if pkgutil.resolve_name(address) is self:
+                return pkgutil.resolve_name, (address,)
+        return compose, (self._function,)
+
     def _missing(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> AclnnError | None:
         return missing("out") if outputs[0] is None else None
 
@@ -131,11 +145,11 @@ class Composed(Operator):
         token = tracer.set(trace)
         try:
             returned = self._function(*bound.args, **bound.kwargs)
+            if returned is None:
+                raise invalid("function", _RETURNS, None)
+            return [_results(returned, trace, 0)]
         finally:
             tracer.reset(token)
-        if returned is None:
-            raise invalid("function", _RETURNS, None)
-        return [_results(returned, trace, 0)]
 
 
 _RETURNS = "must return a tensor, or a tuple or list of tensors and None"
@@ -147,7 +161,12 @@ def _results(returned: Any, trace: Trace, depth: int) -> Any:
         return items if isinstance(returned, list) else tuple(items)
     if returned is not None and reader_for(returned) is None:
         raise invalid("function", _RETURNS, brief(returned))
-    return None if returned is None else trace.value_of(returned, "result")
+    if returned is None:
+        return None
+    value = trace.value_of(returned, "result")
+    if value.node.op is CONTIGUOUS:
+        returned[...]  # no operator has checked an argument that is returned as it came
+    return value
 
 
 def compose(function: Callable[..., Any]) -> Composed:

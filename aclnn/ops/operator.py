@@ -17,7 +17,7 @@ from aclnn.planner.plan import Plan
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
 from aclnn.runtime.executor import Executor
-from aclnn.runtime.intake.torch_tensors import needs_gradient
+from aclnn.runtime.intake.torch_tensors import is_recording, needs_gradient
 from aclnn.runtime.overlap import find_overlaps
 from aclnn.runtime.prepared import Prepared, gather
 from aclnn.runtime.tensor import Origin, Tensor
@@ -31,8 +31,6 @@ class Tracer(Protocol):
 
 
 tracer: ContextVar[Tracer | None] = ContextVar("aclnn_tracer", default=None)
-
-_PLANS: LruCache[Prepared] = LruCache(1024)
 
 
 class Operator:
@@ -54,6 +52,8 @@ class Operator:
         self._inputs = tuple(inputs)
         self._outputs = tuple(outputs)
         self._inferred = (Marker.INFER,) * len(outputs)
+        # Its own, so that a composed operator and all that it captured can be collected.
+        self._plans: LruCache[Prepared] = LruCache(512)
         self._shortcuts: Memo[Shortcut] = Memo(256)
 
     def __repr__(self) -> str:
@@ -153,7 +153,7 @@ class Operator:
             prepared = self._prepared(invocation, tensors)
             as_torch = _check_callable(tensors, prepared.names)
             prepared.call(tensors, as_torch, stream)
-            if prepared.device == "cpu" and prepared is _PLANS.get(invocation):
+            if prepared.device == "cpu" and prepared is self._plans.get(invocation):
                 learn(self._shortcuts, key, prepared, len(addresses), as_torch)
         except AclnnError as error:
             raise self._located(error, arguments, outputs, platform) from error.__cause__
@@ -174,7 +174,7 @@ class Operator:
 
     def _prepared(self, invocation: Invocation, tensors: Sequence[Tensor]) -> Prepared:
         """The plan for these tensors: the usual one, unless overlap or alignment needs another."""
-        prepared = _PLANS.get(invocation) or _PLANS.put(invocation, prepare(invocation))
+        prepared = self._plans.get(invocation) or self._plans.put(invocation, prepare(invocation))
         inputs = prepared.input_count
         if len(tensors) == inputs and prepared.device == "cpu":
             return prepared
@@ -185,7 +185,9 @@ class Operator:
         if not (overlaps or misaligned):
             return prepared
         key = invocation, overlaps, misaligned
-        return _PLANS.get(key) or _PLANS.put(key, prepare(invocation, overlaps, misaligned))
+        return self._plans.get(key) or self._plans.put(
+            key, prepare(invocation, overlaps, misaligned)
+        )
 
     def _located(
         self, error: AclnnError, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any
@@ -215,4 +217,9 @@ def _check_callable(tensors: Sequence[Tensor], names: Sequence[str]) -> bool:
         elif tensor.origin is Origin.SPEC:
             rule = "must have memory in the one-call form; get_workspace_size plans without it"
             raise invalid(name, rule, tensor.layout)
+    if as_torch and is_recording():
+        rule = (
+            "must not be called under torch.jit.trace, make_fx or a fake mode, which cannot see it"
+        )
+        raise invalid("operator", rule, "such a call")
     return as_torch

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from aclnn.dtypes import Number, as_dtype, from_numpy, is_dtype_object
+from aclnn.dtypes import DTypeName, Number, as_dtype, from_numpy, is_dtype_object
 from aclnn.errors import brief, invalid
 from aclnn.l0ops.graph import Value
 from aclnn.layout import Layout
@@ -133,12 +133,12 @@ def anything(value: object, name: str, tensors: list[BoundTensor], depth: int = 
     """An argument of a composed function."""
     if type(value) in READERS:
         return tensor(value, name, tensors)
-    if value is None or isinstance(value, str):
+    if value is None or (isinstance(value, str) and not isinstance(value, DTypeName)):
         return value
     if is_number(value):
         return number(value, name, tensors)
-    if is_dtype_object(value):
-        return as_dtype(value, name)
+    if is_dtype_object(value) or isinstance(value, DTypeName):
+        return Literal(DTypeName, str(as_dtype(value, name)))
     if isinstance(value, list | tuple) and depth < MAX_NESTING:
         items = [anything(item, f"{name}[{i}]", tensors, depth + 1) for i, item in enumerate(value)]
         return (Marker.LIST, *items) if isinstance(value, list) else tuple(items)
@@ -157,7 +157,7 @@ def decode(token: Any, name: str, on_tensor: Callable[[str, Layout], Any]) -> An
     if isinstance(token, Layout):
         return on_tensor(name, token)
     if isinstance(token, Literal):
-        return float.fromhex(token.text) if isinstance(token.text, str) else token.kind(token.text)
+        return float.fromhex(str(token.text)) if token.kind is float else token.kind(token.text)
     if not isinstance(token, tuple):
         return token
     is_list = token[:1] == (Marker.LIST,)

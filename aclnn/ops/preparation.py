@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from aclnn.dtypes import DType
-from aclnn.errors import invalid, missing
+from aclnn.errors import brief, invalid, missing
 from aclnn.l0ops.graph import Value, placeholder
 from aclnn.l0ops.movement import view_copy
 from aclnn.layout import Layout, Shape, checked_layout
@@ -105,7 +105,7 @@ def _check_output(name: str, output: object, result: Value) -> int:
     if output is None:
         raise missing(name)
     if not isinstance(output, Output) or output.slot is None or output.shape is None:
-        raise invalid(name, "must be a tensor", "something else")
+        raise invalid(name, "must be a tensor", brief(output))
     if output.dtype is not result.dtype:
         raise invalid(name, f"must have the result's dtype, {result.dtype}", output.dtype)
     if output.shape != result.shape:

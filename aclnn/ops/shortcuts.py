@@ -30,6 +30,8 @@ _Array = np.ndarray
 _Tensor: Any = None
 _Parameter: Any = None
 _forward_mode: Any = None
+_is_tracing: Any = None
+_count_modes: Any = None
 
 
 def identify(key: list[Any], arguments: Sequence[Any], addresses: list[int]) -> Hashable:
@@ -48,7 +50,6 @@ def identify(key: list[Any], arguments: Sequence[Any], addresses: list[int]) -> 
                 or not each.is_cpu
                 or each.is_neg()
                 or (each.requires_grad and sys.modules["torch"].is_grad_enabled())
-                or _forward_mode._current_level >= 0
             ):
                 return None
             addresses.append(address)
@@ -63,6 +64,8 @@ def identify(key: list[Any], arguments: Sequence[Any], addresses: list[int]) -> 
             key += kind, tuple(each)
         else:
             return None
+    if _Tensor and (_forward_mode._current_level >= 0 or _is_tracing() or _count_modes()):
+        return None
     return tuple(key)
 
 
@@ -70,14 +73,12 @@ def learn(
     shortcuts: Memo[Shortcut], key: Hashable, prepared: Prepared, given: int, as_torch: bool
 ) -> None:
     """Remember a call on `given` tensors that passed every check, and in which none overlapped."""
-    global _Tensor, _Parameter, _forward_mode
+    global _Tensor, _Parameter, _forward_mode, _is_tracing, _count_modes
     if as_torch and _Tensor is None:
         torch = sys.modules["torch"]
-        _forward_mode, _Parameter, _Tensor = (
-            torch.autograd.forward_ad,
-            torch.nn.Parameter,
-            torch.Tensor,
-        )
+        _is_tracing, _count_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+        _forward_mode, _Parameter = torch.autograd.forward_ad, torch.nn.Parameter
+        _Tensor = torch.Tensor  # last, as other threads take it to mean that the rest are set
     if key is None:
         return
     launch = prepared.program.launch_at  # type: ignore[attr-defined]
@@ -92,7 +93,7 @@ def _allocating(
     launch: Callable[[bytes], None], pack: Callable[..., bytes], prepared: Prepared, as_torch: bool
 ) -> Shortcut:
     first, results = prepared.input_count, prepared.results
-    # Inductor's allocator skips the dispatcher, so it is fast and no mode can fake its result.
+    # Inductor's allocator skips the dispatcher, and takes half the time.
     empty = sys.modules["torch"]._C._dynamo.guards._empty_strided_cpu if as_torch else None
     makers = [
         functools.partial(

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 
-from aclnn.dtypes import DType
+from aclnn.dtypes import DTypeName
 from aclnn.errors import brief, invalid
 from aclnn.l0ops.graph import Value
-from aclnn.l0ops.movement import read_input, reshape, strided_slice
-from aclnn.layout import Shape, check_size, checked_layout
+from aclnn.l0ops.movement import read_input, strided_slice
+from aclnn.layout import Shape, checked_layout
 from aclnn.ops.definition import REGISTRY
 from aclnn.runtime.intake import READERS
 from aclnn.runtime.tensor import Origin, Tensor
 
+_OPERATORS: Mapping[str, Any] = REGISTRY
+
 
 def _forward(name: str) -> Callable[[Traced, Any], Any]:
-    return lambda self, other: REGISTRY[name]._call((self, other, 1), None, None, None, None)
+    return lambda self, other: _OPERATORS[name](self, other)
 
 
 def _reflected(name: str) -> Callable[[Traced, Any], Any]:
@@ -45,8 +47,8 @@ class Traced:
         return self._value.rank
 
     @property
-    def dtype(self) -> DType:
-        return self._value.dtype
+    def dtype(self) -> DTypeName:
+        return DTypeName(self._value.dtype)
 
     def __repr__(self) -> str:
         return f"<traced tensor {self._value}>"
@@ -61,7 +63,7 @@ class Traced:
     __hash__ = object.__hash__
 
     def __neg__(self) -> Any:
-        return REGISTRY["neg"]._call((self,), None, None, None, None)
+        return _OPERATORS["neg"](self)
 
     def __bool__(self) -> NoReturn:
         rule = "must not depend on a tensor's data, which it never sees; `where` selects by element"
@@ -97,11 +99,11 @@ class Traced:
             chosen = _select(entry, self.shape[len(ranges)])
             ranges.append(chosen if isinstance(chosen, range) else range(chosen, chosen + 1))
             shape += [len(chosen)] if isinstance(chosen, range) else []
-        check_size("index", tuple(shape), self.dtype)
         result = read_input(self._value)
         if ranges != [range(extent) for extent in self.shape]:
             result = strided_slice(result, ranges)
-        traced: Traced = self._trace.record(reshape(result, tuple(shape)))
+        # As an operator, so that the profile's dtypes and ranks bind a slice too.
+        traced: Traced = _OPERATORS["reshape"](self._trace.record(result), shape)
         return traced
 
 
@@ -117,7 +119,7 @@ def _select(entry: Any, extent: int) -> range | int:
 
 
 def _read_traced(traced: Traced, name: str) -> Tensor:
-    layout = checked_layout(name, traced.shape, None, traced.dtype, "meta")
+    layout = checked_layout(name, traced.shape, None, traced._value.dtype, "meta")
     return Tensor(layout, 0, Origin.SPEC, traced, None, True)
 
 

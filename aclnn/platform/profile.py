@@ -76,6 +76,8 @@ class Document:
 
     def __init__(self, table: Mapping[str, Any], origin: str) -> None:
         self.origin = origin
+        if not table:
+            raise profile_error(origin, "it is empty, and should at least give `extends`")
         self._table = self._keyed(table, [*_HEADER, *_SETTINGS, "chips", "operators"], "")
         self.header = {**_HEADER, **self._values(self._table, _HEADER, "")}
         if self.header["format"] != FORMAT:
@@ -169,5 +171,5 @@ class Document:
 
 
 def _folded(key: str) -> str:
-    """`glu_backward`, `GluBackward` and `aclnnGluBackward` are one key."""
-    return key.strip().lower().replace("_", "").replace("-", "").removeprefix("aclnn")
+    """`glu_backward`, `GLU_BACKWARD` and `GluBackward` are one key."""
+    return key.strip().lower().replace("_", "").replace("-", "")

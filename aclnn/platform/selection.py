@@ -11,6 +11,7 @@ from aclnn.platform.loading import built_in, load_profile
 from aclnn.platform.profile import Profile
 
 _chosen: ContextVar[Profile | None] = ContextVar("aclnn_platform", default=None)
+chosen_profile = _chosen.get
 # `os.environ.get` raises and catches two exceptions for an unset name, which takes a microsecond.
 _ENVIRONMENT: dict[object, object] = os.environ._data  # type: ignore[attr-defined]
 _VARIABLE = os.environ.encodekey("ACLNN_PLATFORM")

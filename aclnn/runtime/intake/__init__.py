@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from aclnn.dtypes import BY_NAME
 from aclnn.errors import brief, invalid, missing
 from aclnn.layout import checked_layout
 from aclnn.runtime.cuda.memory import DeviceArray, DeviceBuffer
@@ -67,7 +68,7 @@ def read_tensor(value: object, name: str) -> Tensor:
 
 def read_buffer(value: Any, name: str) -> Tensor:
     """A tensor, or anything else with Python's buffer protocol."""
-    if reader_for(value) is None:
+    if type(value) not in READERS and reader_for(value) is None:
         try:
             value = np.asarray(memoryview(value))
         except (TypeError, ValueError, BufferError):
@@ -75,4 +76,13 @@ def read_buffer(value: Any, name: str) -> Tensor:
     plain = type(value) is np.ndarray and value.flags.forc and not value.dtype.hasobject
     if plain and (value.ndim != 1 or value.dtype.char != "B"):
         value = value.reshape(-1, order="A").view(np.uint8)  # its dtype does not matter
+    elif READERS.get(type(value)) is read_torch and _is_foreign(value):
+        value = value.detach().view(-1).view(sys.modules["torch"].uint8)
     return read_tensor(value, name)
+
+
+def _is_foreign(tensor: Any) -> bool:
+    """Whether a torch tensor is plain memory in a dtype that no operator takes."""
+    if str(tensor.dtype).removeprefix("torch.") in BY_NAME:
+        return False
+    return bool(tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_quantized))

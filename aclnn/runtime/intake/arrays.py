@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import sys
 import weakref
 from typing import Any
@@ -67,14 +68,30 @@ def check_address(name: str, address: int, layout: Layout) -> None:
 
 
 def _check_extent(name: str, array: Any, address: int, layout: Layout) -> Any:
-    """`as_strided` can reach past the array that holds the memory. Returns that array."""
-    holder = base = array
-    while (base := getattr(base, "base", None)) is not None and base is not holder:
-        if isinstance(base, np.ndarray):
-            holder = base
-    if layout.high and holder.flags.owndata:
-        start = address_of(holder)
-        if address + layout.low < start or address + layout.high > start + holder.nbytes:
-            received = f"{layout}, over {holder.nbytes} bytes"
+    """`as_strided` can reach past the memory. Returns the array that is nearest to owning it."""
+    holder = owner = array
+    while (
+        base := owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
+    ) is not None:
+        if base is owner:
+            break
+        owner = base
+        holder = base if isinstance(base, np.ndarray) else holder
+    memory = _memory_of(owner) if layout.high else None
+    if memory is not None:
+        start, size = memory
+        if address + layout.low < start or address + layout.high > start + size:
+            received = f"{layout}, over {size} bytes"
             raise invalid(name, "must have real storage under its whole extent", received)
     return holder
+
+
+def _memory_of(owner: Any) -> tuple[int, int] | None:
+    """The address and size of what an array's last base holds, if it is of a kind that tells."""
+    if isinstance(owner, np.ndarray):
+        return (address_of(owner), owner.nbytes) if owner.flags.owndata else None
+    if isinstance(owner, bytes | bytearray | mmap.mmap):
+        return address_of(whole := np.frombuffer(owner, np.uint8)), whole.nbytes
+    if hasattr(owner, "untyped_storage"):
+        return owner.untyped_storage().data_ptr(), owner.untyped_storage().nbytes()
+    return None

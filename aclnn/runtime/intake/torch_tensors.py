@@ -70,6 +70,17 @@ def needs_gradient(tensor: Any) -> bool:
     return forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
 
 
+def is_recording() -> bool:
+    """Whether torch is building a graph, which would hold our output's allocation and no more."""
+    native = sys.modules["torch._C"]
+    if native._is_tracing():
+        return True
+    keys = native._TorchDispatchModeKey
+    return bool(native._len_torch_dispatch_stack()) and any(
+        native._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE)
+    )
+
+
 def allocator(layout: Layout) -> Callable[[], Tensor]:
     """Makes new torch tensors with a dense layout."""
     torch = sys.modules["torch"]
