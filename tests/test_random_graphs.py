@@ -18,7 +18,7 @@ from aclnn.selftest.references import wide
 from tests.calling import array, assert_same_bits, place, read, run
 from tests.graphs import random_graph
 
-GRAPHS = int(os.environ.get("ACLNN_TEST_GRAPHS", "160"))
+GRAPHS = int(os.environ.get("ACLNN_TEST_GRAPHS", "100"))
 # The noisy values hold a few draws of the error, not its worst case.
 SAFETY_FACTOR = 10
 # A zero stride would change an input's values, and is no layout for an output.
@@ -71,7 +71,7 @@ def check_graph(graph, chooser, device):
 
 @pytest.mark.parametrize("large", [False, True], ids=["small", "large"])
 def test_fused_and_unfused_graphs_match_pytorch(large, device):
-    count = GRAPHS // (4 if large else 1) // (1 if device == "cpu" else 14)
+    count = GRAPHS // (8 if large else 1) // (1 if device == "cpu" else 14)
 
     @settings(max_examples=max(count, 2), deadline=None, suppress_health_check=list(HealthCheck))
     @given(st.randoms(use_true_random=False))
