@@ -17,6 +17,10 @@ from tests.machines import MACHINES, RUNNABLE, planning_for
 generator = np.random.default_rng(0)
 
 
+def assembly(source, machine):
+    return jit.target_machine(machine).emit_assembly(jit.optimized(source, machine))
+
+
 def glu_gradient(grad, x):
     a, b = np.split(x.astype(np.float64), 2, -1)
     gate, grad = 1 / (1 + np.exp(-b)), grad.astype(np.float64)
@@ -34,9 +38,9 @@ def test_each_instruction_set_compiles_to_vector_code_without_calls(name, regist
     with planning_for(machine):
         _, executor = aclnn.glu_backward.get_workspace_size(grad, x, -1, x)
         source = executor.plan.launches[0].source
-    assembly = jit.target_machine(machine).emit_assembly(jit.optimized(source, machine))
-    assert register in assembly
-    assert not {"callq", "bl"} & set(assembly.split())
+    text = assembly(source, machine)
+    assert register in text
+    assert not {"callq", "bl"} & set(text.split())
 
 
 @pytest.mark.parametrize("name", MACHINES)
@@ -96,10 +100,10 @@ def test_streaming_stores_take_any_address(name, dtype):
             start = -memory.ctypes.data % 64 + 64 + offset
             out = memory[start : start + x.nbytes].view(dtype).reshape(x.shape)
             _, executor = aclnn.glu_backward.get_workspace_size(grad, x, -1, out)
-            assert "!nontemporal" in executor.plan.launches[0].source
             aclnn.glu_backward.run(None, executor)
             np.testing.assert_allclose(out.astype(np.float64), glu_gradient(grad, x), rtol=5e-3)
             assert (memory[:start] == 0xA5).all() and (memory[start + x.nbytes :] == 0xA5).all()
+    assert "movnt" in assembly(executor.plan.launches[0].source, RUNNABLE[name])
 
 
 def against_a_guard_page(array, at_end):

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, Variable
-from aclnn.kernels.cpu.sweep import Cursor, Sweeper, read, write
+from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing, read, write
 from aclnn.kernels.loops import cost, needed
 from aclnn.kernels.passes import reduction_passes, varying
 
 # How many terms a lane adds in the reduction's own dtype before they join the total.
-ALWAYS_AHEAD = False
 ROW_BLOCK = 16
 COLUMN_BLOCK = 8
-NEXT_ROW_LEVEL = 1
 
 
 class LoopAxis(NamedTuple):
@@ -63,27 +61,27 @@ class RowWriter:
         in_row = [store for store in body.stores if store.access in self.structure.in_row]
         once = [store for store in body.stores if store.access not in self.structure.in_row]
         passes = reduction_passes(body)
-        for index, reductions in enumerate(passes):
-            self._reduce(reductions, index == 1, index == 0 and (not in_row or ALWAYS_AHEAD))
+        # The first pass waits for memory. The second keeps it busy with the next row.
+        prefetches: list[Callable[[Cursor], None]] = [nothing] * (len(passes) + 2)
+        if not unit.loops and len(passes) + bool(in_row) > 1:
+            prefetches[1] = sweeper.prefetcher(unit.pointers, unit.next_strides)
+        elif not unit.loops:
+            prefetches[0] = sweeper.ahead(unit.pointers, unit.length, unit.next_strides)
+        for reductions, prefetch in zip(passes, prefetches):
+            self._reduce(reductions, prefetch)
         # Computed before anything is written, since an output may be one of the inputs.
         self.known = sweeper.hoist([store.value for store in once], unit.pointers, self.known)
         if in_row:
             with walk(unit.pointers, unit.loops) as pointers:
-                also = self._prefetch if len(passes) == 1 else lambda cursor: None
-                sweeper.store_all(in_row, pointers, self.known, unit.length, also)
+                sweeper.store_all(
+                    in_row, pointers, self.known, unit.length, prefetches[len(passes)]
+                )
         for store in once:
             write(
                 unit.pointers[store.access], self.known[store.value], Cursor(unit.length.like(0), 1)
             )
 
-    def _prefetch(self, cursor: Cursor) -> None:
-        """Keep memory busy with the next row while this one is served from the cache."""
-        if not self.unit.loops:
-            self.sweeper.prefetch(
-                self.unit.pointers, self.unit.next_strides, cursor, NEXT_ROW_LEVEL
-            )
-
-    def _reduce(self, reductions: Sequence[int], prefetches: bool, first_pass: bool) -> None:
+    def _reduce(self, reductions: Sequence[int], prefetch: Callable[[Cursor], None]) -> None:
         sweeper, function, length = self.sweeper, self.function, self.unit.length
         terms = [self.instructions[number].operands[0] for number in reductions]
         computed = needed(self.instructions, terms, {*self.known, *sweeper.saved})
@@ -101,10 +99,7 @@ class RowWriter:
                 partial = [Variable(each.identity(sweeper.lanes)) for each in accumulators]
 
                 def step(cursor: Cursor) -> None:
-                    if prefetches:
-                        self._prefetch(cursor)
-                    elif first_pass:
-                        sweeper.prefetch_ahead(pointers, cursor)
+                    prefetch(cursor)
                     values = sweeper.evaluate([*terms, *keeping], pointers, known, cursor)
                     for number, array in keeping.items():
                         write(array, values[number], cursor)
@@ -218,9 +213,7 @@ class ColumnWriter:
             with function.count(first, (first + COLUMN_BLOCK).intrinsic("smin", rows)) as row:
                 here = advance(pointers, strides, row)
                 if self.structure.far:
-                    sweeper.prefetch(
-                        here, [each * COLUMN_BLOCK for each in strides], cursor, level=2
-                    )
+                    sweeper.prefetcher(here, [each * COLUMN_BLOCK for each in strides])(cursor)
                 values = sweeper.evaluate(terms, here, {}, cursor)
                 for accumulator, block, term in zip(accumulators, blocks, terms):
                     block.set(accumulator.combine(block.get(), values[term]))

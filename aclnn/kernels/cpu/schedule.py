@@ -21,7 +21,8 @@ MAX_COLUMNS = 1024
 # Walking down a block of this many columns uses up each cache line that a transposed access loads.
 TRANSPOSED_BLOCK = 128
 MAX_PANELS = 3
-# A shorter row would be mostly the partial cache lines at its ends.
+CACHE_LINE = 64
+# A shorter row would be mostly the partial cache lines at its ends, unless it has none.
 MIN_STREAMING_ROW_BYTES = 1024
 
 
@@ -70,8 +71,12 @@ class Section(NamedTuple):
     structure: Structure
     parameters: bytes
     units: int
-    units_per_task: int
+    units_per_call: int
     work: int
+
+    @property
+    def calls(self) -> int:
+        return -(-self.units // self.units_per_call)
 
 
 def stack_length(structure: Structure) -> int:
@@ -151,10 +156,10 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     parameters = array.array("Q", [word % (1 << 64) for word in words]).tobytes()
 
     units = math.prod(unit_extents)
-    units_per_task = nest.group or max(1, task_elements * units // elements)
+    units_per_call = nest.group or max(1, task_elements * units // elements)
     if structure.panels:
-        units_per_task = -(-units_per_task // 64) * 64  # whole panels, and whole cache lines
-    return Section(structure, parameters, units, units_per_task, work)
+        units_per_call = -(-units_per_call // 64) * 64  # whole panels, and whole cache lines
+    return Section(structure, parameters, units, units_per_call, work)
 
 
 def _with_panels(structure: Structure, run_strides: list[int]) -> Structure:
@@ -183,10 +188,9 @@ def _style(nest: Nest) -> Style:
 def _streams(nest: Nest, length: int) -> bool:
     """Past the cache, an ordinary store first reads the line that it is about to overwrite."""
     largest = max(nest.stores, key=nest.footprint)
-    return (
-        8 * nest.footprint(largest) > nest.bytes_moved
-        and length * largest.dtype.itemsize >= MIN_STREAMING_ROW_BYTES
-    )
+    row_bytes = length * largest.dtype.itemsize
+    whole_lines = row_bytes >= MIN_STREAMING_ROW_BYTES or row_bytes % (2 * CACHE_LINE) == 0
+    return whole_lines and 8 * nest.footprint(largest) > nest.bytes_moved
 
 
 def _kept(structure: Structure) -> tuple[int, ...]:

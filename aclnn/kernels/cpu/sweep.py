@@ -9,13 +9,12 @@ from aclnn.dtypes import BFLOAT16, BOOL, FLOAT32, DType
 from aclnn.kernels.cpu import instructions
 from aclnn.kernels.cpu.conversions import element_of, upper_half
 from aclnn.kernels.cpu.ir import BITS, Function, Register, Variable
-from aclnn.kernels.cpu.schedule import Stride, Structure, Style, stack_length
+from aclnn.kernels.cpu.schedule import CACHE_LINE, Stride, Structure, Style, stack_length
 from aclnn.kernels.loops import Store, is_exact, needed
 from aclnn.kernels.passes import varying
 
-CACHE_LINE = 64
+# How far ahead to prefetch past the cache. The processor's own prefetcher stops at each page's end.
 AHEAD_BYTES = 4096
-AHEAD_LEVEL = 2
 
 
 class Cursor(NamedTuple):
@@ -25,6 +24,10 @@ class Cursor(NamedTuple):
     lanes: int
     mask: Register | None = None
     real: Register | None = None
+
+
+def nothing(cursor: Cursor) -> None:
+    pass
 
 
 class Sweeper:
@@ -187,7 +190,8 @@ class Sweeper:
             with function.when(aligned):
                 function.write(f"store {value}, {address}, align {alignment}, !nontemporal !0")
             with function.when(~aligned):
-                address.store(value)
+                # Volatile, or LLVM merges the two into one ordinary store.
+                function.write(f"store volatile {value}, {address}, align 1")
         else:
             address.store(value)
 
@@ -205,7 +209,7 @@ class Sweeper:
         pointers: Sequence[Register],
         known: Mapping[int, Register],
         length: Register,
-        also: Callable[[Cursor], None] = lambda cursor: None,
+        also: Callable[[Cursor], None] = nothing,
     ) -> None:
         """One sweep that computes the stores' values, and only then writes them."""
         roots = [store.value for store in stores]
@@ -234,26 +238,35 @@ class Sweeper:
             head = to_boundary.binary("udiv", self.instructions[streamed[0].value].dtype.itemsize)
         self.sweep(self.function.constant(0), length, step, head)
 
-    def prefetch(
-        self,
-        pointers: Sequence[Register],
-        distances: Sequence[Register | int],
-        cursor: Cursor,
-        level: int,
-    ) -> None:
-        """Ask for the lines that each contiguous load would touch, that many bytes further on."""
-        for op, dtype, _, access in self.instructions if cursor.mask is None else ():
-            if op == "load" and access in self._from_memory:
-                here = pointers[access].offset(cursor.position * dtype.itemsize)
-                for line in range(0, cursor.lanes * dtype.itemsize, CACHE_LINE):
-                    self.prefetch_line(here.offset(distances[access]).offset(line), level)
+    def prefetcher(
+        self, pointers: Sequence[Register], distances: Sequence[Register]
+    ) -> Callable[[Cursor], None]:
+        """Asks for the lines that each contiguous load would touch, that many bytes further on."""
+        # Lines from memory would otherwise hold the first level's few buffers while they travel.
+        level = 2 if self.structure.far else 1
 
-    def prefetch_ahead(self, pointers: Sequence[Register], cursor: Cursor) -> None:
-        """The processor's own prefetcher stops at the end of each page."""
-        if self.structure.far and AHEAD_BYTES:
-            self.prefetch(pointers, [AHEAD_BYTES] * len(pointers), cursor, AHEAD_LEVEL)
+        def prefetch(cursor: Cursor) -> None:
+            for op, dtype, _, access in self.instructions if cursor.mask is None else ():
+                if op == "load" and access in self._from_memory:
+                    here = pointers[access].offset(cursor.position * dtype.itemsize)
+                    for line in range(0, cursor.lanes * dtype.itemsize, CACHE_LINE):
+                        self.prefetch_line(here.offset(distances[access] + line), level)
 
-    def prefetch_line(self, address: Register, level: int = 1) -> None:
+        return prefetch
+
+    def ahead(
+        self, pointers: Sequence[Register], length: Register, next_strides: Sequence[Register]
+    ) -> Callable[[Cursor], None]:
+        """For a kernel that passes once: further along a long row, or some short rows on."""
+        if not self.structure.far:
+            return nothing
+        rows = length.like(AHEAD_BYTES // 2).binary("udiv", length)
+        short = rows > 1
+        return self.prefetcher(
+            pointers, [short.choose(each * rows, AHEAD_BYTES) for each in next_strides]
+        )
+
+    def prefetch_line(self, address: Register, level: int) -> None:
         """Into that level of the cache. It never faults."""
         options = [self.function.constant(each, "i32") for each in (0, 4 - level, 1)]
         self.function.call("void", 0, "llvm.prefetch.p0", [address, *options])

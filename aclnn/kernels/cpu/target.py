@@ -13,7 +13,8 @@ from aclnn.kernels.loops import Nest
 
 # Fixed, rather than the number of threads, so that results do not depend on that number.
 WANTED_TASKS = 32
-MIN_PART_ELEMENTS = 1 << 16
+MAX_TASKS = 1 << 14
+MIN_PART_ELEMENTS = 1 << 17
 # Rows in a group are added one by one, so this bounds the error.
 MAX_ROW_GROUP = 64
 # Below this, waking a second thread costs more than it saves.
@@ -28,8 +29,13 @@ class CpuKernel:
     machine: Machine
 
     @property
-    def parallel(self) -> bool:
-        return sum(section.work for section in self.sections) >= MIN_PARALLEL_WORK
+    def tasks(self) -> int:
+        """Each takes an equal fraction of every section."""
+        work = sum(section.work for section in self.sections)
+        if work < MIN_PARALLEL_WORK:
+            return 1
+        calls = [section.calls for section in self.sections]
+        return min(MAX_TASKS, sum(calls), max(*calls, min(WANTED_TASKS, work // TASK_WORK)))
 
     @property
     def source(self) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Sequence
 
@@ -80,7 +79,7 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
 
 def _write_unit(sweeper: Sweeper, unit: Unit) -> None:
     if sweeper.structure.style is Style.MAP:
-        ahead = functools.partial(sweeper.prefetch_ahead, unit.pointers)
+        ahead = sweeper.ahead(unit.pointers, unit.length, unit.next_strides)
         sweeper.store_all(sweeper.structure.body.stores, unit.pointers, {}, unit.length, ahead)
     elif sweeper.structure.style is Style.ROWS:
         RowWriter(sweeper, unit).write()
@@ -102,7 +101,7 @@ def _from_word(word: Register, dtype: DType) -> Register:
 
 
 def _clear(sweeper: Sweeper, access: int, dtype: DType, unit: Unit) -> None:
-    """Zero the partial sums that this task's rows will add to."""
+    """Zero the partial sums that this call's rows will add to."""
 
     def step(cursor: Cursor) -> None:
         zeros = sweeper.function.constant(0, element_of(dtype), cursor.lanes)

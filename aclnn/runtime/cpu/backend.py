@@ -66,14 +66,14 @@ class CpuProgram:
         for launch in plan.launches:
             kernel = launch.kernel
             assert isinstance(kernel, CpuKernel)
-            words = [0, int(kernel.parallel)]
-            for section in kernel.sections:
+            tasks, count = kernel.tasks, len(kernel.sections)
+            words = [tasks, count]
+            for index, section in enumerate(kernel.sections):
                 code = _code_for(section.structure, kernel.machine)
                 self._alive.append(code)
-                tasks = -(-section.units // section.units_per_task)
-                parameters = self._keep(section.parameters)
-                words += [code.address, parameters, section.units, section.units_per_task, tasks]
-                words[0] += tasks
+                words += [code.address, self._keep(section.parameters), section.units]
+                words += [section.units_per_call, section.calls, index * tasks // count]
+                words.append(any(store.accumulates for store in section.structure.body.stores))
             launches.append(self._keep(_pack(words)))
         self._record = _pack([pool.address, len(launches), *launches])
 

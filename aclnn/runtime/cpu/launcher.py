@@ -18,6 +18,8 @@ MAX_THREADS = 256
 LINE_WORDS = 8  # what threads contend for has a cache line to itself
 # A worker polls for about a tenth of a millisecond before it sleeps.
 SPINS = 4096
+# A share is claimed in about this many batches. Each claim waits for all pending stores.
+CLAIMS = 6
 
 
 class Pool(enum.IntEnum):
@@ -47,17 +49,18 @@ class Program(enum.IntEnum):
 
 
 class Launch(enum.IntEnum):
-    TASKS = 0
-    PARALLEL = 1
-    SECTIONS = 2
+    TASKS = 0  # more than one only where threads pay
+    SECTIONS = 1  # a count, followed by each section's record
 
 
 class Section(enum.IntEnum):
     KERNEL = 0
     PARAMETERS = 1
     UNITS = 2
-    UNITS_PER_TASK = 3
-    TASKS = 4
+    UNITS_PER_CALL = 3
+    CALLS = 4
+    PHASE = 5  # less than the launch's tasks: it spreads small sections over them
+    GROUPED = 6
 
 
 class Job(enum.IntEnum):
@@ -70,7 +73,7 @@ class Job(enum.IntEnum):
 
 def write_launcher(machine: Machine) -> str:
     """`run(program, bases)`."""
-    writers = _do_task, _work, _openmp_member, _worker_main, _use_workers, _run
+    writers = _do_tasks, _work, _openmp_member, _worker_main, _use_workers, _run
     functions = [Function(machine) for _ in writers]
     return module_text({write(function): function for write, function in zip(writers, functions)})
 
@@ -135,21 +138,25 @@ def _default_float_mode(function: Function) -> Iterator[None]:
         yield
 
 
-def _do_task(function: Function) -> str:
-    launch, bases, task = _arguments(function, launch="ptr", bases="ptr", task="i64")
-    section, local = Variable(_word(launch, Launch.SECTIONS)), Variable(task)
-    with function.repeat() as loop:
-        tasks = _get(section.get(), Section.TASKS)
-        loop.proceed_if(~(local.get() < tasks))
-        local.set(local.get() - tasks)
-        section.set(_word(section.get(), len(Section)))
-    found = section.get()
-    span = _get(found, Section.UNITS_PER_TASK)
-    begin = local.get() * span
-    end = (begin + span).intrinsic("smin", _get(found, Section.UNITS))
-    parameters = _get(found, Section.PARAMETERS, "ptr")
-    _invoke(function, _get(found, Section.KERNEL, "ptr"), [parameters, bases, begin, end])
-    return f"internal void @do_task({launch}, {bases}, {task})"
+def _do_tasks(function: Function) -> str:
+    """The same fraction of every section, so that the pieces of a row stay with one thread."""
+    launch, bases, low, high = _arguments(
+        function, launch="ptr", bases="ptr", low="i64", high="i64"
+    )
+    with function.count(0, _get(launch, Launch.SECTIONS)) as index:
+        section = _word(launch, index * len(Section) + Launch.SECTIONS + 1)
+        calls, span = _get(section, Section.CALLS), _get(section, Section.UNITS_PER_CALL)
+        first, stop = (
+            (each * calls + _get(section, Section.PHASE)).binary("udiv", _get(launch, Launch.TASKS))
+            for each in (low, high)
+        )
+        # Consecutive calls become one, unless each is a group of rows.
+        step = _get(section, Section.GROUPED).equals(0).choose(stop - first, 1)
+        with function.count(first, stop, step) as call:
+            end = ((call + step) * span).intrinsic("smin", _get(section, Section.UNITS))
+            arguments = [_get(section, Section.PARAMETERS, "ptr"), bases, call * span, end]
+            _invoke(function, _get(section, Section.KERNEL, "ptr"), arguments)
+    return f"internal void @do_tasks({launch}, {bases}, {low}, {high})"
 
 
 def _work(function: Function) -> str:
@@ -160,10 +167,13 @@ def _work(function: Function) -> str:
     with _default_float_mode(function), function.count(0, threads) as turn:
         owner = (own + turn).binary("urem", threads)
         first, stop = ((tasks * each).binary("udiv", threads) for each in (owner, owner + 1))
+        batch = (stop - first).binary("udiv", CLAIMS) + 1
         with function.repeat() as loop:
-            task = first + _atomic("add", _word(job, owner * LINE_WORDS + Job.COUNTERS), 1)
+            task = first + _atomic("add", _word(job, owner * LINE_WORDS + Job.COUNTERS), batch)
             loop.proceed_if(task < stop)
-            _invoke(function, "@do_task", [launch, bases, task])
+            _invoke(
+                function, "@do_tasks", [launch, bases, task, (task + batch).intrinsic("smin", stop)]
+            )
     return f"internal void @work({job}, {own})"
 
 
@@ -252,7 +262,7 @@ def _run(function: Function) -> str:
     with function.count(0, _get(program, Program.LAUNCHES)) as index:
         launch = _get(program, index + Program.LAUNCHES + 1, "ptr")
         count = Variable(function.constant(1))
-        with function.when(_get(launch, Launch.PARALLEL) > 0):
+        with function.when(_get(launch, Launch.TASKS) > 1):
             count.set(_get(pool, Pool.THREADS))
             with function.when(count.get().equals(0)):
                 ask = _get(pool, Pool.OPENMP_THREADS, "ptr")

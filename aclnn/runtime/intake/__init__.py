@@ -83,6 +83,9 @@ def read_buffer(value: Any, name: str) -> Tensor:
 
 def _is_foreign(tensor: Any) -> bool:
     """Whether a torch tensor is plain memory in a dtype that no operator takes."""
-    if str(tensor.dtype).removeprefix("torch.") in BY_NAME:
+    if (
+        tensor.dtype is sys.modules["torch"].uint8
+        or str(tensor.dtype).removeprefix("torch.") in BY_NAME
+    ):
         return False
     return bool(tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_quantized))
