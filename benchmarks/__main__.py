@@ -44,9 +44,9 @@ def measure(job, into_output=False):
         overload = torch.ops.aten.glu_backward.grad_input
         field["eager"] = functools.partial(overload, *job.arguments, grad_input=expected[0])
     if session := contestants.onnx_runtime(job, expected):
-        field["onnxruntime"] = session
-        field["settle"] = lambda: None  # its threads spin for longer than the others'
-    times = timing.race(field)
+        # Its threads spin for longer than the others', so nothing is timed right after it.
+        field.update(pause=lambda: None, onnxruntime=session)
+    times = timing.race(field, rounds=15 if into_output else timing.ROUNDS)
     times["copy"] = min(times["copy"], times.pop("memcpy"))
     return times
 
@@ -107,7 +107,7 @@ def overheads():
         "one call": lambda: aclnn.glu_backward(grad, x, dim),
         "allocating": lambda: allocating(grad, x, dim),
     }
-    times = timing.race(field, rounds=9)
+    times = timing.race(field, rounds=31)
     print("\n## Overheads\n\n| what | aclnn | PyTorch | ratio |\n|---|--:|--:|--:|")
     for ours, theirs in (("run", "into"), ("one call", "allocating")):
         cells = f"{times[ours] * 1e6:.2f} | {times[theirs] * 1e6:.2f}"

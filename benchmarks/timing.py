@@ -1,15 +1,16 @@
 """Timing several contestants on one job, fairly."""
 
 import ctypes
+import math
 import statistics
 import sys
 import time
 
-ROUNDS = 3
-BATCHES = 5
-BATCH_SECONDS = 0.006
+ROUNDS = 5
+BATCHES = 3
+BATCH_SECONDS = 0.004
 # Thread pools spin after their work. This lets the last contestant's threads go to sleep.
-SETTLE_SECONDS = 0.03
+SETTLE_SECONDS = 0.02
 
 
 def keep_freed_memory():
@@ -39,7 +40,10 @@ def _median_time(function):
 
 def race(contestants, rounds=ROUNDS):
     """Seconds a call for each: the best, over interleaved rounds, of the median of its batches."""
-    times = [
-        {name: _median_time(call) for name, call in contestants.items()} for _ in range(rounds)
-    ]
-    return {name: min(each[name] for each in times) for name in contestants}
+    best = dict.fromkeys(contestants, math.inf)
+    order = list(contestants)
+    for _ in range(rounds):
+        for name in order:
+            best[name] = min(best[name], _median_time(contestants[name]))
+        order.reverse()  # so that nobody always follows the same neighbour
+    return best
