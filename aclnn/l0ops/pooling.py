@@ -1,0 +1,117 @@
+"""Pools over the last two axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from aclnn.dtypes import DType
+from aclnn.l0ops.graph import Value, composite, constant, scalar
+from aclnn.l0ops.indexing import index_dtype, position
+from aclnn.l0ops.movement import broadcast_to, concat, narrow, reshape
+from aclnn.l0ops.pointwise import convert, maximum, minimum, widen
+from aclnn.l0ops.reduction import SUM, reduce, row_max, row_mean, row_sum
+from aclnn.l0ops.windows import Window, fold, unfold
+from aclnn.layout import Shape, with_extent
+
+
+def tap_axes(cells: Value) -> Shape:
+    """The kernel's axes in what `unfold` gives."""
+    return cells.rank - 4, cells.rank - 3
+
+
+def _without_taps(x: Value) -> Value:
+    return reshape(x, (*x.shape[:-4], *x.shape[-2:]))
+
+
+def over_taps(x: Value, windows: Sequence[Window]) -> Value:
+    """A value for each window, shown at each of its taps."""
+    outer, counts = x.shape[:-2], x.shape[-2:]
+    kernel = (each.kernel for each in windows)
+    return broadcast_to(reshape(x, (*outer, 1, 1, *counts)), (*outer, *kernel, *counts))
+
+
+@composite("MaxPool")
+def max_pool(x: Value, *, windows: Sequence[Window]) -> Value:
+    cells = unfold(widen(x), windows, -math.inf if x.dtype.is_float else x.dtype.lowest)
+    return convert(_without_taps(row_max(cells, tap_axes(cells))), x.dtype)
+
+
+@composite("AvgPool")
+def average_pool(
+    x: Value, *, windows: Sequence[Window], count_padding: bool = True, divisor: int = 0
+) -> Value:
+    """A `divisor` of 0 means the number of cells in each window."""
+    cells = unfold(widen(x), windows)
+    total = _without_taps(row_sum(cells, tap_axes(cells)))
+    return convert(total / _divisors(total, windows, x.shape[-2:], count_padding, divisor), x.dtype)
+
+
+@composite("AvgPoolGrad")
+def average_pool_grad(
+    grad: Value,
+    *,
+    windows: Sequence[Window],
+    extents: Shape,
+    count_padding: bool = True,
+    divisor: int = 0,
+) -> Value:
+    """`extents` is the height and the width of the pool's input."""
+    wide = widen(grad)
+    shares = wide / _divisors(wide, windows, extents, count_padding, divisor)
+    return convert(fold(over_taps(shares, windows), windows, extents), grad.dtype)
+
+
+def _divisors(
+    like: Value, windows: Sequence[Window], extents: Shape, count_padding: bool, divisor: int
+) -> Value:
+    if divisor:
+        return scalar(divisor, like.shape, like.dtype)
+    area, lengths = 1, []
+    for axis, window, extent in zip((like.rank - 2, like.rank - 1), windows, extents):
+        # The cells that count, in the padded axis. What `ceil_mode` adds never does.
+        low = 0 if count_padding else window.before
+        high = window.before + extent + (window.after if count_padding else 0)
+        if low == 0 and window.reach(extent) <= high:
+            area *= window.kernel
+        else:
+            dtype = index_dtype(max(high, window.reach(extent), window.stride))
+            lengths.append(_overlaps(like.shape, axis, window, low, high, dtype))
+    result = scalar(area, like.shape, like.dtype)
+    return math.prod((convert(length, like.dtype) for length in lengths), start=result)
+
+
+def _overlaps(shape: Shape, axis: int, window: Window, low: int, high: int, dtype: DType) -> Value:
+    """How many of each window's cells lie in [low, high). At least 1, so that 0 / 0 is 0."""
+    stride, kernel, lowest, highest = (
+        scalar(number, shape, dtype) for number in (window.stride, window.kernel, low, high)
+    )
+    start = position(shape, axis, dtype) * stride
+    return maximum(minimum(start + kernel, highest) - maximum(start, lowest), 1)
+
+
+@composite("AdaptiveAvgPool2d")
+def adaptive_average_pool(x: Value, *, size: Shape) -> Value:
+    shape = (*x.shape[:-2], *size)
+    if 0 in shape:
+        return constant(0, shape, x.dtype)
+    height, width = x.shape[-2:]
+    if height % size[0] or width % size[1]:
+        rows = _adaptive_mean(widen(x), x.rank - 2, size[0])
+        return convert(_adaptive_mean(rows, x.rank - 1, size[1]), x.dtype)
+    kernel = height // size[0], width // size[1]
+    blocks = reshape(widen(x), (*x.shape[:-2], size[0], kernel[0], size[1], kernel[1]))
+    total = reshape(reduce(SUM, blocks, (x.rank - 1, x.rank + 1)), shape)
+    return convert(total / scalar(math.prod(kernel), shape, total.dtype), x.dtype)
+
+
+def _adaptive_mean(x: Value, axis: int, size: int) -> Value:
+    """The cells' bounds repeat with the common divisor, so only one period is spelt out."""
+    periods = math.gcd(x.shape[axis], size)
+    length, cells = x.shape[axis] // periods, size // periods
+    split = reshape(x, (*x.shape[:axis], periods, length, *x.shape[axis + 1 :]))
+    means = []
+    for cell in range(cells):
+        start, stop = cell * length // cells, -(-(cell + 1) * length // cells)
+        means.append(row_mean(narrow(split, axis + 1, start, stop - start), (axis + 1,)))
+    return reshape(concat(means, axis + 1), with_extent(x.shape, axis, size))

@@ -1,0 +1,64 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+
+from aclnn.dtypes import DType
+from aclnn.l0ops.graph import Elementwise, Node, Op, Value, composite, constant, elementwise
+from aclnn.l0ops.movement import broadcast_to, reshape, transpose
+from aclnn.l0ops.pointwise import convert, widen
+from aclnn.l0ops.reduction import SUM, reduce
+from aclnn.layout import broadcast_shapes
+
+# The planner gives it to a library, or opens it into `sum_of_products`.
+DOT = Op("Dot")
+# A multiplication that the sum over it may contract into an fma.
+PRODUCT = Elementwise("Product", "product")
+
+
+def dot(x: Value, y: Value, *, direct: bool = False) -> Value:
+    """[..., M, K] times [..., K, N], summed and delivered in the compute type.
+
+    The ranks are equal, and a batch extent of 1 broadcasts. A `direct` one never goes to a
+    library, so that its operands need not be stored.
+    """
+    assert x.dtype is y.dtype and x.dtype.is_float and x.rank == y.rank >= 2
+    batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    assert batch is not None and x.shape[-1] == y.shape[-2]
+    shape = (*batch, x.shape[-2], y.shape[-1])
+    if x.size == 0 or y.size == 0:
+        return constant(0, shape, x.dtype.compute)
+    return Value(Node(DOT, (x, y), {"direct": direct}), shape, x.dtype.compute)
+
+
+def sum_of_products(product: Value) -> Value:
+    """What a Dot means, in ops that a generated kernel can do."""
+    x, y = product.node.inputs
+    shape = (*product.shape[:-1], x.shape[-1], product.shape[-1])
+    left = broadcast_to(reshape(widen(x), (*x.shape, 1)), shape)
+    right = broadcast_to(reshape(widen(y), (*y.shape[:-2], 1, *y.shape[-2:])), shape)
+    terms = elementwise(PRODUCT, left, right)
+    # A convolution's terms come from windows, which cannot be cut into parts.
+    total = reduce(SUM, terms, (len(shape) - 2,), divisible=not product.node.attrs["direct"])
+    return reshape(total, product.shape)
+
+
+def swap_last_axes(x: Value) -> Value:
+    return transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
+@composite("MatMul")
+def matmul(x: Value, y: Value, *, dtype: DType, direct: bool = False) -> Value:
+    """NumPy's rules for ranks. The sums are rounded once, to `dtype`."""
+    left = reshape(x, (1, *x.shape)) if x.rank == 1 else x
+    right = reshape(y, (*y.shape, 1)) if y.rank == 1 else y
+    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    assert batch is not None
+    shape = (*batch, *x.shape[-2:-1], *y.shape[-1:][: y.rank - 1])
+    if right.rank == 2:
+        # One tall product is faster than a batch, and so is its gradient.
+        left = reshape(left, (math.prod(left.shape[:-1]), left.shape[-1]))
+    rank = max(left.rank, right.rank)
+    left, right = (reshape(each, (1,) * (rank - each.rank) + each.shape) for each in (left, right))
+    return convert(reshape(dot(left, right, direct=direct), shape), dtype)

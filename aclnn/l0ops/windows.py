@@ -1,0 +1,166 @@
+"""Padding, and windows that slide over the last two axes. Both are views, and store nothing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from aclnn.dtypes import Number
+from aclnn.l0ops.graph import Coordinate, Node, Value, View, composite, constant, scalar
+from aclnn.l0ops.movement import reshape, strided_slice
+from aclnn.l0ops.pointwise import convert, widen
+from aclnn.l0ops.reduction import row_sum
+from aclnn.layout import Shape
+
+# The cells to add before and after each of the last axes. A negative number removes cells.
+Widths = Sequence[tuple[int, int]]
+
+
+class Window(NamedTuple):
+    """How a window slides along one axis."""
+
+    kernel: int
+    stride: int = 1
+    before: int = 0
+    after: int = 0
+    dilation: int = 1
+    ceil_mode: bool = False
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    def count(self, extent: int) -> int:
+        """How many windows there are. It is below 1 where none fits."""
+        room = extent + self.before + self.after - self.span
+        if not self.ceil_mode:
+            return room // self.stride + 1
+        count = -(-room // self.stride) + 1
+        return count - ((count - 1) * self.stride >= extent + self.before)
+
+    def reach(self, extent: int) -> int:
+        """How many cells of the padded axis the windows cover."""
+        return (self.count(extent) - 1) * self.stride + self.span
+
+
+def _pad_coordinates(node: Node) -> list[Coordinate]:
+    widths = enumerate(node.attrs["widths"])
+    return [Coordinate(-before, ((axis, 1),)) for axis, (before, _) in widths]
+
+
+# Its second input is what shows where the coordinates fall outside the first.
+PAD = View("Pad", _pad_coordinates)
+
+
+def pad(x: Value, widths: Widths, fill: Number = 0, *, from_user: bool = False) -> Value:
+    """A fill `from_user` is passed at run time, so that another reuses the kernel."""
+    widths = (*[(0, 0)] * (x.rank - len(widths)), *widths)
+    shape = tuple(extent + sum(pair) for extent, pair in zip(x.shape, widths))
+    assert min(shape, default=0) >= 0
+    if not any(map(any, widths)):
+        return x
+    filler = (scalar if from_user else constant)(fill, shape, x.dtype)
+    kept = [
+        range(max(-before, 0), extent + min(after, 0))
+        for extent, (before, after) in zip(x.shape, widths)
+    ]
+    if not all(kept):
+        return filler
+    if max(map(max, widths)) <= 0:
+        return strided_slice(x, kept)
+    return Value(Node(PAD, (x, filler), {"widths": widths}), shape, x.dtype)
+
+
+@composite("PadV3")
+def constant_pad(x: Value, *, widths: Widths, value: Number) -> Value:
+    return pad(x, widths, value, from_user=True)
+
+
+def _affine_coordinates(node: Node) -> Sequence[Coordinate]:
+    coordinates: Sequence[Coordinate] = node.attrs["coordinates"]
+    return coordinates
+
+
+# A view that may show one element many times. `unfold` and `fold` are each other's transposes.
+WINDOWS = View("Windows", _affine_coordinates)
+UNWINDOW = View("Unwindow", _affine_coordinates)
+
+
+def _leading(count: int) -> list[Coordinate]:
+    return [Coordinate(0, ((axis, 1),)) for axis in range(count)]
+
+
+def unfold(x: Value, windows: Sequence[Window], fill: Number = 0) -> Value:
+    """[..., H, W] as [..., kH, kW, oH, oW]."""
+    lead, extents = x.rank - 2, x.shape[-2:]
+    pairs = list(zip(windows, extents))
+    # Cells that no window covers are left in place, which needs no view.
+    widths = [(each.before, max(each.reach(n) - each.before - n, 0)) for each, n in pairs]
+    coordinates = _leading(lead) + [
+        Coordinate(0, ((lead + axis, each.dilation), (lead + axis + 2, each.stride)))
+        for axis, each in enumerate(windows)
+    ]
+    shape = (*x.shape[:-2], *(each.kernel for each in windows), *(w.count(n) for w, n in pairs))
+    attrs = {"coordinates": coordinates, "windows": tuple(windows), "extents": extents}
+    return Value(Node(WINDOWS, (pad(x, widths, fill),), attrs), shape, x.dtype)
+
+
+def fold(cells: Value, windows: Sequence[Window], extents: Shape) -> Value:
+    """[..., kH, kW, oH, oW] summed into the [..., H, W] that `unfold` would take it from.
+
+    Each element gathers its own terms, so nothing is scattered and the sums repeat exactly. With
+    a stride s, cell `q * s + r` takes tap `j * s + r` of window `q - j`, for every j.
+    """
+    lead = cells.rank - 4
+    if cells.size == 0:
+        return constant(0, (*cells.shape[:lead], *extents), cells.dtype)
+    taps, groups, widths, coordinates, crops = [], [], [], [], []
+    for axis, (window, extent) in enumerate(zip(windows, extents)):
+        stride, step = window.stride, window.dilation
+        if stride > 1 and step > 1:
+            cells, step = _spread_out(cells, lead + axis, step), 1
+        kernel, count = cells.shape[lead + axis], cells.shape[lead + axis + 2]
+        phases = min(stride, window.before + extent)
+        taps.append((-(-kernel // stride), phases))
+        first, stop = window.before // stride, -(-(window.before + extent) // stride)
+        groups.append((stop - first, phases))
+        behind = (taps[-1][0] - 1) * step
+        widths.append((behind - first, stop - count))
+        coordinates.append(Coordinate(behind, ((lead + axis, -step), (lead + 2 + 2 * axis, 1))))
+        start = window.before - first * stride
+        crops.append((-start, start + extent - math.prod(groups[-1])))
+
+    outer = cells.shape[:lead]
+    whole = [(0, math.prod(pair) - cells.shape[lead + axis]) for axis, pair in enumerate(taps)]
+    cells = pad(cells, [*whole, (0, 0), (0, 0)])
+    cells = pad(reshape(cells, (*outer, *taps[0], *taps[1], *cells.shape[-2:])), widths)
+    source = [Coordinate(0, ((lead + axis, 1),)) for axis in (0, 3, 1, 5)]
+    node = Node(UNWINDOW, (cells,), {"coordinates": _leading(lead) + source + coordinates})
+    terms = Value(node, (*outer, taps[0][0], taps[1][0], *groups[0], *groups[1]), cells.dtype)
+    total = convert(row_sum(widen(terms), (lead, lead + 1)), cells.dtype)
+    return pad(reshape(total, (*outer, *map(math.prod, groups))), crops)
+
+
+def _spread_out(x: Value, axis: int, step: int) -> Value:
+    """With `step - 1` zeros after each element along `axis`."""
+    before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
+    spaced = pad(reshape(x, (*before, 1, *after)), [(0, step - 1), *[(0, 0)] * len(after)])
+    return reshape(spaced, (*before[:-1], before[-1] * step, *after))
+
+
+@composite("Im2col")
+def im2col(x: Value, *, windows: Sequence[Window]) -> Value:
+    """[..., C, H, W] as [..., C * kH * kW, oH * oW]."""
+    cells = unfold(x, windows)
+    *outer, channels, kernel_height, kernel_width, height, width = cells.shape
+    return reshape(cells, (*outer, channels * kernel_height * kernel_width, height * width))
+
+
+@composite("Col2im")
+def col2im(columns: Value, *, windows: Sequence[Window], extents: Shape) -> Value:
+    """The transpose of `im2col`."""
+    kernel = [each.kernel for each in windows]
+    counts = [each.count(extent) for each, extent in zip(windows, extents)]
+    shape = (*columns.shape[:-2], columns.shape[-2] // math.prod(kernel), *kernel, *counts)
+    return fold(reshape(columns, shape), windows, extents)
