@@ -4,6 +4,7 @@ size, executor = aclnn.glu.get_workspace_size(x, -1, out, platform="ascend910b")
 aclnn.glu.run(aclnn.empty_workspace(executor), executor)
 """
 
+import importlib as _importlib
 from types import MappingProxyType as _ReadOnly
 
 from aclnn.errors import AclnnError, Status
@@ -22,6 +23,30 @@ operators = _ReadOnly(
 )
 globals().update(_REGISTRY)
 
+# Imported on first use, to keep `import aclnn` quick. Even these modules import no torch until
+# they are called.
+_LAZY = {
+    "Quantized": "aclnn.ops.quantized",
+    "calibrate": "aclnn.ops.calibration",
+    "check": "aclnn.pytorch.checker",
+    "enforce_platform": "aclnn.pytorch.checker",
+    "explain": "aclnn.pytorch.compiler",
+    "profile": "aclnn.runtime.profiling",
+    "quantize": "aclnn.ops.quantized",
+    "vjp": "aclnn.ops.gradients",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'aclnn' has no attribute {name!r}")
+    return globals().setdefault(name, getattr(_importlib.import_module(_LAZY[name]), name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
+
+
 __all__ = [
     "AclnnError",
     "Executor",
@@ -35,4 +60,5 @@ __all__ = [
     "operators",
     "use_platform",
 ]
+__all__.extend(_LAZY)
 __all__.extend(_REGISTRY)

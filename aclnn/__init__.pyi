@@ -4,12 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from aclnn.errors import AclnnError, Status
+from aclnn.ops.calibration import calibrate
 from aclnn.ops.composition import compose
+from aclnn.ops.gradients import vjp
 from aclnn.ops.operator import Operator
+from aclnn.ops.quantized import Quantized, quantize
 from aclnn.planner.plan import Plan
 from aclnn.platform.selection import use_platform
+from aclnn.pytorch.checker import check, enforce_platform
+from aclnn.pytorch.compiler import explain
 from aclnn.runtime.cache import cache_info
 from aclnn.runtime.executor import Executor, empty_workspace
+from aclnn.runtime.profiling import profile
 from aclnn.runtime.tensor import TensorSpec
 
 # Tensors and dtypes come from libraries that need not be installed.
@@ -24,22 +30,27 @@ __all__ = [
     "Executor",
     "Operator",
     "Plan",
+    "Quantized",
     "Status",
     "TensorSpec",
     "add",
     "add_rms_norm",
     "amax",
     "cache_info",
+    "calibrate",
     "cast",
     "cat",
+    "check",
     "clamp",
     "compose",
     "cos",
     "div",
     "empty_workspace",
+    "enforce_platform",
     "eq",
     "erf",
     "exp",
+    "explain",
     "ge",
     "gelu",
     "gelu_backward",
@@ -65,6 +76,8 @@ __all__ = [
     "operators",
     "permute",
     "pow",
+    "profile",
+    "quantize",
     "reduce_sum",
     "relu",
     "reshape",
@@ -86,6 +99,7 @@ __all__ = [
     "tanh",
     "tanh_backward",
     "use_platform",
+    "vjp",
     "where",
 ]
 

@@ -6,7 +6,8 @@ from tests.programs import ROOT
 
 LAYERS = [
     *("version", "errors", "lru", "dtypes", "layout", "platform", "l0ops", "kernels", "planner"),
-    *("runtime", "ops", "__init__", "selftest", "cli", "__main__"),
+    *("runtime", "ops", "pytorch", "__init__"),
+    *("selftest", "pytest_plugin", "cli", "__main__"),
 ]
 
 

@@ -24,6 +24,7 @@ from aclnn.platform.selection import use_platform
 from aclnn.runtime.cache import cache_info
 from aclnn.runtime.executor import Executor, empty_workspace
 from aclnn.runtime.tensor import TensorSpec
+{lazy}
 
 # Tensors and dtypes come from libraries that need not be installed.
 Tensor: TypeAlias = Any
@@ -69,9 +70,13 @@ class {name}(Operator):
 
 
 def stub():
-    text = f"{HEAD}__all__ = {sorted(aclnn.__all__)}\n{''.join(map(declare, REGISTRY.values()))}"
-    command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(TARGET)]
-    return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+    lazy = "\n".join(f"from {module} import {name}" for name, module in aclnn._LAZY.items())
+    text = f"{HEAD.format(lazy=lazy)}__all__ = {sorted(aclnn.__all__)}\n"
+    text += "".join(map(declare, REGISTRY.values()))
+    for words in (["format"], ["check", "--select", "I", "--fix-only"]):
+        command = [sys.executable, "-m", "ruff", *words, "--stdin-filename", str(TARGET)]
+        text = subprocess.check_output(command, input=text, text=True)
+    return text
 
 
 if __name__ == "__main__":

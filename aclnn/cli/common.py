@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 
 import typer
 
@@ -32,3 +33,10 @@ def find_operator(name: str) -> BuiltIn:
         )
         raise invalid("operator", rule, brief(name))
     return operator
+
+
+def write_file(option: str, path: Path, content: bytes) -> None:
+    try:
+        path.write_bytes(content)
+    except (OSError, ValueError) as error:
+        raise invalid(option, "must name a file that can be written", error) from None

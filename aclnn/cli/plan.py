@@ -6,11 +6,12 @@ import ast
 import inspect
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from aclnn.cli.common import BAD_CALL, REFUSED, exit_on_error, find_operator
+from aclnn.cli.common import BAD_CALL, REFUSED, exit_on_error, find_operator, write_file
 from aclnn.errors import brief, invalid
 from aclnn.ops import parameters
 from aclnn.ops.definition import BuiltIn
@@ -35,6 +36,8 @@ def plan(
     device: Annotated[str, typer.Option(help="cpu or cuda. No device is needed.")] = "cpu",
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     source: Annotated[bool, typer.Option("--source", help="Add each launch's source.")] = False,
+    html: Annotated[Path | None, typer.Option(help="Also write a page to this file.")] = None,
+    beside: Annotated[str | None, typer.Option(help="A second profile for the page.")] = None,
 ) -> None:
     """Print the plan of one call, or why the profile refuses it."""
     with exit_on_error(BAD_CALL):
@@ -42,9 +45,17 @@ def plan(
         resolve_platform(platform)
         if json and source:
             raise invalid("--source", "cannot be combined with --json", "both")
+        if beside is not None:
+            resolve_platform(beside)
+            if html is None:
+                raise invalid("--beside", "needs --html", "no --html")
         inputs, outputs = _bind(found, arguments or (), device_name(device))
     with exit_on_error(REFUSED):
         result = found._plan_alone(inputs, outputs, platform, fuse)
+        other = None if beside is None else found._plan_alone(inputs, outputs, beside, fuse)
+    if html is not None:
+        with exit_on_error(BAD_CALL):
+            write_file("--html", html, result.to_html(other).encode())
     typer.echo(result.to_json() if json else str(result))
     for index, launch in enumerate(result.launches if source else ()):
         typer.echo(f"\nsource of launch {index}\n{launch.source}")

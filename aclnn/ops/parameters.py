@@ -26,6 +26,7 @@ Tensor: TypeAlias = Value
 Mask: TypeAlias = Value  # a tensor that the operator's dtype list does not bind
 Operand: TypeAlias = Value | Number
 Ints: TypeAlias = tuple[int, ...]
+Numbers: TypeAlias = tuple[Number, ...]
 Flags: TypeAlias = tuple[bool, ...]
 
 MAX_NESTING = 8
@@ -107,6 +108,15 @@ def integers(value: object, name: str, tensors: list[BoundTensor]) -> Ints:
     return tuple([integer(item, name, tensors) for item in items])
 
 
+def real_numbers(value: object, name: str, tensors: list[BoundTensor]) -> tuple[Literal, ...]:
+    if isinstance(value, np.ndarray):
+        value = value.tolist() if value.ndim <= 1 else value
+    items = value if isinstance(value, list | tuple) else (value,)
+    if any(isinstance(item, bool | np.bool_) or not is_number(item) for item in items):
+        raise invalid(name, "must be a number or a list of numbers", brief(value))
+    return tuple([number(item, name, tensors) for item in items])
+
+
 def flag(value: object, name: str, tensors: list[BoundTensor]) -> bool:
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
         raise invalid(name, "must be True or False", brief(value))
@@ -180,6 +190,8 @@ KINDS = {
     "Number": Kind(number, "float"),
     "Number | None": Kind(optional(number), "float | None"),
     "int": Kind(integer, "int"),
+    "int | None": Kind(optional(integer), "int | None"),
+    "Numbers": Kind(real_numbers, "float | Sequence[float]"),
     "Ints": Kind(integers, "int | Sequence[int]"),
     "bool": Kind(flag, "bool"),
     "Flags": Kind(flags, "Sequence[bool]"),

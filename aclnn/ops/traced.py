@@ -58,6 +58,7 @@ class Traced:
     __mul__, __rmul__ = _forward("mul"), _reflected("mul")
     __truediv__, __rtruediv__ = _forward("div"), _reflected("div")
     __pow__, __rpow__ = _forward("pow"), _reflected("pow")
+    __matmul__, __rmatmul__ = _forward("matmul"), _reflected("matmul")
     __lt__, __le__, __gt__, __ge__ = map(_forward, ("lt", "le", "gt", "ge"))
     __eq__, __ne__ = map(_forward, ("eq", "ne"))
     __hash__ = object.__hash__

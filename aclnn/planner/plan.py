@@ -120,6 +120,17 @@ class Plan:
             where = f"bytes {buffer.offset} to {buffer.offset + buffer.size}"
             yield f"      {buffer.name}: {where}, launches {first} to {last}"
 
+    def to_html(self, beside: Plan | None = None) -> str:
+        """One page that needs no network. Another plan may stand `beside` this one."""
+        from aclnn.planner.page import plan_page
+
+        return plan_page(self, beside)
+
+    def _repr_html_(self) -> str:
+        from aclnn.planner.page import for_notebook
+
+        return for_notebook(self)
+
     def to_json(self) -> str:
         """The plan as JSON, without the kernels' source. docs/plans.md gives the format."""
         document = {
@@ -167,6 +178,8 @@ def _operand_json(operand: Operand) -> dict[str, Any]:
 
 def _plain(value: object) -> object:
     """JSON has no infinity or NaN, so those become text."""
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return {name: _plain(item) for name, item in zip(value._fields, value)}
+    if isinstance(value, tuple | list):
         return [_plain(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

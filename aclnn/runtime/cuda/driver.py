@@ -12,7 +12,7 @@ from aclnn.errors import AclnnError, Status
 
 MIN_DRIVER_VERSION = 13000
 _FIRST_PAGE_END = 4096
-INSTALL_THE_EXTRA = "Install the CUDA extra: pip install 'aclnn[cuda]'"
+INSTALL_THE_EXTRA = "Install the CUDA extra, in a clone of aclnn: pip install '.[cuda]'"
 _INSTALL_A_DRIVER = "Install NVIDIA's driver, release 580 or newer, and check it with nvidia-smi"
 _ADVICE = {
     "CUDA_ERROR_NO_DEVICE": "Check nvidia-smi and CUDA_VISIBLE_DEVICES",

@@ -1,0 +1,1 @@
+"""PyTorch: autograd, the torch.compile back end, and the model checker."""
