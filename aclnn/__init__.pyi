@@ -33,9 +33,13 @@ __all__ = [
     "Quantized",
     "Status",
     "TensorSpec",
+    "adaptive_avg_pool2d",
     "add",
     "add_rms_norm",
+    "addmm",
     "amax",
+    "avg_pool2d",
+    "avg_pool2d_backward",
     "cache_info",
     "calibrate",
     "cast",
@@ -43,8 +47,12 @@ __all__ = [
     "check",
     "clamp",
     "compose",
+    "constant_pad_nd",
+    "conv_depthwise2d",
+    "convolution",
     "cos",
     "div",
+    "embedding",
     "empty_workspace",
     "enforce_platform",
     "eq",
@@ -61,6 +69,8 @@ __all__ = [
     "hardsigmoid_backward",
     "hardswish",
     "hardswish_backward",
+    "im2col",
+    "im2col_backward",
     "inplace_copy",
     "inplace_fill_scalar",
     "layer_norm",
@@ -69,6 +79,8 @@ __all__ = [
     "log",
     "log_softmax",
     "lt",
+    "matmul",
+    "max_pool2d",
     "mean",
     "mul",
     "ne",
@@ -901,6 +913,144 @@ class _Where(Operator):
 
 where: _Where
 
+class _Im2Col(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        dilation: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        stride: int | Sequence[int] = 1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """[N, C, H, W] as [N, C * kH * kW, oH * oW], a column for each window, in `out`'s dtype."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        dilation: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        stride: int | Sequence[int] = 1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+im2col: _Im2Col
+
+class _Im2ColBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input_size: int | Sequence[int],
+        kernel_size: int | Sequence[int],
+        dilation: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        stride: int | Sequence[int] = 1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `im2col`: the columns, summed back into a map of `input_size`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input_size: int | Sequence[int],
+        kernel_size: int | Sequence[int],
+        dilation: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        stride: int | Sequence[int] = 1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+im2col_backward: _Im2ColBackward
+
+class _ConvDepthwise2D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        kernel_size: int | Sequence[int],
+        bias: Tensor | None = None,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        cube_math_type: int | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Each channel convolved with its own m filters. `weight` is [C * m, 1, kH, kW]."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        kernel_size: int | Sequence[int],
+        bias: Tensor | None = None,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        out: Tensor = ...,
+        cube_math_type: int | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+conv_depthwise2d: _ConvDepthwise2D
+
+class _Convolution(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        transposed: bool = False,
+        output_padding: int | Sequence[int] = 0,
+        groups: int = 1,
+        cube_math_type: int | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """A 2-D convolution with `weight` [Cout, C / groups, kH, kW]. `output_padding` is ignored."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        transposed: bool = False,
+        output_padding: int | Sequence[int] = 0,
+        groups: int = 1,
+        out: Tensor = ...,
+        cube_math_type: int | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+convolution: _Convolution
+
 class _Glu(Operator):
     def __call__(
         self,
@@ -1000,6 +1150,56 @@ class _SwigluBackward(Operator):
     ) -> tuple[int, Executor]: ...
 
 swiglu_backward: _SwigluBackward
+
+class _Embedding(Operator):
+    def __call__(
+        self,
+        weight: Tensor,
+        indices: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The rows of `weight` at `indices`. One out of range gives zeros, and on the CPU an error."""
+    def get_workspace_size(
+        self,
+        weight: Tensor,
+        indices: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+embedding: _Embedding
+
+class _ConstantPadNd(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        pad: int | Sequence[int],
+        value: float = 0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` amid `value`. `pad` is (before, after) from the last axis back; a negative crops."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        pad: int | Sequence[int],
+        value: float = 0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+constant_pad_nd: _ConstantPadNd
 
 class _Cast(Operator):
     def __call__(
@@ -1312,6 +1512,194 @@ class _AddRmsNorm(Operator):
     ) -> tuple[int, Executor]: ...
 
 add_rms_norm: _AddRmsNorm
+
+class _AvgPool2D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = (),
+        padding: float | Sequence[float] = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int = 0,
+        cube_math_type: int | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The average of each window. No `stride` means the kernel, and no override its cells."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = (),
+        padding: float | Sequence[float] = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int = 0,
+        cube_math_type: int | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+avg_pool2d: _AvgPool2D
+
+class _AvgPool2DBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = (),
+        padding: float | Sequence[float] = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int = 0,
+        cube_math_type: int | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `avg_pool2d`. `input` gives only its shape."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = (),
+        padding: float | Sequence[float] = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int = 0,
+        cube_math_type: int | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+avg_pool2d_backward: _AvgPool2DBackward
+
+class _MaxPool2D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = (),
+        padding: float | Sequence[float] = 0,
+        dilation: int | Sequence[int] = 1,
+        ceil_mode: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The maximum of each window. NaN wins, and padding never does."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = (),
+        padding: float | Sequence[float] = 0,
+        dilation: int | Sequence[int] = 1,
+        ceil_mode: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+max_pool2d: _MaxPool2D
+
+class _AdaptiveAvgPool2D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Averages of the windows that divide the map most evenly into `output_size`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+adaptive_avg_pool2d: _AdaptiveAvgPool2D
+
+class _Matmul(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        other: Tensor,
+        cube_math_type: int | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input @ other, with NumPy's rules for vectors and batches."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        other: Tensor,
+        out: Tensor = ...,
+        cube_math_type: int | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+matmul: _Matmul
+
+class _Addmm(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        mat1: Tensor,
+        mat2: Tensor,
+        beta: float = 1,
+        alpha: float = 1,
+        cube_math_type: int | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """beta * input + alpha * (mat1 @ mat2). With a `beta` of 0, `input` is not read."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        mat1: Tensor,
+        mat2: Tensor,
+        beta: float = 1,
+        alpha: float = 1,
+        out: Tensor = ...,
+        cube_math_type: int | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+addmm: _Addmm
 
 class _ReduceSum(Operator):
     def __call__(

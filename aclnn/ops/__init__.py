@@ -1,5 +1,27 @@
 """The public operators, one module for each family. Importing a family registers its operators."""
 
-from aclnn.ops import activations, arithmetic, gates, layout, norms, reductions
+from aclnn.ops import (
+    activations,
+    arithmetic,
+    convolutions,
+    gates,
+    indexing,
+    layout,
+    norms,
+    pools,
+    products,
+    reductions,
+)
 
-__all__ = ["activations", "arithmetic", "gates", "layout", "norms", "reductions"]
+__all__ = [
+    "activations",
+    "arithmetic",
+    "convolutions",
+    "gates",
+    "indexing",
+    "layout",
+    "norms",
+    "pools",
+    "products",
+    "reductions",
+]

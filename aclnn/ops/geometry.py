@@ -1,0 +1,103 @@
+"""Reading a kernel, strides, padding and dilation into windows, and the checks on maps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from aclnn.dtypes import Number
+from aclnn.errors import brief, invalid
+from aclnn.l0ops.graph import Value
+from aclnn.l0ops.windows import Window
+from aclnn.layout import MAX_BYTES, Shape
+from aclnn.ops.checks import Call
+
+Entry = TypeVar("Entry", bound=Number)
+# The cells before and after the map, for the height and for the width.
+Padding = Sequence[tuple[int, int]]
+
+# Defaults as users write them. A definition receives each as a tuple.
+ONE: Any = 1
+ZERO: Any = 0
+
+_AXES = ("height", "width")
+# Every cell of every window must have an address, at 8 bytes each.
+_MAX_CELLS = MAX_BYTES // 8
+
+
+def pair(name: str, entries: tuple[Entry, ...], least: int = 1) -> tuple[Entry, Entry]:
+    """(height, width), from one entry or two."""
+    if len(entries) not in (1, 2):
+        raise invalid(name, "must have 1 entry, or 2 for height and width", brief(list(entries)))
+    check_least(name, entries, least)
+    return entries[0], entries[-1]
+
+
+def check_least(name: str, entries: Sequence[Number], least: int) -> None:
+    if not all(least <= entry < math.inf for entry in entries):
+        finite = "finite and " * any(isinstance(entry, float) for entry in entries)
+        raise invalid(name, f"must be {finite}at least {least}", list(entries))
+
+
+def check_limit(call: Call, key: str, name: str, entries: Sequence[int], what: str = "") -> None:
+    """Against the profile's option `key`, where 0 means no limit."""
+    limit = call.option(key)
+    if limit and max(entries) > limit:
+        rule = f"must have {what} of at most" if what else "must be at most"
+        raise invalid(name, f"{rule} {limit} on this chip", list(entries))
+
+
+def check_map(name: str, x: Value, *, allows_no_channels: bool = False) -> None:
+    if x.rank not in (3, 4):
+        raise invalid(name, "must be [N, C, H, W] or [C, H, W]", f"shape {list(x.shape)}")
+    if 0 in x.shape[-2 if allows_no_channels else -3 :]:
+        axes = "N and C" if allows_no_channels else "N"
+        raise invalid(name, f"may have extent 0 only for {axes}", f"shape {list(x.shape)}")
+
+
+def both_sides(padding: Shape) -> Padding:
+    return [(cells, cells) for cells in pair("padding", padding, 0)]
+
+
+def sliding_windows(
+    shape: Shape,
+    kernel: Shape,
+    stride: Shape,
+    padding: Padding,
+    dilation: Shape = (1,),
+    *,
+    ceil_mode: bool = False,
+    fewest: int = 1,
+    kernel_name: str = "kernel_size",
+) -> tuple[Window, ...]:
+    """The windows over the last two axes of `shape`, of which at least `fewest` fit on each."""
+    windows = []
+    cells = padded_cells = math.prod(extent or 1 for extent in shape[:-2])
+    for axis, extent, taps, step, widths, gap in zip(
+        _AXES,
+        shape[-2:],
+        pair(kernel_name, kernel),
+        pair("stride", stride),
+        padding,
+        pair("dilation", dilation),
+    ):
+        window = Window(taps, step, *widths, gap if taps > 1 else 1, ceil_mode)
+        padded, count = extent + sum(widths), window.count(extent)
+        if count < fewest:
+            rule = f"must fit in the padded {axis}, {padded}, of shape {list(shape)}"
+            dilated = f", which spans {window.span} at dilation {gap}" * (window.span != taps)
+            raise invalid(kernel_name, rule, f"{taps}{dilated}")
+        # A step past the end gives the same one window, and need not overflow an address.
+        longest = max(padded, window.span)
+        windows.append(window._replace(stride=min(step, longest)))
+        cells *= taps * max(count, 1)
+        padded_cells *= longest
+    if max(cells, padded_cells) > _MAX_CELLS:
+        rule = f"and `{kernel_name}` must leave at most 2^57 cells, in the map and in its windows"
+        raise invalid("padding", rule, f"{max(cells, padded_cells)} for shape {list(shape)}")
+    return tuple(windows)
+
+
+def window_counts(windows: Sequence[Window], extents: Shape) -> Shape:
+    return tuple(window.count(extent) for window, extent in zip(windows, extents))

@@ -1,0 +1,40 @@
+"""Looking rows up, and padding."""
+
+from __future__ import annotations
+
+from aclnn.dtypes import INT32, INT64, Number
+from aclnn.errors import brief, invalid
+from aclnn.l0ops.indexing import gather_rows
+from aclnn.l0ops.windows import constant_pad
+from aclnn.layout import check_size
+from aclnn.ops.checks import Call, check_dtype, same
+from aclnn.ops.definition import REQUIRED, operator
+from aclnn.ops.parameters import Ints, Mask, Tensor
+from aclnn.ops.preparation import Output
+
+
+@operator("Embedding", relation=same)
+def embedding(call: Call, weight: Tensor, indices: Mask, out: Output = REQUIRED) -> Tensor:
+    """The rows of `weight` at `indices`. One out of range gives zeros, and on the CPU an error."""
+    check_dtype("indices", indices.dtype, (INT32, INT64), "that of an index")
+    if weight.rank != 2:
+        raise invalid("weight", "must be a matrix", f"shape {list(weight.shape)}")
+    check_size("out", (*indices.shape, weight.shape[1]), weight.dtype)
+    return gather_rows(weight, indices)
+
+
+@operator("ConstantPadNd", relation=same)
+def constant_pad_nd(
+    call: Call, input: Tensor, pad: Ints, value: Number = 0, out: Output = REQUIRED
+) -> Tensor:
+    """`input` amid `value`. `pad` is (before, after) from the last axis back; a negative crops."""
+    if len(pad) % 2 or len(pad) > 2 * input.rank:
+        rule = f"must have two entries for each padded axis, of the {input.rank} that `input` has"
+        raise invalid("pad", rule, brief(list(pad)))
+    widths = tuple(zip(pad[::2], pad[1::2]))[::-1]
+    kept = input.rank - len(widths)
+    padded = [extent + sum(sides) for extent, sides in zip(input.shape[kept:], widths)]
+    if min(padded, default=0) < 0:
+        raise invalid("pad", f"must leave no extent of {list(input.shape)} below 0", list(pad))
+    check_size("pad", (*input.shape[:kept], *padded), input.dtype)
+    return constant_pad(input, widths=widths, value=value)

@@ -1,0 +1,153 @@
+"""Average and maximum pools over the last two axes."""
+
+from __future__ import annotations
+
+import math
+
+from aclnn.dtypes import FLOAT16, FLOAT32, DType
+from aclnn.errors import invalid
+from aclnn.l0ops import pooling
+from aclnn.l0ops.pointwise import convert, widen
+from aclnn.l0ops.windows import Window
+from aclnn.layout import check_size
+from aclnn.ops.checks import Call, check_dtype, check_shape, same
+from aclnn.ops.cube import cube_operands
+from aclnn.ops.definition import REQUIRED, operator
+from aclnn.ops.geometry import (
+    ONE,
+    ZERO,
+    check_limit,
+    check_map,
+    pair,
+    sliding_windows,
+    window_counts,
+)
+from aclnn.ops.parameters import Ints, Numbers, Tensor
+from aclnn.ops.preparation import Output
+
+# A kernel visits padding too, so a vast window over a small map would run for hours.
+_MAX_PADDED_WINDOW = 1 << 24
+
+
+def _pool_windows(
+    call: Call,
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints,
+    padding: Numbers,
+    ceil_mode: bool,
+    dilation: Ints = (1,),
+) -> tuple[Window, ...]:
+    check_map("input", input)
+    kernel, amounts = pair("kernel_size", kernel_size), pair("padding", padding, 0)
+    if not call.option("free_padding") and any(
+        amount % 1 or 2 * amount > taps for amount, taps in zip(amounts, kernel)
+    ):
+        rule = f"must be whole and at most half of `kernel_size`, {list(kernel)}, on this chip"
+        raise invalid("padding", rule, list(amounts))
+    check_limit(call, "max_dilation", "dilation", pair("dilation", dilation))
+    # As in ggml, a fraction of a half or more adds one cell after the map.
+    widths = [(int(amount), int(amount) + (amount % 1 >= 0.5)) for amount in amounts]
+    windows = sliding_windows(
+        input.shape, kernel, stride or kernel, widths, dilation, ceil_mode=ceil_mode
+    )
+    most = max(_MAX_PADDED_WINDOW, 16 * math.prod(input.shape[-2:]))
+    if math.prod(kernel) > most:
+        rule = f"must cover at most {most} cells, for a map of shape {list(input.shape)}"
+        raise invalid("kernel_size", rule, list(kernel))
+    return windows
+
+
+def _summands(call: Call, x: Tensor, cube_math_type: int | None) -> Tensor:
+    """A mode narrows what is summed, and not the result."""
+    (narrowed,) = cube_operands(call, cube_math_type, x)
+    return x if narrowed is x else widen(narrowed)
+
+
+@operator("AvgPool2d", relation=same)
+def avg_pool2d(
+    call: Call,
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints = (),
+    padding: Numbers = ZERO,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int = 0,
+    cube_math_type: int | None = None,
+    out: Output = REQUIRED,
+) -> Tensor:
+    """The average of each window. No `stride` means the kernel, and no override its cells."""
+    return pooling.average_pool(
+        _summands(call, input, cube_math_type),
+        windows=_pool_windows(call, input, kernel_size, stride, padding, ceil_mode),
+        count_padding=count_include_pad,
+        divisor=divisor_override,
+    )
+
+
+def _as_gradient(call: Call) -> DType:
+    """`input` gives only a shape, so its dtype is free."""
+    grad_out = call.operands["grad_out"]
+    assert isinstance(grad_out, Tensor)
+    check_dtype("out", call.outputs[0].dtype, (grad_out.dtype,), "that of `grad_out`")
+    return grad_out.dtype
+
+
+@operator("AvgPool2dBackward", relation=_as_gradient)
+def avg_pool2d_backward(
+    call: Call,
+    grad_out: Tensor,
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints = (),
+    padding: Numbers = ZERO,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int = 0,
+    cube_math_type: int | None = None,
+    out: Output = REQUIRED,
+) -> Tensor:
+    """The gradient of `avg_pool2d`. `input` gives only its shape."""
+    windows = _pool_windows(call, input, kernel_size, stride, padding, ceil_mode)
+    extents = input.shape[-2:]
+    pooled = (*input.shape[:-2], *window_counts(windows, extents))
+    check_shape("grad_out", grad_out, pooled, "that of the pool's result")
+    check_limit(call, "max_divisor", "divisor_override", [abs(divisor_override)], "a magnitude")
+    return pooling.average_pool_grad(
+        _summands(call, grad_out, cube_math_type),
+        windows=windows,
+        extents=extents,
+        count_padding=count_include_pad,
+        divisor=divisor_override,
+    )
+
+
+@operator("MaxPool", relation=same)
+def max_pool2d(
+    call: Call,
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints = (),
+    padding: Numbers = ZERO,
+    dilation: Ints = ONE,
+    ceil_mode: bool = False,
+    out: Output = REQUIRED,
+) -> Tensor:
+    """The maximum of each window. NaN wins, and padding never does."""
+    windows = _pool_windows(call, input, kernel_size, stride, padding, ceil_mode, dilation)
+    return pooling.max_pool(input, windows=windows)
+
+
+@operator("AdaptiveAvgPool2d", relation=same)
+def adaptive_avg_pool2d(
+    call: Call, input: Tensor, output_size: Ints, out: Output = REQUIRED
+) -> Tensor:
+    """Averages of the windows that divide the map most evenly into `output_size`."""
+    check_map("input", input, allows_no_channels=True)
+    size = pair("output_size", output_size, call.option("min_output_size"))
+    check_size("output_size", (*input.shape[:-2], *size), input.dtype.compute)
+    if input.dtype is FLOAT32 and size != (1, 1) and call.option("narrows_float32"):
+        call.notes.append("this chip pools float32 in float16, which overflows past 65504")
+        input = convert(input, FLOAT16)
+    return pooling.adaptive_average_pool(input, size=size)

@@ -1,0 +1,95 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from aclnn.dtypes import FLOAT32, FLOAT64, DType, Number
+from aclnn.errors import invalid
+from aclnn.l0ops import products
+from aclnn.l0ops.graph import scalar
+from aclnn.l0ops.movement import broadcast_to
+from aclnn.l0ops.pointwise import convert
+from aclnn.layout import broadcast_shapes, check_size
+from aclnn.ops.checks import Call, listed
+from aclnn.ops.cube import cube_operands, resolved_mode
+from aclnn.ops.definition import REQUIRED, operator
+from aclnn.ops.parameters import Tensor
+from aclnn.ops.preparation import Output
+
+
+def _check_factors(names: tuple[str, str], left: Tensor, right: Tensor) -> None:
+    for name, factor in zip(names, (left, right)):
+        if factor.rank == 0:
+            raise invalid(name, "must have rank at least 1", "rank 0")
+    partner = f"`{names[0]}`, of shape {list(left.shape)}"
+    if right.shape[-2:][0] != left.shape[-1]:
+        rule = f"must have {left.shape[-1]} rows, one for each column of {partner}"
+        raise invalid(names[1], rule, f"shape {list(right.shape)}")
+    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    if batch is None:
+        rule = f"must have batch axes that broadcast with those of {partner}"
+        raise invalid(names[1], rule, f"shape {list(right.shape)}")
+    columns = right.shape[-1:] if right.rank > 1 else ()
+    check_size(names[1], (*batch, *left.shape[-2:-1], *columns), left.dtype.compute)
+
+
+def _delivered_dtype(call: Call, out: Output) -> DType:
+    """What the sums are rounded to first."""
+    direct = call.profile.rounds_once or (out.dtype is FLOAT32 and call.option("float32_sums"))
+    return (out.dtype if direct else None) or call.dtype
+
+
+@operator("Matmul", relation=listed)
+def matmul(
+    call: Call,
+    input: Tensor,
+    other: Tensor,
+    out: Output = REQUIRED,
+    cube_math_type: int | None = None,
+) -> Tensor:
+    """input @ other, with NumPy's rules for vectors and batches."""
+    _check_factors(("input", "other"), input, other)
+    x, y = cube_operands(call, cube_math_type, input, other, narrows=input.rank + other.rank > 2)
+    return products.matmul(x, y, dtype=_delivered_dtype(call, out))
+
+
+def _scaled(x: Tensor, factor: Number) -> Tensor:
+    return x if factor == 1 else x * scalar(factor, x.shape, x.dtype)
+
+
+@operator("Addmm", relation=listed)
+def addmm(
+    call: Call,
+    input: Tensor,
+    mat1: Tensor,
+    mat2: Tensor,
+    beta: Number = 1,
+    alpha: Number = 1,
+    out: Output = REQUIRED,
+    cube_math_type: int | None = None,
+) -> Tensor:
+    """beta * input + alpha * (mat1 @ mat2). With a `beta` of 0, `input` is not read."""
+    for name, matrix in (("mat1", mat1), ("mat2", mat2)):
+        if matrix.rank != 2:
+            raise invalid(name, "must be a matrix", f"shape {list(matrix.shape)}")
+    _check_factors(("mat1", "mat2"), mat1, mat2)
+    shape = mat1.shape[0], mat2.shape[1]
+    if broadcast_shapes(input.shape, shape) != shape:
+        rule = f"must broadcast to the product's shape, {list(shape)}"
+        raise invalid("input", rule, f"shape {list(input.shape)}")
+
+    x, y = cube_operands(call, cube_math_type, mat1, mat2)
+    if call.dtype is FLOAT64:
+        x, y = convert(x, FLOAT64), convert(y, FLOAT64)
+    wide, delivered = call.dtype.compute, _delivered_dtype(call, out)
+    plain_bias = input.shape in (shape[1:], (1, shape[1])) and beta == alpha == 1
+    rounds_product = (
+        mat1.dtype is mat2.dtype is x.dtype
+        and not plain_bias
+        and not (delivered is FLOAT32 and call.option("float32_sums"))
+        and str(resolved_mode(call, cube_math_type)) in call.option("rounds_product_in").split()
+    )
+    product = products.matmul(x, y, dtype=x.dtype if rounds_product else wide)
+    total = _scaled(convert(product, wide), alpha)
+    if beta != 0:
+        total += broadcast_to(_scaled(convert(input, wide), beta), shape)
+    return convert(total, delivered)
