@@ -14,15 +14,8 @@ from aclnn.errors import brief, invalid
 from aclnn.lru import LruCache
 from aclnn.platform.profile import Document, Profile, nearest, profile_error
 
-BUILT_IN = (
-    "native",
-    "ascend910",
-    "ascend910b",
-    "ascend910_93",
-    "ascend310p",
-    "ascend310b",
-    "ascend950",
-)
+ASCEND = ("ascend910", "ascend910b", "ascend910_93", "ascend310p", "ascend310b", "ascend950")
+BUILT_IN = ("native", *ASCEND)
 MAX_FILE_BYTES = 1_000_000
 MAX_CHAIN = 32
 
@@ -52,8 +45,8 @@ def built_in(name: str) -> Profile:
     """Also the shared bases, which start with an underscore and which users cannot ask for."""
     document = Document(tomllib.loads((_FOLDER / f"{name}.toml").read_text("utf-8")), name)
     if name == "native":
-        return document.over(None, None, name)
-    return document.over(built_in(document.header["extends"]), built_in("native"), name)
+        return document.over(None, None, name, name)
+    return document.over(built_in(document.header["extends"]), built_in("native"), name, name)
 
 
 def _is_path(text: str) -> bool:
@@ -111,7 +104,7 @@ def _from_file(path: Path, extenders: tuple[Path, ...]) -> Profile:
     else:
         raise profile_error(origin, f"`extends` {_unknown_name_rule(parent)}; got {brief(parent)}")
     return _PROFILES.get((document, base)) or _PROFILES.put(
-        (document, base), document.over(base, built_in("native"), path.stem)
+        (document, base), document.over(base, built_in("native"), path.stem, base.family)
     )
 
 

@@ -41,6 +41,7 @@ class Profile:
     """`operators` maps each Python name to its rules: the general keys, and options of its own."""
 
     name: str
+    family: str  # the built-in profile that it is, or descends from
     description: str
     fuse: bool
     chips: tuple[str, ...]
@@ -87,7 +88,9 @@ class Document:
                 self.header["format"],
             )
 
-    def over(self, base: Profile | None, native: Profile | None, default_name: str) -> Profile:
+    def over(
+        self, base: Profile | None, native: Profile | None, default_name: str, family: str
+    ) -> Profile:
         """`native` has neither a base nor itself: its rows declare the operators and options."""
         settings = {key: getattr(base, key, default) for key, default in _SETTINGS.items()}
         settings.update(self._values(self._table, _SETTINGS, ""))
@@ -113,7 +116,13 @@ class Document:
             raise self._wrong("chips", "must be a list of names", chips)
         name, description, fuse = (self.header[key] for key in ("name", "description", "fuse"))
         return Profile(
-            name or default_name, description, fuse, tuple(chips), operators=operators, **settings
+            name or default_name,
+            family,
+            description,
+            fuse,
+            tuple(chips),
+            operators=operators,
+            **settings,
         )
 
     def _wrong(self, key: str, rule: str, value: object) -> AclnnError:

@@ -17,6 +17,7 @@ _ANY_DTYPE: dict[str, Callable[..., Register]] = {
     "add": Register.__add__,
     "sub": Register.__sub__,
     "mul": Register.__mul__,
+    "product": Register.__mul__,
     "div": Register.__truediv__,
     "fma": transcendental.fma,
     "sqrt": lambda x: x.intrinsic("sqrt"),
@@ -54,6 +55,8 @@ def spell(instruction: Instruction, source: DType, operands: Sequence[Register])
         )
     if op == "pow":
         return transcendental.power(*operands) if source.is_float else _power(source, *operands)
+    if op == "shift_right":
+        return x.binary("ashr" if source.is_signed else "lshr", operands[1])
     if op == "add" and source is BOOL:
         return x | operands[1]
     return _ANY_DTYPE[op](*operands)
