@@ -7,9 +7,10 @@ import math
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
-from aclnn.l0ops.graph import Value, composite
+from aclnn.l0ops.graph import Value, composite, vjp_of
 from aclnn.l0ops.movement import concat, halves
 from aclnn.l0ops.pointwise import (
+    TANH,
     absolute,
     clip,
     convert,
@@ -92,6 +93,11 @@ def relu(x: Value) -> Value:
     return maximum(x, 0)
 
 
+@composite("ReluGrad")
+def relu_grad(grad: Value, x: Value) -> Value:
+    return select(less_equal(x, 0), 0, grad)
+
+
 @rounded_once("Silu")
 def silu(x: Value) -> Value:
     return _times_sigmoid(_finite_below(x), x)
@@ -164,3 +170,14 @@ def swiglu_grad(grad: Value, x: Value, *, dim: int) -> Value:
     a, b = halves(x, dim)
     gate, _ = _logistic(a)
     return concat([grad * b * _silu_slope(a), grad * (_finite_below(a) * gate)], dim)
+
+
+vjp_of(sigmoid, widens=True)(lambda grad, out, x: sigmoid_grad(grad, out))
+vjp_of(TANH, widens=True)(lambda grad, out, x: tanh_grad(grad, out))
+vjp_of(relu)(lambda grad, out, x: relu_grad(grad, x))
+vjp_of(silu)(lambda grad, out, x: silu_grad(grad, x))
+vjp_of(gelu)(lambda grad, out, x, **attrs: gelu_grad(grad, x, **attrs))
+vjp_of(hardsigmoid)(lambda grad, out, x: hardsigmoid_grad(grad, x))
+vjp_of(hardswish)(lambda grad, out, x: hardswish_grad(grad, x))
+vjp_of(glu)(lambda grad, out, x, dim: glu_grad(grad, x, dim=dim))
+vjp_of(swiglu)(lambda grad, out, x, dim: swiglu_grad(grad, x, dim=dim))

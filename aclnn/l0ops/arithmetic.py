@@ -16,6 +16,7 @@ from aclnn.l0ops.graph import (
     constant,
     elementwise,
     scalar,
+    vjp_of,
 )
 from aclnn.l0ops.pointwise import (
     absolute,
@@ -27,6 +28,7 @@ from aclnn.l0ops.pointwise import (
     maximum,
     not_equal,
     power,
+    power_vjp,
     rsqrt,
     select,
     sqrt,
@@ -82,6 +84,14 @@ def power_of(x: Value, *, exponent: Number) -> Value:
     return convert(result, x.dtype)
 
 
+@vjp_of(power_of, widens=True)
+def _power_of_vjp(grad: Value, out: Value, x: Value, *, exponent: Number) -> Value | None:
+    if exponent == 0:
+        return None
+    factor = scalar(exponent, x.shape, x.dtype.compute)
+    return grad * arithmetic(MUL, power_of(x, exponent=exponent - 1), factor)
+
+
 @composite("Pows")
 def power_from(exponent: Value, *, base: Number) -> Value:
     wide = widen(exponent)
@@ -99,3 +109,6 @@ def saturating_power(x: Value, exponent: Value) -> Value:
     estimate = power(convert(x, FLOAT64), convert(exponent, FLOAT64))
     overflows = greater(absolute(estimate), dtype.highest) * not_equal(x, 0)
     return select(overflows, convert(estimate, dtype), result)
+
+
+vjp_of(saturating_power, widens=True)(power_vjp)

@@ -31,8 +31,11 @@ class Alias(Op):
     """The same elements in the same row-major order."""
 
 
+@frozen(eq=False)
 class Composite(Op):
     """One step whose meaning is a body of smaller ops."""
+
+    body: Callable[..., Any]
 
 
 class Concat(Op):
@@ -65,6 +68,48 @@ class View(Op):
     coordinates: Callable[[Node], Sequence[Coordinate]]
 
 
+class Rule(NamedTuple):
+    """A vector-Jacobian product.
+
+    `formula(grad, out, *arguments, **attrs)` gives a gradient or None for each argument, in any
+    float type. It computes them all: those that nobody asks for are never launched.
+    """
+
+    formula: Callable[..., Any]
+    # `grad` and `out` are tuples, and `grad` holds None for an output that has no cotangent.
+    several: bool = False
+    # Where a profile rounds once, it gets 16-bit operands in float32, and an unrounded `out`.
+    widens: bool = False
+    # It takes `grad` in whichever float type that arrives, rather than in the type of `out`.
+    any_dtype: bool = False
+
+
+# A composite that has none is differentiated through its body.
+RULES: dict[Op, Rule] = {}
+Formula = TypeVar("Formula", bound=Callable[..., Any])
+
+
+def vjp_of(op: Op | Callable[..., Any], **options: bool) -> Callable[[Formula], Formula]:
+    """Register the rule of an op, or of the function that `composite` made."""
+
+    def register(formula: Formula) -> Formula:
+        RULES[op if isinstance(op, Op) else vars(op)["op"]] = Rule(formula, **options)
+        return formula
+
+    return register
+
+
+def with_vjp(result: Value, arguments: Sequence[Value], formula: Callable[..., Any]) -> Value:
+    """Differentiate all the steps from `arguments` to the new `result` by one formula.
+
+    It is called as `formula(grad, *arguments)`. No step is added.
+    """
+    assert len(result.node.outputs) == 1 and result not in arguments
+    result.node.arguments = tuple(arguments)
+    result.node.rule = Rule(lambda grad, out, *inputs, **attrs: formula(grad, *inputs))
+    return result
+
+
 INPUT = Leaf("Input")
 CONSTANT = Leaf("Constant")  # part of a formula, so compiled into the kernel
 SCALAR = Leaf("Scalar")  # from the user or a shape, so passed to the kernel at run time
@@ -75,7 +120,7 @@ _serials = itertools.count()
 class Node:
     """One call of an op. Serial numbers give the order in which calls were made."""
 
-    __slots__ = ("attrs", "inputs", "op", "outputs", "serial")
+    __slots__ = ("arguments", "attrs", "inputs", "op", "outputs", "rule", "serial")
 
     def __init__(self, op: Op, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> None:
         self.op = op
@@ -83,6 +128,9 @@ class Node:
         self.attrs = attrs
         self.outputs: list[Value] = []
         self.serial = next(_serials)
+        # What it is differentiated with respect to, and how. An absent optional tensor is None.
+        self.arguments: tuple[Value | None, ...] = self.inputs
+        self.rule = RULES.get(op)
 
 
 class Value:
@@ -150,6 +198,12 @@ MUL = Elementwise("Mul", "mul")
 DIV = Elementwise("Div", "div")
 NEG = Elementwise("Neg", "neg")
 
+vjp_of(ADD, any_dtype=True)(lambda grad, out, x, y: (grad, grad))
+vjp_of(SUB, any_dtype=True)(lambda grad, out, x, y: (grad, -grad))
+vjp_of(MUL, widens=True)(lambda grad, out, x, y: (grad * y, grad * x))
+vjp_of(DIV, widens=True)(lambda grad, out, x, y: (grad / y, -grad * (out / y)))
+vjp_of(NEG, any_dtype=True)(lambda grad, out, x: -grad)
+
 
 def placeholder(name: str, shape: Shape, dtype: DType) -> Value:
     value = Value(Node(INPUT, (), {}), shape, dtype)
@@ -188,17 +242,20 @@ Result = TypeVar("Result", bound=Value | Sequence[Value])
 
 def composite(name: str) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
     """Make a function of level-0 ops one step. Tensors go by position, attributes by keyword."""
-    op = Composite(name)
 
     def decorate(body: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+        op = Composite(name, body)
+
         @functools.wraps(body)
         def call(*inputs: Parameters.args, **attrs: Parameters.kwargs) -> Any:
             result = body(*inputs, **attrs)
             node = Node(op, [value for value in inputs if isinstance(value, Value)], attrs)
+            node.arguments = tuple(each if isinstance(each, Value) else None for each in inputs)
             if isinstance(result, Value):
                 return Value(node, result.shape, result.dtype, result)
             return tuple(Value(node, inner.shape, inner.dtype, inner) for inner in result)
 
+        vars(call)["op"] = op
         return call
 
     return decorate

@@ -4,15 +4,29 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from aclnn.l0ops.graph import INPUT, Alias, Concat, Coordinate, Node, Value, View, composite
+from aclnn.l0ops.graph import (
+    INPUT,
+    Alias,
+    Concat,
+    Coordinate,
+    Node,
+    Value,
+    View,
+    composite,
+    constant,
+    vjp_of,
+)
 from aclnn.layout import Shape, broadcast_shapes, with_extent
 
 CONTIGUOUS = Alias("Contiguous")
 VIEW_COPY = Alias("ViewCopy")
 RESHAPE = Alias("Reshape")
 CONCAT = Concat("ConcatD")
+
+vjp_of(CONTIGUOUS, any_dtype=True)(lambda grad, out, x: grad)
+vjp_of(RESHAPE, any_dtype=True)(lambda grad, out, x, shape: reshape(grad, x.shape))
 
 
 def contiguous(x: Value) -> Value:
@@ -46,6 +60,7 @@ def _broadcast_coordinates(node: Node) -> list[Coordinate]:
     ]
 
 
+# Its rule is with the sums.
 BROADCAST = View("BroadcastTo", _broadcast_coordinates)
 
 
@@ -68,6 +83,11 @@ def transpose(x: Value, dims: Shape) -> Value:
     return Value(Node(TRANSPOSE, (x,), {"dims": dims}), shape, x.dtype)
 
 
+@vjp_of(TRANSPOSE, any_dtype=True)
+def _transpose_vjp(grad: Value, out: Value, x: Value, *, dims: Shape) -> Value:
+    return transpose(grad, tuple(dims.index(axis) for axis in range(x.rank)))
+
+
 def _slice_coordinates(node: Node) -> list[Coordinate]:
     pairs = enumerate(zip(node.attrs["starts"], node.attrs["steps"]))
     return [Coordinate(start, ((axis, step),)) for axis, (start, step) in pairs]
@@ -85,6 +105,36 @@ def strided_slice(x: Value, ranges: Sequence[range]) -> Value:
     return Value(Node(SLICE, (x,), attrs), tuple(map(len, ranges)), x.dtype)
 
 
+@composite("SliceGrad")
+def slice_grad(grad: Value, *, shape: Shape, starts: Shape, steps: Shape) -> Value:
+    """Zeros of `shape`, with `grad` where the slice was taken."""
+    for dim, (start, step) in enumerate(zip(starts, steps)):
+        count = grad.shape[dim]
+        if step < 0:
+            ranges = [range(extent) for extent in grad.shape]
+            ranges[dim] = ranges[dim][::-1]
+            grad, start, step = strided_slice(grad, ranges), start + (count - 1) * step, -step
+        if step > 1:
+            cells = reshape(grad, (*grad.shape[: dim + 1], 1, *grad.shape[dim + 1 :]))
+            spaced = among_zeros({0: cells}, dim + 1, step)
+            grad = reshape(spaced, with_extent(grad.shape, dim, count * step))
+            if start + count * step > shape[dim]:
+                grad = narrow(grad, dim, 0, shape[dim] - start)
+        grad = among_zeros({start: grad}, dim, shape[dim])
+    return grad
+
+
+vjp_of(SLICE, any_dtype=True)(lambda grad, out, x, **at: slice_grad(grad, shape=x.shape, **at))
+
+
+@vjp_of(slice_grad, any_dtype=True)
+def _slice_grad_vjp(
+    grad: Value, out: Value, piece: Value, *, shape: Shape, starts: Shape, steps: Shape
+) -> Value:
+    spans = zip(starts, steps, piece.shape)
+    return strided_slice(grad, [range(at, at + count * step, step) for at, step, count in spans])
+
+
 def narrow(x: Value, dim: int, start: int, length: int) -> Value:
     ranges = [range(extent) for extent in x.shape]
     ranges[dim] = range(start, start + length)
@@ -98,6 +148,14 @@ def split(x: Value, *, sizes: Shape, dim: int) -> Sequence[Value]:
     return [narrow(x, dim, start, size) for start, size in zip(starts, sizes)]
 
 
+@vjp_of(split, several=True)
+def _split_vjp(
+    grads: Sequence[Value | None], outs: Sequence[Value], x: Value, *, sizes: Shape, dim: int
+) -> Value:
+    starts = itertools.accumulate(sizes, initial=0)
+    return among_zeros({at: grad for at, grad in zip(starts, grads) if grad}, dim, x.shape[dim])
+
+
 def halves(x: Value, dim: int) -> Sequence[Value]:
     return split(x, sizes=(x.shape[dim] // 2,) * 2, dim=dim)
 
@@ -107,3 +165,23 @@ def concat(pieces: Sequence[Value], dim: int) -> Value:
     assert all(with_extent(piece.shape, dim, shape[dim]) == shape for piece in pieces)
     assert all(piece.dtype is pieces[0].dtype for piece in pieces)
     return Value(Node(CONCAT, pieces, {"dim": dim}), shape, pieces[0].dtype)
+
+
+@vjp_of(CONCAT, any_dtype=True)
+def _concat_vjp(grad: Value, out: Value, *pieces: Value, dim: int) -> Sequence[Value]:
+    return split(grad, sizes=tuple(piece.shape[dim] for piece in pieces), dim=dim)
+
+
+def among_zeros(pieces: Mapping[int, Value], dim: int, extent: int) -> Value:
+    """Disjoint pieces, in order and keyed by where they start along `dim`. Zeros fill the gaps."""
+    model = next(iter(pieces.values()))
+
+    def zeros(length: int) -> Value:
+        return constant(0, with_extent(model.shape, dim, length), model.dtype)
+
+    parts, end = [], 0
+    for start, piece in pieces.items():
+        parts += zeros(start - end), piece
+        end = start + piece.shape[dim]
+    parts = [part for part in (*parts, zeros(extent - end)) if part.shape[dim]]
+    return concat(parts, dim) if len(parts) > 1 else parts[0]

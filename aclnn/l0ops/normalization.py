@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from aclnn.dtypes import DType
 from aclnn.l0ops.activation import rounded_once
-from aclnn.l0ops.graph import Value, composite, scalar
+from aclnn.l0ops.graph import Value, composite, scalar, vjp_of
 from aclnn.l0ops.movement import reshape
 from aclnn.l0ops.pointwise import convert, exp, fma, log, maximum, rsqrt, widen
-from aclnn.l0ops.reduction import SUM, reduce, row_max, row_mean, row_sum, spread
+from aclnn.l0ops.reduction import SUM, reduce, reduced_count, row_max, row_mean, row_sum, spread
 from aclnn.layout import Shape
 
 
@@ -28,6 +28,16 @@ def log_softmax(x: Value, *, dims: Shape) -> Value:
 @rounded_once("SoftmaxGrad")
 def softmax_grad(grad: Value, output: Value, *, dims: Shape) -> Value:
     return output * (grad - spread(row_sum(grad * output, dims), grad))
+
+
+@rounded_once("LogSoftmaxGrad")
+def log_softmax_grad(grad: Value, x: Value, *, dims: Shape) -> Value:
+    """From the input, since exp would magnify the rounding of a 16-bit output."""
+    return grad - softmax(x, dims=dims) * spread(row_sum(grad, dims), grad)
+
+
+vjp_of(softmax)(lambda grad, out, x, dims: softmax_grad(grad, out, dims=dims))
+vjp_of(log_softmax)(lambda grad, out, x, dims: log_softmax_grad(grad, x, dims=dims))
 
 
 def _inverse_root(variance: Value, eps: float) -> Value:
@@ -89,6 +99,47 @@ def layer_norm_grad(
     return [convert(gradient, dtype) for gradient, dtype in zip(gradients, dtypes)]
 
 
+def _per_element(grad: Value, x: Value, dims: Shape) -> Value:
+    """The gradient of a mean over `dims`."""
+    return spread(grad / scalar(reduced_count(x, dims), grad.shape, grad.dtype), x)
+
+
+def _through_rstd(grad: Value, rstd: Value, centered: Value, dims: Shape) -> Value:
+    return _per_element(-grad * rstd * rstd, centered, dims) * (centered * spread(rstd, centered))
+
+
+def _plus(total: Value | None, term: Value) -> Value:
+    return term if total is None else total + term
+
+
+@vjp_of(layer_norm, several=True)
+def _layer_norm_vjp(
+    grads: Sequence[Value | None],
+    outs: Sequence[Value],
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    *,
+    dims: Shape,
+    eps: float,
+    dtype: DType,
+) -> Sequence[Value | None]:
+    """The statistics have gradients too, which a second derivative needs."""
+    (grad, grad_mean, grad_rstd), (_, mean, rstd) = grads, outs
+    x = widen(x) if grad_mean or grad_rstd else x
+    grad_x = grad_weight = grad_bias = None
+    if grad:
+        dtypes = tuple((each or x).dtype for each in (x, weight, bias))
+        grad_x, grad_weight, grad_bias = layer_norm_grad(
+            grad, x, mean, rstd, weight, dims=dims, dtypes=dtypes
+        )
+    if grad_mean:
+        grad_x = _plus(grad_x, _per_element(grad_mean, x, dims))
+    if grad_rstd:
+        grad_x = _plus(grad_x, _through_rstd(grad_rstd, rstd, x - spread(mean, x), dims))
+    return grad_x, grad_weight, grad_bias
+
+
 @composite("RmsNorm")
 def rms_norm(x: Value, gamma: Value, *, dims: Shape, eps: float) -> Sequence[Value]:
     wide = widen(x)
@@ -109,9 +160,38 @@ def rms_norm_grad(
     return convert(grad_input, x.dtype), _sum_over_rows(grad * normalized, dims)
 
 
+@vjp_of(rms_norm, several=True)
+def _rms_norm_vjp(
+    grads: Sequence[Value | None],
+    outs: Sequence[Value],
+    x: Value,
+    gamma: Value,
+    *,
+    dims: Shape,
+    eps: float,
+) -> Sequence[Value | None]:
+    (grad, grad_rstd), (_, rstd) = grads, outs
+    x = widen(x) if grad_rstd else x
+    grad_x, grad_gamma = rms_norm_grad(grad, x, rstd, gamma, dims=dims) if grad else (None, None)
+    if grad_rstd:
+        grad_x = _plus(grad_x, _through_rstd(grad_rstd, rstd, x, dims))
+    return grad_x, grad_gamma
+
+
 @composite("AddRmsNorm")
 def add_rms_norm(
     x: Value, other: Value, gamma: Value, *, dims: Shape, eps: float
 ) -> Sequence[Value]:
     total = x + other
     return *rms_norm(total, gamma, dims=dims, eps=eps), total
+
+
+@vjp_of(add_rms_norm, several=True)
+def _add_rms_norm_vjp(
+    grads: Sequence[Value | None], outs: Sequence[Value], *inputs: Value, dims: Shape, eps: float
+) -> Sequence[Value | None]:
+    total, grad_total = widen(outs[2]) if grads[2] else outs[2], grads[2]
+    grad, grad_gamma = _rms_norm_vjp(grads[:2], outs[:2], total, inputs[2], dims=dims, eps=eps)
+    if grad_total:
+        grad = _plus(grad, widen(grad_total))
+    return grad, grad, grad_gamma

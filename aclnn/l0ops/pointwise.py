@@ -2,50 +2,84 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from aclnn.dtypes import BOOL, DType, Number
-from aclnn.l0ops.graph import Elementwise, Node, Value, alike, elementwise
+from aclnn.l0ops.graph import Elementwise, Node, Value, alike, elementwise, vjp_of
 
 
-def _unary(name: str, instruction: str) -> Callable[[Value], Value]:
+def _unary(
+    name: str, instruction: str, vjp: Callable[[Value, Value, Value], Value]
+) -> Callable[[Value], Value]:
     op = Elementwise(name, instruction)
+    vjp_of(op, widens=True)(vjp)
     return lambda x: elementwise(op, x)
 
 
 def _binary(
-    name: str, instruction: str, dtype: DType | None = None
+    name: str, instruction: str, vjp: Callable[[Value, Value, Value, Value], tuple[Value, Value]]
 ) -> Callable[[Value, Value | Number], Value]:
     op = Elementwise(name, instruction)
-    return lambda x, y: elementwise(op, x, y, dtype=dtype)
+    vjp_of(op, widens=True)(vjp)
+    return lambda x, y: elementwise(op, x, y)
 
 
-absolute = _unary("Abs", "abs")
-sqrt = _unary("Sqrt", "sqrt")
-rsqrt = _unary("Rsqrt", "rsqrt")
-exp = _unary("Exp", "exp")
-log = _unary("Log", "log")
-tanh = _unary("Tanh", "tanh")
-erf = _unary("Erf", "erf")
-sin = _unary("Sin", "sin")
-cos = _unary("Cos", "cos")
+def _comparison(name: str, instruction: str) -> Callable[[Value, Value | Number], Value]:
+    op = Elementwise(name, instruction)
+    return lambda x, y: elementwise(op, x, y, dtype=BOOL)
+
+
+def _routed(condition: Value, grad: Value) -> tuple[Value, Value]:
+    return select(condition, grad, 0), select(condition, 0, grad)
+
+
+def power_vjp(grad: Value, out: Value, x: Value, y: Value) -> tuple[Value, Value]:
+    """With PyTorch's guards at a base of 0, where the plain formulas give NaN."""
+    flat = equal(x, 0) * greater_equal(y, 0)
+    grad_x = select(equal(y, 0), 0, grad * (y * power(x, y - 1)))
+    return grad_x, grad * select(flat, 0, out * log(x))
+
+
+# The slope at 0 is 1. Formulas that also branch on x < 0 then have the right derivatives there.
+absolute = _unary("Abs", "abs", lambda grad, out, x: select(less(x, 0), -grad, grad))
+sqrt = _unary("Sqrt", "sqrt", lambda grad, out, x: grad / (2 * out))
+rsqrt = _unary("Rsqrt", "rsqrt", lambda grad, out, x: -0.5 * grad * (out * out * out))
+exp = _unary("Exp", "exp", lambda grad, out, x: grad * out)
+log = _unary("Log", "log", lambda grad, out, x: grad / x)
+erf = _unary("Erf", "erf", lambda grad, out, x: 2 / math.sqrt(math.pi) * exp(-(x * x)) * grad)
+sin = _unary("Sin", "sin", lambda grad, out, x: grad * cos(x))
+cos = _unary("Cos", "cos", lambda grad, out, x: grad * -sin(x))
 # (1 + erf(x / sqrt(2))) / 2, without the cancellation that loses the lower tail.
-normal_cdf = _unary("NormalCdf", "normal_cdf")
+normal_cdf = _unary(
+    "NormalCdf",
+    "normal_cdf",
+    lambda grad, out, x: 1 / math.sqrt(2 * math.pi) * exp(x * x * -0.5) * grad,
+)
 
-# NaN in either operand wins. A tie gives the first.
-maximum = _binary("Maximum", "max")
-minimum = _binary("Minimum", "min")
-power = _binary("Pow", "pow")
-equal = _binary("Equal", "eq", BOOL)
-not_equal = _binary("NotEqual", "ne", BOOL)
-less = _binary("Less", "lt", BOOL)
-less_equal = _binary("LessEqual", "le", BOOL)
-greater = _binary("Greater", "gt", BOOL)
-greater_equal = _binary("GreaterEqual", "ge", BOOL)
+# NaN in either operand wins. A tie gives the first, and the first gets the gradient.
+maximum = _binary("Maximum", "max", lambda grad, out, x, y: _routed(greater_equal(x, y), grad))
+minimum = _binary("Minimum", "min", lambda grad, out, x, y: _routed(less_equal(x, y), grad))
+power = _binary("Pow", "pow", power_vjp)
+equal = _comparison("Equal", "eq")
+not_equal = _comparison("NotEqual", "ne")
+less = _comparison("Less", "lt")
+less_equal = _comparison("LessEqual", "le")
+greater = _comparison("Greater", "gt")
+greater_equal = _comparison("GreaterEqual", "ge")
 
+TANH = Elementwise("Tanh", "tanh")  # its rule is the composite TanhGrad
 FMA = Elementwise("Fma", "fma")
 SELECT = Elementwise("Select", "select")
 CAST = Elementwise("Cast", "convert")
+
+vjp_of(FMA, widens=True)(lambda grad, out, x, y, addend: (grad * y, grad * x, grad))
+vjp_of(SELECT, any_dtype=True)(lambda grad, out, mask, x, y: (None, *_routed(mask, grad)))
+vjp_of(CAST, any_dtype=True)(lambda grad, out, x, dtype: grad)
+
+
+def tanh(x: Value) -> Value:
+    return elementwise(TANH, x)
 
 
 def fma(x: Value, y: Value | Number, addend: Value | Number) -> Value:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from aclnn.dtypes import FLOAT64, INT64
-from aclnn.l0ops.graph import Node, Op, Reduce, Value, composite, constant, scalar
-from aclnn.l0ops.movement import broadcast_to
-from aclnn.l0ops.pointwise import convert, greater, less, widen
+from aclnn.dtypes import FLOAT64, INT64, promote
+from aclnn.l0ops.graph import Node, Op, Reduce, Value, composite, constant, scalar, vjp_of
+from aclnn.l0ops.movement import BROADCAST, broadcast_to, reshape
+from aclnn.l0ops.pointwise import convert, equal, greater, less, widen
 from aclnn.layout import Shape
 
 SUM = Reduce("Sum", "reduce_sum")
@@ -32,6 +32,16 @@ def reduce(op: Reduce, x: Value, dims: Shape, *, divisible: bool = True) -> Valu
     if shape == x.shape:
         return x
     return Value(Node(op, (x,), {"dims": dims, "divisible": divisible}), shape, x.dtype)
+
+
+vjp_of(SUM)(lambda grad, out, x, **attrs: spread(grad, x))
+
+
+@vjp_of(MAX)
+def _max_vjp(grad: Value, out: Value, x: Value, *, dims: Shape, divisible: bool) -> Value:
+    """Equal maxima share the gradient."""
+    chosen = convert(equal(x, spread(out, x)), x.dtype)
+    return spread(grad / reduce(SUM, chosen, dims, divisible=divisible), x) * chosen
 
 
 def row_sum(x: Value, dims: Shape) -> Value:
@@ -62,6 +72,21 @@ def row_group_sum(x: Value, leading: int, group: int) -> Value:
 @composite("ReduceSum")
 def reduce_sum(x: Value, *, dims: Shape) -> Value:
     return convert(reduce(SUM, widen(x), dims), x.dtype)
+
+
+vjp_of(reduce_sum, any_dtype=True)(lambda grad, out, x, dims: spread(grad, x))
+
+
+def sum_to(x: Value, shape: Shape) -> Value:
+    """The transpose of a broadcast from `shape`."""
+    padded = (1,) * (x.rank - len(shape)) + shape
+    dims = tuple(axis for axis, extent in enumerate(padded) if extent != x.shape[axis])
+    return reshape(reduce_sum(x, dims=dims) if dims else x, shape)
+
+
+@vjp_of(BROADCAST, any_dtype=True)
+def _broadcast_vjp(grad: Value, out: Value, x: Value, *, shape: Shape) -> Value:
+    return sum_to(convert(grad, promote(grad.dtype, x.dtype)), x.shape)
 
 
 @composite("ReduceMax")

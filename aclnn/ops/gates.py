@@ -6,6 +6,7 @@ import math
 
 from aclnn.errors import invalid
 from aclnn.l0ops import activation
+from aclnn.l0ops.graph import with_vjp
 from aclnn.l0ops.movement import concat, halves
 from aclnn.l0ops.pointwise import cast, convert, widen
 from aclnn.layout import with_extent
@@ -13,6 +14,7 @@ from aclnn.ops.checks import Call, axis, check_shape, listed, same
 from aclnn.ops.definition import REQUIRED, operator
 from aclnn.ops.parameters import Tensor
 from aclnn.ops.preparation import Output
+from aclnn.platform.profile import Profile
 
 
 def _gate_axis(call: Call, input: Tensor, dim: int, grad_out: Tensor | None = None) -> int:
@@ -36,6 +38,18 @@ def _gate_axis(call: Call, input: Tensor, dim: int, grad_out: Tensor | None = No
     return dim
 
 
+def _glu_gradient(profile: Profile, grad_out: Tensor, input: Tensor, dim: int) -> Tensor:
+    if input.dtype in profile.rule("glu_backward", "single_step"):
+        return activation.glu_grad(grad_out, input, dim=dim)
+    if input.dtype in profile.rule("glu_backward", "widened"):
+        grad_out, input = widen(grad_out), widen(input)
+    a, b = halves(input, dim)
+    gate = activation.sigmoid(b)
+    grad_a = grad_out * gate
+    grad_b = (a - a * gate) * grad_a
+    return concat([grad_a, grad_b], dim)
+
+
 @operator("Glu", relation=listed)
 def glu(call: Call, input: Tensor, dim: int = -1, out: Output = REQUIRED) -> Tensor:
     """a * sigmoid(b), where a and b are the halves of `input` along `dim`."""
@@ -46,6 +60,7 @@ def glu(call: Call, input: Tensor, dim: int = -1, out: Output = REQUIRED) -> Ten
     else:
         a, b = halves(x, dim)
         result = a * activation.sigmoid(b)
+    with_vjp(result, [x], lambda grad, x: _glu_gradient(call.profile, grad, x, dim))
     return cast(result, out.dtype or call.dtype)
 
 
@@ -55,15 +70,7 @@ def glu_backward(
 ) -> Tensor:
     """The gradient of `glu` with respect to `input`."""
     dim = _gate_axis(call, input, dim, grad_out)
-    if input.dtype in call.option("single_step"):
-        return activation.glu_grad(grad_out, input, dim=dim)
-    if input.dtype in call.option("widened"):
-        grad_out, input = widen(grad_out), widen(input)
-    a, b = halves(input, dim)
-    gate = activation.sigmoid(b)
-    grad_a = grad_out * gate
-    grad_b = (a - a * gate) * grad_a
-    return concat([grad_a, grad_b], dim)
+    return _glu_gradient(call.profile, grad_out, input, dim)
 
 
 @operator("SwiGlu", relation=same)
