@@ -5,8 +5,8 @@ import ast
 from tests.programs import ROOT
 
 LAYERS = [
-    *("version", "errors", "lru", "dtypes", "layout", "platform", "l0ops", "kernels", "planner"),
-    *("runtime", "ops", "pytorch", "__init__"),
+    *("version", "errors", "lru", "dtypes", "layout", "platform", "l0ops", "tosa", "kernels"),
+    *("planner", "runtime", "ops", "pytorch", "__init__"),
     *("selftest", "pytest_plugin", "cli", "__main__"),
 ]
 

@@ -81,6 +81,13 @@ class Index(NamedTuple):
             coordinates[new_axes[0]] = flat
         return Index(shape, tuple(coordinates))
 
+    def strays(self, extents: Shape) -> list[int]:
+        """The axes along which it may lie outside its shape, as it can under padding."""
+        reaches = (bounds(coordinate, extents) for coordinate in self.coordinates)
+        return [
+            axis for axis, (low, high) in enumerate(reaches) if low < 0 or high >= self.shape[axis]
+        ]
+
     def viewed(self, source: Shape, mapping: Sequence[Coordinate], axes: int) -> Index:
         """The element of a view's source that this element of the view shows."""
         coordinates = tuple(

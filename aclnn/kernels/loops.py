@@ -17,6 +17,15 @@ Instructions
     div fma sqrt rsqrt exp log tanh erf normal_cdf sin cos      floats only
     round_float16 round_bfloat16        float32 to that type and back
     reduce_sum reduce_max       over all the reduced axes; NaN wins a maximum
+    product                     a mul that the sum over it may contract into an fma
+    shift_right                 arithmetic, by less than the type's width
+    lookup                      the entry of `lookup_entries` that its operand names
+    index                       the value, int32 or int64, of the access `payload` to `POSITION`
+    within                      (integer, limit): whether 0 <= integer < limit
+    checked                     its bool operand. Where that is false the CPU reports a bad index
+
+A load may have operands: a bool guard, and after that an int64 number of elements to add to its
+address. Where the guard is false the address may be invalid, and the value is unspecified.
 
 Only the first three rows ever see a 16-bit float, and `convert` pairs one with float32, or
 narrows float64 to it in one rounding.
@@ -25,17 +34,27 @@ narrows float64 to it in one rounding.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from attrs import evolve, frozen
 
-from aclnn.dtypes import FLOAT32, FLOAT64, DType
+from aclnn.dtypes import DType
 from aclnn.layout import Shape
 
 REDUCTIONS = frozenset({"reduce_sum", "reduce_max"})
 TRANSCENDENTAL = frozenset({"exp", "log", "tanh", "erf", "normal_cdf", "sin", "cos", "pow"})
-_COSTS = {"constant": 0, "scalar": 0, "div": 6, "sqrt": 6, "rsqrt": 12, "round_bfloat16": 5}
+# The buffer of an access that is a coordinate, and no memory. Its items count as one byte each.
+POSITION = -1
+_COSTS = {
+    "constant": 0,
+    "scalar": 0,
+    "div": 6,
+    "sqrt": 6,
+    "rsqrt": 12,
+    "round_bfloat16": 5,
+    "lookup": 4,
+}
 
 
 def cost(op: str) -> int:
@@ -50,6 +69,19 @@ class Instruction(NamedTuple):
     dtype: DType
     operands: tuple[int, ...] = ()  # the numbers of earlier instructions
     payload: int = 0
+
+
+def lookup_payload(entries: Sequence[int], dtype: DType) -> int:
+    """The entries' bytes, and a last one of 1 that keeps their number."""
+    data = b"".join(dtype.to_bits(each).to_bytes(dtype.itemsize, "little") for each in entries)
+    return int.from_bytes(data + b"\x01", "little")
+
+
+def lookup_entries(instruction: Instruction) -> tuple[int, ...]:
+    _, dtype, _, payload = instruction
+    bits = 8 * dtype.itemsize
+    shifts = range(0, payload.bit_length() - 1, bits)
+    return tuple(int(dtype.from_bits(payload >> shift & (1 << bits) - 1)) for shift in shifts)
 
 
 class Store(NamedTuple):
@@ -71,6 +103,8 @@ class Access(NamedTuple):
     dtype: DType
     offset: int
     strides: Shape
+    # Of a guarded load: the tensor's first and last element, counted from `offset`.
+    span: tuple[int, int] | None = None
 
 
 class Scalar(NamedTuple):
@@ -91,6 +125,9 @@ class Nest:
 
     With a `group`, rows are numbered in row-major order, and an accumulating store writes the sum
     over rows [k * group, (k + 1) * group) at its address plus `k * row_length`.
+
+    A nest with `windows` pads, slides or gathers. No output of its is ever one of its inputs, so it
+    may write an element twice. A `library` nest is a matrix product: see `products.py`.
     """
 
     extents: Shape
@@ -99,6 +136,8 @@ class Nest:
     scalars: tuple[Scalar, ...]
     body: Body
     group: int = 0
+    windows: bool = False
+    library: bool = False
 
     @property
     def parallel(self) -> int:
@@ -124,12 +163,23 @@ class Nest:
 
     def footprint(self, access: Access) -> int:
         """The bytes that an access touches."""
-        moved = (extent for extent, stride in zip(self.extents, access.strides) if stride)
-        return math.prod(moved) * access.dtype.itemsize
+        if access.buffer == POSITION:
+            return 0
+        moves = [(extent, stride) for extent, stride in zip(self.extents, access.strides) if stride]
+        elements = math.prod(extent for extent, _ in moves)
+        if self.windows:
+            elements = min(elements, 1 + sum((extent - 1) * abs(step) for extent, step in moves))
+        return elements * access.dtype.itemsize
 
     @property
     def bytes_moved(self) -> int:
-        total = sum(map(self.footprint, self.loads))
+        total = sum(
+            math.prod(self.extents) * dtype.itemsize
+            if len(operands) > 1
+            else self.footprint(self.accesses[payload])
+            for op, dtype, operands, payload in self.body.instructions
+            if op == "load"
+        )
         for store in self.body.stores:
             copies = -(-self.rows // self.group) if store.accumulates else 1
             total += copies * self.footprint(self.accesses[store.access])
@@ -186,14 +236,6 @@ class Nest:
 
         return self.collapsed(sorted(range(len(self.extents)), key=distance))
 
-    def keeping(self, wanted: Callable[[Access], bool]) -> Nest:
-        """With only the stores that are `wanted`, and what they need."""
-        stores = [store for store in self.body.stores if wanted(self.accesses[store.access])]
-        builder = NestBuilder()
-        builder.absorb(self, stores)
-        group = self.group if any(store.accumulates for store in stores) else 0
-        return builder.finish(self.extents, self.reduced, group)
-
 
 class Axis(NamedTuple):
     """A new axis that walks the axis `old` in steps of `step`, or nothing if `old` is None."""
@@ -222,96 +264,7 @@ def is_exact(instructions: Sequence[Instruction], number: int, half: DType, dept
     op, dtype, operands, payload = instructions[number]
     if op == "constant":
         return half.convert(dtype.from_bits(payload)) == dtype.from_bits(payload)
-    if op in ("max", "min", "neg", "abs") and depth:
-        return all(is_exact(instructions, operand, half, depth - 1) for operand in operands)
+    if op in ("max", "min", "neg", "abs", "select", "reduce_max") and depth:
+        chosen = operands[1:] if op == "select" else operands
+        return all(is_exact(instructions, operand, half, depth - 1) for operand in chosen)
     return op == f"round_{half}" or (op == "convert" and instructions[operands[0]].dtype is half)
-
-
-class NestBuilder:
-    """Collects instructions, sharing equal ones."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[Instruction, int] = {}
-        self._instructions: list[Instruction] = []
-        self._accesses: dict[Access, int] = {}
-        self._scalars: dict[Scalar, int] = {}
-        self._stores: list[Store] = []
-        self._stored: dict[Access, int] = {}
-
-    def emit(self, op: str, dtype: DType, operands: tuple[int, ...] = (), payload: int = 0) -> int:
-        instruction = Instruction(op, dtype, operands, payload)
-        number = self._numbers.setdefault(instruction, len(self._instructions))
-        if number == len(self._instructions):
-            self._instructions.append(instruction)
-        return number
-
-    def load(self, access: Access) -> int:
-        """The element at `access`, taken from a register if this nest has just stored it."""
-        if access in self._stored:
-            return self._stored[access]
-        return self.emit("load", access.dtype, (), self._number(access))
-
-    def scalar(self, scalar: Scalar) -> int:
-        number = self._scalars.setdefault(scalar, len(self._scalars))
-        return self.emit("scalar", scalar.dtype, (), number)
-
-    def store(self, access: Access, value: int, accumulates: bool = False) -> None:
-        self._stores.append(Store(self._number(access), value, accumulates))
-        if not accumulates:
-            self._stored[access] = value
-
-    def convert(self, value: int, dtype: DType) -> int:
-        op, source, operands, payload = self._instructions[value]
-        if source is dtype:
-            return value
-        if op == "constant":
-            bits = dtype.to_bits(dtype.convert(source.from_bits(payload)))
-            return self.emit("constant", dtype, (), bits)
-        if source is not FLOAT32 and (dtype.is_half and source is not FLOAT64):
-            return self.convert(self.convert(value, FLOAT32), dtype)
-        if source.is_half and dtype is not FLOAT32:
-            return self.convert(self.convert(value, FLOAT32), dtype)
-        earlier = self._instructions[operands[0]].dtype if op == "convert" else None
-        if dtype.is_half and source is FLOAT32 and earlier is dtype:
-            return operands[0]  # widening is exact, so narrowing undoes it
-        if source.is_half and earlier is FLOAT32:
-            if is_exact(self._instructions, operands[0], source):
-                return operands[0]
-            return self.emit(f"round_{source}", FLOAT32, operands)
-        return self.emit("convert", dtype, (value,))
-
-    def apply(self, op: str, dtype: DType, operands: Sequence[int]) -> int:
-        """An elementwise instruction, done in float32 if its operands are 16-bit floats."""
-        if op == "convert":
-            return self.convert(operands[0], dtype)
-        if op == "select":
-            return self.emit(op, dtype, tuple(operands))
-        wide = tuple(
-            self.convert(each, self._instructions[each].dtype.compute) for each in operands
-        )
-        return self.convert(self.emit(op, dtype.compute, wide), dtype)
-
-    def absorb(self, nest: Nest, stores: Sequence[Store]) -> None:
-        """Append `stores` of a nest over the same axes, with all that they need."""
-        instructions = nest.body.instructions
-        renumbered: dict[int, int] = {}
-        for number in needed(instructions, (store.value for store in stores)):
-            op, dtype, operands, payload = instructions[number]
-            if op == "load":
-                renumbered[number] = self.load(nest.accesses[payload])
-            elif op == "scalar":
-                renumbered[number] = self.scalar(nest.scalars[payload])
-            elif op == "convert":
-                renumbered[number] = self.convert(renumbered[operands[0]], dtype)
-            else:
-                operands = tuple(renumbered[operand] for operand in operands)
-                renumbered[number] = self.emit(op, dtype, operands, payload)
-        for store in stores:
-            self.store(nest.accesses[store.access], renumbered[store.value], store.accumulates)
-
-    def finish(self, extents: Shape, reduced: int, group: int = 0) -> Nest:
-        body = Body(tuple(self._instructions), tuple(self._stores))
-        return Nest(extents, reduced, tuple(self._accesses), tuple(self._scalars), body, group)
-
-    def _number(self, access: Access) -> int:
-        return self._accesses.setdefault(access, len(self._accesses))

@@ -2,19 +2,26 @@
 
 Elementwise ops pass the index on, views remap it, a concatenation divides the domain so that each
 part reads one piece, and a reduction opens its axes. A value with a home in memory is loaded.
+Padding asks for its source at indices that may not exist, and selects. Each load guards itself.
 """
 
 from __future__ import annotations
 
 import bisect
+import functools
 import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from aclnn.kernels.index import Factor, Index, NotAffine, Region, bounds, combine
-from aclnn.kernels.loops import Access, Nest, NestBuilder, Scalar
+from aclnn.dtypes import BOOL, INT8, INT64, DType, Number
+from aclnn.kernels.builder import NestBuilder
+from aclnn.kernels.index import Affine, Factor, Index, NotAffine, Region, bounds, combine
+from aclnn.kernels.loops import POSITION, Access, Nest, Scalar, lookup_payload
+from aclnn.kernels.products import LIBRARY_DOT, is_matrix, product_nest
+from aclnn.l0ops import indexing
 from aclnn.l0ops.graph import CONSTANT, SCALAR, Concat, Elementwise, Reduce, Value, View
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
+from aclnn.l0ops.windows import PAD, UNWINDOW, WINDOWS
 from aclnn.layout import Shape, view_strides
 
 # Concatenations along different axes multiply the parts of a domain. Past this, one is stored.
@@ -26,6 +33,7 @@ class Home(NamedTuple):
 
     buffer: int
     strides: Shape
+    movable: bool = False  # a temporary whose axes were put in another order than its own
 
 
 class Cut(Exception):
@@ -63,6 +71,8 @@ def lower(root: Value, home: Home, homes: Mapping[Value, Home]) -> list[Lowered]
         shape = top.shape
         passed.add(top)
 
+    if top.node.op is LIBRARY_DOT:
+        return [_lower_product(top, Home(home.buffer, strides), homes, passed)]
     dims: Shape = ()
     if top.source is None and isinstance(top.node.op, Reduce):
         shape, dims = top.operands[0].shape, top.node.attrs["dims"]
@@ -96,6 +106,40 @@ def lower(root: Value, home: Home, homes: Mapping[Value, Home]) -> list[Lowered]
             spans = itertools.pairwise([0, *divide.points, region.extents[divide.axis]])
             regions.extend(reversed([region.narrowed(divide.axis, *span) for span in spans]))
     return lowered
+
+
+def _lower_product(
+    product: Value, home: Home, homes: Mapping[Value, Home], passed: set[Value]
+) -> Lowered:
+    result = Access(home.buffer, product.dtype, 0, home.strides)
+    if not is_matrix(result, product.shape):
+        raise Cut(product, "the library cannot write the output's layout")
+    operands = []
+    for operand in product.node.inputs:
+        found = _as_view(operand, homes)
+        if found is None or not is_matrix(found[0], operand.shape):
+            raise Cut(operand, "the library takes only matrices that lie in memory")
+        operands.append(found[0])
+        passed |= found[1]
+    depth = product.node.inputs[0].shape[-1]
+    return Lowered(product_nest(operands[0], operands[1], result, product.shape, depth), passed)
+
+
+def _as_view(value: Value, homes: Mapping[Value, Home]) -> tuple[Access, set[Value]] | None:
+    """Where a value that only shows another's elements lies, by its own axes."""
+    region = Region.whole(value.shape)
+    lowering = _Lowering(region, homes, {})
+    try:
+        lowering.ask(value, region.element)
+    except (Cut, Factor, NotAffine, _Divide):
+        return None
+    nest = lowering.builder.finish(region.extents, 0)
+    if [each.op for each in nest.body.instructions] != ["load"]:
+        return None
+    (access,) = nest.accesses
+    moving = iter(access.strides)
+    strides = tuple(0 if extent == 1 else next(moving) for extent in value.shape)
+    return access._replace(strides=strides), lowering.visited
 
 
 class _Lowering:
@@ -133,7 +177,7 @@ class _Lowering:
                 answer = self.load(value, home, index) if home else self.compute(value, index)
             except NotAffine:
                 # A dense home can be read at any index. A strided input passes the blame up.
-                if home:
+                if home and not home.movable:
                     raise
                 raise Cut(value, "a reshape does not line up with the view under it") from None
             self.answers[value, index] = answer
@@ -143,7 +187,31 @@ class _Lowering:
         strides = view_strides(value.shape, home.strides, index.shape)
         if strides is None:
             strides, index = home.strides, index.reshaped(value.shape, self.extents)
-        return self.builder.load(self.access(value, Home(home.buffer, strides), index))
+        access = self.access(value, Home(home.buffer, strides), index)
+        guard = self.inside(index)
+        if guard is None:
+            return self.builder.load(access)
+        low, high = bounds((-access.offset, *strides), index.shape)
+        return self.builder.load(access._replace(span=(low, high)), (guard,))
+
+    def inside(self, index: Index) -> int | None:
+        """Whether an index exists, or None if it always does."""
+        tests = []
+        for axis in index.strays(self.extents):
+            coordinate, extent = index.coordinates[axis], index.shape[axis]
+            dtype = indexing.index_dtype(max(extent, *map(abs, bounds(coordinate, self.extents))))
+            limit = self.number(axis - len(index.shape), dtype, extent)
+            tests.append(self.builder.emit("within", BOOL, (self.at(coordinate, dtype), limit)))
+        if not tests:
+            return None
+        self.builder.windows = True
+        return functools.reduce(lambda *pair: self.builder.emit("mul", BOOL, pair), tests)
+
+    def at(self, coordinate: Affine, dtype: DType) -> int:
+        return self.builder.index(Access(POSITION, INT8, coordinate[0], coordinate[1:]), dtype)
+
+    def number(self, identity: int, dtype: DType, number: Number) -> int:
+        return self.builder.scalar(Scalar(identity, dtype, dtype.to_bits(number)))
 
     def access(self, value: Value, home: Home, index: Index) -> Access:
         address = combine(zip(index.coordinates, home.strides), 0, len(self.extents))
@@ -155,21 +223,65 @@ class _Lowering:
         if value.source is not None:
             return self.ask(value.source, index)
         if op is CONSTANT or op is SCALAR:
-            bits = value.dtype.to_bits(node.attrs["value"])
-            if op is CONSTANT:
-                return self.builder.emit("constant", value.dtype, (), bits)
-            return self.builder.scalar(Scalar(node.serial, value.dtype, bits))
+            if op is SCALAR:
+                return self.number(node.serial, value.dtype, node.attrs["value"])
+            return self.builder.emit(
+                "constant", value.dtype, (), value.dtype.to_bits(node.attrs["value"])
+            )
+        if op is LIBRARY_DOT:
+            raise Cut(value, "a library computes it")
+        # These would follow what a guarded load leaves unspecified, or find no piece.
+        unguarded = op in (indexing.LOOKUP, indexing.GATHER) or isinstance(op, Concat)
+        if unguarded and index.strays(self.extents):
+            raise Cut(value, "it is padded")
         if isinstance(op, Elementwise):
             operands = [self.ask(operand, index) for operand in node.inputs]
-            return self.builder.apply(op.instruction, value.dtype, operands)
-        index = index.reshaped(value.shape, self.extents)
+            table = (
+                lookup_payload(node.attrs["entries"], value.dtype) if op is indexing.LOOKUP else 0
+            )
+            return self.builder.apply(op.instruction, value.dtype, operands, table)
+        outer, index = index, index.reshaped(value.shape, self.extents)
+        if op is indexing.POSITION:
+            return self.at(index.coordinates[node.attrs["axis"]], value.dtype)
+        if op is indexing.GATHER:
+            return self.gather(value, index)
         if isinstance(op, View):
             source = node.inputs[0]
-            return self.ask(
-                source, index.viewed(source.shape, op.coordinates(node), len(self.extents))
-            )
+            shown = index.viewed(source.shape, op.coordinates(node), len(self.extents))
+            self.builder.windows |= op in (WINDOWS, UNWINDOW)
+            guard = self.inside(shown) if op is PAD else None
+            if guard is None:
+                return self.ask(source, shown)
+            branches = self.ask(source, shown), self.ask(node.inputs[1], outer)
+            return self.builder.emit("select", value.dtype, (guard, *branches))
         assert isinstance(op, Concat), f"{op.name} has no home"
         return self.piece(value, index)
+
+    def gather(self, value: Value, index: Index) -> int:
+        builder, (table, indices), serial = self.builder, value.node.inputs, value.node.serial
+        while (
+            table.source is not None
+            and table not in self.homes
+            and table.source.shape == table.shape
+        ):
+            table = table.source
+        home = self.homes.get(table)
+        if home is None and table.size:
+            raise Cut(table, "rows are gathered from it")
+        builder.windows = True
+        *where, column = index.coordinates
+        row = builder.convert(self.ask(indices, Index(indices.shape, tuple(where))), INT64)
+        valid = builder.emit("within", BOOL, (row, self.number(serial, INT64, table.shape[0])))
+        if value.node.attrs["checked"]:
+            valid = builder.emit("checked", BOOL, (valid,))
+        found = zero = builder.emit("constant", value.dtype)
+        if home and table.size:
+            distance = builder.emit(
+                "mul", INT64, (row, self.number(~serial, INT64, home.strides[0]))
+            )
+            first_row = Index(table.shape, (combine((), 0, len(self.extents)), column))
+            found = builder.load(self.access(table, home, first_row), (valid, distance))
+        return builder.emit("select", value.dtype, (valid, found, zero))
 
     def piece(self, concat: Value, index: Index) -> int:
         pieces, dim = concat.node.inputs, concat.node.attrs["dim"]

@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from aclnn.kernels.loops import Access, Axis, Nest, NestBuilder
+from aclnn.kernels.builder import NestBuilder
+from aclnn.kernels.loops import Access, Axis, Nest
 from aclnn.kernels.passes import reduction_passes
 
 # Compile time grows faster than a body does, and by these sizes memory traffic no longer matters.
@@ -24,6 +25,8 @@ class Refusal(NamedTuple):
 
 def merge(first: Nest, second: Nest) -> Nest | Refusal:
     """One nest that does the work of both. `second` may read what `first` stores."""
+    if first.library or second.library:
+        return Refusal("a library does the matrix product")
     if len(first.body.instructions) + len(second.body.instructions) > MAX_INSTRUCTIONS:
         return Refusal(f"one kernel holds at most {MAX_INSTRUCTIONS} instructions")
     if first.group and second.group and first.group != second.group:
@@ -54,6 +57,8 @@ def _anchors(first: Nest, second: Nest, written: set[int]) -> Iterator[tuple[Acc
     """Pairs of accesses to one buffer, the largest first, which say how the axes correspond."""
     loads = sorted(second.loads, key=second.footprint, reverse=True)
     dependent = any(load.buffer in written for load in loads)
+    if not dependent and (first.windows or second.windows):
+        return  # a window is read many times over, so sharing a load saves little
     candidates = first.stores if dependent else first.loads
     for load in loads:
         for access in candidates:

@@ -35,7 +35,8 @@ def varying(body: Body, moving: Collection[int], *, reductions: bool = False) ->
         if op in REDUCTIONS:
             changes = reductions
         else:
-            changes = payload in moving if op == "load" else not found.isdisjoint(operands)
+            moves = op in ("load", "index") and payload in moving
+            changes = moves or not found.isdisjoint(operands)
         if changes:
             found.add(number)
     return found

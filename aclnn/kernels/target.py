@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from aclnn.dtypes import DType
 from aclnn.kernels.loops import Nest
 
 
@@ -15,10 +16,20 @@ class Kernel(Protocol):
     def source(self) -> str: ...
 
 
+class Library(NamedTuple):
+    """How a BLAS does a product."""
+
+    operands: DType  # what it takes. It delivers their compute type
+    scratch_bytes: int = 0
+
+
 class Target(Protocol):
     @property
     def alignment(self) -> int:
         """Of the workspace and of each buffer in it, in bytes."""
+
+    def library(self, dtype: DType) -> Library | str:
+        """What does large products of `dtype`, or the plan's note on why nothing does."""
 
     def reduction_parts(self, outer: int, length: int, inner: int) -> int:
         """How many partial results to make when `outer * inner` sums have `length` terms each.
@@ -34,7 +45,7 @@ class Target(Protocol):
         """Whether these independent nests can share one launch. Asked of two or more."""
 
     def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> Kernel:
-        """Choose the loops of one launch.
+        """Choose the loops of one launch. A `library` nest comes alone.
 
         An access's buffer is now a slot: a tensor's position in the call, or one past the last
         for the workspace. `misaligned` slots start at no multiple of 16 bytes.

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from attrs import Factory, define
 
+from aclnn.kernels.builder import keeping
 from aclnn.kernels.loops import Nest
 from aclnn.kernels.merging import Refusal, merge
 from aclnn.kernels.target import Target
@@ -25,6 +26,8 @@ class Group:
     # Only groups with equal families merge or share a launch.
     family: int
     position: int = 0
+    # How many library calls come before it. Sharing a load is not worth holding data across one.
+    stage: int = 0
     reads: set[int] = Factory(lambda self: {each.buffer for each in self.nest.loads}, True)
     writes: set[int] = Factory(lambda self: {each.buffer for each in self.nest.stores}, True)
 
@@ -38,8 +41,10 @@ class Fuser:
         self._live: dict[Group, None] = {}
         self._readers: defaultdict[int, dict[Group, None]] = defaultdict(dict)
         self._writers: defaultdict[int, dict[Group, None]] = defaultdict(dict)
-        for position, group in enumerate(groups):
-            group.position = position
+        stage = 0
+        for position, group in enumerate(_with_products_consumed_early(groups)):
+            stage += group.nest.library
+            group.position, group.stage = position, stage
             merged: Group | None = group
             while merged:
                 self._enter(merged)
@@ -52,7 +57,9 @@ class Fuser:
         for group in sorted(self._live, key=_position)[::-1]:
             # A group is left with no store when its part of a buffer was never read.
             if not wanted.isdisjoint(group.writes):
-                nest = group.nest.keeping(lambda store: store.buffer in wanted).collapsed()
+                nest = group.nest
+                if not nest.library:
+                    nest = keeping(nest, lambda store: store.buffer in wanted).collapsed()
                 kept.append(Group(nest, group.steps, group.family))
                 wanted.update(kept[-1].reads)
         return kept[::-1]
@@ -82,6 +89,7 @@ class Fuser:
             reader
             for buffer in group.reads
             for reader, _ in zip(reversed(self._readers[buffer]), range(MAX_CANDIDATES))
+            if reader.stage == group.stage
         }
         candidates = heapq.nlargest(MAX_CANDIDATES, self._producers(group), key=_position)
         candidates += heapq.nlargest(MAX_CANDIDATES, siblings - {group, *candidates}, key=_position)
@@ -106,7 +114,24 @@ class Fuser:
         nest = merge(early.nest, late.nest)
         if isinstance(nest, Refusal):
             return nest
-        return Group(nest, early.steps | late.steps, early.family, position)
+        stage = early.stage if position == early.position else late.stage
+        return Group(nest, early.steps | late.steps, early.family, position, stage)
+
+
+def _with_products_consumed_early(groups: Iterable[Group]) -> list[Group]:
+    """Move each reader of a library's result up to its last producer, to free that result soon."""
+    ranks: dict[Group, tuple[int, ...]] = {}
+    last_writers: dict[int, Group] = {}
+    for position, group in enumerate(groups):
+        producers = [last_writers[buffer] for buffer in group.reads if buffer in last_writers]
+        ranks[group] = (position,)
+        if not group.nest.library and any(each.nest.library for each in producers):
+            ranks[group] = (*max(ranks[each] for each in producers), position)
+        for buffer in group.writes:
+            last_writers[buffer] = max(
+                last_writers.get(buffer, group), group, key=ranks.__getitem__
+            )
+    return sorted(ranks, key=ranks.__getitem__)
 
 
 def _position(group: Group) -> int:
@@ -121,6 +146,7 @@ def pack(groups: Sequence[Group], target: Target) -> list[list[Group]]:
         if (
             launches
             and launches[-1][0].family == group.family
+            and not (group.nest.library or launches[-1][0].nest.library)
             and written.isdisjoint(group.reads)
             and target.fits([each.nest for each in (*launches[-1], group)])
         ):

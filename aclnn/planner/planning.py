@@ -8,16 +8,19 @@ from typing import NamedTuple
 
 from attrs import evolve, frozen
 
+from aclnn.dtypes import UINT8
 from aclnn.errors import invalid
-from aclnn.kernels.loops import Nest
+from aclnn.kernels.loops import Access, Nest
 from aclnn.kernels.lowering import Cut, Home, lower
-from aclnn.kernels.target import Target
-from aclnn.l0ops.graph import Leaf, Node, Value, postorder, steps_of
+from aclnn.kernels.target import Library, Target
+from aclnn.l0ops.graph import INPUT, Leaf, Node, Value, postorder, steps_of
 from aclnn.l0ops.movement import contiguous
 from aclnn.layout import MAX_BYTES, Layout, dense_strides
 from aclnn.planner.fusion import Fuser, Group, pack
+from aclnn.planner.orders import Grain, find_grains, strides_along
 from aclnn.planner.partials import divide_reductions
 from aclnn.planner.plan import Buffer, Launch, Operand, Plan, Step
+from aclnn.planner.products import assign_products
 from aclnn.planner.storage import choose_stored, does_work, step_results
 from aclnn.planner.workspace import place
 
@@ -51,12 +54,21 @@ class Request:
 def make_plan(request: Request, target: Target) -> Plan:
     results = [result for result in request.results if result.size]
     steps = steps_of(results)
+    notes = assign_products(postorder(results, _operands), target)
+    request = evolve(request, notes=tuple(dict.fromkeys((*request.notes, *notes))))
     divide_reductions(postorder(results, _operands), target)
     order = postorder(results, _operands)
+    strides = {value: layout.strides for value, layout in zip(request.inputs, request.layouts)}
+    grains = find_grains(order, strides) if request.fuse else {}
     staged: set[int] = set()
     while True:
-        attempt = _Attempt(request, steps, order, staged)
-        fuser = Fuser(attempt.lower())
+        attempt = _Attempt(request, steps, order, staged, grains)
+        try:
+            fuser = Fuser(attempt.lower())
+        except Cut as cut:
+            # Its readers were lowered for an order of axes that one of them cannot use.
+            del grains[cut.value]
+            continue
         launches = pack(fuser.groups(range(len(request.layouts))), target)
         clobbered = _clobbered_inputs(launches, request.overlaps) - staged
         if not clobbered:
@@ -81,7 +93,7 @@ def _clobbered_inputs(
                 if source in group.reads and output in written:
                     stores = {each[2:] for each in group.nest.stores if each.buffer == output}
                     loads = {each[2:] for each in group.nest.loads if each.buffer == source}
-                    if not (same_start and loads <= stores):
+                    if group.nest.windows or not (same_start and loads <= stores):
                         clobbered.add(source)
     return clobbered
 
@@ -90,8 +102,14 @@ class _Attempt:
     """Planning with a given set of inputs copied to the workspace first."""
 
     def __init__(
-        self, request: Request, steps: Sequence[Node], order: Sequence[Value], staged: set[int]
+        self,
+        request: Request,
+        steps: Sequence[Node],
+        order: Sequence[Value],
+        staged: set[int],
+        grains: Mapping[Value, Grain],
     ) -> None:
+        self.grains = grains
         self.request = request
         self.steps = steps
         self.order = order
@@ -114,7 +132,10 @@ class _Attempt:
         return step_of
 
     def _give_home(self, value: Value, reason: str) -> Home:
-        home = Home(self.workspace_slot + 1 + len(self.temporaries), dense_strides(value.shape))
+        strides = dense = dense_strides(value.shape)
+        if value in self.grains and value.node.op is not INPUT:
+            strides = strides_along(self.grains[value], value.shape)
+        home = Home(self.workspace_slot + 1 + len(self.temporaries), strides, strides != dense)
         self.temporaries[home.buffer] = value, reason
         self.homes[value] = home
         return home
@@ -146,6 +167,8 @@ class _Attempt:
                     nests = lower(value, home, self.homes)
                     break
                 except Cut as cut:
+                    if cut.value in self.homes:
+                        raise
                     self._give_home(cut.value, cut.reason)
             for nest, visited in reversed(nests):
                 steps = {self.step_of[each] for each in visited if each in self.step_of}
@@ -168,6 +191,9 @@ class _Attempt:
                     lifetimes[buffer] = lifetimes.get(buffer, (index,))[0], index
         values = {buffer: self.temporaries[buffer][0] for buffer in lifetimes}
         sizes = {buffer: value.size * value.dtype.itemsize for buffer, value in values.items()}
+        scratch = self._scratch(launches, target)
+        for index, (buffer, size) in scratch.items():
+            sizes[buffer], lifetimes[buffer] = size, (index, index)
         offsets = place(sizes, lifetimes, target.alignment)
         used = max((offsets[buffer] + sizes[buffer] for buffer in offsets), default=0)
         if used > MAX_BYTES:
@@ -178,9 +204,14 @@ class _Attempt:
             buffer: names.get(value) or f"a temporary of {steps[self.step_of[value]].op}"
             for buffer, value in values.items()
         }
+        buffer_names.update((buffer, "the library's scratch") for buffer, _ in scratch.values())
         described = []
         for index, launch in enumerate(launches):
-            nests = [self._in_workspace(group.nest, offsets) for group in launch]
+            nests = [group.nest for group in launch]
+            if index in scratch:
+                start = Access(scratch[index][0], UINT8, 0, (0,) * len(nests[0].extents))
+                nests = [evolve(nests[0], accesses=(*nests[0].accesses, start))]
+            nests = [self._in_workspace(nest, offsets) for nest in nests]
             covered = sorted({step for group in launch for step in group.steps})
             described.append(
                 Launch(
@@ -207,6 +238,18 @@ class _Attempt:
             ),
         )
 
+    def _scratch(
+        self, launches: Sequence[Sequence[Group]], target: Target
+    ) -> dict[int, tuple[int, int]]:
+        """A buffer's number and its size, for each launch whose library wants memory."""
+        first = self.workspace_slot + 1 + len(self.temporaries)
+        scratch = {}
+        for index, (group, *_) in enumerate(launches):
+            library = target.library(group.nest.loads[0].dtype) if group.nest.library else None
+            if isinstance(library, Library) and library.scratch_bytes:
+                scratch[index] = first + index, library.scratch_bytes
+        return scratch
+
     def _in_workspace(self, nest: Nest, offsets: Mapping[int, int]) -> Nest:
         accesses = tuple(
             access._replace(
@@ -232,6 +275,8 @@ class _Attempt:
         if previous[0].family != group.family:
             return "fuse=False gives each step its own launch"
         awaited = group.reads & {buffer for each in previous for buffer in each.writes}
+        if group.nest.library or (previous[0].nest.library and not awaited):
+            return "a library does the matrix product"
         if not awaited:
             return "the launch before is full"
         buffer = min(awaited)

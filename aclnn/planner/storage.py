@@ -10,9 +10,12 @@ from collections.abc import Collection, Mapping, Sequence
 
 from aclnn.kernels.loops import cost
 from aclnn.kernels.lowering import Home
+from aclnn.kernels.products import LIBRARY_DOT
 from aclnn.l0ops.graph import INPUT, Composite, Concat, Elementwise, Leaf, Node, Reduce, Value, View
 from aclnn.l0ops.movement import BROADCAST, CONTIGUOUS, SLICE, VIEW_COPY
+from aclnn.l0ops.products import PRODUCT
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
+from aclnn.l0ops.windows import UNWINDOW, WINDOWS
 from aclnn.layout import is_dense
 
 # Bounds on one inlined expression. They keep planning linear and the lowering's recursion shallow.
@@ -61,14 +64,36 @@ def choose_stored(
     for value in reversed(order):
         wanted = shares.pop(value, {})
         if _computes(value) and costs[value] > RECOMPUTE_COST and sum(wanted.values()) > 1.01:
-            stored.setdefault(value, "several kernels need it")
-        if value in stored or value in results:
+            stored.setdefault(value, "it is needed more than once")
+        if value.node.op is LIBRARY_DOT and not _only_copied(value, wanted):
+            stored.setdefault(value, "a library computes it")
+        if value in stored or value in results or value.node.op is LIBRARY_DOT:
             wanted = {value: 1.0}
         for operand in value.operands:
-            part = value.size / (operand.size or 1) if value.node.op is SLICE else 1
+            part = _part_read(value, operand)
             for owner, share in wanted.items():
                 shares[operand][owner] = max(shares[operand].get(owner, 0), share * part)
     return stored
+
+
+def _part_read(value: Value, operand: Value) -> float:
+    """How many times over a value reads its operand."""
+    op = value.node.op
+    if op is SLICE or op is WINDOWS:
+        return value.size / (operand.size or 1)
+    if op is UNWINDOW:
+        return 2  # its operand is usually a broadcast, which hides how often it is computed
+    if op is PRODUCT:
+        return 2  # each element meets a whole row or column of the other operand
+    return 1
+
+
+def _only_copied(value: Value, owners: Collection[Value]) -> bool:
+    """Whether a value's one use is to fill another's home, which it can then do itself."""
+    alias: Value | None = next(iter(owners)) if len(owners) == 1 else None
+    while alias is not None and alias is not value:
+        alias = alias.source
+    return alias is value
 
 
 def _computes(value: Value) -> bool:
@@ -102,7 +127,7 @@ def _bound_expressions(
             stored.setdefault(value, "it is the result of a reduction")
         elif too_large and value not in results:
             stored.setdefault(value, "one kernel would grow too large")
-        if value in stored or op is INPUT:
+        if value in stored or op is INPUT or op is LIBRARY_DOT:
             work, depth, reads = 1, 0, frozenset({id(value)})
         costs[value], depths[value], sites[value] = work, depth, reads
     return costs

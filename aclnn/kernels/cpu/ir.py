@@ -247,6 +247,11 @@ class Function:
         self._allocations.append(f"  {name} = alloca {type_text}, align 64")
         return Register(self, "ptr", 0, name)
 
+    def zeros(self) -> Register:
+        """Enough of them for the widest vector: what a load reads in place of a bad address."""
+        self.declarations["@zeros = private constant [512 x i8] zeroinitializer, align 64"] = None
+        return Register(self, "ptr", 0, "@zeros")
+
     def call(self, element: str, lanes: int, name: str, arguments: Sequence[Register]) -> Register:
         result = type_name(element, lanes)
         types = ", ".join(argument.type for argument in arguments)

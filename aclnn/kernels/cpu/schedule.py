@@ -164,6 +164,10 @@ def schedule(nest: Nest, machine: Machine) -> Section:
 
 def _with_panels(structure: Structure, run_strides: list[int]) -> Structure:
     loads = [each.payload for each in structure.body.instructions if each.op == "load"]
+    guarded = {
+        each.payload for each in structure.body.instructions if each.op == "load" and each.operands
+    }
+    loads = [access for access in loads if access not in guarded]
     transposed = [n for n in loads if structure.strides[n] is Stride.OTHER and run_strides[n] == 1]
     panels = frozenset(transposed[:MAX_PANELS])
     strides = (Stride.UNIT if n in panels else kind for n, kind in enumerate(structure.strides))

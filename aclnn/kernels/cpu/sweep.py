@@ -39,8 +39,10 @@ class Sweeper:
         structure: Structure,
         steps: Sequence[Register],
         scalars: Mapping[int, Register],
+        bases: Register,
     ) -> None:
         self.function = function
+        self.bases = bases
         self.structure = structure
         self.instructions = structure.body.instructions
         self.steps = steps  # of each access along the vector axis, in bytes
@@ -48,11 +50,17 @@ class Sweeper:
         self.lanes = function.machine.lanes
         # Several registers at a time hide latency, and fill a whole one with 16-bit floats.
         registers = 4 if function.machine.has_avx512 else 2
+        only_bytes = all(each.dtype.itemsize == 1 for each in self.instructions)
+        if only_bytes and structure.style is Style.MAP and not function.machine.has_avx512:
+            registers *= 4
         self.wide = self.lanes * (1 if Stride.OTHER in structure.strides else registers)
         moving = [n for n, stride in enumerate(structure.strides) if stride is not Stride.STILL]
         self.varying = varying(structure.body, moving, reductions=structure.style is Style.COLUMNS)
         contiguous = {n for n, stride in enumerate(structure.strides) if stride is Stride.UNIT}
-        self._from_memory = contiguous - structure.panels
+        displaced = {
+            each.payload for each in self.instructions if each.op == "load" and each.operands[1:]
+        }
+        self._from_memory = contiguous - structure.panels - displaced
         self.saved: dict[int, Register] = {}  # instructions that wait in a stack array
         self._splats: dict[str, Register] = {}  # of what was last hoisted
 
@@ -133,19 +141,76 @@ class Sweeper:
             return values[number]
 
         for number in needed(self.instructions, roots, {*known, *self.saved}):
-            instruction = op, dtype, operands, payload = self.instructions[number]
-            if op == "load":
-                values[number] = self.load(payload, dtype, pointers[payload], cursor)
-            elif op == "constant":
-                values[number] = instructions.constant(self.function, dtype, payload, cursor.lanes)
-            elif op == "scalar":
-                values[number] = self.scalars[payload].splat(cursor.lanes)
-            elif dtype is BFLOAT16 and self._narrows_exactly(number):
-                values[number] = upper_half(get(operands[0]))
-            else:
-                source = self.instructions[operands[-1]].dtype
-                values[number] = instructions.spell(instruction, source, list(map(get, operands)))
+            operands = list(map(get, self.instructions[number].operands))
+            values[number] = self.compute(number, operands, pointers, cursor)
         return {number: get(number) for number in roots}
+
+    def compute(
+        self,
+        number: int,
+        operands: Sequence[Register],
+        pointers: Sequence[Register],
+        cursor: Cursor,
+    ) -> Register:
+        instruction = op, dtype, numbers, payload = self.instructions[number]
+        if op == "load" and operands:
+            return self._guarded_load(number, pointers[payload], cursor, *operands)
+        if op == "load":
+            return self.load(payload, dtype, pointers[payload], cursor)
+        if op == "index":
+            return self._index(payload, element_of(dtype), pointers[payload], cursor)
+        if op == "constant":
+            return instructions.constant(self.function, dtype, payload, cursor.lanes)
+        if op == "scalar":
+            return self.scalars[payload].splat(cursor.lanes)
+        if op == "within":
+            return operands[0].compare("ult", operands[1])
+        if op == "checked":
+            bad = ~operands[0] if cursor.mask is None else ~operands[0] & cursor.mask
+            with self.function.when(bad.any(), rarely=True):
+                self.bases.offset(-1, "i64").store(self.function.constant(1))
+            return operands[0]
+        if dtype is BFLOAT16 and self._narrows_exactly(number):
+            return upper_half(operands[0])
+        return instructions.spell(instruction, self.instructions[numbers[-1]].dtype, operands)
+
+    def _index(self, access: int, element: str, pointer: Register, cursor: Cursor) -> Register:
+        stride, lanes = self.structure.strides[access], cursor.lanes
+        first = pointer.cast("ptrtoint", "i64")
+        if stride is Stride.STILL:
+            return first.cast("trunc", element).splat(lanes)
+        step, ramp = self.steps[access], self.function.vector(range(lanes), element)
+        if stride is Stride.UNIT:
+            return (first + cursor.position).cast("trunc", element).splat(lanes) + ramp
+        first = (first + cursor.position * step).cast("trunc", element)
+        return first.splat(lanes) + ramp * step.cast("trunc", element).splat(lanes)
+
+    def _guarded_load(
+        self,
+        number: int,
+        pointer: Register,
+        cursor: Cursor,
+        guard: Register,
+        distance: Register | None = None,
+    ) -> Register:
+        _, dtype, operands, access = self.instructions[number]
+        function, lanes, element = self.function, cursor.lanes, stored_element(dtype)
+        stride, zero = self.structure.strides[access], function.constant(0)
+        guard_varies, *distance_varies = (lanes > 1 and each in self.varying for each in operands)
+        if distance is not None and not any(distance_varies):
+            pointer, distance = pointer.offset(distance.lane(zero), element), None
+        if distance is None and stride is not Stride.OTHER and not guard_varies:
+            if stride is Stride.UNIT:
+                pointer = pointer.offset(cursor.position, element)
+            pointer = guard.lane(zero).choose(pointer, function.zeros())
+            return self.load(access, dtype, pointer, cursor._replace(position=zero))
+        guard = guard if cursor.mask is None else guard & cursor.mask
+        if distance is None and stride is Stride.UNIT:
+            return self.load(access, dtype, pointer, cursor._replace(mask=guard))
+        addresses = self._addresses(access, pointer, cursor)
+        if distance is not None:
+            addresses = addresses.offset(distance, element)
+        return _gather(guard.choose(addresses, function.zeros().splat(lanes)), dtype)
 
     def _narrows_exactly(self, number: int) -> bool:
         op, dtype, operands, _ = self.instructions[number]
@@ -159,16 +224,16 @@ class Sweeper:
             value = pointer.load(element).splat(lanes)
         elif stride is Stride.UNIT and cursor.mask is None:
             value = pointer.offset(cursor.position, element).load(element, lanes)
+        elif stride is Stride.UNIT:
+            assert cursor.mask is not None
+            address, zeros = (
+                pointer.offset(cursor.position, element),
+                function.constant(0, element, lanes),
+            )
+            name = f"llvm.masked.load.{zeros.mangled}.p0"
+            value = function.call(element, lanes, name, [address, cursor.mask, zeros])
         else:
-            zeros = function.constant(0, element, lanes)
-            if stride is Stride.UNIT:
-                assert cursor.mask is not None
-                address, mask, name = pointer.offset(cursor.position, element), cursor.mask, "load"
-            else:
-                address, name = self._addresses(access, pointer, cursor), "gather"
-                mask = function.constant(1, "i1", lanes)
-            name = f"llvm.masked.{name}.{zeros.mangled}.{address.mangled}"
-            value = function.call(element, lanes, name, [address, mask, zeros])
+            return _gather(self._addresses(access, pointer, cursor), dtype)
         return value.compare("ne", 0) if dtype is BOOL else value
 
     def store(
@@ -270,6 +335,14 @@ class Sweeper:
         """Into that level of the cache. It never faults."""
         options = [self.function.constant(each, "i32") for each in (0, 4 - level, 1)]
         self.function.call("void", 0, "llvm.prefetch.p0", [address, *options])
+
+
+def _gather(addresses: Register, dtype: DType) -> Register:
+    function, lanes, element = addresses.function, addresses.lanes, stored_element(dtype)
+    zeros, everywhere = function.constant(0, element, lanes), function.constant(1, "i1", lanes)
+    name = f"llvm.masked.gather.{zeros.mangled}.{addresses.mangled}"
+    value = function.call(element, lanes, name, [addresses, everywhere, zeros])
+    return value.compare("ne", 0) if dtype is BOOL else value
 
 
 def read(array: Register, dtype: DType, cursor: Cursor) -> Register:

@@ -6,10 +6,14 @@ from collections.abc import Collection, Sequence
 
 from attrs import frozen
 
+from aclnn.dtypes import DType
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.schedule import MAX_COLUMNS, TASK_WORK, Section, schedule
 from aclnn.kernels.cpu.writer import write_kernel
 from aclnn.kernels.loops import Nest
+from aclnn.kernels.products import Gemm, as_gemm
+from aclnn.kernels.target import Library
+from aclnn.layout import describe
 
 # Fixed, rather than the number of threads, so that results do not depend on that number.
 WANTED_TASKS = 32
@@ -38,6 +42,12 @@ class CpuKernel:
         return min(MAX_TASKS, sum(calls), max(*calls, min(WANTED_TASKS, work // TASK_WORK)))
 
     @property
+    def checks(self) -> bool:
+        """Whether it may report a bad index."""
+        bodies = (section.structure.body for section in self.sections)
+        return any(each.op == "checked" for body in bodies for each in body.instructions)
+
+    @property
     def source(self) -> str:
         """One module for each distinct section."""
         structures = dict.fromkeys(section.structure for section in self.sections)
@@ -45,9 +55,24 @@ class CpuKernel:
 
 
 @frozen
+class BlasCall:
+    gemm: Gemm
+
+    @property
+    def source(self) -> str:
+        batch, rows, columns, depth, left, *_ = self.gemm
+        shapes = (*batch, rows, depth), (*batch, depth, columns)
+        operands = " times ".join(describe(left.dtype, shape) for shape in shapes)
+        return f"; NumPy's BLAS: {operands}\n"
+
+
+@frozen
 class CpuTarget:
     machine: Machine
     alignment: int = 64
+
+    def library(self, dtype: DType) -> Library:
+        return Library(dtype.compute)
 
     def reduction_parts(self, outer: int, length: int, inner: int) -> int:
         tasks = outer * -(-inner // MAX_COLUMNS)
@@ -60,5 +85,7 @@ class CpuTarget:
     def fits(self, nests: Sequence[Nest]) -> bool:
         return True
 
-    def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> CpuKernel:
+    def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> CpuKernel | BlasCall:
+        if nests[0].library:
+            return BlasCall(as_gemm(nests[0]))
         return CpuKernel(tuple(schedule(nest, self.machine) for nest in nests), self.machine)

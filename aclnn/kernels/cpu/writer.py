@@ -18,7 +18,10 @@ ENTRY = "kernel"
 
 
 def write_kernel(structure: Structure, machine: Machine) -> str:
-    """`kernel(parameters, bases, begin, end)` does the units from `begin` up to `end`."""
+    """`kernel(parameters, bases, begin, end)` does the units from `begin` up to `end`.
+
+    One that checks its indices sets the word before `bases` when it meets a bad one.
+    """
     function = Function(machine)
     parameters, bases = (
         Register(function, "ptr", 0, f"%{name}") for name in ("parameters", "bases")
@@ -32,9 +35,13 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
     length, block, group, row_length = words(4)
     unit_extents, loop_extents = words(structure.unit_axes), words(structure.loop_axes)
     starts, moves = [], []
-    for _ in structure.strides:
+    positions = {each.payload for each in structure.body.instructions if each.op == "index"}
+    for access in range(len(structure.strides)):
         slot, offset = words(2)
-        starts.append(bases.offset(slot, "ptr").load("ptr").offset(offset))
+        if access in positions:
+            starts.append(offset.cast("inttoptr", "ptr"))  # it is walked like any address
+        else:
+            starts.append(bases.offset(slot, "ptr").load("ptr").offset(offset))
         moves.append(words(structure.unit_axes + structure.loop_axes + 1))
     *strides, steps = zip(*moves)
     unit_strides = strides[: structure.unit_axes]
@@ -44,7 +51,7 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
     }
     scalars = {number: _from_word(words(1)[0], dtypes[number]) for number in sorted(dtypes)}
 
-    sweeper = Sweeper(function, structure, steps, scalars)
+    sweeper = Sweeper(function, structure, steps, scalars, bases)
     for store in structure.body.stores:
         if store.accumulates:
             dtype = structure.body.instructions[store.value].dtype

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import array
+import ctypes
+import functools
+import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +15,13 @@ import numpy as np
 from aclnn.errors import AclnnError, brief, invalid
 from aclnn.kernels.cpu.machine import Machine, host
 from aclnn.kernels.cpu.schedule import Structure
-from aclnn.kernels.cpu.target import CpuKernel, CpuTarget
+from aclnn.kernels.cpu.target import BlasCall, CpuKernel, CpuTarget
 from aclnn.kernels.cpu.writer import ENTRY, write_kernel
 from aclnn.lru import LruCache
 from aclnn.planner.plan import Plan
 from aclnn.runtime.backend import Launcher
 from aclnn.runtime.cpu import jit
+from aclnn.runtime.cpu.blas import blas_stage
 from aclnn.runtime.cpu.pool import thread_pool
 from aclnn.runtime.intake.arrays import address_of
 from aclnn.runtime.tensor import Tensor
@@ -53,29 +57,57 @@ def _bad_stream(stream: object) -> AclnnError:
     return invalid("stream", "must be None on the CPU", brief(stream))
 
 
+def _run_all(stages: Sequence[Callable[[Any], None]], bases: Any) -> None:
+    for stage in stages:
+        stage(bases)
+
+
+def _run_checked(stages: Sequence[Callable[[Any], None]], bases: bytes) -> None:
+    """With a word before the bases, which a kernel sets when it meets a bad index."""
+    memory = bytearray(8) + bases
+    _run_all(stages, (ctypes.c_char * len(bases)).from_buffer(memory, 8))
+    if memory[0]:
+        rule = "must each name a row of the table"
+        raise invalid("indices", rule, "one out of range, for which zeros were written")
+
+
 class CpuProgram:
     """Its records follow the layouts in `launcher`, and never change, so threads can share it."""
 
     def __init__(self, plan: Plan) -> None:
         pool = thread_pool()
-        self._run = pool.run
         self._workspace_size = plan.workspace_size
         self._alignment = target(plan.device).alignment
         self._alive: list[object] = []
-        launches = []
-        for launch in plan.launches:
-            kernel = launch.kernel
-            assert isinstance(kernel, CpuKernel)
-            tasks, count = kernel.tasks, len(kernel.sections)
-            words = [tasks, count]
-            for index, section in enumerate(kernel.sections):
-                code = _code_for(section.structure, kernel.machine)
-                self._alive.append(code)
-                words += [code.address, self._keep(section.parameters), section.units]
-                words += [section.units_per_call, section.calls, index * tasks // count]
-                words.append(any(store.accumulates for store in section.structure.body.stores))
-            launches.append(self._keep(_pack(words)))
-        self._record = _pack([pool.address, len(launches), *launches])
+        kernels = [launch.kernel for launch in plan.launches]
+        # OpenMP's workers would spin for milliseconds on the cores that the BLAS's own need.
+        uses_blas = any(isinstance(kernel, BlasCall) for kernel in kernels)
+        stages: list[Callable[[Any], None]] = []
+        for _, run in itertools.groupby(kernels, type):
+            launches = []
+            for kernel in run:
+                if isinstance(kernel, BlasCall):
+                    stages.append(blas_stage(kernel.gemm))
+                else:
+                    assert isinstance(kernel, CpuKernel)
+                    launches.append(self._launch_record(kernel))
+            if launches:
+                record = _pack([pool.address, uses_blas, len(launches), *launches])
+                stages.append(functools.partial(pool.run, record))
+        self._run = stages[0] if len(stages) == 1 else functools.partial(_run_all, stages)
+        if any(isinstance(kernel, CpuKernel) and kernel.checks for kernel in kernels):
+            self._run = functools.partial(_run_checked, stages)
+
+    def _launch_record(self, kernel: CpuKernel) -> int:
+        tasks, count = kernel.tasks, len(kernel.sections)
+        words = [tasks, count]
+        for index, section in enumerate(kernel.sections):
+            code = _code_for(section.structure, kernel.machine)
+            self._alive.append(code)
+            words += [code.address, self._keep(section.parameters), section.units]
+            words += [section.units_per_call, section.calls, index * tasks // count]
+            words.append(any(store.accumulates for store in section.structure.body.stores))
+        return self._keep(_pack(words))
 
     def _keep(self, record: bytes) -> int:
         words = array.array("Q", record)
@@ -92,9 +124,9 @@ class CpuProgram:
             if stream is not None:
                 raise _bad_stream(stream)
             if workspace is None:
-                self._run(self._record, bases)
+                self._run(bases)
             else:
-                self._run(self._record, bases + _pack([self._aligned(workspace.address)]))
+                self._run(bases + _pack([self._aligned(workspace.address)]))
 
         return launch
 
@@ -108,4 +140,4 @@ class CpuProgram:
         if self._workspace_size:
             workspace = empty_workspace(self._workspace_size, "cpu")
             bases += _pack([self._aligned(address_of(workspace))])
-        self._run(self._record, bases)
+        self._run(bases)

@@ -45,7 +45,8 @@ ASLEEP = 1
 
 class Program(enum.IntEnum):
     POOL = 0
-    LAUNCHES = 1  # a count, followed by each launch's address
+    AVOIDS_OPENMP = 1
+    LAUNCHES = 2  # a count, followed by each launch's address
 
 
 class Launch(enum.IntEnum):
@@ -274,7 +275,8 @@ def _run(function: Function) -> str:
             _word(job, thread * LINE_WORDS + Job.COUNTERS).store(function.constant(0))
 
         alone = Variable(function.constant(1, "i1"))
-        parallel = _get(pool, Pool.OPENMP_PARALLEL)
+        shared = _get(program, Program.AVOIDS_OPENMP).equals(0)
+        parallel = shared.choose(_get(pool, Pool.OPENMP_PARALLEL), 0)
         with function.when((threads > 1) & ~parallel.equals(0)):
             member = Register(function, "ptr", 0, "@openmp_member")
             options = [threads.cast("trunc", "i32"), function.constant(0, "i32")]

@@ -1,0 +1,47 @@
+"""Matrix products through NumPy's BLAS, on arrays that borrow a launch's memory."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from aclnn.kernels.products import Gemm
+
+# The whole address space as one buffer, so that an array costs a microsecond to make. It cannot
+# start at 0, which NumPy takes to mean that there is no buffer.
+_FIRST = 64
+_MEMORY = memoryview((ctypes.c_char * (sys.maxsize - _FIRST)).from_address(_FIRST))
+_ADDRESS = struct.Struct("Q")
+
+
+def blas_stage(gemm: Gemm) -> Callable[[Any], None]:
+    """A function of a launch's packed addresses."""
+    batch, rows, columns, depth = gemm[:4]
+    accesses = gemm.left, gemm.right, gemm.result
+    dtype, size = gemm.result.dtype.numpy, gemm.result.dtype.itemsize
+    matrices = [
+        (
+            (*batch, *shape),
+            access.buffer * _ADDRESS.size,
+            access.offset * size - _FIRST,
+            tuple(stride * size for stride in access.strides),
+        )
+        for access, shape in zip(accesses, ((rows, depth), (depth, columns), (rows, columns)))
+    ]
+
+    def stage(bases: Any) -> None:
+        left, right, result = (
+            np.ndarray(
+                shape, dtype, _MEMORY, _ADDRESS.unpack_from(bases, slot)[0] + offset, strides
+            )
+            for shape, slot, offset, strides in matrices
+        )
+        with np.errstate(all="ignore"):
+            np.matmul(left, right, out=result)
+
+    return stage
