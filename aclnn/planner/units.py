@@ -1,0 +1,18 @@
+"""Quantities, as people read them."""
+
+from __future__ import annotations
+
+
+def bytes_text(count: int) -> str:
+    """`1.5 MiB`."""
+    size = float(count)
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB", "PiB"):
+        if size < 1024:
+            return f"{size:.{3 if size < 999.5 else 4}g} {unit}"
+        size /= 1024
+    return f"{size:,.0f} EiB"
+
+
+def counted(count: int, singular: str, plural: str | None = None) -> str:
+    """`1 launch`, `2 launches`."""
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
