@@ -5,13 +5,30 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from aclnn.dtypes import INT32, INT64, DType
-from aclnn.l0ops.graph import Elementwise, Leaf, Node, Op, Value, composite, elementwise
+from aclnn.l0ops.graph import (
+    Elementwise,
+    Leaf,
+    Node,
+    Op,
+    Value,
+    composite,
+    elementwise,
+    scalar,
+    vjp_of,
+)
+from aclnn.l0ops.movement import broadcast_to, narrow, reshape
+from aclnn.l0ops.pointwise import clip, convert, equal, less, select, widen
+from aclnn.l0ops.reduction import SUM, reduce, row_max
+from aclnn.l0ops.windows import pad
 from aclnn.layout import Shape
 
 POSITION = Leaf("Position")
 GATHER = Op("Gather")
 LOOKUP = Elementwise("Lookup", "lookup")
 SHIFT_RIGHT = Elementwise("ArithmeticRightShift", "shift_right")
+
+# How many rows each pass of `gather_grad` adds up. Longer passes mean fewer launches.
+CHAIN_STEPS = 8
 
 
 def position(shape: Shape, axis: int, dtype: DType) -> Value:
@@ -35,6 +52,71 @@ def gather(table: Value, indices: Value, *, checked: bool) -> Value:
 @composite("GatherV2")
 def gather_rows(table: Value, indices: Value, *, checked: bool = True) -> Value:
     return gather(table, indices, checked=checked)
+
+
+@composite("GatherV2Grad")
+def gather_grad(grad: Value, indices: Value, *, rows: int) -> Value:
+    """For each of the table's `rows`, the sum of the rows of `grad` that were read from it.
+
+    It only gathers, so the sums repeat exactly, and an infinity stays in its own row. Within a
+    block of indices, each links to the last equal one before it. Every pass adds along the links
+    and then lengthens them, until the last of each chain holds the whole chain's sum.
+    """
+    count, width = indices.size, grad.shape[-1]
+    length, passes = _blocks(count, rows, width)
+    blocks = -(-count // length)
+    dtype = index_dtype(max(rows, count + length))
+    keys = reshape(indices, (count,))
+    if keys.dtype.itemsize > dtype.itemsize:
+        keys = clip(keys, -1, scalar(rows, keys.shape, keys.dtype))
+    keys = reshape(
+        pad(convert(keys, dtype), [(0, blocks * length - count)], -1), (blocks, 1, length)
+    )
+
+    def last_match(wanted: Value, *, earlier: bool) -> Value:
+        """Its place among all the indices, from 1. No match gives 0, as a gather from -1 does."""
+        shape = wanted.shape
+        place = position(shape, 2, dtype)
+        matches = equal(broadcast_to(keys, shape), wanted)
+        if earlier:
+            matches *= less(place, position(shape, 1, dtype))
+        first = position(shape, 0, dtype) * scalar(length, shape, dtype) + 1
+        return reshape(row_max(select(matches, first + place, 0), (2,)), shape[:2])
+
+    def at(table: Value, places: Value) -> Value:
+        return gather(table, places - 1, checked=False)
+
+    own = broadcast_to(reshape(keys, (blocks, length, 1)), (blocks, length, length))
+    link = narrow(reshape(last_match(own, earlier=True), (keys.size,)), 0, 0, count)
+    sums = reshape(widen(grad), (count, width))
+    for _ in range(passes):
+        links, table = reshape(link, (count, 1)), sums
+        for _ in range(min(CHAIN_STEPS, length) - 1):
+            sums, link = sums + at(table, link), reshape(at(links, link), (count,))
+    ends = last_match(position((blocks, rows, length), 1, dtype), earlier=False)
+    return convert(reshape(reduce(SUM, at(sums, ends), (0,)), (rows, width)), grad.dtype)
+
+
+def _blocks(count: int, rows: int, width: int) -> tuple[int, int]:
+    """The length of block that takes the least work, and how many passes that needs."""
+
+    def work(choice: tuple[int, int]) -> int:
+        length, passes = choice
+        return count * (length + passes * CHAIN_STEPS * width) + -(-count // length) * rows * width
+
+    choices = [(1, 0)]
+    while choices[-1][0] < count:
+        choices.append((min(choices[-1][0] * CHAIN_STEPS, count), len(choices)))
+    return min(choices, key=work)
+
+
+@vjp_of(GATHER)
+@vjp_of(gather_rows)
+def _gather_vjp(grad: Value, out: Value, table: Value, indices: Value, **_: bool) -> Value:
+    return gather_grad(grad, indices, rows=table.shape[0])
+
+
+vjp_of(gather_grad)(lambda grad, out, x, indices, rows: gather_rows(grad, indices, checked=False))
 
 
 def lookup(index: Value, entries: Sequence[int], dtype: DType) -> Value:

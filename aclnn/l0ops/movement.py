@@ -179,7 +179,8 @@ def among_zeros(pieces: Mapping[int, Value], dim: int, extent: int) -> Value:
     def zeros(length: int) -> Value:
         return constant(0, with_extent(model.shape, dim, length), model.dtype)
 
-    parts, end = [], 0
+    parts: list[Value] = []
+    end = 0
     for start, piece in pieces.items():
         parts += zeros(start - end), piece
         end = start + piece.shape[dim]

@@ -41,6 +41,13 @@ def power_vjp(grad: Value, out: Value, x: Value, y: Value) -> tuple[Value, Value
     return grad_x, grad * select(flat, 0, out * log(x))
 
 
+equal = _comparison("Equal", "eq")
+not_equal = _comparison("NotEqual", "ne")
+less = _comparison("Less", "lt")
+less_equal = _comparison("LessEqual", "le")
+greater = _comparison("Greater", "gt")
+greater_equal = _comparison("GreaterEqual", "ge")
+
 # The slope at 0 is 1. Formulas that also branch on x < 0 then have the right derivatives there.
 absolute = _unary("Abs", "abs", lambda grad, out, x: select(less(x, 0), -grad, grad))
 sqrt = _unary("Sqrt", "sqrt", lambda grad, out, x: grad / (2 * out))
@@ -49,7 +56,7 @@ exp = _unary("Exp", "exp", lambda grad, out, x: grad * out)
 log = _unary("Log", "log", lambda grad, out, x: grad / x)
 erf = _unary("Erf", "erf", lambda grad, out, x: 2 / math.sqrt(math.pi) * exp(-(x * x)) * grad)
 sin = _unary("Sin", "sin", lambda grad, out, x: grad * cos(x))
-cos = _unary("Cos", "cos", lambda grad, out, x: grad * -sin(x))
+cos: Callable[[Value], Value] = _unary("Cos", "cos", lambda grad, out, x: grad * -sin(x))
 # (1 + erf(x / sqrt(2))) / 2, without the cancellation that loses the lower tail.
 normal_cdf = _unary(
     "NormalCdf",
@@ -61,12 +68,6 @@ normal_cdf = _unary(
 maximum = _binary("Maximum", "max", lambda grad, out, x, y: _routed(greater_equal(x, y), grad))
 minimum = _binary("Minimum", "min", lambda grad, out, x, y: _routed(less_equal(x, y), grad))
 power = _binary("Pow", "pow", power_vjp)
-equal = _comparison("Equal", "eq")
-not_equal = _comparison("NotEqual", "ne")
-less = _comparison("Less", "lt")
-less_equal = _comparison("LessEqual", "le")
-greater = _comparison("Greater", "gt")
-greater_equal = _comparison("GreaterEqual", "ge")
 
 TANH = Elementwise("Tanh", "tanh")  # its rule is the composite TanhGrad
 FMA = Elementwise("Fma", "fma")

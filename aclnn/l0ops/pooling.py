@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from aclnn.dtypes import DType
-from aclnn.l0ops.graph import Value, composite, constant, scalar
+from aclnn.dtypes import BOOL, DType
+from aclnn.l0ops.graph import Value, composite, constant, scalar, vjp_of
 from aclnn.l0ops.indexing import index_dtype, position
 from aclnn.l0ops.movement import broadcast_to, concat, narrow, reshape
-from aclnn.l0ops.pointwise import convert, maximum, minimum, widen
-from aclnn.l0ops.reduction import SUM, reduce, row_max, row_mean, row_sum
+from aclnn.l0ops.pointwise import convert, equal, maximum, minimum, not_equal, select, widen
+from aclnn.l0ops.reduction import SUM, reduce, row_max, row_mean, row_sum, spread
 from aclnn.l0ops.windows import Window, fold, unfold
 from aclnn.layout import Shape, with_extent
 
@@ -37,6 +37,29 @@ def max_pool(x: Value, *, windows: Sequence[Window]) -> Value:
     return convert(_without_taps(row_max(cells, tap_axes(cells))), x.dtype)
 
 
+@composite("MaxPoolGrad")
+def max_pool_grad(grad: Value, x: Value, *, windows: Sequence[Window]) -> Value:
+    """As in PyTorch, a window's gradient goes to its last NaN, or else to its first maximum."""
+    cells = unfold(widen(x), windows, -math.inf)
+    axes = tap_axes(cells)
+    taps = math.prod(each.kernel for each in windows)
+    dtype = index_dtype(2 * taps)
+    width, count = (scalar(each, cells.shape, dtype) for each in (windows[1].kernel, taps))
+    tap = position(cells.shape, axes[0], dtype) * width + position(cells.shape, axes[1], dtype)
+    # Padding ties with -inf, and must not win.
+    inside = unfold(constant(True, x.shape, BOOL), windows, False)
+    is_maximum = equal(cells, spread(row_max(cells, axes), cells)) * inside
+    # Maxima rank from `taps` down to 1, and NaNs from `taps + 1` up.
+    early, late = count - tap, count + tap + 1
+    rank = select(not_equal(cells, cells), late, select(is_maximum, early, 0))
+    best = spread(row_max(rank, axes), cells)
+    shares = select(equal(best, early) + equal(best, late), over_taps(widen(grad), windows), 0)
+    return convert(fold(shares, windows, x.shape[-2:]), grad.dtype)
+
+
+vjp_of(max_pool)(lambda grad, out, x, windows: max_pool_grad(grad, x, windows=windows))
+
+
 @composite("AvgPool")
 def average_pool(
     x: Value, *, windows: Sequence[Window], count_padding: bool = True, divisor: int = 0
@@ -60,6 +83,12 @@ def average_pool_grad(
     wide = widen(grad)
     shares = wide / _divisors(wide, windows, extents, count_padding, divisor)
     return convert(fold(over_taps(shares, windows), windows, extents), grad.dtype)
+
+
+vjp_of(average_pool)(
+    lambda grad, out, x, **how: average_pool_grad(grad, extents=x.shape[-2:], **how)
+)
+vjp_of(average_pool_grad)(lambda grad, out, x, extents, **how: average_pool(grad, **how))
 
 
 def _divisors(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from aclnn.dtypes import DType
-from aclnn.l0ops.graph import Elementwise, Node, Op, Value, composite, constant, elementwise
+from aclnn.dtypes import DType, promote
+from aclnn.l0ops.graph import Elementwise, Node, Op, Value, composite, constant, elementwise, vjp_of
 from aclnn.l0ops.movement import broadcast_to, reshape, transpose
 from aclnn.l0ops.pointwise import convert, widen
 from aclnn.l0ops.reduction import SUM, reduce
-from aclnn.layout import broadcast_shapes
+from aclnn.layout import Shape, broadcast_shapes
 
 # The planner gives it to a library, or opens it into `sum_of_products`.
 DOT = Op("Dot")
@@ -46,6 +46,33 @@ def sum_of_products(product: Value) -> Value:
 
 def swap_last_axes(x: Value) -> Value:
     return transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
+def in_one_dtype(x: Value, y: Value) -> tuple[Value, Value]:
+    dtype = promote(x.dtype, y.dtype)
+    return convert(x, dtype), convert(y, dtype)
+
+
+@vjp_of(DOT, any_dtype=True)
+def _dot_vjp(grad: Value, out: Value, x: Value, y: Value, *, direct: bool) -> tuple[Value, Value]:
+    return (
+        _dot_to(x.shape, *in_one_dtype(grad, swap_last_axes(y)), direct),
+        _dot_to(y.shape, *in_one_dtype(swap_last_axes(x), grad), direct),
+    )
+
+
+def _dot_to(shape: Shape, left: Value, right: Value, direct: bool) -> Value:
+    """A product, summed over the batch axes that `shape` lacks as part of one longer sum."""
+    rows, columns = left.rank - 2, left.rank - 1
+    summed = [axis for axis in range(rows) if shape[axis] == 1 < left.shape[axis]]
+    if summed:
+        kept = [axis for axis in range(rows) if axis not in summed]
+        depth = math.prod(left.shape[axis] for axis in (*summed, columns))
+        left = transpose(left, (*kept, rows, *summed, columns))
+        left = reshape(left, (*left.shape[: len(kept)], shape[rows], depth))
+        right = transpose(right, (*kept, *summed, rows, columns))
+        right = reshape(right, (*right.shape[: len(kept)], depth, shape[columns]))
+    return reshape(dot(left, right, direct=direct), shape)
 
 
 @composite("MatMul")

@@ -7,7 +7,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from aclnn.dtypes import Number
-from aclnn.l0ops.graph import Coordinate, Node, Value, View, composite, constant, scalar
+from aclnn.l0ops.graph import (
+    Coordinate,
+    Node,
+    Value,
+    View,
+    composite,
+    constant,
+    scalar,
+    vjp_of,
+    with_vjp,
+)
 from aclnn.l0ops.movement import reshape, strided_slice
 from aclnn.l0ops.pointwise import convert, widen
 from aclnn.l0ops.reduction import row_sum
@@ -72,6 +82,11 @@ def pad(x: Value, widths: Widths, fill: Number = 0, *, from_user: bool = False) 
     return Value(Node(PAD, (x, filler), {"widths": widths}), shape, x.dtype)
 
 
+@vjp_of(PAD, any_dtype=True)
+def _pad_vjp(grad: Value, out: Value, x: Value, filler: Value, *, widths: Widths) -> Value:
+    return pad(grad, [(-before, -after) for before, after in widths])
+
+
 @composite("PadV3")
 def constant_pad(x: Value, *, widths: Widths, value: Number) -> Value:
     return pad(x, widths, value, from_user=True)
@@ -103,18 +118,24 @@ def unfold(x: Value, windows: Sequence[Window], fill: Number = 0) -> Value:
     ]
     shape = (*x.shape[:-2], *(each.kernel for each in windows), *(w.count(n) for w, n in pairs))
     attrs = {"coordinates": coordinates, "windows": tuple(windows), "extents": extents}
-    return Value(Node(WINDOWS, (pad(x, widths, fill),), attrs), shape, x.dtype)
+    cells = Value(Node(WINDOWS, (pad(x, widths, fill),), attrs), shape, x.dtype)
+    return with_vjp(cells, [x], lambda grad, x: fold(grad, windows, extents))
 
 
 def fold(cells: Value, windows: Sequence[Window], extents: Shape) -> Value:
-    """[..., kH, kW, oH, oW] summed into the [..., H, W] that `unfold` would take it from.
+    """[..., kH, kW, oH, oW] summed into the [..., H, W] that `unfold` would take it from."""
+    if cells.size == 0:
+        return constant(0, (*cells.shape[:-4], *extents), cells.dtype)
+    total = _sum_of_taps(cells, windows, extents)
+    return with_vjp(total, [cells], lambda grad, cells: unfold(grad, windows))
 
-    Each element gathers its own terms, so nothing is scattered and the sums repeat exactly. With
-    a stride s, cell `q * s + r` takes tap `j * s + r` of window `q - j`, for every j.
+
+def _sum_of_taps(cells: Value, windows: Sequence[Window], extents: Shape) -> Value:
+    """Each element gathers its own terms, so nothing is scattered and the sums repeat exactly.
+
+    With a stride s, cell `q * s + r` takes tap `j * s + r` of window `q - j`, for every j.
     """
     lead = cells.rank - 4
-    if cells.size == 0:
-        return constant(0, (*cells.shape[:lead], *extents), cells.dtype)
     taps, groups, widths, coordinates, crops = [], [], [], [], []
     for axis, (window, extent) in enumerate(zip(windows, extents)):
         stride, step = window.stride, window.dilation
@@ -164,3 +185,7 @@ def col2im(columns: Value, *, windows: Sequence[Window], extents: Shape) -> Valu
     counts = [each.count(extent) for each, extent in zip(windows, extents)]
     shape = (*columns.shape[:-2], columns.shape[-2] // math.prod(kernel), *kernel, *counts)
     return fold(reshape(columns, shape), windows, extents)
+
+
+vjp_of(im2col)(lambda grad, out, x, windows: col2im(grad, windows=windows, extents=x.shape[-2:]))
+vjp_of(col2im)(lambda grad, out, columns, windows, extents: im2col(grad, windows=windows))
