@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from aclnn.errors import AclnnError, brief, invalid
+from aclnn.lru import cached_attribute
 
 Number = bool | int | float
 
@@ -59,7 +60,7 @@ class DType(str):
             self.lowest, self.highest = False, True
         return self
 
-    @functools.cached_property
+    @cached_attribute
     def numpy(self) -> np.dtype[Any]:
         if self is not BFLOAT16:
             return np.dtype(str(self))

@@ -1,11 +1,11 @@
-"""The bounded mappings behind every in-memory cache."""
+"""The bounded mappings behind every in-memory cache, and an attribute computed once."""
 
 from __future__ import annotations
 
 import contextlib
 from collections import OrderedDict
-from collections.abc import Hashable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 
@@ -40,6 +40,22 @@ class LruCache(Generic[Item]):
 
     def __len__(self) -> int:
         return len(self._entries)
+
+
+class cached_attribute(Generic[Item]):
+    """`functools.cached_property` without its lock.
+
+    In Python 3.11 all instances share that lock, and a `fork` while it is held hangs the child.
+    """
+
+    def __init__(self, compute: Callable[[Any], Item]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Item:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: Item = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value
 
 
 class Memo(dict[Hashable, Item]):
