@@ -1,5 +1,7 @@
 """Each operator in PyTorch, with the library's parameter names, in its arguments' dtypes."""
 
+import functools
+
 import ml_dtypes
 import numpy as np
 import torch
@@ -137,6 +139,76 @@ def _from_output(function):
     return lambda grad_out, output: function(*torch.broadcast_tensors(grad_out, output))
 
 
+def _pair(value):
+    return np.broadcast_to(value, 2).tolist()
+
+
+def _padded_here(input, padding, kernel_size, fill):
+    """PyTorch's pools take neither fractional padding nor more than half the kernel."""
+    pairs = zip(_pair(padding), _pair(kernel_size))
+    if all(each == int(each) and 2 * each <= taps for each, taps in pairs):
+        return input, [int(each) for each in _pair(padding)]
+    widths = [n for each in _pair(padding)[::-1] for n in (int(each), int(2 * each) - int(each))]
+    return functional.pad(input, widths, value=fill), 0
+
+
+def _avg_pool2d(
+    input,
+    kernel_size,
+    stride=(),
+    padding=0,
+    ceil_mode=False,
+    count_include_pad=True,
+    divisor_override=0,
+):
+    def pool(x, divisor):
+        x, rest = _padded_here(x, padding, kernel_size, 0)
+        return functional.avg_pool2d(
+            x, kernel_size, stride, rest, ceil_mode, count_include_pad, divisor
+        )
+
+    if divisor_override or count_include_pad or _padded_here(input, padding, kernel_size, 0)[1]:
+        return pool(input, divisor_override or None)
+    return pool(input, 1) / pool(torch.ones_like(input), 1).clamp(min=1)
+
+
+def _avg_pool2d_backward(grad_out, input, **options):
+    input = input.to(grad_out.dtype).requires_grad_()
+    return torch.autograd.grad(_avg_pool2d(input, **options), input, grad_out)
+
+
+def _max_pool2d(input, kernel_size, stride=(), padding=0, dilation=1, ceil_mode=False):
+    least = -torch.inf if input.is_floating_point() else torch.iinfo(input.dtype).min
+    input, padding = _padded_here(input, padding, kernel_size, least)
+    return functional.max_pool2d(input, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def _im2col(input, **options):
+    """PyTorch unfolds no integers, so it unfolds their positions, with 0 for padding."""
+    places = torch.arange(1.0, input.numel() + 1, dtype=torch.float64).view(input.shape)
+    return functional.pad(input.flatten(), (1, 0))[functional.unfold(places, **options).long()]
+
+
+def _im2col_backward(grad_out, input_size, kernel_size, **options):
+    if grad_out.shape[-1] == 0:  # which PyTorch refuses
+        channels = grad_out.shape[-2] // int(np.prod(_pair(kernel_size)))
+        return grad_out.new_zeros(*grad_out.shape[:-2], channels, *_pair(input_size))
+    return functional.fold(grad_out, input_size, kernel_size, **options)
+
+
+def _promoted(*tensors):
+    dtype = functools.reduce(torch.promote_types, (each.dtype for each in tensors))
+    return [each.to(dtype) for each in tensors]
+
+
+def _convolution(input, weight, bias=None, padding=0, **options):
+    input, weight = _promoted(input, weight)
+    if np.size(padding) == 4:
+        input, padding = functional.pad(input, (*padding[2:], *padding[:2])), 0
+    bias = None if bias is None else bias.to(input.dtype)
+    return functional.conv2d(input, weight, bias, padding=padding, **options)
+
+
 _UNARY = "neg exp log sqrt rsqrt erf sin cos tanh sigmoid relu"
 _BINARY = "add sub mul div pow eq ne lt le gt ge"
 
@@ -183,4 +255,20 @@ ORACLE = {
     "rms_norm": _rms_norm,
     "rms_norm_backward": _rms_norm_backward,
     "add_rms_norm": _add_rms_norm,
+    "avg_pool2d": _avg_pool2d,
+    "avg_pool2d_backward": _avg_pool2d_backward,
+    "max_pool2d": _max_pool2d,
+    "adaptive_avg_pool2d": functional.adaptive_avg_pool2d,
+    "im2col": _im2col,
+    "im2col_backward": _im2col_backward,
+    "conv_depthwise2d": lambda input, weight, kernel_size, **options: _convolution(
+        input, weight, groups=input.shape[1], **options
+    ),
+    "convolution": _convolution,
+    "matmul": lambda input, other: torch.matmul(*_promoted(input, other)),
+    "addmm": lambda input, mat1, mat2, **options: torch.addmm(
+        *_promoted(input, mat1, mat2), **options
+    ),
+    "embedding": lambda weight, indices: functional.embedding(indices, weight),
+    "constant_pad_nd": torch.constant_pad_nd,
 }

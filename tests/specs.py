@@ -10,14 +10,46 @@ from aclnn import TensorSpec
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 FLOAT_RESULTS = ("div", "exp", "log", "sqrt", "rsqrt", "erf", "sin", "cos", "tanh", "sigmoid")
 GATES = ("glu", "glu_backward", "swiglu", "swiglu_backward")
+POOLS = ("avg_pool2d", "avg_pool2d_backward", "max_pool2d", "adaptive_avg_pool2d")
+CONVOLUTIONS = ("conv_depthwise2d", "convolution")
+# Each has its own rule for ranks.
+SHAPED = (*POOLS, *CONVOLUTIONS, "im2col", "im2col_backward", "matmul", "addmm", "embedding")
 
 
 def spec(dtype, *shape):
     return TensorSpec(shape, dtype)
 
 
+def _shaped_call(name, dtype, shape):
+    """For `shape` [N, W], maps are [N, 2, 4, W] and the left factor of a product is [N, W]."""
+    *batch, width = shape or (2,)
+
+    def tensor(*extents):
+        return spec(dtype, *batch, *extents)
+
+    maps, pooled, columns = tensor(2, 4, width), tensor(2, 2, width // 2), tensor(8, width)
+    tiles = {"kernel_size": 2, "stride": 2}
+    filtering = {"input": maps, "bias": spec(dtype, 2), "padding": 1, "out": maps}
+    matrix, product = spec(dtype, width, 3), tensor(3)
+    return {
+        "avg_pool2d": {"input": maps, **tiles, "out": pooled},
+        "avg_pool2d_backward": {"grad_out": pooled, "input": maps, **tiles, "out": maps},
+        "max_pool2d": {"input": maps, **tiles, "out": pooled},
+        "adaptive_avg_pool2d": {"input": maps, "output_size": (2, width // 2), "out": pooled},
+        "im2col": {"input": maps, **tiles, "out": columns},
+        "im2col_backward": {"grad_out": columns, "input_size": (4, width), **tiles, "out": maps},
+        "conv_depthwise2d": {**filtering, "weight": spec(dtype, 2, 1, 3, 3), "kernel_size": 3},
+        "convolution": {**filtering, "weight": spec(dtype, 2, 2, 3, 3)},
+        "matmul": {"input": tensor(width), "other": matrix, "out": product},
+        "addmm": {"input": spec(dtype, 3), "mat1": tensor(width), "mat2": matrix, "out": product},
+        "embedding": {"weight": matrix, "indices": spec("i64", *batch), "out": product},
+    }[name]
+
+
 def valid_call(name, dtype="f16", shape=(2, 64)):
     """The arguments by name, outputs included. Gates and norms work on the last axis."""
+    if name in SHAPED:
+        return _shaped_call(name, dtype, shape)
     x, wide = TensorSpec(shape, dtype), "f64" if dtype == "f64" else "f32"
     row, statistic = TensorSpec(shape[-1:], dtype), TensorSpec((*shape[:-1], 1), wide)
     doubled = TensorSpec((*shape[:-1], 2 * shape[-1]) if shape else (), dtype)
@@ -44,6 +76,7 @@ def valid_call(name, dtype="f16", shape=(2, 64)):
         "split_with_size": {"input": doubled, "sizes": shape[-1:] * 2, "dim": -1, "out": [x, x]},
         "permute": {"input": x, "dims": list(range(len(shape))), "out": x},
         "reshape": {"input": x, "shape": shape, "out": x},
+        "constant_pad_nd": {"input": x, "pad": (1, -1) if shape else (), "out": x},
         "inplace_copy": {"out": x, "src": x},
         "inplace_fill_scalar": {"out": x, "value": 1},
         "reduce_sum mean": {**reduction, "dtype": dtype},
@@ -97,4 +130,4 @@ def refusal(*call, **changes):
 def changes_from(text):
     """ "out=f32[2,64] dim=-1" as keyword arguments."""
     tensors = re.sub(r"(\w+)\[([\d,]*)\]", r"spec('\1', \2)", text)
-    return eval(f"dict({re.sub(r' (?=[a-z_]+=)', ', ', tensors)})", {"spec": spec})
+    return eval(f"dict({re.sub(r' (?=[a-z_12]+=)', ', ', tensors)})", {"spec": spec})

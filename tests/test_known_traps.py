@@ -255,6 +255,8 @@ def test_an_output_that_is_an_input(name, fuse, device):
         ("cat", {"tensors": [spec("f16", 2, 3), spec("f16", 4, 5)]}),
         ("inplace_copy", {"src": spec("f16", 4, 5)}),
         ("rms_norm", {"gamma": spec("f16", 4, 5)}),
+        ("matmul", {"other": spec("f16", 4, 5)}),
+        ("addmm", {"mat2": spec("f16", 4, 5)}),
         ("exp", {"out": spec("f16", 4, 5)}),
     ],
 )

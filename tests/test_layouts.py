@@ -31,8 +31,27 @@ def random_shape(choose, lowest_rank):
     return tuple(shape)
 
 
+def random_window_call(name, choose):
+    batch, channels, height, width = (choose.choice((2, 1, 3, most)) for most in (0, 17, 9, 19))
+    kernel, stride = ((choose.randint(1, 3), choose.randint(1, 3)) for _ in range(2))
+    padding = tuple(choose.randint(taps // 2, 2) for taps in kernel)
+    x, filters = Input((batch, channels, height, width)), choose.choice((1, 2))
+    window = {"input": x, "stride": stride, "padding": padding}
+    if name == "matmul":
+        return {"input": x, "other": Input((channels, width, height)[choose.randrange(2) :])}
+    if name == "constant_pad_nd":
+        return {"input": x, "pad": (padding[0], -1, -1, padding[1], 1, 0), "value": 2}
+    if name == "convolution":
+        return window | {"weight": Input((filters, channels, *kernel)), "bias": Input((filters,))}
+    if name == "conv_depthwise2d":
+        window["weight"] = Input((filters * channels, 1, *kernel))
+    return window | {"kernel_size": kernel}
+
+
 def random_call(name, choose):
     """Arguments by name, with an `Input` for each tensor."""
+    if name in WINDOW_DTYPES:
+        return random_window_call(name, choose)
     any_rank = name in ("neg", "cast", "sub", "reduce_sum", "permute", "reshape", "softmax")
     shape = random_shape(choose, 0 if any_rank else 1)
     rank = len(shape)
@@ -164,7 +183,17 @@ def check_layouts(name, dtype, choose, device):
     assert np.array_equal(after, before), f"a byte outside the outputs was written: {context}"
 
 
+WINDOW_DTYPES = {
+    "avg_pool2d": ("float32", "float16"),
+    "max_pool2d": ("float32", "bfloat16"),
+    "im2col": ("float32", "int8"),
+    "conv_depthwise2d": ("float32", "bfloat16"),
+    "convolution": ("float64", "float16"),
+    "matmul": ("float64", "bfloat16"),
+    "constant_pad_nd": ("float32", "int16"),
+}
 DTYPES = {
+    **WINDOW_DTYPES,
     "neg": ("int32", "float32", "int8"),
     "cast": ("int32", "int16"),
     "sub": ("float32", "int64", "bfloat16"),

@@ -8,7 +8,7 @@ import torch
 
 import aclnn
 from aclnn.dtypes import ALL, FLOAT32, FLOAT64, Kind, as_dtype
-from aclnn.platform.loading import BUILT_IN
+from aclnn.platform.loading import ASCEND
 from aclnn.selftest import references
 from aclnn.selftest.cases import Case, cases_of, expected_outputs
 from aclnn.selftest.memory import LAYOUTS
@@ -22,6 +22,8 @@ from tests.oracle import ORACLE, to_numpy, to_torch, torch_result
 INTEGERS = [dtype for dtype in ALL if dtype.kind is Kind.INTEGER]
 # The order of a float sum belongs to the kernel, and so may depend on fusion.
 SUMMING = {name for name in TABLE if any(part in name for part in ("sum", "mean", "soft", "norm"))}
+ADDING_WINDOWS = {name for name in TABLE if any(part in name for part in ("avg", "conv"))}
+ORDER_DEPENDENT = SUMMING | ADDING_WINDOWS | {"im2col_backward", "matmul", "addmm"}
 every_row = pytest.mark.parametrize("row", TABLE.values(), ids=TABLE)
 
 
@@ -49,7 +51,7 @@ def test_operator_matches_its_reference_fused_and_unfused(row, device):
         for fuse, trial in trials.items():
             result = trial.run("native", fuse)
             assert result.outcome is Outcome.OK, f"{case.name} {fuse=}: {result.detail}"
-        if False in trials and row.name not in SUMMING:
+        if False in trials and row.name not in ORDER_DEPENDENT:
             for label, output in trials[True].outputs.items():
                 unfused = trials[False].outputs[label]
                 assert_same_bits(output.read()[0], unfused.read()[0], case.name)
@@ -58,10 +60,9 @@ def test_operator_matches_its_reference_fused_and_unfused(row, device):
 @every_row
 def test_operator_matches_its_reference_on_the_chips(row):
     cases = cases_of(row, "quick", [as_dtype("float16"), as_dtype("bfloat16")], ["dense"])
-    chips = BUILT_IN[1:]
     outcomes = set()
     for index, case in enumerate(cases):
-        result = run_case(case, "cpu", chips[index % len(chips)], False)
+        result = run_case(case, "cpu", ASCEND[index % len(ASCEND)], False)
         assert result.outcome is not Outcome.FAILED, f"{case.name}: {result.detail}"
         outcomes.add(result.outcome)
     assert Outcome.OK in outcomes

@@ -13,7 +13,18 @@ import aclnn
 from aclnn import TensorSpec
 from aclnn.dtypes import as_dtype
 from aclnn.selftest.table import TABLE
-from tests.specs import COMPARISONS, GATES, changes_from, plan, refusal, spec, status, valid_call
+from tests.specs import (
+    COMPARISONS,
+    CONVOLUTIONS,
+    SHAPED,
+    GATES,
+    changes_from,
+    plan,
+    refusal,
+    spec,
+    status,
+    valid_call,
+)
 
 OLD = ("910", "310p", "310b")
 CHIPS = (*OLD, "910b", "910_93", "950")
@@ -42,8 +53,22 @@ CHIP_DTYPES = by_operator(
         "gelu silu hardswish gelu_backward silu_backward hardsigmoid_backward": H,
         "hardswish_backward swiglu swiglu_backward softmax_backward": H,
         " ".join(NORMS): H,
+        "avg_pool2d avg_pool2d_backward adaptive_avg_pool2d im2col im2col_backward": H,
+        "conv_depthwise2d convolution matmul addmm": H,
+        "max_pool2d": {"f16", "f32"},
+        "embedding constant_pad_nd": ALL,
     }
 )
+# Where a chip's list is not that one, less bfloat16 on the old chips.
+OWN_DTYPES = {
+    **{("inplace_copy", chip): ALL for chip in OLD},
+    **{(name, "310b"): H for name in CONVOLUTIONS},
+    **{("max_pool2d", chip): {"f16"} for chip in OLD},
+    ("max_pool2d", "950"): H | INTEGERS,
+    ("im2col", "950"): ALL,
+    # By the cube_math_type that torch_npu passes.
+    **{(name, "310b"): {"f16"} for name in ("matmul", "addmm")},
+}
 LACKING = by_operator(
     {"swiglu swiglu_backward add_rms_norm": {"910", "310b"}, "rms_norm rms_norm_backward": {"310b"}}
 )
@@ -58,7 +83,10 @@ NOT_IN_PRODUCT_TABLE = by_operator(
         "sub div lt neg layer_norm": {"310p"},
         "add eq ne sqrt erf tanh relu hardsigmoid hardswish silu_backward": {"310p", "310b"},
         "hardswish_backward split_with_size permute": {"310p", "310b"},
-        "exp log": set(OLD),
+        "exp log im2col im2col_backward conv_depthwise2d": set(OLD),
+        "avg_pool2d avg_pool2d_backward adaptive_avg_pool2d matmul addmm constant_pad_nd": {"310b"},
+        "max_pool2d": {"310p", "310b"},
+        "convolution": {"910"},
         "cos": {"950"},
         "rms_norm rms_norm_backward": {"910"},
     }
@@ -73,16 +101,16 @@ def chips_with(name):
 @every_operator
 def test_each_chip_takes_exactly_its_dtypes(name):
     for chip in chips_with(name):
-        expected = CHIP_DTYPES[name] - (
-            {"bf16"} if chip in OLD and name != "inplace_copy" else set()
-        )
+        usual = CHIP_DTYPES[name] - ({"bf16"} if chip in OLD else set())
+        expected = OWN_DTYPES.get((name, chip), usual)
         verdicts = {dtype: status(name, chip, dtype) for dtype in ALL}
         assert verdicts == {dtype: 0 if dtype in expected else 161002 for dtype in ALL}, chip
 
 
 @every_operator
 def test_native_takes_the_dtypes_of_every_chip_and_float64(name):
-    assert {status(name, "native", dtype) for dtype in CHIP_DTYPES[name] | {"f64"}} == {0}
+    dtypes = CHIP_DTYPES[name] | OWN_DTYPES.get((name, "950"), set()) | {"f64"}
+    assert {status(name, "native", dtype) for dtype in dtypes} == {0}
 
 
 @pytest.mark.parametrize("name", LACKING)
@@ -114,7 +142,7 @@ def test_notes_warn_of_results_that_a_chip_does_not_guarantee():
     assert plan("add_rms_norm", "310p", rstd=None).notes == ()
 
 
-@every_operator
+@pytest.mark.parametrize("name", [name for name in TABLE if name not in SHAPED])
 def test_rank_limits(name):
     def at_rank(rank, platform):
         return status(name, platform, "f16", (*[1] * (rank - 1), 64))
@@ -133,6 +161,7 @@ def test_rank_limits(name):
 @every_operator
 def test_a_missing_tensor_is_reported_before_anything_else(name):
     optional = {"layer_norm": "weight bias mean rstd", "layer_norm_backward": "weight bias"}
+    optional |= dict.fromkeys(CONVOLUTIONS, "bias")
     optional = (optional | {"add_rms_norm": "rstd sum"}).get(name, "").split()
     for key, value in valid_call(name).items():
         if isinstance(value, TensorSpec) or key in ("tensors", "out"):
@@ -183,7 +212,7 @@ def result_dtype(function, *dtypes_and_shapes):
 
     @aclnn.compose
     def observed(tensors):
-        seen.append(function(*tensors).dtype.short)
+        seen.append(as_dtype(function(*tensors).dtype).short)
         return tensors[0]
 
     tensors = [TensorSpec(shape, dtype) for dtype, shape in dtypes_and_shapes]
@@ -214,15 +243,16 @@ def test_can_cast_allows_narrowing_but_no_lower_kind():
 
 
 SAME = "relu gelu silu hardsigmoid tanh_backward silu_backward hardswish_backward glu_backward"
-SAME += " swiglu swiglu_backward amax permute reshape gelu_backward"
+SAME += " swiglu swiglu_backward amax permute reshape gelu_backward embedding constant_pad_nd"
+SAME += " avg_pool2d avg_pool2d_backward max_pool2d adaptive_avg_pool2d conv_depthwise2d"
 # Whether a chip takes an `out` of f32, and of f64, for inputs of f16.
 RELATIONS = by_operator(
     {
         SAME: (False, False),
-        "tanh hardswish": (True, False),
+        "tanh hardswish im2col_backward convolution matmul addmm": (True, False),
         "add sub mul div pow where neg exp log sqrt rsqrt erf sin cos sigmoid cat": (True, True),
         "clamp sigmoid_backward glu softmax log_softmax mean": (True, True),
-        "hardsigmoid_backward softmax_backward": (True, True),
+        "hardsigmoid_backward softmax_backward im2col": (True, True),
     }
 )
 

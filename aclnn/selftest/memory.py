@@ -28,6 +28,13 @@ def _transposed(shape: Shape, position: int) -> Placement:
     return Placement(dense_strides(shape) if position % 2 else dense_strides(shape[::-1])[::-1])
 
 
+def _channels_last(shape: Shape, position: int) -> Placement:
+    """The third axis from the end, or else the first, varies fastest."""
+    axis = max(len(shape) - 3, 0)
+    strides = dense_strides((*shape[:axis], *shape[axis + 1 :], *shape[axis : axis + 1]))
+    return Placement((*strides[:axis], *strides[-1:], *strides[axis:-1]))
+
+
 def _sliced(shape: Shape, position: int) -> Placement:
     return Placement(dense_strides(tuple(extent + (extent > 1) for extent in shape)), 3 + position)
 
@@ -53,6 +60,7 @@ def _expanded(shape: Shape, position: int) -> Placement:
 LAYOUTS: Mapping[str, Callable[[Shape, int], Placement]] = {
     "dense": lambda shape, position: Placement(dense_strides(shape)),
     "transposed": _transposed,
+    "channels_last": _channels_last,
     "sliced": _sliced,
     "stepped": _stepped,
     "negative": _negative,

@@ -13,6 +13,7 @@ from attrs import field, frozen
 import aclnn
 from aclnn.dtypes import FLOAT64, UINT8, DType
 from aclnn.errors import AclnnError, Status
+from aclnn.planner.plan import Plan
 from aclnn.platform.selection import resolve_platform
 from aclnn.selftest.cases import Case, expected_outputs
 from aclnn.selftest.comparison import Verdict, bits, compare, poison, unit_roundoff
@@ -97,7 +98,7 @@ class Trial:
             stale = np.full(size, 0xFF, np.uint8)
             workspace = Guarded(stale, UINT8, Placement((1,), 1), self.device)
             operator.run(workspace.tensor if size else None, executor)
-            return self._judge(workspace, fuse, profile.rounds_once)
+            return self._judge(workspace, executor.plan, profile.rounds_once)
         except AclnnError as error:
             refused = not planned and error.status is Status.PARAM_INVALID
             narrowed = refused and profile is not resolve_platform("native")
@@ -106,7 +107,7 @@ class Trial:
         except Exception as error:  # a bug in one case must not hide the verdicts of the rest
             return Result(self.case, fuse, Outcome.FAILED, f"{type(error).__name__}: {error}")
 
-    def _judge(self, workspace: Guarded, fuse: bool, rounds_once: bool) -> Result:
+    def _judge(self, workspace: Guarded, plan: Plan, rounds_once: bool) -> Result:
         problems, verdicts = [], [Verdict()]
         tensors = itertools.chain(self.inputs.items(), self.outputs.items())
         for label, guarded in [*tensors, ("workspace", workspace)]:
@@ -116,7 +117,7 @@ class Trial:
             if label in self.inputs and not np.array_equal(bits(values), bits(guarded.initial)):
                 problems.append(f"`{label}`: an input was changed")
             if label in self.outputs:
-                roundoff = unit_roundoff(self._working_dtype(dtype_of(values), rounds_once))
+                roundoff = unit_roundoff(self._working_dtype(dtype_of(values), plan, rounds_once))
                 verdict = compare(
                     values, self.references[label], self.case.row.tolerance * roundoff
                 )
@@ -125,11 +126,12 @@ class Trial:
                     problems.append(f"`{label}`: {verdict.problem}")
         _, nmse, threshold = max(verdicts, key=lambda each: _margin(each.nmse, each.threshold))
         outcome = Outcome.FAILED if problems else Outcome.OK
-        return Result(self.case, fuse, outcome, "; ".join(problems), nmse, threshold)
+        return Result(self.case, plan.fuse, outcome, "; ".join(problems), nmse, threshold)
 
-    def _working_dtype(self, output: DType, rounds_once: bool) -> DType:
-        """The coarsest float type that the profile may compute in."""
-        floats = [FLOAT64, *(each for each in (self.case.dtype, output) if each.is_float)]
+    def _working_dtype(self, output: DType, plan: Plan, rounds_once: bool) -> DType:
+        """The coarsest float type that the profile may compute in, or narrows an operand to."""
+        casts = [step.outputs[0].dtype for step in plan.steps if step.op == "Cast"]
+        floats = [FLOAT64, *(each for each in (self.case.dtype, output, *casts) if each.is_float)]
         return max((each.compute if rounds_once else each for each in floats), key=unit_roundoff)
 
 

@@ -36,7 +36,7 @@ _ROWS = {
     "empty": ((0, 6), -1),
 }
 # A sum of these is far from 0, so that its relative error means something.
-_MOSTLY_POSITIVE = between(-1, 4)
+MOSTLY_POSITIVE = between(-1, 4)
 
 
 def elementwise(**values: Values) -> list[Sample]:
@@ -229,7 +229,7 @@ def gates(*, backward: bool = False) -> list[Sample]:
     return samples
 
 
-def reductions(values: Values = _MOSTLY_POSITIVE) -> list[Sample]:
+def reductions(values: Values = MOSTLY_POSITIVE) -> list[Sample]:
     return [
         *(
             sample(label, input=Input(shape, values), dims=(dim,))
@@ -244,7 +244,7 @@ def reductions(values: Values = _MOSTLY_POSITIVE) -> list[Sample]:
 
 
 def sums() -> list[Sample]:
-    tensor = Input(ODD, _MOSTLY_POSITIVE)
+    tensor = Input(ODD, MOSTLY_POSITIVE)
     return [
         *reductions(),
         sample("of_nothing", FLOATS, input=Input((3, 0)), dims=(1,)),
@@ -278,7 +278,7 @@ def norms(*names: str, **changes: Any) -> list[Sample]:
         mixed = label == "float32_parameters" and "other" not in names
         parameter = Input(shape[-rank:], dtype=FLOAT32 if mixed else None)
         parts = {
-            **dict.fromkeys(("input", "other", "grad_out"), Input(shape, _MOSTLY_POSITIVE)),
+            **dict.fromkeys(("input", "other", "grad_out"), Input(shape, MOSTLY_POSITIVE)),
             **dict.fromkeys(("weight", "bias", "gamma"), parameter),
             "normalized_shape": shape[-rank:],
             "mean": Input(statistics, between(1, 2), statistic_of),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from aclnn.dtypes import ALL, DType
-from aclnn.selftest import references, samples
+from aclnn.selftest import references, samples, window_references, window_samples
 from aclnn.selftest.references import gated, hardsigmoid, sigmoid, widened
 from aclnn.selftest.rows import (
     FLOATS,
@@ -73,6 +73,16 @@ def _from_output(name: str, slope: Formula, lowest: float) -> Row:
 def _comparison(name: str, relation: Formula) -> Row:
     calls = samples.binary(ties, ties)
     return _row(name, lambda input, other: relation(input, other), ALL, calls, boolean)
+
+
+def _windowed(
+    name: str,
+    calls: Sequence[Sample],
+    out: DTypeRule = _SAME,
+    dtypes: Sequence[DType] = FLOATS,
+    tolerance: float = 8,
+) -> Row:
+    return _row(name, getattr(window_references, name), dtypes, calls, out, tolerance)
 
 
 _ROWS = [
@@ -248,6 +258,27 @@ _ROWS = [
         ],
         {"out": _SAME, "rstd": statistic, "sum": _SAME},
         tolerance=8,
+    ),
+    # Windows
+    _windowed("avg_pool2d", window_samples.average_pools()),
+    _windowed("avg_pool2d_backward", window_samples.average_pool_gradients(), _GRAD),
+    _windowed("max_pool2d", window_samples.max_pools(), dtypes=NUMBERS, tolerance=0),
+    _windowed("adaptive_avg_pool2d", window_samples.adaptive_pools()),
+    _windowed("im2col", window_samples.unfoldings(), dtypes=ALL, tolerance=0),
+    _windowed("im2col_backward", window_samples.foldings(), _GRAD),
+    _windowed("conv_depthwise2d", window_samples.depthwise_convolutions()),
+    _windowed("convolution", window_samples.convolutions(), promoted("input", "weight")),
+    _windowed("constant_pad_nd", window_samples.paddings(), dtypes=ALL, tolerance=0),
+    # Products and indexing
+    _row("matmul", lambda input, other: input @ other, FLOATS, window_samples.products(), _BOTH, 8),
+    _windowed("addmm", window_samples.added_products(), promoted("input", "mat1", "mat2")),
+    _row(
+        "embedding",
+        lambda weight, indices: weight[indices],
+        ALL,
+        window_samples.lookups(),
+        promoted("weight"),
+        tolerance=0,
     ),
 ]
 
