@@ -209,7 +209,8 @@ def test_limits_of_single_chips(names, arguments, refusing):
 
 
 def test_a_product_takes_every_rank_on_native():
-    assert status("matmul", "native", "f16", (*[1] * 14, 2, 64)) == 0
+    x = spec("f16", *[2] * 16)
+    assert status("matmul", input=x, other=x, out=x) == 0
     assert "rank at most 16" in refusal("embedding", indices=spec("i64", *[1] * 16))
 
 
