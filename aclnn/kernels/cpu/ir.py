@@ -276,6 +276,18 @@ class Function:
         self.write(f"br label %{after}")
         self.label(after)
 
+    def either(self, condition: Register, *, usually: bool = False) -> Iterator[bool]:
+        """Iterate to write both arms of a branch: the one where it holds, then the other."""
+        if usually:
+            condition = condition.intrinsic("expect", 1)
+        then, otherwise, after = map(self.fresh, ("then", "otherwise", "after"))
+        self.write(f"br {condition}, label %{then}, label %{otherwise}")
+        for label in (then, otherwise):
+            self.label(label)
+            yield label == then
+            self.write(f"br label %{after}")
+        self.label(after)
+
     @contextlib.contextmanager
     def repeat(self) -> Iterator[Loop]:
         """A loop that runs until its `proceed_if` fails."""

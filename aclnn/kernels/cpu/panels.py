@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from aclnn.kernels.cpu.ir import Register
 from aclnn.kernels.cpu.reductions import Unit, advance
-from aclnn.kernels.cpu.schedule import CACHE_LINE, TRANSPOSED_BLOCK
+from aclnn.kernels.cpu.structure import CACHE_LINE, TRANSPOSED_BLOCK
 from aclnn.kernels.cpu.sweep import Sweeper, stored_element
 
 PREFETCH_LINES = 2

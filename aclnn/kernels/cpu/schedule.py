@@ -2,95 +2,33 @@
 
 from __future__ import annotations
 
-import array
-import enum
 import math
-from typing import NamedTuple
 
 from aclnn.kernels.cpu.machine import Machine
-from aclnn.kernels.loops import Access, Body, Nest, cost
-from aclnn.kernels.passes import reduction_passes, varying, worth_keeping
+from aclnn.kernels.cpu.stencil_schedule import schedule_stencil
+from aclnn.kernels.cpu.structure import (
+    CACHE_LINE,
+    TASK_WORK,
+    TRANSPOSED_BLOCK,
+    Section,
+    Stride,
+    Structure,
+    Style,
+    pack_parameters,
+    stack_length,
+    work_of,
+)
+from aclnn.kernels.loops import Access, Nest
+from aclnn.kernels.passes import varying, worth_keeping
 
-# Work is counted in bytes moved, and an arithmetic instruction on one element as a fraction of one.
-INSTRUCTIONS_PER_BYTE = 3
-# About two microseconds: long beside claiming a task, short enough to balance threads.
-TASK_WORK = 64 << 10
-# What one kernel may keep on its thread's stack.
-STACK_BYTES = 64 << 10
-MAX_COLUMNS = 1024
-# Walking down a block of this many columns uses up each cache line that a transposed access loads.
-TRANSPOSED_BLOCK = 128
 MAX_PANELS = 3
-CACHE_LINE = 64
 # A shorter row would be mostly the partial cache lines at its ends, unless it has none.
 MIN_STREAMING_ROW_BYTES = 1024
 
 
-class Style(enum.Enum):
-    MAP = "map"
-    ROWS = "rows"  # vectors run along the reduced row
-    COLUMNS = "columns"  # vectors run across rows that lie side by side
-
-
-class Stride(enum.Enum):
-    """How an access moves along the vector axis."""
-
-    STILL = "still"
-    UNIT = "unit"
-    OTHER = "other"
-
-
-class Structure(NamedTuple):
-    """All that a kernel's code depends on.
-
-    A kernel does a range of units. Unit axes count them: the last but one steps through blocks of
-    the vector axis, and the last is walked without a division. Within a unit, loop axes are the
-    reduced axes other than the vector axis.
-    """
-
-    body: Body
-    style: Style
-    unit_axes: int
-    loop_axes: int
-    strides: tuple[Stride, ...]
-    in_row: frozenset[int]  # the accesses that move along a reduced axis
-    kept: tuple[int, ...]  # the instructions that one pass leaves on the stack for a later one
-    far: bool  # whether the data is too large for the cache
-    streams: bool  # whether to store around the cache
-    panels: frozenset[int] = frozenset()  # transposed loads, which read as UNIT from a panel
-
-
-class Section(NamedTuple):
-    """One nest, ready to run.
-
-    `parameters` are 64-bit words: the vector axis's extent and block, the rows in a group and the
-    length of one; the extents of the unit axes and loop axes; for each access its slot, its offset
-    and its strides along the unit axes, loop axes and vector axis, in bytes; and the scalars.
-    """
-
-    structure: Structure
-    parameters: bytes
-    units: int
-    units_per_call: int
-    work: int
-
-    @property
-    def calls(self) -> int:
-        return -(-self.units // self.units_per_call)
-
-
-def stack_length(structure: Structure) -> int:
-    """How many elements each of a kernel's stack arrays holds."""
-    if structure.style is Style.COLUMNS:
-        # Each reduction needs its total and its result, and about one value that follows from it.
-        column_bytes = 32 * max(1, sum(map(len, reduction_passes(structure.body))))
-        return min(MAX_COLUMNS, max(64, STACK_BYTES // column_bytes // 64 * 64))
-    instructions = structure.body.instructions
-    element_bytes = sum(instructions[number].dtype.itemsize for number in structure.kept)
-    return STACK_BYTES // max(1, element_bytes) // 64 * 64
-
-
 def schedule(nest: Nest, machine: Machine) -> Section:
+    if nest.windows and (section := schedule_stencil(nest, machine)):
+        return section
     nest = nest.in_memory_order()
     axes = list(range(len(nest.extents)))
     style = _style(nest)
@@ -107,7 +45,7 @@ def schedule(nest: Nest, machine: Machine) -> Section:
 
     length = extent(vector)
     steps = [1 if vector is None else access.strides[vector] for access in nest.accesses]
-    strides = tuple({0: Stride.STILL, 1: Stride.UNIT}.get(step, Stride.OTHER) for step in steps)
+    strides = tuple(map(Stride.of, steps))
     in_row = frozenset(
         number
         for number, access in enumerate(nest.accesses)
@@ -123,9 +61,7 @@ def schedule(nest: Nest, machine: Machine) -> Section:
         structure = keeping if length <= stack_length(keeping) else structure
 
     elements = math.prod(nest.extents)
-    arithmetic = sum(cost(instruction.op) for instruction in nest.body.instructions)
-    arithmetic += 8 * strides.count(Stride.OTHER)
-    work = nest.bytes_moved + elements * arithmetic // INSTRUCTIONS_PER_BYTE
+    work = work_of(nest, strides)
     task_elements = max(1, TASK_WORK * elements // work)
     transposed = any(
         kind is Stride.OTHER and stride(access, run) == 1
@@ -145,17 +81,7 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     if style is Style.MAP and not transposed and elements // length < 16:
         block = min(block, -(-task_elements // 64) * 64)
 
-    unit_extents = [*map(extent, outer), -(-length // block), extent(run)]
-    words = [length, block, nest.group, nest.row_length, *unit_extents, *map(extent, loops)]
-    for access, step in zip(nest.accesses, steps):
-        moves = [*(stride(access, axis) for axis in outer), step * block * (block < length)]
-        moves += [stride(access, axis) for axis in (run, *loops)]
-        size = access.dtype.itemsize
-        words += [access.buffer, *(each * size for each in (access.offset, *moves, step))]
-    words += [scalar.bits for scalar in nest.scalars]
-    parameters = array.array("Q", [word % (1 << 64) for word in words]).tobytes()
-
-    units = math.prod(unit_extents)
+    parameters, units = pack_parameters(nest, vector, block, [*outer, run], len(outer), loops)
     units_per_call = nest.group or max(1, task_elements * units // elements)
     if structure.panels:
         units_per_call = -(-units_per_call // 64) * 64  # whole panels, and whole cache lines

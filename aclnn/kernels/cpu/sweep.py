@@ -9,7 +9,7 @@ from aclnn.dtypes import BFLOAT16, BOOL, FLOAT32, DType
 from aclnn.kernels.cpu import instructions
 from aclnn.kernels.cpu.conversions import element_of, upper_half
 from aclnn.kernels.cpu.ir import BITS, Function, Register, Variable
-from aclnn.kernels.cpu.schedule import CACHE_LINE, Stride, Structure, Style, stack_length
+from aclnn.kernels.cpu.structure import CACHE_LINE, Stride, Structure, Style, stack_length
 from aclnn.kernels.loops import Store, is_exact, needed
 from aclnn.kernels.passes import varying
 
@@ -55,7 +55,8 @@ class Sweeper:
             registers *= 4
         self.wide = self.lanes * (1 if Stride.OTHER in structure.strides else registers)
         moving = [n for n, stride in enumerate(structure.strides) if stride is not Stride.STILL]
-        self.varying = varying(structure.body, moving, reductions=structure.style is Style.COLUMNS)
+        across_rows = structure.style in (Style.COLUMNS, Style.STENCIL)
+        self.varying = varying(structure.body, moving, reductions=across_rows)
         contiguous = {n for n, stride in enumerate(structure.strides) if stride is Stride.UNIT}
         displaced = {
             each.payload for each in self.instructions if each.op == "load" and each.operands[1:]

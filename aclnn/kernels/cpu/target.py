@@ -8,7 +8,8 @@ from attrs import frozen
 
 from aclnn.dtypes import DType
 from aclnn.kernels.cpu.machine import Machine
-from aclnn.kernels.cpu.schedule import MAX_COLUMNS, TASK_WORK, Section, schedule
+from aclnn.kernels.cpu.schedule import schedule
+from aclnn.kernels.cpu.structure import MAX_COLUMNS, TASK_WORK, Section
 from aclnn.kernels.cpu.writer import write_kernel
 from aclnn.kernels.loops import Nest
 from aclnn.kernels.products import Gemm, as_gemm

@@ -11,7 +11,8 @@ from aclnn.kernels.cpu.ir import SAME_WIDTH_INTEGER, Function, Register, Variabl
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.panels import write_panels
 from aclnn.kernels.cpu.reductions import ColumnWriter, LoopAxis, RowWriter, Unit, advance, walk
-from aclnn.kernels.cpu.schedule import Structure, Style
+from aclnn.kernels.cpu.stencil import StencilWriter
+from aclnn.kernels.cpu.structure import Structure, Style
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper
 
 ENTRY = "kernel"
@@ -52,6 +53,7 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
     scalars = {number: _from_word(words(1)[0], dtypes[number]) for number in sorted(dtypes)}
 
     sweeper = Sweeper(function, structure, steps, scalars, bases)
+    stencil = StencilWriter(sweeper, starts, words) if structure.stencil else None
     for store in structure.body.stores:
         if store.accumulates:
             dtype = structure.body.instructions[store.value].dtype
@@ -67,11 +69,13 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
         pointers: Sequence[Register] = starts
         for coordinate, along in zip(coordinates, unit_strides):
             pointers = advance(pointers, along, coordinate)
-        count = (length - coordinates[-2] * block).intrinsic("smin", block)
+        count = (length - coordinates[structure.block_axis] * block).intrinsic("smin", block)
         rows_left = unit_extents[-1] - coordinates[-1]
         run = rows_left.intrinsic("smin", end - first)
         unit = Unit(pointers, count, loops, unit_strides[-1])
-        if structure.panels:
+        if stencil:
+            stencil.write(unit, run)
+        elif structure.panels:
             write_panels(sweeper, unit, run, rows_left)
         else:
             with function.count(0, run) as step:

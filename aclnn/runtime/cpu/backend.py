@@ -14,7 +14,7 @@ import numpy as np
 
 from aclnn.errors import AclnnError, brief, invalid
 from aclnn.kernels.cpu.machine import Machine, host
-from aclnn.kernels.cpu.schedule import Structure
+from aclnn.kernels.cpu.structure import Structure
 from aclnn.kernels.cpu.target import BlasCall, CpuKernel, CpuTarget
 from aclnn.kernels.cpu.writer import ENTRY, write_kernel
 from aclnn.lru import LruCache

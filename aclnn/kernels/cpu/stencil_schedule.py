@@ -1,0 +1,152 @@
+"""Scheduling small windows: vectors run across outputs, and the taps are unrolled.
+
+Borders are told from the interior by tests of the form `0 <= position + low < room`, where the
+position is that of a vector's first lane and first tap. `low` and `room` are run-time parameters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from aclnn.kernels.cpu.machine import Machine
+from aclnn.kernels.cpu.structure import (
+    TASK_WORK,
+    Section,
+    Stencil,
+    Stride,
+    Structure,
+    Style,
+    pack_parameters,
+    work_of,
+)
+from aclnn.kernels.index import bounds
+from aclnn.kernels.loops import POSITION, Access, Nest, cost, needed
+from aclnn.kernels.passes import reduction_passes, varying
+
+MAX_TAPS = 64
+# Of the unrolled instructions, which compile time follows.
+MAX_UNROLLED_COST = 1200
+# Up to this step, a few whole vectors and a shuffle beat a gather.
+MAX_SHUFFLED_STEP = 4
+MIN_LENGTH = 4
+# Half of a first-level cache.
+STAGE_BYTES = 16 << 10
+MAX_STAGED = 2
+MIN_BLOCK = 128
+MAX_BLOCK = 4096
+
+
+def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
+    """None for a nest that is better left to the general schedule."""
+    largest = max(nest.stores, key=nest.footprint)
+    order = sorted(range(nest.parallel), key=lambda axis: -abs(largest.strides[axis]))
+    nest = nest.collapsed([*order, *range(nest.parallel, len(nest.extents))])
+    if not _can_unroll(nest):
+        return None
+    long_axes = [axis for axis in range(nest.parallel) if nest.extents[axis] >= MIN_LENGTH]
+    vector = long_axes[-1] if long_axes else nest.parallel - 1
+    others = [axis for axis in range(nest.parallel) if axis != vector]
+    run = next((axis for axis in reversed(others) if axis in long_axes), max(others, default=None))
+    outer = [axis for axis in others if axis != run]
+    loops = range(nest.parallel, len(nest.extents))
+
+    length, accesses, instructions = nest.extents[vector], nest.accesses, nest.body.instructions
+    lanes = min(machine.lanes, 1 << length.bit_length() - 1)
+    if length >= 8 * lanes or length % (2 * lanes) == 0:
+        lanes *= 2
+    steps = [access.strides[vector] for access in accesses]
+    strides = tuple(map(Stride.of, steps))
+    running = frozenset(
+        n for n, each in enumerate(accesses) if run is not None and each.strides[run]
+    )
+    staged = _staged(nest, steps, running)
+    stage_bytes = nest.row_length * sum(instructions[number].dtype.itemsize for number in staged)
+    longest = max(MIN_BLOCK, STAGE_BYTES // stage_bytes // 64 * 64) if staged else MAX_BLOCK
+    block = _block(length, longest, lanes)
+
+    loads = sorted({each.payload for each in instructions if each.op == "load"})
+    risky = [n for n in loads if accesses[n].span or 1 < steps[n] <= MAX_SHUFFLED_STEP]
+    tests = [
+        number
+        for number, (op, _, operands, _) in enumerate(instructions)
+        if op == "within" and instructions[operands[0]].op == "index"
+    ]
+    words = []
+    for access in (accesses[number] for number in risky):
+        first, last = access.span or bounds((0, *access.strides), nest.extents)
+        low, high = _reach(nest, access, vector, block)
+        # A shuffled load starts and ends at a multiple of its step.
+        slack = access.strides[vector] - 1 if 1 < access.strides[vector] <= MAX_SHUFFLED_STEP else 0
+        room = max(0, (last - first + 1) - (high + slack - low))
+        words += [(low - first) * access.dtype.itemsize, room * access.dtype.itemsize]
+    for index, limit in (instructions[number].operands for number in tests):
+        low, high = _reach(nest, accesses[instructions[index].payload], vector, lanes)
+        words += [low, max(0, nest.scalars[instructions[limit].payload].bits - (high - low))]
+
+    stencil = Stencil(
+        taps=nest.extents[nest.parallel :],
+        lanes=lanes,
+        steps=tuple(step if 0 <= step <= MAX_SHUFFLED_STEP else None for step in steps),
+        tap_steps=tuple(
+            tuple(step if abs(step) <= 1 else None for step in access.strides[nest.parallel :])
+            for access in accesses
+        ),
+        running=running,
+        risky=tuple(risky),
+        tests=tuple(tests),
+        staged=staged,
+        stage_length=longest if staged else 0,
+    )
+    structure = Structure(
+        nest.body, Style.STENCIL, len(outer) + 2, len(loops), strides, frozenset(), (), False, False
+    )._replace(stencil=stencil)
+    parameters, units = pack_parameters(
+        nest, vector, block, [*outer, run], structure.block_axis, loops, words
+    )
+    work = work_of(nest, ())
+    return Section(structure, parameters, units, max(1, TASK_WORK * units // work), work)
+
+
+def _can_unroll(nest: Nest) -> bool:
+    instructions, passes = nest.body.instructions, reduction_passes(nest.body)
+    terms = needed(instructions, [number for group in passes for number in group])
+    unrolled = nest.row_length * sum(cost(instructions[number].op) for number in terms)
+    return (
+        nest.parallel > 0
+        and not nest.group
+        and len(passes) <= 1
+        and nest.row_length <= MAX_TAPS
+        and unrolled <= MAX_UNROLLED_COST
+        and not any(any(store.strides[nest.parallel :]) for store in nest.stores)
+        and not any(
+            each.op == "checked" or (each.op == "load" and each.operands[1:])
+            for each in instructions
+        )
+    )
+
+
+def _staged(nest: Nest, steps: Sequence[int], running: Iterable[int]) -> tuple[int, ...]:
+    """What is costly to gather and the same for every row, as a filter is for channels-last."""
+    instructions, accesses = nest.body.instructions, nest.accesses
+    fixed = {n for n, each in enumerate(accesses) if each.buffer != POSITION and not each.span}
+    fixed -= set(running)
+    changing = varying(nest.body, set(range(len(accesses))) - fixed, reductions=True)
+    gathered = varying(nest.body, {n for n in fixed if steps[n] not in (0, 1)}) - changing
+    used = {operand for number in changing for operand in instructions[number].operands}
+    worthwhile = sorted(number for number in gathered & used if instructions[number].dtype.is_float)
+    return tuple(worthwhile[:MAX_STAGED])
+
+
+def _block(length: int, longest: int, lanes: int) -> int:
+    """Such that the last block holds a vector too."""
+    count = -(-length // longest)
+    block = min(length, -(-length // count // lanes) * lanes)
+    while 0 < length % block < lanes:
+        block -= 1
+    return block
+
+
+def _reach(nest: Nest, access: Access, vector: int, lanes: int) -> tuple[int, int]:
+    """The least and the greatest distance from the first lane's first tap."""
+    strides = (0, access.strides[vector], *access.strides[nest.parallel :])
+    return bounds(strides, (lanes, *nest.extents[nest.parallel :]))

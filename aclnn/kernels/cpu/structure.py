@@ -1,0 +1,149 @@
+"""What a schedule decides, and the writers read."""
+
+from __future__ import annotations
+
+import array
+import enum
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from aclnn.kernels.loops import Body, Nest, cost
+from aclnn.kernels.passes import reduction_passes
+from aclnn.layout import Shape
+
+# Work is counted in bytes moved, and an arithmetic instruction on one element as a fraction of one.
+INSTRUCTIONS_PER_BYTE = 3
+# About two microseconds: long beside claiming a task, short enough to balance threads.
+TASK_WORK = 64 << 10
+# What one kernel may keep on its thread's stack.
+STACK_BYTES = 64 << 10
+MAX_COLUMNS = 1024
+# Walking down a block of this many columns uses up each cache line that a transposed access loads.
+TRANSPOSED_BLOCK = 128
+CACHE_LINE = 64
+
+
+class Style(enum.Enum):
+    MAP = "map"
+    ROWS = "rows"  # vectors run along the reduced row
+    COLUMNS = "columns"  # vectors run across rows that lie side by side
+    STENCIL = "stencil"  # as COLUMNS, with short rows unrolled
+
+
+class Stride(enum.Enum):
+    """How an access moves along the vector axis."""
+
+    STILL = "still"
+    UNIT = "unit"
+    OTHER = "other"
+
+    @staticmethod
+    def of(step: int) -> Stride:
+        return Stride.STILL if step == 0 else Stride.UNIT if step == 1 else Stride.OTHER
+
+
+class Stencil(NamedTuple):
+    """What an unrolled kernel fixes. A step is in elements, or None if it is left to run time."""
+
+    taps: Shape  # the extents of the reduced axes
+    lanes: int
+    steps: tuple[int | None, ...]  # of each access along the vector axis
+    tap_steps: tuple[tuple[int | None, ...], ...]  # of each access along each reduced axis
+    running: frozenset[int]  # the accesses that move along the last unit axis
+    risky: tuple[int, ...]  # the accesses whose whole vectors may reach outside their tensor
+    tests: tuple[int, ...]  # the instructions that hold everywhere but at the borders
+    staged: tuple[int, ...]  # the instructions that are gathered once, and kept on the stack
+    stage_length: int
+
+
+class Structure(NamedTuple):
+    """All that a kernel's code depends on.
+
+    A kernel does a range of units. Unit axes count them: one steps through blocks of the vector
+    axis, and the last is walked without a division. Within a unit, loop axes are the reduced axes
+    other than the vector axis.
+    """
+
+    body: Body
+    style: Style
+    unit_axes: int
+    loop_axes: int
+    strides: tuple[Stride, ...]
+    in_row: frozenset[int]  # the accesses that move along a reduced axis
+    kept: tuple[int, ...]  # the instructions that one pass leaves on the stack for a later one
+    far: bool  # whether the data is too large for the cache
+    streams: bool  # whether to store around the cache
+    panels: frozenset[int] = frozenset()  # transposed loads, which read as UNIT from a panel
+    stencil: Stencil | None = None
+
+    @property
+    def block_axis(self) -> int:
+        """Outermost where moving to another block means staging its values."""
+        return 0 if self.stencil and self.stencil.staged else self.unit_axes - 2
+
+
+class Section(NamedTuple):
+    """One nest, ready to run.
+
+    `parameters` are 64-bit words: the vector axis's extent and block, the rows in a group and the
+    length of one; the extents of the unit axes and loop axes; for each access its slot, its offset
+    and its strides along the unit axes, loop axes and vector axis, in bytes; and the scalars.
+    A stencil then has two for each risky access and each test: see `stencil_schedule.py`.
+    """
+
+    structure: Structure
+    parameters: bytes
+    units: int
+    units_per_call: int
+    work: int
+
+    @property
+    def calls(self) -> int:
+        return -(-self.units // self.units_per_call)
+
+
+def stack_length(structure: Structure) -> int:
+    """How many elements each of a kernel's stack arrays holds."""
+    if structure.style is Style.COLUMNS:
+        # Each reduction needs its total and its result, and about one value that follows from it.
+        column_bytes = 32 * max(1, sum(map(len, reduction_passes(structure.body))))
+        return min(MAX_COLUMNS, max(64, STACK_BYTES // column_bytes // 64 * 64))
+    instructions = structure.body.instructions
+    element_bytes = sum(instructions[number].dtype.itemsize for number in structure.kept)
+    return STACK_BYTES // max(1, element_bytes) // 64 * 64
+
+
+def work_of(nest: Nest, strides: Sequence[Stride]) -> int:
+    arithmetic = sum(cost(instruction.op) for instruction in nest.body.instructions)
+    arithmetic += 8 * strides.count(Stride.OTHER)
+    return nest.bytes_moved + math.prod(nest.extents) * arithmetic // INSTRUCTIONS_PER_BYTE
+
+
+def pack_parameters(
+    nest: Nest,
+    vector: int | None,
+    block: int,
+    units: Sequence[int | None],
+    block_axis: int,
+    loops: Sequence[int],
+    more: Sequence[int] = (),
+) -> tuple[bytes, int]:
+    """A section's parameters and its number of units. The blocks go among the `units` axes."""
+
+    def along(values: Shape, axes: Sequence[int | None], absent: int) -> list[int]:
+        return [absent if axis is None else values[axis] for axis in axes]
+
+    (length,), extents = along(nest.extents, [vector], 1), along(nest.extents, units, 1)
+    extents.insert(block_axis, -(-length // block))
+    words = [length, block, nest.group, nest.row_length, *extents, *along(nest.extents, loops, 1)]
+    for access in nest.accesses:
+        (step,), moves = (
+            along(access.strides, [vector], 1),
+            along(access.strides, [*units, *loops], 0),
+        )
+        moves.insert(block_axis, step * block * (block < length))
+        size = access.dtype.itemsize
+        words += [access.buffer, *(each * size for each in (access.offset, *moves, step))]
+    words += [*(scalar.bits for scalar in nest.scalars), *more]
+    return array.array("Q", [word % (1 << 64) for word in words]).tobytes(), math.prod(extents)

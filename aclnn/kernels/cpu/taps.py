@@ -1,0 +1,194 @@
+"""A stencil's values, tap by tap, each computed in the outermost loop that it can be."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections import ChainMap
+from collections.abc import Collection, Sequence
+
+from aclnn.dtypes import BOOL
+from aclnn.kernels.cpu.instructions import Accumulator
+from aclnn.kernels.cpu.ir import Register, join
+from aclnn.kernels.cpu.reductions import Unit
+from aclnn.kernels.cpu.structure import Stencil
+from aclnn.kernels.cpu.sweep import Cursor, Sweeper, stored_element
+from aclnn.kernels.cpu.transcendental import fma
+from aclnn.kernels.loops import REDUCTIONS, Instruction
+
+# What a value may change along, besides the reduced axes, which go by their numbers.
+VECTOR = -1
+RUN = -2
+
+Tap = tuple[int, ...]
+
+
+def is_contracted(instructions: Sequence[Instruction], reduction: int) -> bool:
+    op, dtype, (term,), _ = instructions[reduction]
+    return op == "reduce_sum" and dtype.is_float and instructions[term].op == "product"
+
+
+class Taps:
+    """What holds for a whole kernel: how each value varies, and where the staged ones are."""
+
+    def __init__(self, sweeper: Sweeper, stencil: Stencil) -> None:
+        self.sweeper = sweeper
+        self.stencil = stencil
+        self.axes: list[frozenset[int]] = []
+        for op, _, operands, payload in sweeper.instructions:
+            if op in ("load", "index"):
+                axes = {axis for axis, step in enumerate(stencil.tap_steps[payload]) if step != 0}
+                axes |= {VECTOR} if stencil.steps[payload] != 0 else set()
+                # A risky load must wait until its row is known to be safe.
+                axes |= {RUN} if payload in (*stencil.running, *stencil.risky) else set()
+            else:
+                axes = {axis for operand in operands for axis in self.axes[operand]}
+            self.axes.append(frozenset(axes & {VECTOR, RUN} if op in REDUCTIONS else axes))
+        length = math.prod(stencil.taps) * stencil.stage_length
+        self.arrays = {
+            number: sweeper.function.allocate(
+                f"[{length} x {stored_element(sweeper.instructions[number].dtype)}]"
+            )
+            for number in stencil.staged
+        }
+
+    def of(self, number: int | None = None) -> list[Tap]:
+        """All the taps, or those at which a value differs."""
+        extents = (
+            extent if number is None or axis in self.axes[number] else 1
+            for axis, extent in enumerate(self.stencil.taps)
+        )
+        return list(itertools.product(*map(range, extents)))
+
+    @staticmethod
+    def accumulate(
+        accumulator: Accumulator, total: Register, parts: Sequence[Register]
+    ) -> Register:
+        """`parts` is a term, or the two factors of one."""
+        return fma(parts[0], parts[1], total) if parts[1:] else accumulator.combine(total, parts[0])
+
+
+class Scope:
+    """The values that one loop body has. Those that the vector axis does not move have one lane."""
+
+    def __init__(self, taps: Taps, unit: Unit) -> None:
+        self.taps = taps
+        self.unit = unit
+        self.function = taps.sweeper.function
+        self.instructions = taps.sweeper.instructions
+        self.cursor = Cursor(self.function.constant(0), 1)
+        self.holding: frozenset[int] = frozenset()  # the conditions that are known to be true
+        self.values: ChainMap[tuple[int, Tap, int], Register] = ChainMap()
+
+    def within(
+        self, unit: Unit, cursor: Cursor | None = None, *, holding: Collection[int]
+    ) -> Scope:
+        inner = Scope(self.taps, unit)
+        inner.cursor, inner.values = cursor or self.cursor, self.values.new_child()
+        known = {*self.holding, *holding}
+        for number, (op, dtype, operands, _) in enumerate(self.instructions):
+            if op == "mul" and dtype is BOOL and known.issuperset(operands):
+                known.add(number)
+        inner.holding = frozenset(known)
+        return inner
+
+    def hoist(self, inner_axes: set[int]) -> None:
+        """Compute what the loops over `inner_axes` use and do not change."""
+        axes = self.taps.axes
+        for user, (op, _, operands, _) in enumerate(self.instructions):
+            if axes[user] & inner_axes and op != "load" and user not in self.holding:
+                lanes = self.taps.stencil.lanes if VECTOR in axes[user] else 1
+                for number in (each for each in operands if not axes[each] & inner_axes):
+                    for tap in self.taps.of(number):
+                        self._get(number, tap, lanes)
+
+    def vector(self, number: int) -> Register:
+        return self._get(number, (0,) * len(self.taps.stencil.taps), self.cursor.lanes)
+
+    def _get(self, number: int, tap: Tap, lanes: int) -> Register:
+        if number in self.holding:
+            return self.function.constant(1, "i1", lanes)
+        axes = self.taps.axes[number]
+        tap = tuple(step if axis in axes else 0 for axis, step in enumerate(tap))
+        key = number, tap, lanes
+        if key not in self.values:
+            repeated = lanes > 1 and VECTOR not in axes
+            self.values[key] = (
+                self._get(number, tap, 1).splat(lanes) if repeated else self._compute(*key)
+            )
+        return self.values[key]
+
+    def _compute(self, number: int, tap: Tap, lanes: int) -> Register:
+        op, dtype, operands, payload = self.instructions[number]
+        cursor = self.cursor._replace(lanes=lanes)
+        if number in self.taps.arrays:
+            row = self.taps.of(number).index(tap) * self.taps.stencil.stage_length
+            element = stored_element(dtype)
+            return (
+                self.taps.arrays[number].offset(cursor.position + row, element).load(element, lanes)
+            )
+        if op in REDUCTIONS:
+            return self._reduce(number, lanes)
+        if op == "select" and operands[0] in self.holding:
+            return self._get(operands[1], tap, lanes)
+        if op == "load":
+            return self._load(number, tap, cursor)
+        pointers = list(self.unit.pointers)
+        if op == "index":
+            pointers[payload] = self._moved(payload, tap, 1)
+        values = [self._get(operand, tap, lanes) for operand in operands]
+        return self.taps.sweeper.compute(number, values, pointers, cursor)
+
+    def _moved(self, access: int, tap: Tap, itemsize: int) -> Register:
+        pointer = self.unit.pointers[access]
+        for times, step, loop in zip(tap, self.taps.stencil.tap_steps[access], self.unit.loops):
+            if times:
+                pointer = pointer.offset(
+                    loop.strides[access] * times if step is None else step * times * itemsize
+                )
+        return pointer
+
+    def _load(self, number: int, tap: Tap, cursor: Cursor) -> Register:
+        _, dtype, _, access = self.instructions[number]
+        step, tap_steps = self.taps.stencil.steps[access], self.taps.stencil.tap_steps[access]
+        if step is None or step <= 1:
+            pointer = self._moved(access, tap, dtype.itemsize)
+            return self.taps.sweeper.load(access, dtype, pointer, cursor)
+        # Neighbouring taps share their loads, and each takes its own phase from them.
+        phase = tap[-1] % step if tap_steps[-1:] == (1,) else 0
+        tap = (*tap[:-1], tap[-1] - phase) if phase else tap
+        element, lanes = stored_element(dtype), cursor.lanes
+        first = self._moved(access, tap, dtype.itemsize).offset(cursor.position * step, element)
+        pieces = [
+            first.offset(piece * lanes, element).load(element, lanes) for piece in range(step)
+        ]
+        value = join(pieces + pieces[-1:] * (step == 3)).shuffle(range(phase, lanes * step, step))
+        return value.compare("ne", 0) if dtype is BOOL else value
+
+    def _reduce(self, number: int, lanes: int) -> Register:
+        instruction = op, dtype, (term,), _ = self.instructions[number]
+        roots = (
+            self.instructions[term].operands
+            if is_contracted(self.instructions, number)
+            else (term,)
+        )
+        if op == "reduce_max" and dtype.is_float:
+            return _maximum([self._get(term, tap, lanes) for tap in self.taps.of()])
+        accumulator = Accumulator(self.function, instruction)
+        total = accumulator.identity(lanes)
+        for tap in self.taps.of():
+            total = self.taps.accumulate(
+                accumulator, total, [self._get(each, tap, lanes) for each in roots]
+            )
+        return total
+
+
+def _maximum(terms: Sequence[Register]) -> Register:
+    """One comparison finds a NaN in either of two terms, and all ones is a NaN."""
+    result = functools.reduce(lambda best, term: (best < term).choose(term, best), terms)
+    pairs = zip(terms[::2], [*terms[1::2], terms[-1]])
+    masks = (
+        first.compare("uno", second).cast("sext", result.bits().element) for first, second in pairs
+    )
+    return functools.reduce(Register.__or__, masks, result.bits()).cast("bitcast", result.element)
