@@ -13,8 +13,9 @@ import torch
 
 import aclnn
 from aclnn.kernels.cpu.machine import host
-from benchmarks import contestants, jobs, timing
+from benchmarks import contestants, jobs, timing, window_jobs
 
+SUITES = ("glu", "operators", "windows")
 PEERS = ("eager", "compile", "onnxruntime")
 GLU_SIZES = {"tiny": (4, 64), "in cache": (256, 1024), "past cache": (4096, 4096)}
 TRANSFORMER_SIZES = {"512x1024": (512, 1024), "4096x4096": (4096, 4096)}
@@ -88,10 +89,10 @@ def glu_rows():
             yield job.name, short(dtype), size, measure(job, into_output=True)
 
 
-def operator_rows(pattern):
-    for size, shape in TRANSFORMER_SIZES.items():
+def job_rows(make_jobs, sizes, pattern):
+    for size, shape in sizes.items():
         for dtype in (torch.float32, torch.bfloat16):
-            for job in jobs.transformer_jobs(*shape, dtype):
+            for job in make_jobs(shape, dtype):
                 if re.search(pattern, f"{job.name} {short(dtype)} {size}"):
                     yield job.name, short(dtype), size, measure(job)
 
@@ -125,7 +126,7 @@ def overheads():
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--suite", choices=("glu", "operators", "all"), default="all")
+    parser.add_argument("--suite", choices=SUITES, action="append", help="all by default")
     parser.add_argument("--only", default="", help="a regular expression on 'job dtype size'")
     options = parser.parse_args()
     if threads := os.environ.get("ACLNN_NUM_THREADS"):
@@ -136,11 +137,14 @@ def main():
         f"{host().cpu}, {torch.get_num_threads()} threads, torch {torch.__version__}, "
         f"ONNX Runtime {contestants.onnxruntime.__version__}. Times are in microseconds."
     )
-    if options.suite != "operators":
+    suites = options.suite or SUITES
+    if "glu" in suites:
         table("glu_backward", glu_rows())
         overheads()
-    if options.suite != "glu":
-        table("Operators", operator_rows(options.only))
+    if "operators" in suites:
+        table("Operators", job_rows(jobs.transformer_jobs, TRANSFORMER_SIZES, options.only))
+    if "windows" in suites:
+        table("Windows", job_rows(window_jobs.window_jobs, window_jobs.MAPS, options.only))
 
 
 main()

@@ -9,7 +9,7 @@ import torch
 from onnxruntime.capi import onnxruntime_pybind11_state as onnx_errors
 
 import aclnn
-from benchmarks.jobs import tensors_of
+from benchmarks.jobs import node, tensors_of
 
 ONNX_TYPES = {torch.float32: 1, torch.bool: 9, torch.float16: 10, torch.bfloat16: 16}
 
@@ -56,6 +56,17 @@ def onnx_runtime(job, expected):
         return None
     inputs = {f"x{index}": each for index, each in enumerate(tensors_of(job.arguments))}
     outputs = {f"y{index}": torch.zeros_like(each) for index, each in enumerate(expected)}
+    result = outputs["y0"]
+    if not inputs["x0"].is_contiguous():
+        # It takes only dense tensors, so channels-last is spelt with transposes for it to fuse.
+        inputs["x0"], outputs["y0"] = (each.permute(0, 2, 3, 1) for each in (inputs["x0"], result))
+        ((op, (_, *rest), _, attributes),) = job.onnx
+        nodes = (
+            node("Transpose", "x0", outputs=("first",), perm=(0, 3, 1, 2)),
+            node(op, "first", *rest, outputs=("last",), **attributes),
+            node("Transpose", "last", perm=(0, 2, 3, 1)),
+        )
+        job = job._replace(onnx=nodes)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.log_severity_level = 4
@@ -72,7 +83,7 @@ def onnx_runtime(job, expected):
         session.run_with_iobinding(binding)
 
     run()
-    check(f"ONNX Runtime's {job.name}", outputs["y0"], expected[0])
+    check(f"ONNX Runtime's {job.name}", result, expected[0])
     return run
 
 
@@ -83,6 +94,7 @@ def _onnx_model(job, inputs, outputs):
         if isinstance(operand, str):
             return operand
         kind = 7 if isinstance(operand, list) else ONNX_TYPES[inputs["x0"].dtype]
+        operand = operand.float().numpy() if isinstance(operand, torch.Tensor) else operand
         name = f"constant{len(constants)}"
         constants.append(helper.make_tensor(name, kind, np.shape(operand), np.ravel(operand)))
         return name

@@ -6,7 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from aclnn.l0ops.graph import INPUT, Concat, Elementwise, Reduce, Value, View
+from aclnn.kernels.products import LIBRARY_DOT
+from aclnn.l0ops.graph import INPUT, Concat, Elementwise, Reduce, Value, View, postorder
+from aclnn.l0ops.products import DOT
+from aclnn.l0ops.windows import PAD, UNWINDOW, WINDOWS
 from aclnn.layout import Shape, dense_strides, reshape_groups
 
 
@@ -35,9 +38,15 @@ class Grain(NamedTuple):
         return math.prod(extent for extent, step in zip(self.shape, self.distances) if step)
 
 
-def find_grains(order: Sequence[Value], inputs: Mapping[Value, Shape]) -> dict[Value, Grain]:
-    """`order` has operands before their users, and `inputs` gives the callers' strides."""
+def find_grains(
+    order: Sequence[Value], inputs: Mapping[Value, Shape]
+) -> tuple[dict[Value, Grain], list[Value]]:
+    """Each value's grain, and the values that should be stored row-major against their own.
+
+    `order` has operands before their users, and `inputs` gives the callers' strides.
+    """
     grains: dict[Value, Grain] = {}
+    copied, turned = _copied_as_columns(order), []
     for value in order:
         op, operands = value.node.op, value.operands
         grain = Grain(value.shape, dense_strides(value.shape) if operands else (0,) * value.rank)
@@ -47,6 +56,9 @@ def find_grains(order: Sequence[Value], inputs: Mapping[Value, Shape]) -> dict[V
             grain = Grain(value.shape, tuple(map(abs, inputs[value])))
         elif value.source is not None or isinstance(op, Elementwise):
             grain = max((grains[each] for each in operands), key=lambda each: each.elements)
+        elif op is DOT and value.node.attrs["direct"]:
+            # Not yet opened. Its batch axes and its columns are those of the windows.
+            grain = Grain(value.shape, grains[operands[1]].along(operands[1].shape))
         elif isinstance(op, Reduce | Concat):
             grain = Grain(value.shape, grains[operands[0]].along(operands[0].shape))
         elif isinstance(op, View):
@@ -56,8 +68,44 @@ def find_grains(order: Sequence[Value], inputs: Mapping[Value, Shape]) -> dict[V
                 for axis, step in steps:
                     distances[axis] += distance * abs(step)
             grain = Grain(value.shape, tuple(distances))
+        if (
+            value in copied
+            and value.size
+            and strides_along(grain, value.shape)[-1] > 1 < value.shape[-1]
+        ):
+            grain = Grain(value.shape, dense_strides(value.shape))
+            turned.append(value)
         grains[value] = grain
-    return grains
+    return grains, turned
+
+
+def _copied_as_columns(order: Sequence[Value]) -> set[Value]:
+    """The maps whose overlapping windows are stored. Transposing the map first is cheaper."""
+    summed: set[Value] = set()
+    maps = set()
+    for value in reversed(order):
+        op = value.node.op
+        direct = op is DOT and value.node.attrs["direct"]
+        if direct or isinstance(op, Reduce) or (value in summed and op is not LIBRARY_DOT):
+            summed.update(value.operands)
+        elif op is WINDOWS and value.size > value.operands[0].size:
+            (padded,) = value.operands
+            maps.add(padded.operands[0] if padded.node.op is PAD else padded)
+    return {each for each in maps if each.node.op is not INPUT}
+
+
+def output_strides(result: Value, inputs: Mapping[Value, Shape]) -> Shape | None:
+    """For an output that the one-call form makes: channels-last after windows over such a map."""
+    maps = [strides for value, strides in inputs.items() if value.rank == 4 and value.shape[1] > 1]
+    if result.rank != 4 or not result.size or not any(strides[1] == 1 for strides in maps):
+        return None
+    order = postorder([result], lambda value: value.operands)
+    if not any(value.node.op in (WINDOWS, UNWINDOW) for value in order):
+        return None
+    _, channels, height, width = result.shape
+    last = (height * width * channels, 1, width * channels, channels)
+    found = strides_along(find_grains(order, inputs)[0][result], result.shape)
+    return last if channels > 1 and found[1] == 1 else None
 
 
 def strides_along(grain: Grain, shape: Shape) -> Shape:

@@ -59,12 +59,12 @@ def make_plan(request: Request, target: Target) -> Plan:
     divide_reductions(postorder(results, _operands), target)
     order = postorder(results, _operands)
     strides = {value: layout.strides for value, layout in zip(request.inputs, request.layouts)}
-    grains = find_grains(order, strides) if request.fuse else {}
+    grains, turned = find_grains(order, strides) if request.fuse else ({}, [])
     staged: set[int] = set()
     while True:
         attempt = _Attempt(request, steps, order, staged, grains)
         try:
-            fuser = Fuser(attempt.lower())
+            fuser = Fuser(attempt.lower(turned))
         except Cut as cut:
             # Its readers were lowered for an order of axes that one of them cannot use.
             del grains[cut.value]
@@ -147,11 +147,12 @@ class _Attempt:
         reader = next(index for index, step in enumerate(self.steps) if value in step.inputs)
         return Group(nest, {reader}, _STAGING_FAMILY)
 
-    def lower(self) -> list[Group]:
+    def lower(self, turned: Sequence[Value]) -> list[Group]:
         """A group for each nest, in an order in which they could run."""
         fuse, results = self.request.fuse, set(self.request.results)
         working = {step for step in self.steps if does_work(step, self.homes)}
         forced = {} if fuse else step_results(self.steps, working)
+        forced.update(dict.fromkeys(turned, "it is transposed before its windows are copied"))
         for value, reason in choose_stored(self.order, results, forced).items():
             self._give_home(value, reason)
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import mmap
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -95,3 +97,11 @@ def _memory_of(owner: Any) -> tuple[int, int] | None:
     if hasattr(owner, "untyped_storage"):
         return owner.untyped_storage().data_ptr(), owner.untyped_storage().nbytes()
     return None
+
+
+def array_maker(layout: Layout) -> Callable[[], np.ndarray[Any, Any]]:
+    """Makes new arrays with a layout that has no gaps."""
+    if layout.is_dense:
+        return functools.partial(np.empty, layout.shape, layout.dtype.numpy)
+    strides = [stride * layout.dtype.itemsize for stride in layout.strides]
+    return functools.partial(np.ndarray, layout.shape, layout.dtype.numpy, strides=strides)
