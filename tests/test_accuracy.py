@@ -136,3 +136,34 @@ def test_a_value_does_not_depend_on_its_place_in_a_vector(name, machine):
     uniform = aclnn.operators[operator](np.broadcast_to(x[:, None], (64, 3)), *options)
     np.testing.assert_array_equal(uniform[:, 2], whole)
     np.testing.assert_array_equal(aclnn.operators[operator](x[5:12], *options), whole[5:12])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_value_does_not_depend_on_a_neighbour_that_takes_a_rare_branch(name, dtype, machine):
+    operator = aclnn.operators[name]
+    x = np.geomspace(1e-3, 60, 33 * 64, dtype=dtype)
+    calm = operator(x)
+    tiny = np.finfo(dtype).smallest_subnormal
+    for rare in (*SPECIAL, -math.nan, tiny, 80, 700, 1e10):
+        mixed = x.copy()
+        mixed[::33] = rare  # in each lane of the widest vector in turn
+        expected = calm.copy()
+        expected[::33] = operator(np.array([rare], dtype))
+        np.testing.assert_array_equal(operator(mixed), expected)
+
+
+@pytest.mark.parametrize("name", ["tanh", "erf", "sin"])
+def test_odd_functions_are_exactly_odd_and_keep_the_sign_of_zero(name, machine):
+    x = np.concatenate([np.zeros(70), np.geomspace(1e-45, 1e6, 5000)]).astype(np.float32)
+    positive, negative = (aclnn.operators[name](each).view(np.uint32) for each in (x, -x))
+    assert not positive[:70].any()
+    np.testing.assert_array_equal(negative, positive ^ 0x80000000)
+
+
+@pytest.mark.parametrize(("name", "start"), [("tanh", 9.5), ("erf", 4)])
+def test_saturating_functions_reach_1_and_never_pass_it(name, start, machine):
+    x = np.linspace(0, 30, 100_001, dtype=np.float32)
+    result = aclnn.operators[name](x)
+    assert result.max() == 1
+    assert (result[x >= start] == 1).all()

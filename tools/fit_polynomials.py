@@ -58,21 +58,25 @@ def fits():
     yield ("EXP", "exp(r) = 1 + r + r^2 P(r), for |r| <= log(2) / 2", (4, 10),
            lambda r: (mp.exp(r) - 1 - r) / r**2, -half_log, half_log,
            lambda r: r**2 / mp.exp(r) + 1e-4)  # fmt: skip
+    yield ("EXPM1", "The same, to an error relative to exp(r) - 1", (4,),
+           lambda r: (mp.expm1(r) - r) / r**2, -half_log, half_log,
+           lambda r: r**2 / abs(mp.expm1(r)))  # fmt: skip
     yield ("LOG", "2 atanh(s) = 2 s + s^3 P(s^2), for |s| <= 3 - 2 sqrt(2)", (2, 6),
            lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z, 0, ratio,
            lambda z: z / 2)  # fmt: skip
     yield ("LOG2", "2 atanh(s) / log(2) = s P(s^2), likewise, to 36 bits", (None, 4),
            lambda z: 2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) / mp.log(2), 0, ratio,
            lambda z: 1)  # fmt: skip
-    yield "TANH", "tanh(x) = x + x^3 P(x^2), for |x| <= 1", (6, 15), tanh, 0, 1, tanh_weight
+    yield "TANH", "tanh(x) = x + x^3 P(x^2), for |x| <= 1", (None, 15), tanh, 0, 1, tanh_weight
     yield "SIN", "sin(r) = r + r^3 P(r^2), for |r| <= pi / 4", (2, 5), sin, 0, quarter, sin_weight
     yield ("COS", "cos(r) = 1 - r^2 / 2 + r^4 P(r^2), for |r| <= pi / 4", (2, 5),
            lambda z: (mp.cos(mp.sqrt(z)) - 1 + z / 2) / z**2, 0, quarter,
            lambda z: z**2)  # fmt: skip
-    yield ("ERF", "erf(x) = x + x P(x^2), for |x| <= 1", (6, 12),
+    yield ("ERF", "erf(x) = x + x P(x^2), for |x| <= 1", (None, 12),
            lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, 0, 1, lambda z: 1)  # fmt: skip
-    yield ("ERFC_EXPONENT", "erfc(x) = 2^P(x - 1), for 1 <= x <= 4, to an absolute error", (6,),
-           lambda u: mp.log(mp.erfc(u + 1), 2), 0, 3, lambda u: mp.erfc(u + 1) + 1e-6)  # fmt: skip
+    yield ("ERFC_EXPONENT", "erfc(x) = exp(-x - x P(x)), for 0 <= x <= 4, relative to erf", (7,),
+           lambda x: -mp.log(mp.erfc(x)) / x - 1, 0, 4,
+           lambda x: x * mp.erfc(x) / mp.erf(x))  # fmt: skip
     yield ("EXP2", "2^r = 1 + r P(r), for |r| <= 1 / 2", (5,),
            lambda r: (2**r - 1) / r, -0.5, 0.5, lambda r: abs(r) / 2**r + 1e-3)  # fmt: skip
     yield ("TAIL_EXPONENT", "Phi(-a) = 2^(a P(a) - 1), for 0 <= a <= 15", (11,),

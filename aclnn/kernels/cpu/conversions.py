@@ -6,12 +6,10 @@ does not have. So those are integer code here.
 
 from __future__ import annotations
 
-import functools
-
 from aclnn.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
-from aclnn.kernels.cpu.ir import BITS, Register, Variable, join
-
-_SUBNORMAL = 0x20  # of vfpclassps
+from aclnn.kernels.cpu import bfloat16
+from aclnn.kernels.cpu.bfloat16 import upper_half as upper_half
+from aclnn.kernels.cpu.ir import BITS, Register
 
 
 def element_of(dtype: DType) -> str:
@@ -22,10 +20,10 @@ def element_of(dtype: DType) -> str:
 def convert(x: Register, source: DType, target: DType) -> Register:
     element = element_of(target)
     if source.is_half:
-        return _from_float16(x) if source is FLOAT16 else _from_bfloat16(x)
+        return _from_float16(x) if source is FLOAT16 else bfloat16.widen(x)
     if target.is_half:
         x = _round_to_odd(x) if source is FLOAT64 else x
-        return _to_float16(x) if target is FLOAT16 else _to_bfloat16(x)
+        return _to_float16(x) if target is FLOAT16 else bfloat16.narrow(x)
     if target is BOOL:
         return x.compare("une" if source.is_float else "ne", 0)
     if source.is_float and target.is_float:
@@ -44,7 +42,7 @@ def round_float16(x: Register) -> Register:
 
 
 def round_bfloat16(x: Register) -> Register:
-    return (_rounded_upper_half(x) & 0xFFFF0000).cast("bitcast", "float")
+    return (bfloat16.rounded_bits(x) & 0xFFFF0000).cast("bitcast", "float")
 
 
 def _saturate(x: Register, target: DType) -> Register:
@@ -63,47 +61,6 @@ def _round_to_odd(x: Register) -> Register:
     bits = nearest.bits()
     truncated = (back.intrinsic("fabs") > x.intrinsic("fabs")).choose(bits - 1, bits)
     return back.compare("one", x).choose(truncated | 1, bits).cast("bitcast", "float")
-
-
-def _from_bfloat16(x: Register) -> Register:
-    return (x.cast("zext", "i32") << 16).cast("bitcast", "float")
-
-
-def upper_half(x: Register) -> Register:
-    """float32 to bfloat16, for a value that needs no rounding."""
-    halves = x.function.emit("i16", 2 * x.lanes, f"bitcast {x} to <{2 * x.lanes} x i16>")
-    return halves.shuffle(range(1, halves.lanes, 2))
-
-
-def _rounded_upper_half(x: Register) -> Register:
-    bits = x.bits()
-    rounded = bits + 0x7FFF + ((bits >> 16) & 1)
-    return x.compare("uno", 0).choose(0x7FC00000, rounded)
-
-
-def _to_bfloat16(x: Register) -> Register:
-    def in_integers() -> Register:
-        return upper_half(_rounded_upper_half(x))
-
-    function = x.function
-    if (
-        not (function.machine.has_avx512 and "avx512bf16" in function.machine.features)
-        or x.lanes < 32
-    ):
-        return in_integers()
-    pieces = x.pieces(16)
-    name = "llvm.x86.avx512bf16.cvtne2ps2bf16.512"
-    pairs = [function.call("bfloat", 32, name, [b, a]) for a, b in zip(pieces[::2], pieces[1::2])]
-    result = Variable(join([pair.cast("bitcast", "i16") for pair in pairs]))
-    # That instruction flushes subnormal numbers to zero.
-    classes = function.constant(_SUBNORMAL, "i32")
-    found = [
-        function.call("i1", 16, "llvm.x86.avx512.fpclass.ps.512", [each, classes])
-        for each in pieces
-    ]
-    with function.when(functools.reduce(Register.__or__, found).any(), rarely=True):
-        result.set(in_integers())
-    return result.get()
 
 
 def _from_float16(x: Register) -> Register:

@@ -1,100 +1,50 @@
 """Vector maths functions. LLVM's own would become one libm call for each lane.
 
 Each gives the same bits at any vector width, which is what lets fused and unfused plans agree.
+A branch for rare values therefore changes only the lanes that hold them.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from aclnn.kernels.cpu import coefficients
-from aclnn.kernels.cpu.ir import Operand, Register, Variable, join
+from aclnn.kernels.cpu.approximation import (
+    FORMATS,
+    any_beyond,
+    any_unusual,
+    at_least,
+    at_most,
+    horner,
+    nearest_exponent,
+    nearest_integer,
+    per_register,
+    polynomial,
+    power_of_two,
+)
+from aclnn.kernels.cpu.approximation import fma as fma
+from aclnn.kernels.cpu.ir import BITS, Register, Variable, join
 
 # The libm functions that kernels may call. A processor without FMA needs the last two.
 LIBM = ("sin", "cos", "pow", "fma", "fmaf")
-
-
-class _Format(NamedTuple):
-    mantissa_bits: int
-    bias: int
-    exp_range: tuple[float, float]  # beyond it, exp is 0 or infinite
-    log_2: tuple[float, float]  # multiples of the first part are exact, and both are positive
-    half_pi: tuple[float, float, float]
-    sine_limit: float  # up to here, three parts of pi / 2 reduce an argument accurately
-
-
-_FORMATS = {
-    "float": _Format(
-        23,
-        127,
-        (-104.5, 89.0),
-        (0.693145751953125, 1.4286068203094173e-06),
-        (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15),
-        2.0**16,
-    ),
-    "double": _Format(
-        52,
-        1023,
-        (-746.0, 710.0),
-        (0.6931471803691238, 1.9082149292705877e-10),
-        (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33),
-        2.0**30,
-    ),
-}
-
-
-def fma(x: Register, y: Operand, addend: Operand) -> Register:
-    return x.intrinsic("fma", y, addend)
-
-
-def _at_least(x: Register, bound: float) -> Register:
-    """NaN passes through, and x86 does it in one instruction."""
-    return (x < bound).choose(bound, x)
-
-
-def _at_most(x: Register, bound: float) -> Register:
-    return (x > bound).choose(bound, x)
-
-
-def _polynomial(x: Register, table: Mapping[str, Sequence[float]]) -> Register:
-    *lower, highest = table[x.element]
-    result = x.like(highest)
-    for coefficient in reversed(lower):
-        result = fma(result, x, coefficient)
-    return result
-
-
-def _nearest_integer(x: Register, scale: float) -> tuple[Register, Register]:
-    """x * scale rounded, as a float and as an integer, by adding until no fraction bit is left."""
-    shifter = x.like(1.5 * 2.0 ** _FORMATS[x.element].mantissa_bits)
-    shifted = x + shifter if scale == 1 else fma(x, scale, shifter)
-    return shifted - shifter, shifted.bits() - shifter.bits()
 
 
 def _has_avx512(x: Register) -> bool:
     return x.element == "float" and x.function.machine.has_avx512
 
 
-def _per_register(compute: Callable[..., Register], *operands: Register) -> Register:
-    """For an instruction that takes exactly 16 lanes. Operands have 1 lane, or a multiple of 16."""
-    if operands[0].lanes == 1:
-        return compute(*(each.splat(16) for each in operands)).shuffle([0])
-    return join([compute(*parts) for parts in zip(*(each.pieces(16) for each in operands))])
-
-
 def _piecewise(size: Register, table: tuple[float, Sequence[Sequence[float]]]) -> Register:
     """A polynomial for each of 32 pieces. AVX-512 looks up a coefficient in one instruction."""
     function, (step, powers) = size.function, table
-    size = _at_most(size, 31 * step)
+    size = at_most(size, 31 * step)
     shifted = fma(size, 1 / step, 1.5 * 2**23)  # its low bits are the piece
     offset = fma(shifted - 1.5 * 2**23, -step, size)
 
     def look_up(row: Sequence[float]) -> Register:
         low, high = function.vector(row[:16], "float"), function.vector(row[16:], "float")
         name = "llvm.x86.avx512.vpermi2var.ps.512"
-        return _per_register(
+        return per_register(
             lambda piece: function.call("float", 16, name, [low, piece, high]), shifted.bits()
         )
 
@@ -106,7 +56,7 @@ def _piecewise(size: Register, table: tuple[float, Sequence[Sequence[float]]]) -
 
 def _scale(x: Register, exponent: Register, whole: Register) -> Register:
     """x * 2^exponent, rounded once even when the result is subnormal."""
-    function, form = x.function, _FORMATS[x.element]
+    function, form = x.function, FORMATS[x.element]
     native, kind = (16, "ps") if x.element == "float" else (8, "pd")
     if function.machine.has_avx512 and x.lanes >= native:
         name = f"llvm.x86.avx512.mask.scalef.{kind}.512"
@@ -118,20 +68,47 @@ def _scale(x: Register, exponent: Register, whole: Register) -> Register:
     return x
 
 
+def _lowered_series(x: Register, series: Sequence[float]) -> Register:
+    """The polynomial over 2^headroom, so that one product scales it even to a subnormal number."""
+    return horner(x, [each * 2.0 ** -FORMATS[x.element].headroom for each in series])
+
+
 def exp(x: Register) -> Register:
-    form = _FORMATS[x.element]
-    x = _at_most(_at_least(x, form.exp_range[0]), form.exp_range[1])
-    exponent, whole = _nearest_integer(x, 1 / math.log(2))
-    rest = fma(exponent, -form.log_2[1], fma(exponent, -form.log_2[0], x))
-    series = fma(fma(_polynomial(rest, coefficients.EXP), rest, 1), rest, 1)
-    return _scale(series, exponent, whole)
+    form, series = FORMATS[x.element], (1, 1, *coefficients.EXP[x.element])
+
+    def rest(exponent: Register) -> Register:
+        return fma(exponent, -form.log_2[1], fma(exponent, -form.log_2[0], x))
+
+    x = at_least(x, form.exp_range[0])
+    if x.function.machine.has_avx512:
+        x = at_most(x, form.exp_range[1])
+        exponent, whole = nearest_integer(x, 1 / math.log(2))
+        return _scale(horner(rest(exponent), series), exponent, whole)
+    exponent, shifted = nearest_exponent(x, 1 / math.log(2), form.headroom)
+    lowered = _lowered_series(rest(exponent), series)
+    result = Variable(lowered * power_of_two(shifted))
+    # The headroom leaves the largest results, from e^71 in float32, to a second product.
+    top = form.shifter + 2 * form.bias
+    with x.function.when(any_beyond(shifted, top), rarely=True):
+        large = lowered * power_of_two(shifted - 64) * 2.0**64
+        large = (shifted > top + 64).choose(math.inf, large)
+        result.set((shifted > top).choose(large, result.get()))
+    return result.get()
+
+
+def _expm1(x: Register) -> Register:
+    """exp(x) - 1 for a float32 up to 20 in size. Its users need no second part of log(2)."""
+    exponent, shifted = nearest_exponent(x, 1 / math.log(2))
+    rest = fma(exponent, -math.log(2), x)
+    scale = power_of_two(shifted)
+    return fma(scale, fma(rest * rest, polynomial(rest, coefficients.EXPM1), rest), scale - 1)
 
 
 def _exp2(x: Register) -> Register:
     """A float32 result, from a float32 or a float64 in [-200, 200]."""
-    exponent, whole = _nearest_integer(x, 1)
+    exponent, whole = nearest_integer(x, 1)
     rest = (x - exponent).cast("fptrunc", "float")
-    series = fma(_polynomial(rest, coefficients.EXP2), rest, 1)
+    series = fma(polynomial(rest, coefficients.EXP2), rest, 1)
     return _scale(series, exponent.cast("fptrunc", "float"), whole.cast("trunc", "i32"))
 
 
@@ -140,13 +117,13 @@ def _decompose(x: Register) -> tuple[Register, Register]:
 
     The exponent is -inf for 0 and inf for infinity. For NaN or a negative x, one part is NaN.
     """
-    function, form = x.function, _FORMATS[x.element]
+    function = x.function
     if _has_avx512(x):
         rest = function.constant(-1, "i16"), function.constant(4, "i32")
 
         def extract(name: str, *options: Register) -> Register:
             name = f"llvm.x86.avx512.mask.{name}.ps.512"
-            return _per_register(
+            return per_register(
                 lambda part: function.call("float", 16, name, [part, *options, part, *rest]), x
             )
 
@@ -154,42 +131,83 @@ def _decompose(x: Register) -> tuple[Register, Register]:
         mantissa = extract("getmant", function.constant(0b1100, "i32"))  # in [1, 2), or NaN below 0
         large = mantissa > math.sqrt(2)
         return large.choose(exponent + 1, exponent), large.choose(mantissa * 0.5, mantissa) - 1
+    if function.machine.has_avx512:
+        return _decompose_any(x)
+    parts = list(map(Variable, _decompose_normal(x)))
+    with function.when(any_unusual(x), rarely=True):
+        for part, value in zip(parts, _decompose_any(x)):
+            part.set(value)
+    return parts[0].get(), parts[1].get()
+
+
+def _decompose_normal(x: Register) -> tuple[Register, Register]:
+    bits, mantissa_bits = x.bits(), FORMATS[x.element].mantissa_bits
+    whole = (bits - x.like(math.sqrt(0.5)).bits()) >> mantissa_bits
+    f = (bits - (whole << mantissa_bits)).cast("bitcast", x.element) - 1
+    return whole.cast("trunc", "i32").cast("sitofp", x.element), f
+
+
+def _decompose_any(x: Register) -> tuple[Register, Register]:
+    form = FORMATS[x.element]
     subnormal = x < 2.0 ** (1 - form.bias)
-    bits = subnormal.choose(x * 2.0**form.mantissa_bits, x).bits()
-    whole = (bits - x.like(math.sqrt(0.5)).bits()) >> form.mantissa_bits
-    f = (bits - (whole << form.mantissa_bits)).cast("bitcast", x.element) - 1
-    exponent = whole.cast("trunc", "i32").cast("sitofp", x.element)
+    exponent, f = _decompose_normal(subnormal.choose(x * 2.0**form.mantissa_bits, x))
     exponent = (x < math.inf).choose(subnormal.choose(exponent - form.mantissa_bits, exponent), x)
     return (x < 0).choose(math.nan, x.equals(0).choose(-math.inf, exponent)), f
 
 
 def log(x: Register) -> Register:
-    high, low = _FORMATS[x.element].log_2
+    high, low = FORMATS[x.element].log_2
     exponent, f = _decompose(x)
     # log(1 + f) = 2 atanh(s), rearranged so that the exact f is added last.
     s = f / (f + 2)
     square = s * s
-    correction = s * fma(square, _polynomial(square, coefficients.LOG), -f)
+    correction = s * fma(square, polynomial(square, coefficients.LOG), -f)
     return fma(exponent, high, f + fma(exponent, low, correction))
 
 
 def rsqrt(x: Register) -> Register:
-    if not _has_avx512(x):
-        return 1 / x.intrinsic("sqrt")
+    if _has_avx512(x):
+        return _rsqrt_avx512(x)
+    if x.element == "float" and x.function.machine.features >= {"avx2", "fma"}:
+        return _rsqrt_avx2(x)
+    return 1 / x.intrinsic("sqrt")
+
+
+def _rsqrt_avx2(x: Register) -> Register:
+    function, name = x.function, "llvm.x86.avx.rsqrt.ps.256"
+    estimate = per_register(lambda part: function.call("float", 8, name, [part]), x)
+    # The estimate has 11 bits, so the correction needs its second term.
+    error = fma(-(x * estimate), estimate, 1)
+    result = Variable(fma(estimate * error, fma(error, 0.375, 0.5), estimate))
+    with function.when(any_unusual(x), rarely=True):
+        normal = x.compare("oge", 2.0**-126) & (x < math.inf)
+        result.set(normal.choose(result.get(), 1 / x.intrinsic("sqrt")))
+    return result.get()
+
+
+def _rsqrt_avx512(x: Register) -> Register:
     function, name = x.function, "llvm.x86.avx512.rsqrt14.ps.512"
     every = function.constant(-1, "i16")
-    estimate = _per_register(lambda part: function.call("float", 16, name, [part, part, every]), x)
+    estimate = per_register(lambda part: function.call("float", 16, name, [part, part, every]), x)
     # One Newton step. It gives NaN at 0 and at infinity, where the estimate is already exact.
     refined = fma(estimate * 0.5, fma(-(x * estimate), estimate, 1), estimate)
     return refined.compare("uno", 0).choose(estimate, refined)
+
+
+def _flip(x: Register, signs: Register) -> Register:
+    """x, negated where the integer `signs` is negative."""
+    return (x.bits() ^ (signs & 1 << BITS[x.element] - 1)).cast("bitcast", x.element)
 
 
 def tanh(x: Register) -> Register:
     size = x.intrinsic("fabs")
     if _has_avx512(x):
         return _piecewise(size, coefficients.TANH_PIECES).intrinsic("copysign", x)
+    if x.element == "float":
+        growth = _expm1(at_most(size + size, 20))
+        return _flip(growth / (growth + 2), x.bits())
     square = x * x
-    small = fma(size * square, _polynomial(square, coefficients.TANH), size)
+    small = fma(size * square, polynomial(square, coefficients.TANH), size)
     large = 1 - 2 / (exp(size + size) + 1)
     return (size < 1).choose(small, large).intrinsic("copysign", x)
 
@@ -198,22 +216,29 @@ def erf(x: Register) -> Register:
     size = x.intrinsic("fabs")
     if _has_avx512(x):
         return _piecewise(size, coefficients.ERF_PIECES).intrinsic("copysign", x)
-    small = fma(size, _polynomial(x * x, coefficients.ERF), size)
     if x.element == "float":
-        large = 1 - _exp2(_polynomial(_at_most(size, 4) - 1, coefficients.ERFC_EXPONENT))
-    else:
-        large = fma(_normal_tail(size * math.sqrt(2)), -2, 1)
+        size = at_most(size, 4)
+        exponent = fma(size, polynomial(size, coefficients.ERFC_EXPONENT), size)
+        return _expm1(-exponent).intrinsic("copysign", x)
+    small = fma(size, polynomial(x * x, coefficients.ERF), size)
+    large = fma(_normal_tail(size * math.sqrt(2)), -2, 1)
     return (size < 1).choose(small, large).intrinsic("copysign", x)
 
 
 def _normal_tail(size: Register) -> Register:
     """The probability that a standard normal variable exceeds `size`, which is not negative."""
+    if _has_avx512(size):
+        size = at_most(size, 15)
+        return _exp2(fma(size, polynomial(size, coefficients.TAIL_EXPONENT), -1))
     if size.element == "float":
-        size = _at_most(size, 15)
-        return _exp2(fma(size, _polynomial(size, coefficients.TAIL_EXPONENT), -1))
-    size = _at_most(size, 40)
+        size = at_most(size, 14.22)  # where the exponent is -151, and the scale exactly 0
+        logarithm = fma(size, polynomial(size, coefficients.TAIL_EXPONENT), -1)
+        exponent, shifted = nearest_exponent(logarithm, 1, FORMATS["float"].headroom)
+        lowered = _lowered_series(logarithm - exponent, (1, *coefficients.EXP2["float"]))
+        return lowered * power_of_two(shifted)
+    size = at_most(size, 40)
     inverse = 1 / (size + 4)
-    scaled = _polynomial((size - 4) * inverse, coefficients.SCALED_TAIL) * inverse
+    scaled = polynomial((size - 4) * inverse, coefficients.SCALED_TAIL) * inverse
     # The rounding of the square would be magnified by the exponential.
     square = size * size
     scaled = fma(fma(size, size, -square) * -0.5, scaled, scaled)
@@ -251,21 +276,40 @@ def _from_libm(
     return result.get()
 
 
+def _sine_and_cosine(x: Register, turns: Register) -> tuple[Register, Register]:
+    """Of what is left of x after a whole number of quarter turns."""
+    for part in FORMATS[x.element].half_pi:
+        x = fma(turns, -part, x)
+    square = x * x
+    sine = fma(x * square, polynomial(square, coefficients.SIN), x)
+    return sine, horner(square, (1, -0.5, *coefficients.COS[x.element]))
+
+
 def _sine(x: Register, name: str, quarter_turns: int) -> Register:
-    form = _FORMATS[x.element]
-    turns, quadrant = _nearest_integer(x, 2 / math.pi)
-    rest = x
-    for part in form.half_pi:
-        rest = fma(turns, -part, rest)
-    square = rest * rest
-    sine = fma(rest * square, _polynomial(square, coefficients.SIN), rest)
-    cosine = fma(fma(_polynomial(square, coefficients.COS), square, -0.5), square, 1)
+    if x.function.machine.has_avx512:
+        return _sine_avx512(x, name, quarter_turns)
+    form, size, top = FORMATS[x.element], x.intrinsic("fabs"), BITS[x.element] - 1
+    shifter = form.shifter + quarter_turns
+    shifted = fma(size, 2 / math.pi, shifter)
+    sine, cosine = _sine_and_cosine(size, shifted - shifter)
+    # Without mask registers, a bit is cheapest to act on as a sign.
+    odd, signs = shifted.bits() << top, shifted.bits() << top - 1
+    chosen = (odd < 0).choose(cosine, sine)
+    result = Variable(_flip(chosen, signs if quarter_turns else signs ^ x.bits()))
+    with x.function.when(any_beyond(size, form.sine_limit), rarely=True):
+        result.set(_from_libm(name, [x], size > form.sine_limit, result.get()))
+    return result.get()
+
+
+def _sine_avx512(x: Register, name: str, quarter_turns: int) -> Register:
+    turns, quadrant = nearest_integer(x, 2 / math.pi)
+    sine, cosine = _sine_and_cosine(x, turns)
     quadrant = quadrant + quarter_turns
     result = (quadrant & 1).equals(0).choose(sine, cosine)
     result = (quadrant & 2).equals(0).choose(result, -result)
     if not quarter_turns:
         result = x.equals(0).choose(x, result)  # keeps the sign of -0
-    return _from_libm(name, [x], x.intrinsic("fabs") > form.sine_limit, result)
+    return _from_libm(name, [x], x.intrinsic("fabs") > FORMATS[x.element].sine_limit, result)
 
 
 def sin(x: Register) -> Register:
@@ -284,8 +328,8 @@ def power(base: Register, exponent: Register) -> Register:
     # The exponent magnifies the logarithm's error, so that part is done in float64.
     twos, f = (part.cast("fpext", "double") for part in _decompose(size))
     s = f / (f + 2)
-    logarithm = fma(s, _polynomial(s * s, coefficients.LOG2), twos)
-    result = _exp2(_at_most(_at_least(logarithm * exponent.cast("fpext", "double"), -200), 200))
+    logarithm = fma(s, polynomial(s * s, coefficients.LOG2), twos)
+    result = _exp2(at_most(at_least(logarithm * exponent.cast("fpext", "double"), -200), 200))
     result = (size.equals(1) & exponent.intrinsic("fabs").equals(math.inf)).choose(1, result)
 
     magnitude = exponent.intrinsic("fabs")

@@ -1,0 +1,73 @@
+"""bfloat16 kernels keep their lanes in order and round exactly, however they hold them inside."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import aclnn
+from tests.machines import RUNNABLE, planning_for
+
+BFLOAT16 = ml_dtypes.bfloat16
+generator = np.random.default_rng(0)
+EVERY = generator.permutation(1 << 16).astype(np.uint16).view(BFLOAT16).reshape(64, 1024)
+
+
+@pytest.fixture(params=RUNNABLE, autouse=True)
+def machine(request):
+    with planning_for(RUNNABLE[request.param]), np.errstate(all="ignore"):
+        yield
+
+
+def wide(x):
+    return x.astype(np.float32)
+
+
+def assert_rounds_to(result, exact):
+    expected = exact.astype(result.dtype)
+    numbers = ~np.isnan(exact)
+    np.testing.assert_array_equal(np.isnan(result), ~numbers)
+    assert result[numbers].tobytes() == expected[numbers].tobytes()
+
+
+@pytest.mark.parametrize("width", [1024, 1003])
+def test_products_round_to_even_with_ties_overflow_and_subnormal_results(width):
+    x = EVERY[:, :width]
+    for y in (EVERY[::-1, :width], np.full(width, 1.5, BFLOAT16), EVERY[:, :1]):
+        assert_rounds_to(aclnn.mul(x, y), wide(x) * wide(y))
+
+
+def test_results_that_need_no_rounding():
+    assert_rounds_to(aclnn.neg(EVERY), -wide(EVERY))
+    assert_rounds_to(aclnn.clamp(EVERY, -2.0, 3.0), wide(EVERY).clip(-2, 3))
+
+
+@pytest.mark.parametrize("bits", [0x7F800001, 0x7FFFFFFF, 0xFFFFFFFF])
+def test_a_nan_of_any_payload_survives(bits):
+    factor = np.array([bits], np.uint32).view(np.float32)
+    scale = aclnn.compose(lambda x, y: aclnn.cast(aclnn.cast(x, "float32") * y, "bfloat16"))
+    assert np.isnan(scale(np.ones(100, BFLOAT16), factor)).all()
+
+
+def test_other_dtypes_in_the_same_kernel_meet_the_right_lanes():
+    x, y = generator.normal(size=(2, 5, 200)).astype(BFLOAT16)
+    single = generator.normal(size=(5, 200)).astype(np.float32)
+    mask, product = single > 0, wide(x) * wide(y)
+
+    def check(formula, *expected):
+        results = aclnn.compose(formula)(x, y, single, mask)
+        for result, exact in zip(results, expected, strict=True):
+            assert_rounds_to(result, exact)
+
+    def times(x, y):
+        return aclnn.cast(x, "float32") * aclnn.cast(y, "float32")
+
+    check(lambda x, y, s, m: [aclnn.cast(times(x, y) + s, "bfloat16")], product + single)
+    check(lambda x, y, s, m: [x * y, times(x, y)], product, product)
+    check(lambda x, y, s, m: [x * y, aclnn.cast(s, "bfloat16")], product, single)
+    check(lambda x, y, s, m: [x * y, aclnn.lt(x, y)], product, x < y)
+    check(lambda x, y, s, m: [aclnn.where(m, x * y, y)], np.where(mask, product, wide(y)))
+    check(
+        lambda x, y, s, m: [aclnn.where(aclnn.lt(x, y), x * y, y)],
+        np.where(x < y, product, wide(y)),
+    )
+    check(lambda x, y, s, m: [aclnn.cast(times(x, y), "float16")], product)
