@@ -1,0 +1,66 @@
+"""`explain`: one compiled call, with its reports kept."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from aclnn.errors import brief, invalid
+from aclnn.pytorch.compiler.adapter import compile_graph
+from aclnn.pytorch.compiler.report import Explanation, GraphReport
+from aclnn.pytorch.compiler.settings import Settings
+
+
+def run_and_explain(
+    model: Any, args: Any, kwargs: Any, settings: Settings, backward: bool, dynamic: bool | None
+) -> Explanation:
+    if not callable(model):
+        raise invalid("model", "must be a module or a function", brief(model))
+    if isinstance(args, Mapping) and kwargs is None:
+        args, kwargs = (), args
+    if not isinstance(kwargs, Mapping | None):
+        raise invalid("kwargs", "must be a dict", brief(kwargs))
+    args = args if isinstance(args, list | tuple) else (args,)
+    graphs: list[GraphReport] = []
+    breaks: list[str] = []
+
+    def backend(module: Any, example_inputs: Sequence[Any]) -> Any:
+        cause = module.compile_subgraph_reason
+        if cause is not None and cause.graph_break:
+            where = "".join(
+                f"  ({os.path.basename(frame.filename)}:{frame.lineno})"
+                for frame in cause.user_stack[-1:]
+            )
+            breaks.append(cause.reason.strip().splitlines()[0] + where)
+        return compile_graph(module, example_inputs, settings, graphs)
+
+    # Without this, each report would count towards the limit on the model's recompilations.
+    isolation = {"isolate_recompiles": True}.items() & {
+        (name, True) for name in inspect.signature(torch.compile).parameters
+    }
+    original = getattr(model, "_orig_mod", model)
+    compiled = torch.compile(original, backend=backend, dynamic=dynamic, **dict(isolation))
+    with torch.set_grad_enabled(bool(backward)):
+        results = compiled(*args, **(kwargs or {}))
+    if backward:
+        _differentiate(results)
+    return Explanation(settings.profile.name, tuple(graphs), tuple(breaks))
+
+
+def _differentiate(results: Any) -> None:
+    leaves = torch.utils._pytree.tree_leaves(results)
+    outputs = [each for each in leaves if getattr(each, "grad_fn", None) is not None]
+    if not outputs:
+        raise invalid("backward", "needs a result that requires grad", "none that does")
+    pending = [each.grad_fn for each in outputs]
+    seen = set(pending)
+    for node in pending:
+        fresh = {each for each, _ in node.next_functions if each is not None} - seen
+        seen |= fresh
+        pending += fresh
+    inputs = [node.variable for node in pending if hasattr(node, "variable")]
+    torch.autograd.grad(outputs, inputs, list(map(torch.ones_like, outputs)), allow_unused=True)

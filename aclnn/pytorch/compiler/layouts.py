@@ -1,0 +1,118 @@
+"""Channels last for PyTorch's convolutions on the CPU, which otherwise convert every tensor twice.
+
+The layout spreads from them through the ops whose values cannot depend on strides. Any other op,
+and the graph's caller, gets a copy with the strides that it was traced with. Regions absorb the
+copies.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from aclnn.pytorch.compiler.nodes import example, hints, is_item, is_op, tensors_in
+
+aten = torch.ops.aten
+
+# How many of its first arguments are images.
+_CONVOLUTIONS = {aten.convolution.default: 1, aten.convolution_backward.default: 2}
+_INDIFFERENT = {
+    *(aten._native_batch_norm_legit_no_training, aten._native_batch_norm_legit_functional),
+    *(aten.native_batch_norm_backward, aten.mean, aten.sum, aten.amax, aten.cat, aten.sym_size),
+    *(aten.max_pool2d_with_indices, aten.max_pool2d_with_indices_backward, aten.avg_pool2d),
+    *(aten.avg_pool2d_backward, aten._adaptive_avg_pool2d, aten.constant_pad_nd),
+    *(aten.hardtanh, aten.hardtanh_backward, aten.hardswish, aten.hardswish_backward),
+    *(aten.hardsigmoid, aten.hardsigmoid_backward, aten.leaky_relu, aten.leaky_relu_backward),
+    *(aten.gelu, aten.gelu_backward, aten.silu_backward, aten._to_copy),
+}
+
+
+def convolve_channels_last(graph: Any) -> None:
+    convolutions = [node for node in graph.nodes if _is_image_convolution(node)]
+    if len(convolutions) < 2 or not torch.backends.mkldnn.is_available():
+        return
+    # For each node whose strides have changed, the value that it was traced with.
+    traced: dict[Any, Any] = {}
+    copies: dict[tuple[Any, Any], Any] = {}
+
+    def copy(node: Any, layout: Any, user: Any) -> Any:
+        if (node, layout) not in copies:
+            with graph.inserting_before(user):
+                made = graph.call_function(aten.clone.default, (node,), {"memory_format": layout})
+            made.meta.update({key: node.meta[key] for key in _INHERITED if key in node.meta})
+            _retrace(made)
+            copies[node, layout] = made
+        return copies[node, layout]
+
+    for node in list(graph.nodes):
+        moved = [each for each in node.all_input_nodes if each in traced]
+        if _is_image_convolution(node):
+            for index, image in enumerate(node.args[: _CONVOLUTIONS[node.target]]):
+                if not _has_layout(example(image), torch.channels_last):
+                    node.update_arg(index, copy(image, torch.channels_last, node))
+        elif not moved:
+            continue
+        elif not _is_indifferent(node):
+            for each in moved:
+                node.replace_input_with(each, copy(each, _layout_of(traced[each]), node))
+            continue
+        before = example(node)
+        if tensors_in(before):
+            _retrace(node)
+            if _strides(example(node)) != _strides(before):
+                traced[node] = before
+
+
+_INHERITED = ("stack_trace", "partitioner_tag", "recompute", "ac_graph_id")
+
+
+def _is_image_convolution(node: Any) -> bool:
+    if node.op != "call_function" or node.target not in _CONVOLUTIONS:
+        return False
+    image = example(node.args[0])
+    return bool(image.ndim == 4 and image.device.type == "cpu" and _is_restorable(node))
+
+
+def _is_restorable(node: Any) -> bool:
+    """Whether a copy can give each of a node's results the strides that it has now."""
+    return all(_layout_of(each) is not None for each in tensors_in(example(node)))
+
+
+def _is_indifferent(node: Any) -> bool:
+    if is_item(node):
+        return True
+    if not is_op(node) or torch.Tag.nondeterministic_seeded in node.target.tags:
+        return False
+    listed = node.target.overloadpacket in _INDIFFERENT or torch.Tag.pointwise in node.target.tags
+    return listed and not node.target._schema.is_mutable and _is_restorable(node)
+
+
+def _has_layout(tensor: Any, layout: Any) -> bool:
+    shape, strides = hints(tensor.shape), hints(tensor.stride())
+    if None in shape or (layout is torch.channels_last and len(shape) != 4):
+        return False
+    order = (0, 2, 3, 1) if layout is torch.channels_last else range(len(shape))
+    step = 1
+    for axis in reversed(order):
+        if shape[axis] != 1 and strides[axis] != step:
+            return False
+        step *= shape[axis]
+    return True
+
+
+def _layout_of(tensor: Any) -> Any:
+    layouts = torch.contiguous_format, torch.channels_last
+    return next((layout for layout in layouts if _has_layout(tensor, layout)), None)
+
+
+def _strides(value: Any) -> list[tuple[int, ...]]:
+    return [hints(each.stride()) for each in tensors_in(value)]
+
+
+def _retrace(node: Any) -> None:
+    arguments, options = torch.fx.map_arg((node.args, node.kwargs), example)
+    mode = torch._guards.detect_fake_mode([example(each) for each in node.all_input_nodes])
+    with mode, torch._dispatch.python.enable_python_dispatcher(), torch.no_grad():
+        node.meta["val"] = node.target(*arguments, **options)
+    node.meta.pop("tensor_meta", None)

@@ -1,0 +1,76 @@
+"""Reading the nodes of an aten graph, without adding a guard."""
+
+from __future__ import annotations
+
+import operator
+import os
+import re
+from typing import Any
+
+import torch
+
+from aclnn.layout import Shape
+
+_FRAME = re.compile(r'File "([^"]*)", line (\d+)')
+_LIBRARIES = tuple(
+    os.path.dirname(each) + os.sep for each in (torch.__file__, __file__.rpartition("pytorch")[0])
+)
+SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
+
+
+def example(node: Any) -> Any:
+    """A fake tensor, a tuple of them, or a number."""
+    return node.meta.get("val")
+
+
+def is_item(node: Any) -> bool:
+    return node.target is operator.getitem
+
+
+def is_op(node: Any) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload)
+
+
+def hint(number: Any) -> Any:
+    """A symbol's value in this call. None if it depends on a tensor's data."""
+    return number.node.hint if isinstance(number, SYMBOLS) else number
+
+
+def hints(numbers: Any) -> Shape:
+    return tuple(map(hint, numbers))
+
+
+def tensors_in(value: Any) -> list[Any]:
+    values = value if isinstance(value, list | tuple) else [value]
+    return [each for each in values if isinstance(each, torch.Tensor)]
+
+
+def memory_order(tensor: Any) -> Shape | None:
+    """The axes from the outermost in, or None if the elements overlap or have gaps between them."""
+    shape, strides = hints(tensor.shape), hints(tensor.stride())
+    if 0 in shape:
+        return tuple(range(len(shape)))
+    order = sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] == 1))
+    step = 1
+    for axis in reversed(order):
+        if shape[axis] != 1 and strides[axis] != step:
+            return None
+        step *= shape[axis]
+    return tuple(order)
+
+
+def positional(node: Any) -> list[Any]:
+    """An op's arguments in the order of its schema, with the defaults filled in."""
+    rest = node.target._schema.arguments[len(node.args) :]
+    return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
+
+
+def name_of(node: Any) -> str:
+    return str(node.target) if is_op(node) else getattr(node.target, "__name__", str(node.target))
+
+
+def source_of(node: Any) -> str:
+    """The innermost `file:line` outside torch and aclnn. A gradient has its forward op's."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    own = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)] or frames
+    return f"{os.path.basename(own[-1][0])}:{own[-1][1]}" if own else ""

@@ -1,0 +1,85 @@
+"""What went where, and why."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from attrs import Factory, define, frozen
+
+from aclnn.planner.plan import Plan
+
+
+@define
+class RegionReport:
+    """One plan, which `count` places in a graph share."""
+
+    ops: tuple[str, ...]
+    source: str
+    count: int = 0
+    plan: Plan | None = None  # the latest, once the region has run
+
+
+@define
+class Fallback:
+    """An op that stays in PyTorch. `source` is where its first use is."""
+
+    aten_op: str
+    reason: str
+    source: str
+    count: int = 0
+
+
+@define
+class GraphReport:
+    kind: str  # "inference", "forward" or "backward"
+    regions: list[RegionReport] = Factory(list)
+    fallbacks: list[Fallback] = Factory(list)
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        ours = sum(len(each.ops) * each.count for each in self.regions)
+        calls, theirs = (sum(each.count for each in part) for part in (self.regions, self.fallbacks))
+        yield f"{self.kind}: {_counted(ours, 'op')} in {_counted(calls, 'region')}, {theirs} in PyTorch"
+        for region in self.regions:
+            launches = f": {_counted(len(region.plan.launches), 'launch')}" if region.plan else ""
+            yield _row("aclnn", region.count, _listed(region.ops) + launches, region.source)
+        for each in self.fallbacks:
+            yield _row("PyTorch", each.count, f"{each.aten_op}: {each.reason}", each.source)
+
+
+@frozen(repr=False)
+class Explanation:
+    """Print it. `breaks` says why torch.compile ran part of the model outside any graph."""
+
+    platform: str
+    graphs: tuple[GraphReport, ...]
+    breaks: tuple[str, ...]
+
+    @property
+    def regions(self) -> list[RegionReport]:
+        return [region for graph in self.graphs for region in graph.regions]
+
+    @property
+    def fallbacks(self) -> list[Fallback]:
+        return [fallback for graph in self.graphs for fallback in graph.fallbacks]
+
+    def __repr__(self) -> str:
+        head = f"{_counted(len(self.graphs), 'graph')} on {self.platform}"
+        breaks = (f"graph break: {each}" for each in self.breaks)
+        return "\n".join([head, *map(str, self.graphs), *breaks])
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def _listed(ops: Iterable[str]) -> str:
+    counts = Counter(op.split(".")[1] if "." in op else op for op in ops)
+    return ", ".join(name if count == 1 else f"{count} {name}" for name, count in counts.items())
+
+
+def _row(place: str, count: int, text: str, source: str) -> str:
+    return f"  {place:7} {count:3} x  {text}" + (f"  ({source})" if source else "")

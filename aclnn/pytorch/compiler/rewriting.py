@@ -1,0 +1,122 @@
+"""An aten graph again, with a call in the place of each cluster."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from aclnn.l0ops.graph import postorder
+from aclnn.pytorch.compiler.formula import encode
+from aclnn.pytorch.compiler.nodes import (
+    example,
+    is_item,
+    memory_order,
+    name_of,
+    source_of,
+    tensors_in,
+)
+from aclnn.pytorch.compiler.partition import Cluster, Partition
+from aclnn.pytorch.compiler.region import Program, Region
+from aclnn.pytorch.compiler.report import Fallback, GraphReport, RegionReport
+from aclnn.pytorch.compiler.settings import Settings
+
+aten = torch.ops.aten
+
+# These take a microsecond or two less through Python's own binding than through torch.ops.
+_METHODS = {
+    each: each.overloadpacket.__name__
+    for each in (
+        *(aten.t.default, aten.transpose.int, aten.permute.default, aten.unsqueeze.default),
+        *(aten.view.default, aten.expand.default, aten.detach.default),
+        *(aten.mm.default, aten.bmm.default, aten.addmm.default),
+    )
+}
+
+
+class Rewriter:
+    def __init__(self, partition: Partition, settings: Settings, report: GraphReport) -> None:
+        self._partition = partition
+        self._settings = settings
+        self._report = report
+        self._graph = torch.fx.Graph()
+        self._copies: dict[Any, Any] = {}
+        self._regions: dict[Program, Region] = {}
+        self._fallbacks: dict[tuple[str, str], Fallback] = {}
+
+    def rewrite(self, module: Any) -> Callable[[list[Any]], Any]:
+        """The result empties its list of arguments, so that each is freed after its last use."""
+        partition = self._partition
+        for node in module.graph.nodes:
+            cluster = partition.clusters.get(node)
+            if cluster is not None:
+                if cluster.position == partition.positions[node] and cluster.outputs:
+                    self._call(cluster)
+            elif not partition.is_free(node):
+                for each in self._with_views([node]):
+                    self._copy(each)
+        self._graph.set_codegen(torch.fx.graph._BoxedCodeGen())
+        forward = torch.fx.GraphModule(module, self._graph).forward
+
+        def run(arguments: list[Any]) -> Any:
+            return forward(arguments)
+
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
+
+    def _with_views(self, nodes: list[Any]) -> list[Any]:
+        """The nodes and the views and fills that they read, each after what it reads."""
+        is_free = self._partition.is_free
+        return postorder(nodes, lambda node: list(filter(is_free, node.all_input_nodes)))  # type: ignore[attr-defined]
+
+    def _copy(self, node: Any) -> None:
+        if node in self._copies:
+            return
+        copy = self._copies[node] = self._graph.node_copy(node, self._copies.__getitem__)
+        if node.op != "call_function" or is_item(node):
+            return
+        if node.target in _METHODS:
+            copy.op, copy.target = "call_method", _METHODS[node.target]
+        reason = self._partition.placements[node].reason
+        if self._partition.is_free(node):
+            if node.target.is_view or node.target is aten._unsafe_view.default:
+                return
+            reason = "it only fills a tensor for PyTorch"
+        if tensors_in(example(node)) or not isinstance(example(node), int | torch.SymInt):
+            key = name_of(node), reason
+            if key not in self._fallbacks:
+                self._fallbacks[key] = Fallback(*key, source_of(node))
+                self._report.fallbacks.append(self._fallbacks[key])
+            self._fallbacks[key].count += 1
+
+    def _call(self, cluster: Cluster) -> None:
+        members = sorted(cluster.nodes, key=self._partition.positions.__getitem__)
+        steps = self._with_views(members)
+        inside = set(steps)
+        inputs = {each: None for node in steps for each in node.all_input_nodes if each not in inside}
+        tensors = [each for each in inputs if isinstance(example(each), torch.Tensor)]
+        numbers = [each for each in inputs if not isinstance(example(each), torch.Tensor)]
+        indices = {node: index for index, node in enumerate((*numbers, *tensors, *steps))}
+        outputs = sorted(cluster.outputs, key=indices.__getitem__)
+        program = Program(
+            len(numbers),
+            tuple(encode(node, indices) for node in steps),
+            tuple((indices[node], memory_order(example(node)) or ()) for node in outputs),
+        )
+        if program not in self._regions:
+            ops = tuple(name_of(node) for node in members if not is_item(node))
+            report = RegionReport(ops, next(filter(None, map(source_of, members)), ""))
+            self._report.regions.append(report)
+            self._regions[program] = Region(program, self._settings, report)
+        region = self._regions[program]
+        region.report.count += 1
+
+        function = region.call_site(example(outputs[0]).device)
+        function.__name__ = function.__qualname__ = f"region_{cluster.position}"
+        copies = self._copies
+        arguments = tuple(copies[each] for each in numbers), *(copies[each] for each in tensors)
+        call = self._graph.call_function(function, arguments)
+        for index, node in enumerate(outputs):
+            copies[node] = self._graph.call_function(operator.getitem, (call, index))

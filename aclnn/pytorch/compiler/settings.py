@@ -1,0 +1,45 @@
+"""The back end's `options`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from attrs import frozen
+
+from aclnn.errors import brief, invalid
+from aclnn.ops.parameters import flag
+from aclnn.platform.loading import built_in, load_profile
+from aclnn.platform.profile import Profile
+
+_KEYS = ("platform", "fuse", "everything")
+
+
+@frozen
+class Settings:
+    profile: Profile
+    fuse: bool
+    everything: bool  # whether to take even the ops that PyTorch runs faster
+
+
+def read_options(options: object, mode: object = None, platform: object = None) -> Settings:
+    """The ambient profile plays no part: compiled code would outlive the block that chose it."""
+    if mode is not None:
+        raise invalid("mode", "must be left out, as it belongs to Inductor", brief(mode))
+    options = {} if options is None else options
+    if not isinstance(options, Mapping):
+        raise invalid("options", "must be a dict", brief(options))
+    for key in options:
+        if key not in _KEYS:
+            raise invalid("options", f"takes the keys {', '.join(_KEYS)}", brief(key))
+    given = {key: value for key, value in options.items() if value is not None}
+    if platform is not None and "platform" in given:
+        raise invalid("platform", "must not be given in `options` too", brief(platform))
+    platform = given.get("platform", platform)
+    native = built_in("native")
+    profile = native if platform is None else load_profile(platform)
+    return Settings(
+        profile,
+        flag(given.get("fuse", profile.fuse), "fuse", []),
+        # A simulation is after the profile's rounding points, not after speed.
+        flag(given.get("everything", profile is not native), "everything", []),
+    )
