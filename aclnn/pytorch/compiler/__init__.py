@@ -43,4 +43,6 @@ def explain(
     """
     from aclnn.pytorch.compiler.explanation import run_and_explain
 
-    return run_and_explain(model, args, kwargs, read_options(options, platform=platform), backward, dynamic)
+    return run_and_explain(
+        model, args, kwargs, read_options(options, platform=platform), backward, dynamic
+    )

@@ -67,7 +67,9 @@ def _drop_detaches(graph: Any) -> None:
 
 
 def _warn_of_refusals(partition: Partition) -> None:
-    refused = {name_of(node): (node, each) for node, each in partition.placements.items() if each.refused}
+    refused = {
+        name_of(node): (node, each) for node, each in partition.placements.items() if each.refused
+    }
     for name, (node, placement) in refused.items():
         where = f" at {source}" if (source := source_of(node)) else ""
         warnings.warn(f"{name}{where} stays in PyTorch: {placement.reason}", stacklevel=1)

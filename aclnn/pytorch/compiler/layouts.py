@@ -70,8 +70,14 @@ _INHERITED = ("stack_trace", "partitioner_tag", "recompute", "ac_graph_id")
 def _is_image_convolution(node: Any) -> bool:
     if node.op != "call_function" or node.target not in _CONVOLUTIONS:
         return False
-    image = example(node.args[0])
-    return bool(image.ndim == 4 and image.device.type == "cpu" and _is_restorable(node))
+    images = _CONVOLUTIONS[node.target]
+    weight, stride = example(node.args[images]), node.args[images + 2]
+    if weight.ndim != 4 or weight.device.type != "cpu" or not _is_restorable(node):
+        return False
+    # With channels last, oneDNN's weight gradient writes out of bounds for a strided 1 x 1 kernel
+    # over fewer channels than a vector holds (seen in torch 2.13 with AVX2, in eager mode too).
+    _, channels, *kernel = hints(weight.shape)
+    return channels >= 16 or kernel != [1, 1] or all(each == 1 for each in stride)
 
 
 def _is_restorable(node: Any) -> bool:

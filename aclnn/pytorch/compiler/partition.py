@@ -49,7 +49,9 @@ class Partition:
 
     def bases(self, node: Any) -> dict[Any, None]:
         """What a node reads, behind any views."""
-        return {base: None for each in node.all_input_nodes for base in self._bases.get(each, [each])}
+        return {
+            base: None for each in node.all_input_nodes for base in self._bases.get(each, [each])
+        }
 
     def _add(self, node: Any, placer: Placer) -> None:
         if node.op != "call_function":

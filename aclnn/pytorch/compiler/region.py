@@ -39,7 +39,9 @@ def _operator_for(program: Program) -> Composed:
             values = evaluate(program.steps, (*numbers, *tensors))
         except Unsupported as error:
             rule = "must suit the region that other shapes were compiled into: pass dynamic=False"
-            raise invalid("tensors", rule, f"an op of which PyTorch must take care: {error}") from None
+            raise invalid(
+                "tensors", rule, f"an op of which PyTorch must take care: {error}"
+            ) from None
         # An operator's results are dense, so each is made with its axes in the order of memory.
         return tuple(permute(values[at].dtype, values[at], order) for at, order in program.outputs)
 
@@ -107,7 +109,9 @@ class Region:
         """A launch for arguments like these, which have passed every check. Others get None."""
         guards = torch._C._dynamo.guards
         # One native call compares the type, dtype, device, shape and strides of every tensor.
-        alike = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        alike = guards.TensorGuards(
+            *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        ).check
         outputs = [
             (
                 tuple(layout.shape[axis] for axis in axes),
@@ -116,7 +120,10 @@ class Region:
             )
             for layout, axes in zip(prepared.layouts[prepared.input_count :], self._axes)
         ]
-        launch_at, pack = prepared.program.launch_at, struct.Struct(f"{len(prepared.layouts)}Q").pack
+        launch_at, pack = (
+            prepared.program.launch_at,
+            struct.Struct(f"{len(prepared.layouts)}Q").pack,
+        )
         empty, address = guards._empty_strided_cpu, torch.Tensor.data_ptr
         # Equality alone takes -0.0 for 0.0.
         text = repr(numbers) if any(type(each) is float for each in numbers) else ""

@@ -41,7 +41,9 @@ class GraphReport:
 
     def _lines(self) -> Iterator[str]:
         ours = sum(len(each.ops) * each.count for each in self.regions)
-        calls, theirs = (sum(each.count for each in part) for part in (self.regions, self.fallbacks))
+        calls, theirs = (
+            sum(each.count for each in part) for part in (self.regions, self.fallbacks)
+        )
         yield f"{self.kind}: {_counted(ours, 'op')} in {_counted(calls, 'region')}, {theirs} in PyTorch"
         for region in self.regions:
             launches = f": {_counted(len(region.plan.launches), 'launch')}" if region.plan else ""

@@ -95,7 +95,9 @@ class Rewriter:
         members = sorted(cluster.nodes, key=self._partition.positions.__getitem__)
         steps = self._with_views(members)
         inside = set(steps)
-        inputs = {each: None for node in steps for each in node.all_input_nodes if each not in inside}
+        inputs = {
+            each: None for node in steps for each in node.all_input_nodes if each not in inside
+        }
         tensors = [each for each in inputs if isinstance(example(each), torch.Tensor)]
         numbers = [each for each in inputs if not isinstance(example(each), torch.Tensor)]
         indices = {node: index for index, node in enumerate((*numbers, *tensors, *steps))}

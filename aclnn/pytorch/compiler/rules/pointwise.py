@@ -68,7 +68,9 @@ def _comparable(x: Traced, y: Operand) -> tuple[Traced, Operand]:
     if not isinstance(y, Traced):
         dtype = dtype_of(x)
         fits = dtype.is_float or dtype.lowest <= y <= dtype.highest
-        require(fits or isinstance(y, float) or dtype is BOOL, f"its number does not fit in {dtype}")
+        require(
+            fits or isinstance(y, float) or dtype is BOOL, f"its number does not fit in {dtype}"
+        )
     elif x.ndim and not y.ndim and dtype_of(y).kind <= dtype_of(x).kind:
         y = to(y, dtype_of(x))
     elif y.ndim and not x.ndim and dtype_of(x).kind <= dtype_of(y).kind:
@@ -108,7 +110,9 @@ rule("reciprocal")(lambda dtype, x: ops.div(1, to(x, dtype)))
 
 @rule("where.self")
 def _where(dtype: DType, condition: Traced, x: Operand, y: Operand) -> Any:
-    x, y = (to(each, dtype) if isinstance(each, Traced) else filled(each, (), dtype) for each in (x, y))
+    x, y = (
+        to(each, dtype) if isinstance(each, Traced) else filled(each, (), dtype) for each in (x, y)
+    )
     return ops.where(condition, x, y)
 
 

@@ -21,7 +21,9 @@ def _sum(dtype: DType, x: Traced, dims: Shape | None, keep: bool, *_: Any) -> An
 @rule("mean.dim")
 def _mean(dtype: DType, x: Traced, dims: Shape | None, keep: bool, *_: Any) -> Any:
     # Asked for 16 bits, PyTorch still sums the unrounded elements.
-    return to(ops.mean(x if dtype_of(x) is dtype else to(x, dtype.compute), dims or (), keep), dtype)
+    return to(
+        ops.mean(x if dtype_of(x) is dtype else to(x, dtype.compute), dims or (), keep), dtype
+    )
 
 
 rule("sum")(lambda dtype, x, _: _sum(dtype, x, (), False))

@@ -14,7 +14,16 @@ from aclnn.l0ops.indexing import position
 from aclnn.l0ops.pointwise import convert
 from aclnn.layout import Shape, with_extent
 from aclnn.ops.traced import Traced
-from aclnn.pytorch.compiler.rules.table import Role, dtype_of, filled, ops, require, rule, to, traced
+from aclnn.pytorch.compiler.rules.table import (
+    Role,
+    dtype_of,
+    filled,
+    ops,
+    require,
+    rule,
+    to,
+    traced,
+)
 
 FREE = Role.FREE
 
@@ -203,7 +212,9 @@ def _integers(*, start: int, step: int, count: int) -> Value:
 def _arange(dtype: DType, start: int, end: int, step: int, *_: Any) -> Traced:
     require(all(type(each) is int for each in (start, end, step)), "it counts in fractions")
     require(not dtype.is_half, "PyTorch counts in 16 bits")
-    return traced(convert(_integers(start=start, step=step, count=len(range(start, end, step))), dtype))
+    return traced(
+        convert(_integers(start=start, step=step, count=len(range(start, end, step))), dtype)
+    )
 
 
 rule("arange", FREE)(lambda dtype, end, *_: _arange(dtype, 0, end, 1))
