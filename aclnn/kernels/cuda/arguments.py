@@ -40,10 +40,14 @@ def declare(structure: Structure) -> list[str]:
     axes = structure.outer_axes + structure.inner_axes
     fields = [f"using Index = {index_type(structure)};"]
     for number, operand in enumerate(structure.operands):
-        element = ("" if number in stored else "const ") + memory_type(operand.dtype)
-        fields.append(f"Operand<{element}, Index, {axes}> tensor{number};")
+        pointer = f"{'' if number in stored else 'const '}{memory_type(operand.dtype)} *"
+        start = "long long" if operand.is_position else pointer
+        if operand.follows is None:
+            fields.append(f"Operand<{start}, Index, {axes}> tensor{number};")
     if count := _scalar_count(structure):
         fields.append(f"unsigned long long scalars[{count}];")
+    if any(operand.follows is not None for operand in structure.operands):
+        fields.append(f"Index distances[{len(structure.operands)}];")
     fields += ["Index blocks, units;", f"Space<Index, {structure.outer_axes}> outer;"]
     if structure.inner_axes:
         fields += [f"Space<Index, {structure.inner_axes}> inner;", "Index team_shift;"]
@@ -68,15 +72,21 @@ def pack(section: Section) -> Arguments:
         return [math.prod(steps) * each, length, *divisors]
 
     data, pointers = b"", []
-    for access in nest.accesses:
-        pointers.append((len(data) // WORD, access.buffer))
+    distances = [0] * len(nest.accesses)
+    for number, (access, operand) in enumerate(zip(nest.accesses, structure.operands)):
+        if operand.follows is not None:
+            distances[number] = access.offset - nest.accesses[operand.follows].offset
+            continue
+        if not operand.is_position:
+            pointers.append((len(data) // WORD, access.buffer))
         data += struct.pack("<q", access.offset * access.dtype.itemsize) + indices(*access.strides)
     for scalar in nest.scalars[: _scalar_count(structure)]:
         data += struct.pack("<Q", scalar.bits)
 
     tiled, outer = structure.style is Style.TILES, structure.outer_axes
     tile = TILE_HEIGHT * structure.tile_width if tiled else 1
-    fields = [section.blocks, section.units]
+    fields = distances if any(each.follows is not None for each in structure.operands) else []
+    fields += [section.blocks, section.units]
     fields += space(section.steps[:outer], nest.extents[outer - 1], tile)
     if structure.inner_axes:
         fields += [*space(section.steps[outer:], nest.extents[-1]), section.team.bit_length() - 1]
@@ -90,7 +100,7 @@ def pack(section: Section) -> Arguments:
 def size_bound(nest: Nest) -> int:
     """The most bytes that `pack` gives for any schedule of a nest."""
     axes = len(nest.extents) + 1
-    return WORD * (len(nest.accesses) * (1 + axes) + len(nest.scalars) + 3 * axes + 9)
+    return WORD * (len(nest.accesses) * (2 + axes) + len(nest.scalars) + 3 * axes + 9)
 
 
 def _divisor(extent: int, bits: int) -> tuple[int, int, int]:

@@ -63,9 +63,10 @@ __device__ __forceinline__ Place<Index, AXES> locate_in_tile(
 }
 
 // A tensor as a nest sees it: a stride in elements for each outer axis, then each inner one.
-template <typename T, typename Index, int AXES>
+// `Start` is a pointer, or an integer for a coordinate that the nest computes with.
+template <typename Start, typename Index, int AXES>
 struct Operand {
-  T *data;
+  Start data;
   Index strides[AXES];
   template <int COUNT>
   __device__ __forceinline__ Index offset(int first, const Place<Index, COUNT> &place) const {
@@ -75,16 +76,16 @@ struct Operand {
     return sum;
   }
   template <int OUTER>
-  __device__ __forceinline__ T *at(const Place<Index, OUTER> &outer) const {
+  __device__ __forceinline__ Start at(const Place<Index, OUTER> &outer) const {
     return data + offset(0, outer);
   }
   template <int OUTER, int INNER>
-  __device__ __forceinline__ T *at(
+  __device__ __forceinline__ Start at(
       const Place<Index, OUTER> &row, const Place<Index, INNER> &inner) const {
     return data + (offset(0, row) + offset(OUTER, inner));
   }
   template <int INNER>
-  __device__ __forceinline__ T *within(const Place<Index, INNER> &inner) const {
+  __device__ __forceinline__ Start within(const Place<Index, INNER> &inner) const {
     return data + offset(AXES - INNER, inner);
   }
 };

@@ -39,6 +39,7 @@ _BOOLS = {
     "neg": "{}",
     "abs": "{}",
     "pow": "{} || !{}",
+    "checked": "{}",  # a kernel has no way to raise an error
 }
 _INTEGERS = {
     "add": "wrapping_add({}, {})",
@@ -47,12 +48,16 @@ _INTEGERS = {
     "neg": "wrapping_negate({})",
     "abs": "wrapping_abs({})",
     "pow": "wrapping_power({}, {})",
+    "product": "wrapping_multiply({}, {})",
+    "shift_right": "{} >> {}",
+    "within": "is_within({}, {})",
 }
 # `{f}` is the suffix of the C library's float32 functions.
 _FLOATS = {
     "add": "{} + {}",
     "sub": "{} - {}",
     "mul": "{} * {}",
+    "product": "{} * {}",
     "div": "{} / {}",
     "neg": "-{}",
     "abs": "fabs{f}({})",
@@ -99,6 +104,12 @@ def identity(reduction: Instruction) -> str:
 def combiner(reduction: Instruction) -> str:
     """The functor in `teams.cuh`."""
     return "Sum" if reduction.op == "reduce_sum" else "Maximum"
+
+
+def contracts(instructions: Sequence[Instruction], reduction: int) -> bool:
+    """Whether it sums products, which each take one fma."""
+    op, dtype, (term,), _ = instructions[reduction]
+    return op == "reduce_sum" and dtype.is_float and instructions[term].op == "product"
 
 
 def spell(instruction: Instruction, source: DType, operands: Sequence[str]) -> str:

@@ -74,6 +74,17 @@ __device__ __forceinline__ auto as_unsigned(T x) {
 }
 
 template <typename T>
+__device__ __forceinline__ bool is_within(T x, T limit) {
+  return as_unsigned(x) < as_unsigned(limit);
+}
+
+// A lane past the end of a tensor holds no real index, and must stay inside the table too.
+template <typename T, int SIZE, typename Index>
+__device__ __forceinline__ T look_up(const T (&table)[SIZE], Index index) {
+  return table[min((unsigned)index, SIZE - 1u)];
+}
+
+template <typename T>
 __device__ __forceinline__ T wrapping_add(T a, T b) {
   return (T)(as_unsigned(a) + as_unsigned(b));
 }

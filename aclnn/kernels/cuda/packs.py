@@ -6,13 +6,15 @@ to be stored, each followed by its number.
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
+from aclnn.dtypes import DType
 from aclnn.kernels.cuda import instructions
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.instructions import memory_type, value_type
 from aclnn.kernels.cuda.structure import TILE_HEIGHT, Stride, Structure, Style
-from aclnn.kernels.loops import Store, needed
+from aclnn.kernels.loops import Store, lookup_entries, needed
 from aclnn.kernels.passes import varying
 
 
@@ -24,13 +26,37 @@ class PackWriter:
         self.structure = structure
         self.instructions = structure.body.instructions
         self.known: dict[int, str] = {}
+        self.tables: dict[tuple[DType, int], str] = {}
 
     def write_uniform_values(self) -> None:
         """Those that no tensor enters."""
         body = self.structure.body
         changing = varying(body, range(len(self.structure.operands)), reductions=True)
         used = needed(self.instructions, (store.value for store in body.stores))
+        for number in used:
+            if self.instructions[number].op == "lookup":
+                self._write_table(number)
         self.known = self.compute((each for each in used if each not in changing), {})
+
+    def _write_table(self, number: int) -> None:
+        """In global memory, as constant memory would serve a warp's different entries in turn."""
+        lookup = self.instructions[number]
+        if (lookup.dtype, lookup.payload) not in self.tables:
+            name = self.tables[lookup.dtype, lookup.payload] = f"table{number}"
+            entries = (
+                instructions.constant(lookup.dtype, lookup.dtype.to_bits(each))
+                for each in lookup_entries(lookup)
+            )
+            with self.code.block(f"static const {self.type_of(number)} {name}[] =", "};"):
+                for line in textwrap.wrap(", ".join(entries), 92, break_on_hyphens=False):
+                    self.code.line(line)
+
+    def places(self, number: int) -> str:
+        """Where an instruction is being computed, as the arguments of `Operand::at`."""
+        return "place[item]"
+
+    def has_lanes(self, number: int) -> bool:
+        return self.structure.lanes > 1
 
     def type_of(self, number: int) -> str:
         return value_type(self.instructions[number].dtype)
@@ -44,6 +70,10 @@ class PackWriter:
         if op == "load":
             still = self.structure.operands[payload].stride is Stride.STILL
             return f"x{number}[item][{0 if still else 'lane'}]"
+        if op == "index":
+            return f"({value_type(dtype)})({self.lane_address(number)})"
+        if op == "lookup":
+            return f"look_up({self.tables[dtype, payload]}, {known[operands[0]]})"
         source = self.instructions[operands[-1]].dtype
         return instructions.spell(instruction, source, [known[each] for each in operands])
 
@@ -61,7 +91,7 @@ class PackWriter:
         return [number for number in wanted if self.instructions[number].op == "load"]
 
     def pack_type(self, access: int) -> str:
-        dtype, stride, _ = self.structure.operands[access]
+        dtype, stride, *_ = self.structure.operands[access]
         kind = "Vector" if stride is Stride.VECTOR else "Scalars"
         return f"{kind}<{memory_type(dtype)}, {1 if stride is Stride.STILL else 'LANES'}>"
 
@@ -80,17 +110,62 @@ class PackWriter:
             self.code.line(f"store_strided({address}, {self._step(access)}, {values}, {valid});")
 
     def _step(self, access: int) -> str:
-        return f"nest.tensor{access}.strides[{self.structure.vector_axis}]"
+        return f"{self._tensor(access)}.strides[{self.structure.vector_axis}]"
+
+    def _tensor(self, access: int) -> str:
+        leader = self.structure.operands[access].follows
+        return f"nest.tensor{access if leader is None else leader}"
+
+    def address(self, access: int, places: str) -> str:
+        """Of a pack's first lane."""
+        follows = self.structure.operands[access].follows is not None
+        return f"{self._tensor(access)}.at({places})" + f" + nest.distances[{access}]" * follows
+
+    def lane_address(self, number: int) -> str:
+        """Of one lane of a load or an index."""
+        access = self.instructions[number].payload
+        moves = (
+            self.has_lanes(number) and self.structure.operands[access].stride is not Stride.STILL
+        )
+        return self.address(access, self.places(number)) + f" + lane * {self._step(access)}" * moves
+
+    def guarded_element(self, number: int, known: Mapping[int, str], valid: str) -> str:
+        """One lane of a load that has operands."""
+        guard, *distance = (known[each] for each in self.instructions[number].operands)
+        address = " + ".join([self.lane_address(number), *distance])
+        return f"load_scalar({address}, {valid} && {guard})[0]"
 
     def declare_loads(self, loads: Sequence[int]) -> None:
         for number in loads:
             self.code.line(f"{self.pack_type(self.instructions[number].payload)} x{number}[ITEMS];")
 
-    def load_item(self, loads: Sequence[int], places: str) -> None:
+    def load_item(self, loads: Sequence[int]) -> None:
+        """Those without a guard."""
         for number in loads:
-            access = self.instructions[number].payload
-            load = self.load(access, f"nest.tensor{access}.at({places})", "place[item].valid")
-            self.code.line(f"x{number}[item] = {load};")
+            _, _, operands, access = self.instructions[number]
+            if not operands:
+                address = self.address(access, self.places(number))
+                load = self.load(access, address, "place[item].valid")
+                self.code.line(f"x{number}[item] = {load};")
+
+    def load_guarded(self, loads: Sequence[int]) -> None:
+        """The others, of every item. They come later, as a guard may wait for an earlier load."""
+        code, guarded = self.code, [each for each in loads if self.instructions[each].operands]
+        if not guarded:
+            return
+        with code.unrolled("item", "ITEMS"), code.unrolled("lane", "LANES"):
+            values = self.known
+            for number in guarded:
+                _, _, operands, access = self.instructions[number]
+                values = self.compute(operands, values)
+                if self.structure.operands[access].stride is Stride.OTHER:
+                    element = self.guarded_element(number, values, "lane < place[item].valid")
+                    code.line(f"x{number}[item].lanes[lane] = {element};")
+                else:
+                    guard, *distance = (values[each] for each in operands)
+                    address = " + ".join([self.address(access, self.places(number)), *distance])
+                    load = self.load(access, address, f"{guard} ? place[item].valid : 0")
+                    code.line(f"if (lane == 0) x{number}[item] = {load};")
 
     def declare_results(self, stores: Sequence[Store]) -> None:
         for store in stores:
@@ -99,7 +174,7 @@ class PackWriter:
 
     def store_results(self, stores: Sequence[Store], places: str, valid: str) -> None:
         for access, _, _ in stores:
-            self.store(access, f"nest.tensor{access}.at({places})", f"y{access}", valid)
+            self.store(access, self.address(access, places), f"y{access}", valid)
 
 
 class MapWriter(PackWriter):
@@ -121,7 +196,8 @@ class MapWriter(PackWriter):
         with code.unrolled("item", "ITEMS"):
             code.line("const Index position = (unit * ITEMS + item) * THREADS + thread;")
             code.line(f"place[item] = {place};")
-            self.load_item(loads, "place[item]")
+            self.load_item(loads)
+        self.load_guarded(loads)
         code.line()
         with code.unrolled("item", "ITEMS"):
             code.line("if (!place[item].valid) continue;")

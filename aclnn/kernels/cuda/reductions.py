@@ -8,10 +8,10 @@ shuffle: one with nothing to do has places that are not valid.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from aclnn.kernels.cuda.code import Code
-from aclnn.kernels.cuda.instructions import combiner, identity
+from aclnn.kernels.cuda.instructions import combiner, contracts, identity
 from aclnn.kernels.cuda.packs import PackWriter
 from aclnn.kernels.cuda.structure import Stride, Structure, Style
 from aclnn.kernels.loops import Store, needed
@@ -32,6 +32,12 @@ class ReductionWriter(PackWriter):
         self.once = [store for store in stores if not operands[store.access].in_row]
         self.summed = [store for store in stores if store.accumulates]
         self.plain = [store for store in stores if store not in self.once + self.summed]
+
+    def places(self, number: int) -> str:
+        return _PLACES if number in self.in_row else "row"
+
+    def has_lanes(self, number: int) -> bool:
+        return super().has_lanes(number) and (self.columns or number in self.in_row)
 
     def write(self) -> None:
         code = self.code
@@ -77,7 +83,8 @@ class ReductionWriter(PackWriter):
         loads = self.loads_for((store.value for store in body.stores), {})
         per_row = [number for number in loads if number not in self.in_row]
         for number in per_row:
-            self._load_per_row(number)
+            if not self.instructions[number].operands:
+                self._load_per_row(number)
         for index, reductions in enumerate(reduction_passes(body)):
             code.comment(f"Pass {index + 1} over the row.")
             self._reduce(reductions)
@@ -93,7 +100,7 @@ class ReductionWriter(PackWriter):
 
     def _load_per_row(self, number: int) -> None:
         access = self.instructions[number].payload
-        address = f"nest.tensor{access}.at(row)"
+        address = self.address(access, "row")
         if self.columns and self.structure.operands[access].stride is not Stride.STILL:
             self.code.line(f"const auto x{number} = {self.load(access, address, 'row.valid')};")
             self._define_per_row(number, f"x{number}[lane]")
@@ -114,7 +121,12 @@ class ReductionWriter(PackWriter):
 
     def _compute_per_row(self, roots: Sequence[int]) -> None:
         for number in needed(self.instructions, roots, self.known):
-            if number not in self.in_row:
+            if number in self.in_row:
+                continue
+            if self.instructions[number].op == "load":
+                valid = "lane < row.valid" if self.columns else "row.valid"
+                self._define_per_row(number, self.guarded_element(number, self.known, valid))
+            else:
                 self._define_per_row(number, self.expression(number, self.known))
 
     @contextlib.contextmanager
@@ -133,7 +145,8 @@ class ReductionWriter(PackWriter):
                         self._locate(
                             "item * team + member" if resident else "start + item * team + member"
                         )
-                    self.load_item(loads, _PLACES)
+                    self.load_item(loads)
+            self.load_guarded(loads)
             if resident:
                 self.located = True
                 self.loaded.update(loads)
@@ -184,9 +197,8 @@ class ReductionWriter(PackWriter):
                     values = self.compute(terms, self.known)
                     for number in keeping:
                         code.line(f"kept{number}[item][lane] = {values[number]};")
-                    for number, term in zip(reductions, terms):
-                        part, combine = f"part{number}[lane]", combiner(self.instructions[number])
-                        code.line(f"{part} = {combine}::combine({part}, {values[term]});")
+                    for number in reductions:
+                        self._take_term(number, values)
             for number in blocked:
                 if self.columns:
                     with code.unrolled("lane", "LANES"):
@@ -197,6 +209,16 @@ class ReductionWriter(PackWriter):
         self.known.update({number: f"kept{number}[item][lane]" for number in keeping})
         for number in reductions:
             self._finish(number, number in blocked)
+
+    def _take_term(self, number: int, values: Mapping[int, str]) -> None:
+        reduction, part = self.instructions[number], f"part{number}[lane]"
+        (term,) = reduction.operands
+        factors = [values.get(each, "") for each in self.instructions[term].operands]
+        # A product that an earlier pass has kept comes without its factors.
+        if contracts(self.instructions, number) and all(factors):
+            self.code.line(f"{part} = fma({', '.join(factors)}, {part});")
+        else:
+            self.code.line(f"{part} = {combiner(reduction)}::combine({part}, {values[term]});")
 
     def _start_partial(self, number: int) -> None:
         self.code.line(f"{self.type_of(number)} part{number}[LANES];")
@@ -250,5 +272,5 @@ class ReductionWriter(PackWriter):
                         code.line(f"y{store.access}[lane] = {self.known[store.value]};")
                 self.store_results(self.once, "row", "row.valid")
             else:
-                for store in self.once:
-                    code.line(f"*nest.tensor{store.access}.at(row) = {self.known[store.value]};")
+                for access, value, _ in self.once:
+                    code.line(f"*({self.address(access, 'row')}) = {self.known[value]};")

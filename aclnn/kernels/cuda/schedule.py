@@ -16,8 +16,8 @@ from aclnn.kernels.cuda.structure import (
     Structure,
     Style,
 )
-from aclnn.kernels.loops import REDUCTIONS, Access, Axis, Nest
-from aclnn.kernels.passes import reduction_passes
+from aclnn.kernels.loops import POSITION, REDUCTIONS, Access, Axis, Nest
+from aclnn.kernels.passes import reduction_passes, varying
 from aclnn.layout import Shape
 
 VECTOR_BYTES = 16
@@ -110,7 +110,9 @@ def _arranged(nest: Nest) -> tuple[Nest, Style]:
             sum(nest.footprint(each) for each in in_row if abs(each.strides[axis]) == 1)
             for axis in (nest.parallel - 1, -1)
         )
-        return nest, Style.COLUMNS if across > along and not nest.group else Style.ROWS
+        # A window that slides by one element is contiguous both ways, but only briefly along.
+        columns = across > along or (nest.windows and across == along > 0)
+        return nest, Style.COLUMNS if columns and not nest.group else Style.ROWS
 
     for access in bulky:
         if abs(access.strides[-1]) > 1 and 1 in access.strides:
@@ -121,23 +123,65 @@ def _arranged(nest: Nest) -> tuple[Nest, Style]:
     return nest, Style.MAP
 
 
+def _leaders(nest: Nest) -> list[int]:
+    """For each access, the first that moves as it does. A window's taps then share one address."""
+    if not nest.windows or nest.group:
+        return list(range(len(nest.accesses)))
+    stored = {store.access for store in nest.body.stores}
+    first: dict[object, int] = {}
+    return [
+        first.setdefault((access.buffer, access.dtype, access.strides, number in stored), number)
+        for number, access in enumerate(nest.accesses)
+    ]
+
+
+def _guarded_accesses(nest: Nest, axis: int) -> tuple[set[Access], dict[Access, int]]:
+    """Those whose lanes need a guard each, and for others what divides every displacement."""
+    instructions = nest.body.instructions
+    moving = {number for number, access in enumerate(nest.accesses) if access.strides[axis]}
+    changing = varying(nest.body, moving, reductions=axis < nest.parallel)
+
+    def factor(number: int) -> int:
+        op, dtype, operands, payload = instructions[number]
+        if op == "scalar":
+            return int(dtype.from_bits(nest.scalars[payload].bits))
+        return math.prod(map(factor, operands)) if op == "mul" else 1
+
+    scattered: set[Access] = set()
+    factors: dict[Access, int] = {}
+    for _, _, operands, payload in (each for each in instructions if each.op == "load"):
+        access = nest.accesses[payload]
+        if not changing.isdisjoint(operands):
+            scattered.add(access)
+        factors[access] = math.gcd(factors.get(access, 0), *map(factor, operands[1:]))
+    return scattered, factors
+
+
 def _packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Structure:
     """With the longest packs that the bulky accesses can move whole, and that registers hold."""
     axis = len(nest.extents) - 1 if style is Style.ROWS else nest.parallel - 1
     accumulating = {nest.accesses[each.access] for each in nest.body.stores if each.accumulates}
-    wide = any(_reach(nest, access) >= 1 << 31 for access in nest.accesses)
+    leaders = _leaders(nest)
+    wide = any(
+        _reach(nest, access) + abs(access.offset - nest.accesses[leader].offset) >= 1 << 31
+        for access, leader in zip(nest.accesses, leaders)
+    )
+    scattered, displacements = _guarded_accesses(nest, axis)
 
     def stride(access: Access, lanes: int) -> Stride:
         if lanes == 1:
             return Stride.OTHER  # so that all layouts share a kernel
+        if access in scattered:
+            return Stride.OTHER
         if access.strides[axis] == 0:
             return Stride.STILL
         starts = [access.offset, *access.strides[:axis], *access.strides[axis + 1 :]]
         starts += [nest.row_length] * (access in accumulating)
+        starts.append(displacements.get(access, 0))
         size = access.dtype.itemsize
         whole = (
             access.strides[axis] == 1
-            and access.buffer not in misaligned
+            and access.buffer not in (*misaligned, POSITION)
             and lanes * size >= 4
             and math.gcd(*starts) * size % min(lanes * size, VECTOR_BYTES) == 0
         )
@@ -149,8 +193,10 @@ def _packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Structure:
                 each.dtype,
                 stride(each, lanes),
                 not nest.reduced or any(each.strides[nest.parallel :]),
+                each.buffer == POSITION,
+                None if leader == number else leader,
             )
-            for each in nest.accesses
+            for number, (each, leader) in enumerate(zip(nest.accesses, leaders))
         )
         ragged = nest.extents[axis] % lanes != 0
         axes = nest.parallel, nest.reduced

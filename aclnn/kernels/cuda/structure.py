@@ -39,6 +39,9 @@ class Operand(NamedTuple):
     dtype: DType
     stride: Stride
     in_row: bool  # whether it moves along a reduced axis; true throughout a map
+    is_position: bool = False
+    # An earlier access that lies a fixed distance away, and whose address this one starts from.
+    follows: int | None = None
 
 
 class Structure(NamedTuple):

@@ -6,12 +6,14 @@ from collections.abc import Collection, Sequence
 
 from attrs import frozen
 
+from aclnn.dtypes import DType
 from aclnn.kernels.cuda import arguments
 from aclnn.kernels.cuda.arguments import WORD, Arguments
 from aclnn.kernels.cuda.schedule import Section, schedule
 from aclnn.kernels.cuda.structure import Structure
 from aclnn.kernels.cuda.writer import Family, Signature, write_kernel
 from aclnn.kernels.loops import Nest
+from aclnn.kernels.target import Library
 
 # Several for each multiprocessor of a large GPU.
 WANTED_BLOCKS = 1024
@@ -50,6 +52,9 @@ class CudaKernel:
 @frozen
 class CudaTarget:
     alignment: int = 256
+
+    def library(self, dtype: DType) -> Library | str:
+        return "cuBLAS is not used, so a generated kernel does the matrix products"
 
     def reduction_parts(self, outer: int, length: int, inner: int) -> int:
         blocks = outer * -(-inner // BLOCK_COLUMNS)
