@@ -80,8 +80,9 @@ def gather_grad(grad: Value, indices: Value, *, rows: int) -> Value:
         matches = equal(broadcast_to(keys, shape), wanted)
         if earlier:
             matches *= less(place, position(shape, 1, dtype))
-        first = position(shape, 0, dtype) * scalar(length, shape, dtype) + 1
-        return reshape(row_max(select(matches, first + place, 0), (2,)), shape[:2])
+        last = reshape(row_max(select(matches, place, -1), (2,)), shape[:2])
+        first = position(last.shape, 0, dtype) * scalar(length, last.shape, dtype)
+        return select(less(last, 0), 0, first + last + 1)
 
     def at(table: Value, places: Value) -> Value:
         return gather(table, places - 1, checked=False)

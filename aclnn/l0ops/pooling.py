@@ -9,7 +9,7 @@ from aclnn.dtypes import BOOL, DType
 from aclnn.l0ops.graph import Value, composite, constant, scalar, vjp_of
 from aclnn.l0ops.indexing import index_dtype, position
 from aclnn.l0ops.movement import broadcast_to, concat, narrow, reshape
-from aclnn.l0ops.pointwise import convert, equal, maximum, minimum, not_equal, select, widen
+from aclnn.l0ops.pointwise import absolute, convert, equal, maximum, minimum, not_equal, select, widen
 from aclnn.l0ops.reduction import SUM, reduce, row_max, row_mean, row_sum, spread
 from aclnn.l0ops.windows import Window, fold, unfold
 from aclnn.layout import Shape, with_extent
@@ -41,19 +41,15 @@ def max_pool(x: Value, *, windows: Sequence[Window]) -> Value:
 def max_pool_grad(grad: Value, x: Value, *, windows: Sequence[Window]) -> Value:
     """As in PyTorch, a window's gradient goes to its last NaN, or else to its first maximum."""
     cells = unfold(widen(x), windows, -math.inf)
-    axes = tap_axes(cells)
-    taps = math.prod(each.kernel for each in windows)
-    dtype = index_dtype(2 * taps)
-    width, count = (scalar(each, cells.shape, dtype) for each in (windows[1].kernel, taps))
-    tap = position(cells.shape, axes[0], dtype) * width + position(cells.shape, axes[1], dtype)
+    axes, taps = tap_axes(cells), math.prod(each.kernel for each in windows)
+    flat = (*x.shape[:-2], taps, *cells.shape[-2:])
+    tap = reshape(position(flat, axes[0], index_dtype(taps)), cells.shape)
     # Padding ties with -inf, and must not win.
     inside = unfold(constant(True, x.shape, BOOL), windows, False)
     is_maximum = equal(cells, spread(row_max(cells, axes), cells)) * inside
-    # Maxima rank from `taps` down to 1, and NaNs from `taps + 1` up.
-    early, late = count - tap, count + tap + 1
-    rank = select(not_equal(cells, cells), late, select(is_maximum, early, 0))
-    best = spread(row_max(rank, axes), cells)
-    shares = select(equal(best, early) + equal(best, late), over_taps(widen(grad), windows), 0)
+    rank = select(not_equal(cells, cells), tap, select(is_maximum, -tap, -tap.dtype.highest))
+    winner = absolute(row_max(rank, axes))
+    shares = select(equal(spread(winner, tap), tap), over_taps(widen(grad), windows), 0)
     return convert(fold(shares, windows, x.shape[-2:]), grad.dtype)
 
 
