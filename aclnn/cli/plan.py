@@ -16,6 +16,7 @@ from aclnn.errors import brief, invalid
 from aclnn.ops import parameters
 from aclnn.ops.definition import BuiltIn
 from aclnn.ops.parameters import Marker
+from aclnn.ops.quantized import Quantized
 from aclnn.platform.selection import resolve_platform
 from aclnn.runtime.tensor import TensorSpec, device_name
 
@@ -28,7 +29,8 @@ def plan(
         list[str] | None,
         typer.Argument(
             help="Phase 1's arguments, by position or as name=value. A tensor is 'f16[4,64]', or "
-            "'f16[4,64][1,4]' with strides. Outputs that are left out are inferred."
+            "'f16[4,64][1,4]' with strides. 'i8[4,64](0.05,-3)' is quantised, with that scale and "
+            "zero point. Outputs that are left out are inferred."
         ),
     ] = None,
     platform: Annotated[str | None, typer.Option(help="A profile, a chip or a .toml file.")] = None,
@@ -38,6 +40,7 @@ def plan(
     source: Annotated[bool, typer.Option("--source", help="Add each launch's source.")] = False,
     html: Annotated[Path | None, typer.Option(help="Also write a page to this file.")] = None,
     beside: Annotated[str | None, typer.Option(help="A second profile for the page.")] = None,
+    tosa: Annotated[Path | None, typer.Option(help="Also write TOSA 1.0 to this file.")] = None,
 ) -> None:
     """Print the plan of one call, or why the profile refuses it."""
     with exit_on_error(BAD_CALL):
@@ -56,6 +59,9 @@ def plan(
     if html is not None:
         with exit_on_error(BAD_CALL):
             write_file("--html", html, result.to_html(other).encode())
+    if tosa is not None:
+        with exit_on_error(BAD_CALL):
+            write_file("--tosa", tosa, result.to_tosa())
     typer.echo(result.to_json() if json else str(result))
     for index, launch in enumerate(result.launches if source else ()):
         typer.echo(f"\nsource of launch {index}\n{launch.source}")
@@ -109,6 +115,8 @@ def _parse(text: str, device: str) -> Any:
                 return TensorSpec(integers(shape), dtype.lower(), None, device)
             case ast.Subscript(ast.Subscript(ast.Name(dtype), shape), strides):
                 return TensorSpec(integers(shape), dtype.lower(), integers(strides), device)
+            case ast.Call(ast.Subscript() as values, [_] | [_, _] as numbers, []):
+                return Quantized(read(values), *map(read, numbers))
         raise SyntaxError
 
     try:

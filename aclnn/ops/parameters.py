@@ -18,8 +18,10 @@ from aclnn.dtypes import DTypeName, Number, as_dtype, from_numpy, is_dtype_objec
 from aclnn.errors import brief, invalid
 from aclnn.l0ops.graph import Value
 from aclnn.layout import Layout
+from aclnn.ops.quantized import Quantized
 from aclnn.runtime.intake import READERS, read_tensor, reader_for
 from aclnn.runtime.tensor import Tensor as BoundTensor
+from aclnn.tosa.quantization import Quantization
 
 # An operator's definition is annotated with these, and the annotations choose the kinds below.
 Tensor: TypeAlias = Value
@@ -46,8 +48,17 @@ class Literal(NamedTuple):
     text: int | str
 
 
-def tensor(value: object, name: str, tensors: list[BoundTensor]) -> Layout:
-    bound = READERS.get(type(value), read_tensor)(value, name)
+class QuantizedLayout(NamedTuple):
+    layout: Layout
+    quantization: Quantization
+
+
+def tensor(value: object, name: str, tensors: list[BoundTensor]) -> Layout | QuantizedLayout:
+    reader = READERS.get(type(value))
+    if reader is None and isinstance(value, Quantized):
+        tensors.append(value._read(name))
+        return QuantizedLayout(tensors[-1].layout, value._quantization)
+    bound = (reader or read_tensor)(value, name)
     tensors.append(bound)
     return bound.layout
 
@@ -141,7 +152,7 @@ def dtype(value: object, name: str, tensors: list[BoundTensor]) -> Hashable:
 
 def anything(value: object, name: str, tensors: list[BoundTensor], depth: int = 0) -> Hashable:
     """An argument of a composed function."""
-    if type(value) in READERS:
+    if type(value) in READERS or isinstance(value, Quantized):
         return tensor(value, name, tensors)
     if value is None or (isinstance(value, str) and not isinstance(value, DTypeName)):
         return value
@@ -162,9 +173,9 @@ def optional(read: Reader) -> Reader:
     return lambda value, name, tensors: None if value is None else read(value, name, tensors)
 
 
-def decode(token: Any, name: str, on_tensor: Callable[[str, Layout], Any]) -> Any:
+def decode(token: Any, name: str, on_tensor: Callable[[str, Any], Any]) -> Any:
     """The argument that a token stands for, with what `on_tensor` gives for each tensor."""
-    if isinstance(token, Layout):
+    if isinstance(token, Layout | QuantizedLayout):
         return on_tensor(name, token)
     if isinstance(token, Literal):
         return float.fromhex(str(token.text)) if token.kind is float else token.kind(token.text)

@@ -5,16 +5,21 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from aclnn.dtypes import DType
+from attrs import evolve
+
+from aclnn.dtypes import FLOAT32, DType
 from aclnn.errors import brief, invalid, missing
 from aclnn.l0ops.graph import Value, placeholder
-from aclnn.l0ops.movement import view_copy
+from aclnn.l0ops.movement import contiguous, view_copy
+from aclnn.l0ops.quantized import asks_for_codes, dequantize
 from aclnn.layout import Layout, Shape, checked_layout
-from aclnn.ops.parameters import Marker, decode
+from aclnn.ops.parameters import Marker, QuantizedLayout, decode
+from aclnn.ops.quantized import quantized_slot
 from aclnn.planner.planning import Overlap, Request, make_plan
 from aclnn.platform.profile import Profile
 from aclnn.runtime.backend import backend_for
 from aclnn.runtime.prepared import Prepared, Slot
+from aclnn.tosa.quantization import Quantization
 
 # The operator, the profile, `fuse`, the tokens of the inputs and of the outputs, and how many
 # tensors the inputs hold. A plain tuple, because every call builds one.
@@ -39,18 +44,30 @@ def prepare(
     names: list[str] = []
     layouts: list[Layout] = []
     inputs: list[Value] = []
+    quantizations: dict[int, Quantization] = {}
 
-    def add(name: str, layout: Layout) -> Slot:
+    def add(name: str, token: Layout | QuantizedLayout) -> Any:
+        slot = Slot(len(names))
         names.append(name)
-        layouts.append(layout)
-        return Slot(len(names) - 1)
+        if isinstance(token, Layout):
+            layouts.append(token)
+            return slot
+        if not profile.quantized:
+            raise invalid(name, "must not be Quantized, as the profile has no such tensors", "one")
+        layouts.append(token.layout)
+        quantizations[slot] = token.quantization
+        return quantized_slot(slot, token.quantization)
 
-    def stand_in(name: str, layout: Layout) -> Value | Output:
+    def stand_in(name: str, _: object) -> Value | Output:
+        """To an operator's own checks, a Quantized tensor is one of float32."""
         slot = next(numbers)
+        layout, codes = layouts[slot], quantizations.get(slot)
         if slot >= input_count:
-            return Output(name, layout.shape, layout.dtype, slot)
+            return Output(name, layout.shape, FLOAT32 if codes else layout.dtype, slot)
         inputs.append(placeholder(name, layout.shape, layout.dtype))
-        return inputs[-1]
+        if codes is None:
+            return inputs[-1]
+        return dequantize(contiguous(inputs[-1]), scale=codes.scale, zero_point=codes.zero_point)
 
     slots = {name: decode(token, name, add) for name, token in tokens.items()}
     numbers = iter(range(len(names)))
@@ -59,6 +76,7 @@ def prepare(
     notes: list[str] = []
     graphs = operator._build(profile, dict(arguments), notes)
 
+    given = range(input_count, len(names))
     results: dict[int, Value] = {}
 
     def deliver(graph: Any, output: Any, name: str) -> Any:
@@ -84,6 +102,16 @@ def prepare(
     returned = [
         deliver(graph, arguments[name], name) for graph, (name, _) in zip(graphs, operator._outputs)
     ]
+    tree = returned[0] if len(returned) == 1 else tuple(returned)
+    fitted = None
+    if quantizations or profile.primitives or asks_for_codes(results.values()):
+        from aclnn.ops.fitting import fit  # few calls need it, and it takes a while to import
+
+        fitted = fit(results, {slot: quantizations.get(slot) for slot in given}, profile)
+        results, tree = fitted.results, fitted.wrapped(tree)
+        for slot in fitted.quantizations.keys() - given:
+            shape, dtype = results[slot].shape, results[slot].dtype
+            layouts[slot] = checked_layout(names[slot], shape, None, dtype, device)
     request = Request(
         operator=operator._label([arguments[name] for name, _ in operator._inputs]),
         platform=profile.name,
@@ -97,7 +125,9 @@ def prepare(
         misaligned=misaligned,
     )
     plan = make_plan(request, backend_for(device).target(device))
-    tree = returned[0] if len(returned) == 1 else tuple(returned)
+    plan = evolve(plan, inputs=tuple(names[:input_count]), outputs=tuple(names[input_count:]))
+    if fitted is not None:
+        plan = fitted.described(plan, profile)
     return Prepared(plan, names, layouts, input_count, slots, tree)
 
 

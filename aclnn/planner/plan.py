@@ -41,7 +41,7 @@ class Step:
 
     def __str__(self) -> str:
         arguments = [operand.name for operand in self.inputs]
-        arguments += [f"{name}={_plain(value)}" for name, value in self.attrs.items()]
+        arguments += [f"{name}={_short(value)}" for name, value in self.attrs.items()]
         return f"{', '.join(map(str, self.outputs))} = {self.op}({', '.join(arguments)})"
 
 
@@ -86,6 +86,12 @@ class Plan:
     steps: tuple[Step, ...]
     launches: tuple[Launch, ...]
     buffers: tuple[Buffer, ...]
+    # The names that `steps` uses for the call's tensors, in the order of its parameters.
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    # On a profile with primitives, why each step that stays on the host does, by its index.
+    # On any other, None.
+    host_steps: Mapping[int, str] | None = field(default=None, hash=False)
 
     def __repr__(self) -> str:
         return f"<Plan of {self._summary()}>"
@@ -131,6 +137,12 @@ class Plan:
 
         return for_notebook(self)
 
+    def to_tosa(self) -> bytes:
+        """A TOSA 1.0 flatbuffer, for a plan on an Arm profile. It needs the `tosa` extra."""
+        from aclnn.planner.flatbuffer import serialized
+
+        return serialized(self)
+
     def to_json(self) -> str:
         """The plan as JSON, without the kernels' source. docs/plans.md gives the format."""
         document = {
@@ -149,6 +161,10 @@ class Plan:
                     "attrs": {name: _plain(value) for name, value in step.attrs.items()},
                 }
                 for step in self.steps
+            ],
+            "host_steps": [
+                {"step": index, "reason": reason}
+                for index, reason in (self.host_steps or {}).items()
             ],
             "launches": [
                 {
@@ -174,6 +190,13 @@ class Plan:
 def _operand_json(operand: Operand) -> dict[str, Any]:
     document = {"name": operand.name, "shape": operand.shape, "dtype": operand.dtype}
     return document if operand.value is None else {**document, "value": _plain(operand.value)}
+
+
+def _short(value: object) -> object:
+    """A table's entries would fill the page."""
+    if isinstance(value, tuple) and len(value) > 64:
+        return f"[{value[0]}, {value[1]}, ... {len(value)} in all]"
+    return _plain(value)
 
 
 def _plain(value: object) -> object:

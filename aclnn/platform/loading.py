@@ -10,12 +10,17 @@ import stat
 import tomllib
 from pathlib import Path
 
+from attrs import evolve
+
 from aclnn.errors import brief, invalid
+from aclnn.layout import MAX_RANK
 from aclnn.lru import LruCache
 from aclnn.platform.profile import Document, Profile, nearest, profile_error
 
 ASCEND = ("ascend910", "ascend910b", "ascend910_93", "ascend310p", "ascend310b", "ascend950")
-BUILT_IN = ("native", *ASCEND)
+ARM = ("tosa_fp", "tosa_int", "ethos_u55", "ethos_u85")
+BUILT_IN = ("native", *ASCEND, *ARM)
+HOST_SUFFIX = "+host"
 MAX_FILE_BYTES = 1_000_000
 MAX_CHAIN = 32
 
@@ -35,9 +40,22 @@ def load_profile(platform: object, argument: str = "platform") -> Profile:
     if _is_path(platform):
         return _from_file(Path(platform.strip()), ())
     name = platform if platform in BUILT_IN else _chips().get(_chip_key(platform))
-    if name is None:
+    if name is not None:
+        return built_in(name)
+    stem = platform.rstrip()[: -len(HOST_SUFFIX)]
+    if not platform.rstrip().lower().endswith(HOST_SUFFIX) or HOST_SUFFIX in stem.lower():
         raise invalid(argument, _unknown_name_rule(platform), brief(platform))
-    return built_in(name)
+    profile = load_profile(stem, argument)
+    if not profile.primitives:
+        rule = f"can end in {HOST_SUFFIX} only after a profile with primitives, as {', '.join(ARM)}"
+        raise invalid(argument, rule, brief(platform))
+    return _with_host(profile)
+
+
+@functools.lru_cache(64)
+def _with_host(profile: Profile) -> Profile:
+    """The host takes any rank. `limits` still binds the steps that leave it."""
+    return evolve(profile, name=profile.name + HOST_SUFFIX, max_rank=MAX_RANK, partitions=True)
 
 
 @functools.cache

@@ -17,7 +17,28 @@ FORMAT = 1
 PRODUCT_TABLE = ("listed", "excluded", "excluded_with_tensor", "excluded_with_number")
 
 # Each key's default also gives its type. A tuple is a list of dtypes.
-_SETTINGS: Mapping[str, Any] = {"max_rank": MAX_RANK, "refused_dtypes": (), "rounds_once": True}
+_SETTINGS: Mapping[str, Any] = {
+    "max_rank": MAX_RANK,
+    "refused_dtypes": (),
+    "rounds_once": True,
+    "quantized": True,
+}
+# The steps that are TOSA operators. CastResult lists what a Cast may give, as Cast what it takes.
+PRIMITIVES = (
+    *("Identity", "Reshape", "Transpose", "Slice", "Reverse", "Pad", "ConcatD", "BroadcastTo"),
+    *("Select", "Cast", "CastResult", "LogicalAnd", "LogicalOr", "LogicalXor", "LogicalNot"),
+    *("Add", "Sub", "Mul", "Neg", "Abs", "Maximum", "Minimum", "Equal", "Greater", "GreaterEqual"),
+    *("ReduceSum", "ReduceMax", "BatchMatMul", "Clamp", "Table", "Rescale", "Reciprocal", "Rsqrt"),
+    *("Exp", "Log", "Pow", "Erf", "Tanh", "Sigmoid", "Sin", "Cos"),
+)
+# A profile inherits each entry of these tables by itself.
+_TABLES: Mapping[str, Mapping[str, Any]] = {
+    "primitives": dict.fromkeys(PRIMITIVES, ()),
+    "limits": {
+        "rank": MAX_RANK,
+        **dict.fromkeys(("bytes", "sum_extent", "transpose_extent"), 1 << 60),
+    },
+}
 _HEADER: Mapping[str, Any] = {
     "format": FORMAT,
     "name": "",
@@ -48,7 +69,12 @@ class Profile:
     max_rank: int
     refused_dtypes: tuple[DType, ...]
     rounds_once: bool
+    quantized: bool  # whether it takes Quantized tensors
     operators: Mapping[str, Mapping[str, Any]] = field(repr=False)
+    # The dtypes of each step that may remain in a plan. Without any, every step may.
+    primitives: Mapping[str, tuple[DType, ...]] = field(repr=False)
+    limits: Mapping[str, int] = field(repr=False)  # of those steps
+    partitions: bool = False  # whether other steps stay on the host, rather than being refused
 
     def rule(self, operator: str, key: str) -> Any:
         """An operator's own `max_rank` overrides the profile's."""
@@ -79,7 +105,7 @@ class Document:
         self.origin = origin
         if not table:
             raise profile_error(origin, "it is empty, and should at least give `extends`")
-        self._table = self._keyed(table, [*_HEADER, *_SETTINGS, "chips", "operators"], "")
+        self._table = self._keyed(table, [*_HEADER, *_SETTINGS, *_TABLES, "chips", "operators"], "")
         self.header = {**_HEADER, **self._values(self._table, _HEADER, "")}
         if self.header["format"] != FORMAT:
             raise self._wrong(
@@ -94,6 +120,10 @@ class Document:
         """`native` has neither a base nor itself: its rows declare the operators and options."""
         settings = {key: getattr(base, key, default) for key, default in _SETTINGS.items()}
         settings.update(self._values(self._table, _SETTINGS, ""))
+        for key, defaults in _TABLES.items():
+            entries = self._keyed(self._table.get(key, {}), defaults, f"{key}.")
+            inherited = getattr(base, key, defaults if key == "limits" else {})
+            settings[key] = {**inherited, **self._values(entries, defaults, f"{key}.")}
         rows = self._table.get("operators", {})
         operators = dict(base.operators) if base else {}
         for name, row in self._keyed(

@@ -12,7 +12,7 @@ from aclnn.planner.plan import Plan
 from aclnn.runtime.backend import Launcher, backend_for
 from aclnn.runtime.intake import read_buffer, read_tensor, torch_tensors
 from aclnn.runtime.overlap import may_overlap
-from aclnn.runtime.prepared import Prepared, Slot, Slots
+from aclnn.runtime.prepared import Prepared, Slot, Slots, WrappedSlot
 from aclnn.runtime.tensor import Origin, Tensor
 from aclnn.runtime.watch import TorchWatch
 
@@ -79,7 +79,9 @@ class Executor:
             raise
 
     def _replace(self, bound: list[Tensor], slots: Slots, value: Any, name: str) -> None:
-        if isinstance(slots, Slot):
+        if isinstance(slots, WrappedSlot):
+            self._replace(bound, slots.slot, slots.unwrap(value, name), name)
+        elif isinstance(slots, Slot):
             old, new = bound[slots].layout, read_tensor(value, name)
             if new.layout[:3] != old[:3] or (
                 new.layout.device != old.device and "meta" not in (old.device, new.layout.device)

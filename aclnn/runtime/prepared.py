@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,26 @@ Slots = Any
 
 class Slot(int):
     """Tells a slot from an ordinary integer in a composed function's arguments."""
+
+
+class WrappedSlot(NamedTuple):
+    """A slot whose tensor the user passes and gets inside another object, such as a `Quantized`."""
+
+    slot: Slot
+    wrap: Callable[[Any], Any]
+    unwrap: Callable[[Any, str], Any]  # refuses, by name, an object unlike the planned one
+
+
+class Wrapped(Tensor):
+    """A tensor that came inside `wrapper`."""
+
+    __slots__ = ("wrapper",)
+
+    def __init__(self, inner: Tensor, wrapper: object) -> None:
+        super().__init__(
+            inner.layout, inner.address, inner.origin, inner.owner, inner.state, inner.writable
+        )
+        self.wrapper = wrapper
 
 
 class Prepared:
@@ -69,6 +89,11 @@ class Prepared:
             written = [each.owner for each in outputs if each.origin is Origin.TORCH]
             sys.modules["torch._C"]._increment_version(written)
 
+    def returned(self, tensors: Sequence[Tensor]) -> Any:
+        """What the one-call form gives back after `call`."""
+        objects = [each.wrapper if type(each) is Wrapped else each.owner for each in tensors]
+        return gather(self.results, objects)
+
 
 def _array_allocator(layout: Layout) -> Callable[[], Tensor]:
     def allocate() -> Tensor:
@@ -82,4 +107,6 @@ def gather(slots: Slots, tensors: Sequence[Any], first: int = 0) -> Any:
     """A nest of slots with the tensors in their place. `tensors` starts at slot `first`."""
     if isinstance(slots, Slot):
         return tensors[slots - first]
+    if isinstance(slots, WrappedSlot):
+        return slots.wrap(tensors[slots.slot - first])
     return None if slots is None else type(slots)([gather(each, tensors, first) for each in slots])

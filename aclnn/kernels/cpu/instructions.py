@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from aclnn.dtypes import BOOL, FLOAT64, DType
-from aclnn.kernels.cpu import conversions, transcendental
+from aclnn.kernels.cpu import conversions, tables, transcendental
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.ir import Function, Register, Variable
-from aclnn.kernels.loops import Instruction
+from aclnn.kernels.loops import Instruction, lookup_entries
 
 _ANY_DTYPE: dict[str, Callable[..., Register]] = {
     "select": Register.choose,
@@ -55,6 +55,8 @@ def spell(instruction: Instruction, source: DType, operands: Sequence[Register])
         )
     if op == "pow":
         return transcendental.power(*operands) if source.is_float else _power(source, *operands)
+    if op == "lookup":
+        return tables.lookup(x, lookup_entries(instruction), instruction.dtype)
     if op == "shift_right":
         return x.binary("ashr" if source.is_signed else "lshr", operands[1])
     if op == "add" and source is BOOL:

@@ -1,0 +1,1 @@
+"""Rewriting a graph in TOSA's terms: integer steps for quantised tensors, then primitives."""
