@@ -176,7 +176,7 @@ def compose(function: Callable[..., Any]) -> Composed:
     """
     try:
         signature = inspect.signature(function)
-    except (TypeError, ValueError):
+    except (RecursionError, TypeError, ValueError):
         raise invalid("function", "must be a Python function", brief(function)) from None
     declared = list(signature.parameters.values())
     for parameter in declared:

@@ -116,7 +116,7 @@ def _select(entry: Any, extent: int) -> range | int:
         except (IndexError, TypeError, ValueError):
             pass
     rule = f"must hold slices, None, ..., or integers within the extent, here {extent}"
-    raise invalid("index", rule, entry if isinstance(entry, slice) else brief(entry))
+    raise invalid("index", rule, brief(entry))
 
 
 def _read_traced(traced: Traced, name: str) -> Tensor:

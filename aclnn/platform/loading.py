@@ -31,7 +31,7 @@ _PROFILES: LruCache[Profile] = LruCache(64)
 
 
 def load_profile(platform: object, argument: str = "platform") -> Profile:
-    if isinstance(platform, os.PathLike):
+    if isinstance(platform, os.PathLike) and isinstance(platform.__fspath__(), str | bytes):
         return _from_file(Path(os.fsdecode(platform)), ())
     if not isinstance(platform, str):
         raise invalid(

@@ -188,7 +188,7 @@ class Document:
             if not isinstance(value, list):
                 raise self._wrong(where, "must be a list of dtypes", value)
             for item in value:
-                if str(item).strip().lower() not in dtypes.BY_NAME:
+                if not isinstance(item, str) or item.strip().lower() not in dtypes.BY_NAME:
                     raise self._wrong(
                         where, f"must list dtypes among {', '.join(dtypes.ALL)}", item
                     )
@@ -196,9 +196,8 @@ class Document:
         if type(value) is not type(default):
             kind = {bool: "true or false", int: "an integer", str: "text"}[type(default)]
             raise self._wrong(where, f"must be {kind}", value)
-        if type(value) is int and not 0 <= value <= (
-            limit := MAX_RANK if "rank" in key else 1 << 40
-        ):
+        limit = MAX_RANK if "rank" in key else 1 << 40
+        if type(value) is int and not 0 <= value <= limit:
             raise self._wrong(where, f"must lie between 0 and {limit}", value)
         if isinstance(value, str) and key != "description" and not value.isprintable():
             raise self._wrong(where, "must be one line of printable text", value)

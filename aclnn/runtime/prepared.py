@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from aclnn.errors import invalid
 from aclnn.layout import Layout
+from aclnn.lru import cached_attribute
 from aclnn.planner.plan import Plan
 from aclnn.runtime.backend import Program, backend_for
 from aclnn.runtime.intake import torch_tensors
-from aclnn.runtime.intake.arrays import address_of
+from aclnn.runtime.intake.arrays import address_of, array_maker
 from aclnn.runtime.tensor import Origin, Tensor
 
 # Where a parameter's tensors are among all of a call's: a slot, or a nest of slots and others.
@@ -66,7 +64,7 @@ class Prepared:
         self.results = results  # what the one-call form returns
         self._allocators: dict[bool, list[Callable[[], Tensor]]] = {}
 
-    @functools.cached_property
+    @cached_attribute
     def program(self) -> Program:
         """Compiled on first use, which a plan without memory never makes."""
         return backend_for(self.plan.device).load(self.plan)
@@ -96,8 +94,10 @@ class Prepared:
 
 
 def _array_allocator(layout: Layout) -> Callable[[], Tensor]:
+    make = array_maker(layout)
+
     def allocate() -> Tensor:
-        array = np.empty(layout.shape, layout.dtype.numpy)
+        array = make()
         return Tensor(layout, address_of(array), Origin.NUMPY, array, None, True)
 
     return allocate
