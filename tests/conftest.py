@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from aclnn.runtime.cuda import cublas
 from tests import standin
 
 os.environ["ACLNN_CACHE_DIR"] = str(Path(__file__).resolve().parents[1] / ".cache" / "kernels")
@@ -38,7 +39,9 @@ def cuda_driver() -> str:
 
 def pytest_configure():
     # The first libcuda.so.1 to be loaded stays, so a real one must get in before the stand-in.
-    cuda_driver()
+    if cuda_driver() == "standin":
+        # For the whole session, since plans remember whether there was a cuBLAS.
+        cublas._locate = standin.cublas_path
     allow_older_llvm()
 
 

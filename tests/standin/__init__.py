@@ -7,6 +7,7 @@ Python; the interpreter is C, built once into `.cache/standin`. There are two de
 Setting up
     install()                     Load it. Call this before cuda-python's first driver call.
     library_directory()           For `LD_LIBRARY_PATH` in a Python subprocess.
+    cublas_path()                 The stand-in cuBLAS. Its folder too can go on that path.
     reset()                       Finish all work, clear the records and restore the defaults.
     set_architecture(120, device) The compute capability; 90 by default.
     with deferred(): ...          Run work only when something that orders it needs it, so that
@@ -33,15 +34,26 @@ Not checked: races in global memory, reads of uninitialised memory, overruns bet
 arrays of one function, register limits, the machine code, the error of `.approx` instructions,
 NaN payloads, and speed. Atomics, tensor cores, 16-bit float arithmetic and recursion are refused.
 
-Other stand-in libraries reach memory and streams through `native/standin.h`.
+The stand-in cuBLAS has the calls around `cublasGemmStridedBatchedEx`, which counts as a launch.
+It checks types, leading dimensions, bounds, devices and threads, and overwrites its workspace. It
+refuses a call without the caller's workspace, and any setting that could lose precision.
 """
 
 import contextlib
 import ctypes
 from collections.abc import Iterator
 
-from . import device_calls, dispatch, kernel_calls, memory_calls, state, stream_calls, streams
-from .build import library_directory
+from . import (
+    cublas_calls,
+    device_calls,
+    dispatch,
+    kernel_calls,
+    memory_calls,
+    state,
+    stream_calls,
+    streams,
+)
+from .build import cublas_path, library_directory
 from .errors import Fault, Status
 from .state import Launch, counters, faults, launches
 
@@ -50,6 +62,7 @@ __all__ = [
     "Launch",
     "Status",
     "counters",
+    "cublas_path",
     "deferred",
     "faults",
     "inject",
@@ -64,7 +77,7 @@ __all__ = [
 ]
 
 # Importing these registers their driver calls.
-_CALL_MODULES = (device_calls, kernel_calls, memory_calls, stream_calls)
+_CALL_MODULES = (cublas_calls, device_calls, kernel_calls, memory_calls, stream_calls)
 
 
 def install() -> None:
@@ -114,7 +127,7 @@ def deferred() -> Iterator[None]:
 
 
 def inject(call: str, status: int, *, after: int = 0, times: int = 1) -> None:
-    """Lets `after` calls through, then fails `times` calls. Name the call without `_v2`."""
+    """Lets `after` calls through, then fails `times` calls. A driver call has no `_v2`."""
     if not dispatch.is_known(call):
         raise ValueError(f"the stand-in has no call named {call}")
     state.injected[call] = [0] * after + [int(status)] * times

@@ -1,4 +1,4 @@
-"""Builds the C sources into a content-addressed `libcuda.so.1`."""
+"""Builds the C sources into a content-addressed `libcuda.so.1`, and a cuBLAS on top of it."""
 
 import functools
 import hashlib
@@ -34,15 +34,27 @@ _OPTIONS = (
 def library_directory() -> Path:
     """The directory to put on `LD_LIBRARY_PATH` for a subprocess. Builds on first use."""
     digest = hashlib.sha256(repr((_OPTIONS, os.uname().machine)).encode())
-    for source in sorted(SOURCES.iterdir()):
+    for source in sorted(SOURCES.rglob("*.[ch]")):
         digest.update(source.read_bytes())
     directory = CACHE / digest.hexdigest()[:16]
-    if not (directory / LIBRARY_NAME).exists():
-        directory.mkdir(parents=True, exist_ok=True)
+    _build(directory / LIBRARY_NAME, *_OPTIONS, *sorted(SOURCES.glob("*.c")), "-lm", "-ldl")
+    return directory
+
+
+def cublas_path() -> str:
+    """It has no soname, or a CUDA build of torch would take it for the real one."""
+    driver = library_directory() / LIBRARY_NAME
+    path = driver.parent / "cublas" / "libcublas.so.13"
+    source = SOURCES / "cublas" / "entry.c"
+    _build(path, "-Wall", "-shared", "-fPIC", "-Wl,-rpath,$ORIGIN/..", source, driver)
+    return str(path)
+
+
+def _build(library: Path, *arguments) -> None:
+    if not library.exists():
+        library.parent.mkdir(parents=True, exist_ok=True)
         # Parallel test workers may all build; the rename lets none see half a file.
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            output = Path(scratch) / LIBRARY_NAME
-            sources = sorted(SOURCES.glob("*.c"))
-            subprocess.run(["gcc", *_OPTIONS, *sources, "-o", output, "-lm", "-ldl"], check=True)
-            output.replace(directory / LIBRARY_NAME)
-    return directory
+            output = Path(scratch) / library.name
+            subprocess.run(["gcc", *arguments, "-o", output], check=True)
+            output.replace(library)

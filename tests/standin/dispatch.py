@@ -3,13 +3,13 @@
 import ctypes
 import sys
 import traceback
-from ctypes import CFUNCTYPE, c_char_p, c_int, c_uint32, c_uint64, c_void_p
+from ctypes import CFUNCTYPE, c_char_p, c_int, c_int64, c_uint32, c_uint64, c_void_p
 
 from . import state
 from .errors import DriverError, Fault, Status, unsupported
 from .program import native
 
-_TYPES = {"int": c_int, "unsigned": c_uint32, "word": c_uint64, "text": c_char_p}
+_TYPES = {"int": c_int, "unsigned": c_uint32, "long": c_int64, "word": c_uint64, "text": c_char_p}
 _BEFORE_INIT = ("cuInit", "cuDriverGetVersion", "cuGetErrorName", "cuGetErrorString")
 _entry_points: dict[str, dict[int, int]] = {}  # addresses by name and first ABI version
 _refusals: dict[str, int] = {}

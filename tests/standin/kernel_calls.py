@@ -1,6 +1,5 @@
 """Driver calls that load modules and launch work."""
 
-import ctypes
 from ctypes import c_int
 
 from . import state, streams
@@ -11,7 +10,6 @@ from .kernels import Kernel, Module
 from .state import Launch
 
 _MAXIMUM_DYNAMIC_SHARED = 8
-_ForeignWork = ctypes.CFUNCTYPE(c_int, c_int, ctypes.c_void_p)
 
 
 @entry("cuModuleLoadData", "word word")
@@ -69,7 +67,7 @@ def set_function_attribute(handle, attribute, value):
     kernel.dynamic_shared_limit = value
 
 
-def _launch(name: str, grid, block, handle: int, action: streams.Action | None) -> None:
+def enqueue_launch(name: str, grid, block, handle: int, action: streams.Action | None) -> None:
     stream, device = streams.find_stream(handle), state.current_device().ordinal
     state.require_same_device("a stream", stream.device.ordinal, device)
     state.launches.append(Launch(name, grid, block, handle, device, bool(stream.capture)))
@@ -85,16 +83,4 @@ def launch_kernel(handle, *arguments):
         raise unsupported("the `extra` form of arguments")
     state.require_same_device("a function", kernel.module.device, state.current_device().ordinal)
     launch = kernel.prepare(grid, block, dynamic_shared, pointers)
-    _launch(kernel.name, grid, block, stream, lambda: kernel.run(launch))
-
-
-@entry("standinEnqueue", "word text word word word")
-def enqueue_foreign_work(stream, name, work, data, size):
-    device = state.current_device().ordinal
-    copy = ctypes.create_string_buffer(ctypes.string_at(data, size))
-
-    def run():
-        if status := _ForeignWork(work)(device, copy):
-            raise DriverError(status)
-
-    _launch(name.decode(), (0, 0, 0), (0, 0, 0), stream, run if work else None)
+    enqueue_launch(kernel.name, grid, block, stream, lambda: kernel.run(launch))

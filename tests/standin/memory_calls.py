@@ -204,8 +204,3 @@ for _suffix, _stream in (("", ""), ("Async", " word")):
     for _width in (1, 2, 4):
         _register = entry(f"cuMemsetD{8 * _width}{_suffix}", "word unsigned word" + _stream)
         _register(functools.partial(_fill, _width))
-
-
-@entry("standinResolve", "word word int word")
-def resolve(address, size, device, out):
-    put(out, locate(address, size, state.current_device().ordinal if device < 0 else device))

@@ -1,6 +1,5 @@
 """The driver's calls: contexts, memory, stream order, capture and the hooks for tests."""
 
-import ctypes
 import os
 import subprocess
 import sys
@@ -12,7 +11,6 @@ import pytest
 from tests import standin
 
 from . import Status
-from .build import SOURCES
 from .harness import caught, check, clean_device, context, download, driver, launch, load, upload
 
 GLOBAL_CAPTURE = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
@@ -216,39 +214,3 @@ def test_a_subprocess_needs_only_the_library_path(tmp_path):
     environment = {**os.environ, "LD_LIBRARY_PATH": str(standin.library_directory())}
     command = [sys.executable, "-c", program]
     assert subprocess.check_output(command, env=environment, cwd=tmp_path) == b"2\n"
-
-
-_OTHER_LIBRARY = """
-#include <string.h>
-#include "standin.h"
-static int fill(int device, void *data) {
-    uint64_t *range = data;
-    void *host;
-    int status = standin_resolve(range[0], range[1], device, &host);
-    if (!status) memset(host, 7, range[1]);
-    return status;
-}
-int fill_on(void *stream, uint64_t address, uint64_t size) {
-    uint64_t range[] = {address, size};
-    return standin_enqueue(stream, "fill", fill, range, sizeof range);
-}
-"""
-
-
-def test_another_library_can_queue_checked_work(tmp_path):
-    library, stand_in = tmp_path / "other.so", standin.library_directory() / "libcuda.so.1"
-    source = tmp_path / "other.c"
-    source.write_text(_OTHER_LIBRARY)
-    subprocess.check_call(
-        ["gcc", "-shared", "-fPIC", "-I", SOURCES, source, stand_in, "-o", library]
-    )
-    fill_on = ctypes.CDLL(str(library)).fill_on
-    fill_on.argtypes = [ctypes.c_uint64] * 3
-    address, stream = upload(np.zeros(4, np.uint8)), int(new_stream())
-    with standin.deferred():
-        assert fill_on(stream, address, 3) == 0
-        assert bytes(standin.view(address, 4)) == bytes(4)
-    assert bytes(standin.view(address, 4)) == b"\7\7\7\0"
-    assert (standin.launches[0].name, standin.launches[0].stream) == ("fill", stream)
-    with caught("bounds", "5 bytes"):
-        check([fill_on(stream, address, 5)])

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from attrs import frozen
 
 from aclnn.dtypes import DType
 from aclnn.kernels.cuda import arguments
 from aclnn.kernels.cuda.arguments import WORD, Arguments
+from aclnn.kernels.cuda.cublas import SCRATCH_BYTES, CublasCall, cublas_call
 from aclnn.kernels.cuda.schedule import Section, schedule
 from aclnn.kernels.cuda.structure import Structure
 from aclnn.kernels.cuda.writer import Family, Signature, write_kernel
 from aclnn.kernels.loops import Nest
 from aclnn.kernels.target import Library
 
+# cuBLAS wants this of its scratch.
+ALIGNMENT = 256
+WITHOUT_CUBLAS = (
+    "cuBLAS was not found, so a slower, generated kernel does the matrix products: see `aclnn info`"
+)
 # Several for each multiprocessor of a large GPU.
 WANTED_BLOCKS = 1024
 # A shorter part would save less than the second launch costs.
@@ -51,10 +57,12 @@ class CudaKernel:
 
 @frozen
 class CudaTarget:
-    alignment: int = 256
+    # Asked only when there is a large product, since finding cuBLAS means loading it.
+    has_cublas: Callable[[], bool]
+    alignment: int = ALIGNMENT
 
     def library(self, dtype: DType) -> Library | str:
-        return "cuBLAS is not used, so a generated kernel does the matrix products"
+        return Library(dtype, SCRATCH_BYTES) if self.has_cublas() else WITHOUT_CUBLAS
 
     def reduction_parts(self, outer: int, length: int, inner: int) -> int:
         blocks = outer * -(-inner // BLOCK_COLUMNS)
@@ -77,7 +85,11 @@ class CudaTarget:
             and sum(map(arguments.size_bound, nests)) <= MAX_ARGUMENT_BYTES
         )
 
-    def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> CudaKernel:
+    def schedule(
+        self, nests: Sequence[Nest], misaligned: Collection[int]
+    ) -> CudaKernel | CublasCall:
+        if nests[0].library:
+            return cublas_call(nests[0])
         members: dict[Structure, list[Section]] = {}
         for nest in nests:
             section = schedule(nest, misaligned, alone=len(nests) == 1)

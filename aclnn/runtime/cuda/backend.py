@@ -9,13 +9,13 @@ from collections.abc import Callable
 from aclnn.errors import AclnnError
 from aclnn.kernels.cuda.target import CudaTarget
 from aclnn.planner.plan import Plan
-from aclnn.runtime.cuda import driver, nvrtc
+from aclnn.runtime.cuda import cublas, driver, nvrtc
 from aclnn.runtime.cuda.memory import DeviceBuffer
 from aclnn.runtime.cuda.program import CudaProgram
 
 
 def target(device: str) -> CudaTarget:
-    return CudaTarget()
+    return CudaTarget(cublas.is_available)
 
 
 def load(plan: Plan) -> CudaProgram:
@@ -43,6 +43,7 @@ def diagnose() -> list[tuple[str, str]]:
         if report("CUDA driver", _describe_driver):
             for ordinal in range(driver.call("cuDeviceGetCount")):
                 report(f"cuda:{ordinal}", functools.partial(_describe_device, ordinal, compiles))
+        report("cuBLAS", cublas.describe)
     return rows
 
 

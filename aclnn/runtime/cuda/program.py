@@ -6,20 +6,22 @@ import array
 import functools
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from aclnn.dtypes import UINT8
 from aclnn.errors import invalid
 from aclnn.kernels.cuda.arguments import WORD
-from aclnn.kernels.cuda.target import CudaKernel, CudaTarget
+from aclnn.kernels.cuda.cublas import CublasCall
+from aclnn.kernels.cuda.target import ALIGNMENT, CudaKernel
 from aclnn.layout import checked_layout
+from aclnn.lru import cached_attribute
 from aclnn.planner.plan import Plan
 from aclnn.runtime.backend import Launcher
-from aclnn.runtime.cuda import driver, streams
+from aclnn.runtime.cuda import cublas, driver, streams
 from aclnn.runtime.cuda.modules import Module, module_for
 from aclnn.runtime.intake import torch_tensors
 from aclnn.runtime.tensor import Origin, Tensor
 
-_ALIGNMENT = CudaTarget().alignment
 _ADDRESS_MASK = (1 << 64) - 1
 
 # The one-call form leaves its caller nothing to keep alive, and a graph may be replayed at any
@@ -31,7 +33,8 @@ class CudaProgram:
     """It never changes, so threads can share it.
 
     All its launches take their arguments from one array of words: a pointer to each kernel's
-    struct, which is the list that `cuLaunchKernel` wants, and then the structs.
+    struct, which is the list that `cuLaunchKernel` wants, and then the structs. A product's struct
+    is the four addresses that cuBLAS needs.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -41,17 +44,22 @@ class CudaProgram:
         self._current_context = driver.api().cuCtxGetCurrent
         self._workspace_size = plan.workspace_size
 
-        kernels = [each.kernel for each in plan.launches if isinstance(each.kernel, CudaKernel)]
-        self._modules = [module_for(kernel.signature, device) for kernel in kernels]
-        self._launches = [
-            (module.function, kernel.blocks, kernel.threads, index * WORD)
-            for index, (module, kernel) in enumerate(zip(self._modules, kernels))
-        ]
+        kernels = [launch.kernel for launch in plan.launches]
+        self._modules: list[Module] = []
+        # A function with its blocks, threads and list's byte, or a product with its struct's word.
+        self._launches: list[tuple[Any, int, int, int]] = []
         self._words = array.array("Q", [0] * len(kernels))
         # Each is a word and the slot to whose address it is relative. The last is the array's own.
         self._pointers = [(index, -1) for index in range(len(kernels))]
         for index, kernel in enumerate(kernels):
             start = len(self._words)
+            if isinstance(kernel, CublasCall):
+                self._launches.append((cublas.Product(kernel, device), 0, 0, start))
+            else:
+                assert isinstance(kernel, CudaKernel)
+                self._modules.append(module := module_for(kernel.signature, device))
+                shape = kernel.blocks, kernel.threads
+                self._launches.append((module.function, *shape, index * WORD))
             self._words[index] = start * WORD
             self._words.frombytes(kernel.arguments.data)
             self._pointers += [(start + word, slot) for word, slot in kernel.arguments.pointers]
@@ -59,7 +67,7 @@ class CudaProgram:
     def _arguments(self, tensors: Sequence[Tensor], workspace: int) -> array.array[int]:
         words = self._words[:]
         bases = [tensor.address for tensor in tensors]
-        bases += -(-workspace // _ALIGNMENT) * _ALIGNMENT, words.buffer_info()[0]
+        bases += -(-workspace // ALIGNMENT) * ALIGNMENT, words.buffer_info()[0]
         for word, slot in self._pointers:
             words[word] = (words[word] + bases[slot]) & _ADDRESS_MASK
         return words
@@ -70,6 +78,9 @@ class CudaProgram:
                 return self._enqueue(words, stream)
         start = words.buffer_info()[0]
         for function, blocks, threads, offset in self._launches:
+            if not blocks:
+                function.enqueue(words[offset : offset + 4], stream)
+                continue
             (status,) = self._launch_kernel(
                 function, blocks, 1, 1, threads, 1, 1, 0, stream, start + offset, 0
             )
@@ -81,13 +92,13 @@ class CudaProgram:
             return self._torch_stream
         return int  # which gives 0, the legacy stream
 
-    @functools.cached_property
+    @cached_attribute
     def _torch_stream(self) -> Callable[[], int]:
         """What torch's own compiled kernels ask. `current_stream` takes microseconds."""
         ask = sys.modules["torch"]._C._cuda_getCurrentRawStream
         return functools.partial(ask, self._device.ordinal)
 
-    @functools.cached_property
+    @cached_attribute
     def _torch_workspace(self) -> Callable[[], Tensor]:
         shape = (self._workspace_size,)
         layout = checked_layout("workspace", shape, None, UINT8, self._device.name)

@@ -1,11 +1,8 @@
-/* The exported entry points, which hand over to the driver written in Python. */
+/* The exported entry point, which hands over to the driver written in Python. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stddef.h>
-
-#include "standin.h"
-
-enum { NOT_INITIALIZED = 3 };
+#include <stdint.h>
 
 /* Set by the Python side when it loads this library. */
 void *(*standin_lookup)(const char *name, int version);
@@ -34,15 +31,4 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t
     *function = find(name, version);
     if (status) *status = *function == NULL;
     return 0;
-}
-
-int standin_resolve(uint64_t address, uint64_t size, int device, void **host) {
-    __typeof__(standin_resolve) *resolve = find("standinResolve", 0);
-    return resolve ? resolve(address, size, device, host) : NOT_INITIALIZED;
-}
-
-int standin_enqueue(void *stream, const char *name, StandinWork work, const void *data,
-                    uint64_t size) {
-    __typeof__(standin_enqueue) *enqueue = find("standinEnqueue", 0);
-    return enqueue ? enqueue(stream, name, work, data, size) : NOT_INITIALIZED;
 }
