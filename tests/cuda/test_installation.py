@@ -34,7 +34,7 @@ def test_without_the_extra_plans_work_and_errors_say_what_to_install():
     script = PLAN_THEN_USE.format(preparation="sys.modules['cuda'] = None")
     error, diagnosis = python(script).splitlines()
     assert "361001" in error
-    assert "pip install '.[cuda]'" in error and "pip install 'aclnn[cuda]'" in diagnosis
+    assert "pip install '.[cuda]'" in error and "pip install '.[cuda]'" in diagnosis
 
 
 def test_without_a_driver_plans_work_and_errors_say_what_to_install(standin_cuda):
