@@ -74,7 +74,7 @@ def sliding_windows(
     """The windows over the last two axes of `shape`, of which at least `fewest` fit on each."""
     windows = []
     cells = padded_cells = math.prod(extent or 1 for extent in shape[:-2])
-    for axis, extent, taps, step, widths, gap in zip(
+    for axis, extent, taps, step, (before, after), gap in zip(
         _AXES,
         shape[-2:],
         pair(kernel_name, kernel),
@@ -82,8 +82,8 @@ def sliding_windows(
         padding,
         pair("dilation", dilation),
     ):
-        window = Window(taps, step, *widths, gap if taps > 1 else 1, ceil_mode)
-        padded, count = extent + sum(widths), window.count(extent)
+        window = Window(taps, step, before, after, gap if taps > 1 else 1, ceil_mode)
+        padded, count = before + extent + after, window.count(extent)
         if count < fewest:
             rule = f"must fit in the padded {axis}, {padded}, of shape {list(shape)}"
             dilated = f", which spans {window.span} at dilation {gap}" * (window.span != taps)

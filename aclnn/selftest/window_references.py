@@ -137,11 +137,11 @@ def adaptive_avg_pool2d(input: Array, output_size: Any) -> Array:
     size = _pair(output_size)
     out = np.zeros((*input.shape[:-2], *size))
     for place in np.ndindex(*size):
-        cells = (
+        rows, columns = (
             slice(math.floor(index * extent / count), math.ceil((index + 1) * extent / count))
             for index, extent, count in zip(place, input.shape[-2:], size)
         )
-        out[..., *place] = input[..., *cells].mean((-2, -1))
+        out[..., *place] = input[..., rows, columns].mean((-2, -1))
     return out
 
 
