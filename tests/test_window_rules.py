@@ -217,7 +217,8 @@ def test_a_product_takes_every_rank_on_native():
 @pytest.mark.parametrize("name", ["avg_pool2d", "max_pool2d"])
 def test_a_vast_window_of_padding_is_refused_and_a_vast_window_of_data_is_not(name):
     side = 1 << 20
-    assert ": `kernel_size`" in refusal(name, kernel_size=side, padding=side // 2)
+    assert ": `padding`" in refusal(name, kernel_size=side, padding=side // 2)
+    assert ": `padding`" in refusal(name, stride=side, padding=side)
     whole = {"input": spec("f16", 1, side, side), "kernel_size": side, "out": spec("f16", 1, 1, 1)}
     assert status(name, **whole) == 0
 

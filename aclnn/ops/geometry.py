@@ -24,6 +24,10 @@ ZERO: Any = 0
 _AXES = ("height", "width")
 # Every cell of every window must have an address, at 8 bytes each.
 _MAX_CELLS = MAX_BYTES // 8
+# Kernels visit padding too, so a few vast windows over a small map would run for hours. A padded
+# map larger than this must be within a factor of the map itself, or of the number of windows.
+_FREE_PADDED_AREA = 1 << 24
+_MAX_PADDING_FACTOR = 16
 
 
 def pair(name: str, entries: tuple[Entry, ...], least: int = 1) -> tuple[Entry, Entry]:
@@ -73,7 +77,7 @@ def sliding_windows(
 ) -> tuple[Window, ...]:
     """The windows over the last two axes of `shape`, of which at least `fewest` fit on each."""
     windows = []
-    cells = padded_cells = math.prod(extent or 1 for extent in shape[:-2])
+    area = 1
     for axis, extent, taps, step, (before, after), gap in zip(
         _AXES,
         shape[-2:],
@@ -91,12 +95,23 @@ def sliding_windows(
         # A step past the end gives the same one window, and need not overflow an address.
         longest = max(padded, window.span)
         windows.append(window._replace(stride=min(step, longest)))
-        cells *= taps * max(count, 1)
-        padded_cells *= longest
-    if max(cells, padded_cells) > _MAX_CELLS:
-        rule = f"and `{kernel_name}` must leave at most 2^57 cells, in the map and in its windows"
-        raise invalid("padding", rule, f"{max(cells, padded_cells)} for shape {list(shape)}")
+        area *= longest
+    _check_work(shape, windows, area, kernel_name)
     return tuple(windows)
+
+
+def _check_work(shape: Shape, windows: Sequence[Window], area: int, kernel_name: str) -> None:
+    """`area` is that of the padded map."""
+    count = math.prod(window_counts(windows, shape[-2:]))
+    most = max(_FREE_PADDED_AREA, _MAX_PADDING_FACTOR * max(math.prod(shape[-2:]), count))
+    if area > most:
+        rule = f"and `{kernel_name}` must span at most {most} cells of a map of shape {list(shape)}"
+        raise invalid("padding", rule, area)
+    taps = math.prod(window.kernel for window in windows)
+    cells = math.prod(extent or 1 for extent in shape[:-2]) * max(area, taps * count)
+    if cells > _MAX_CELLS:
+        rule = f"and `{kernel_name}` must leave at most 2^57 cells, in the map and in its windows"
+        raise invalid("padding", rule, f"{cells} for shape {list(shape)}")
 
 
 def window_counts(windows: Sequence[Window], extents: Shape) -> Shape:

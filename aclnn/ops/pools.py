@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from aclnn.dtypes import FLOAT16, FLOAT32, DType
 from aclnn.errors import invalid
 from aclnn.l0ops import pooling
@@ -25,9 +23,6 @@ from aclnn.ops.geometry import (
 from aclnn.ops.parameters import Ints, Numbers, Tensor
 from aclnn.ops.preparation import Output
 
-# A kernel visits padding too, so a vast window over a small map would run for hours.
-_MAX_PADDED_WINDOW = 1 << 24
-
 
 def _pool_windows(
     call: Call,
@@ -48,14 +43,9 @@ def _pool_windows(
     check_limit(call, "max_dilation", "dilation", pair("dilation", dilation))
     # As in ggml, a fraction of a half or more adds one cell after the map.
     widths = [(int(amount), int(amount) + (amount % 1 >= 0.5)) for amount in amounts]
-    windows = sliding_windows(
+    return sliding_windows(
         input.shape, kernel, stride or kernel, widths, dilation, ceil_mode=ceil_mode
     )
-    most = max(_MAX_PADDED_WINDOW, 16 * math.prod(input.shape[-2:]))
-    if math.prod(kernel) > most:
-        rule = f"must cover at most {most} cells, for a map of shape {list(input.shape)}"
-        raise invalid("kernel_size", rule, list(kernel))
-    return windows
 
 
 def _summands(call: Call, x: Tensor, cube_math_type: int | None) -> Tensor:
