@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from attrs import evolve
+
 from aclnn.dtypes import FLOAT32, FLOAT64, DType
 from aclnn.kernels.loops import Access, Body, Instruction, Nest, Scalar, Store, is_exact, needed
 from aclnn.layout import Shape
@@ -116,3 +118,21 @@ def keeping(nest: Nest, wanted: Callable[[Access], bool]) -> Nest:
     builder.absorb(nest, stores)
     group = nest.group if any(store.accumulates for store in stores) else 0
     return builder.finish(nest.extents, nest.reduced, group)
+
+
+def unrolled(nest: Nest, axis: int) -> Nest:
+    """Without a parallel axis: the body is repeated for each of its points, in order."""
+    builder = NestBuilder()
+    for point in range(nest.extents[axis]):
+        accesses = []
+        for access in nest.accesses:
+            moved, span = point * access.strides[axis], access.span
+            accesses.append(
+                access._replace(
+                    offset=access.offset + moved,
+                    strides=access.strides[:axis] + access.strides[axis + 1 :],
+                    span=span and (span[0] - moved, span[1] - moved),
+                )
+            )
+        builder.absorb(evolve(nest, accesses=tuple(accesses)), nest.body.stores)
+    return builder.finish(nest.extents[:axis] + nest.extents[axis + 1 :], nest.reduced)

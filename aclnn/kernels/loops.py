@@ -46,6 +46,8 @@ REDUCTIONS = frozenset({"reduce_sum", "reduce_max"})
 TRANSCENDENTAL = frozenset({"exp", "log", "tanh", "erf", "normal_cdf", "sin", "cos", "pow"})
 # The buffer of an access that is a coordinate, and no memory. Its items count as one byte each.
 POSITION = -1
+# The largest window that a back end is expected to unroll.
+MAX_TAPS = 64
 _COSTS = {
     "constant": 0,
     "scalar": 0,

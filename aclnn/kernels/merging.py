@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from aclnn.kernels.builder import NestBuilder
-from aclnn.kernels.loops import Access, Axis, Nest
+from aclnn.kernels.loops import MAX_TAPS, Access, Axis, Nest
 from aclnn.kernels.passes import reduction_passes
 
 # Compile time grows faster than a body does, and by these sizes memory traffic no longer matters.
@@ -48,9 +48,16 @@ def merge(first: Nest, second: Nest) -> Nest | Refusal:
             return Refusal("one kernel would touch too many tensors")
         elif len(reduction_passes(merged.body)) > MAX_PASSES:
             return Refusal(f"one kernel passes over a row at most {MAX_PASSES} times")
+        elif merged.windows and _revisits_taps(merged):
+            return Refusal("a window is unrolled only if it is walked once, for one result")
         else:
             return merged.collapsed()
     return refusal
+
+
+def _revisits_taps(nest: Nest) -> bool:
+    stores_taps = any(any(store.strides[nest.parallel :]) for store in nest.stores)
+    return nest.row_length <= MAX_TAPS and (stores_taps or len(reduction_passes(nest.body)) > 1)
 
 
 def _anchors(first: Nest, second: Nest, written: set[int]) -> Iterator[tuple[Access, Access]]:

@@ -14,6 +14,7 @@ from aclnn.kernels.loops import Access, Nest
 from aclnn.kernels.lowering import Cut, Home, lower
 from aclnn.kernels.target import Library, Target
 from aclnn.l0ops.graph import INPUT, Leaf, Node, Value, postorder, steps_of
+from aclnn.l0ops.indexing import POSITION
 from aclnn.l0ops.movement import contiguous
 from aclnn.layout import MAX_BYTES, Layout, dense_strides
 from aclnn.planner.fusion import Fuser, Group, pack
@@ -127,7 +128,7 @@ class _Attempt:
         step_of = {value: index for index, step in enumerate(self.steps) for value in step.outputs}
         for value in reversed(self.order):
             for operand in value.operands:
-                if not isinstance(operand.node.op, Leaf):
+                if not isinstance(operand.node.op, Leaf) or operand.node.op is POSITION:
                     step_of.setdefault(operand, step_of[value])
         return step_of
 

@@ -118,6 +118,8 @@ def _bound_expressions(
             reads = frozenset().union(*(sites[each] for each in operands))
         if value.source is None and isinstance(op, Elementwise):
             work += cost(op.instruction)
+        elif op is BROADCAST and value.size >= 16 * operands[0].size:
+            work = min(work, 1)  # a row's statistic is computed once a row
         elif isinstance(op, View | Concat):
             reads = frozenset(hash((site, id(value))) for site in reads)
         depth = 1 + max((depths[each] for each in operands), default=0)

@@ -110,6 +110,9 @@ def _style(nest: Nest) -> Style:
     if nest.parallel and not nest.group and contiguous(nest.parallel - 1) > contiguous(-1):
         # Results lie side by side in every reduction, which alone is no reason to walk columns.
         inputs = [load for load in nest.loads if any(load.strides[nest.parallel :])]
+        # A gather moves along the row by its indices, which no stride shows.
+        loads = (each for each in nest.body.instructions if each.op == "load")
+        inputs += [nest.accesses[each.payload] for each in loads if each.operands[1:]]
         if any(load.strides[nest.parallel - 1] == 1 for load in inputs):
             return Style.COLUMNS
     return Style.ROWS

@@ -11,10 +11,10 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 from aclnn.kernels.cpu.instructions import Accumulator
-from aclnn.kernels.cpu.ir import Register, Variable
-from aclnn.kernels.cpu.reductions import Unit, advance, walk
+from aclnn.kernels.cpu.ir import Register, Variable, join
+from aclnn.kernels.cpu.reductions import Unit, walk
 from aclnn.kernels.cpu.structure import Stencil
-from aclnn.kernels.cpu.sweep import Cursor, Sweeper, stored_element
+from aclnn.kernels.cpu.sweep import Cursor, Sweeper, write
 from aclnn.kernels.cpu.taps import RUN, VECTOR, Scope, Taps, is_contracted
 from aclnn.kernels.loops import REDUCTIONS, needed
 
@@ -34,21 +34,24 @@ class StencilWriter:
         self.spans = {access: words(2) for access in stencil.risky}
         self.rooms = {number: words(2) for number in stencil.tests}
         self.taps = Taps(sweeper, stencil)
-        staging = (self.instructions[each] for each in needed(self.instructions, stencil.staged))
-        self.staged_accesses = [each.payload for each in staging if each.op == "load"]
-        # The addresses and the length that the stack arrays were last filled for.
+        staging = (self.instructions[each] for each in needed(self.instructions, self.taps.arrays))
+        self.staged_accesses = [each.payload for each in staging if each.op in ("load", "index")]
+        # The length and the addresses that the stack arrays were last filled for.
         self.staged_for = [Variable(function.constant(0)) for _ in (0, *self.staged_accesses)]
 
     def write(self, first: Unit, rows: Register) -> None:
         function, tests = self.function, self.stencil.tests
-        if self.stencil.staged:
+        if self.taps.arrays:
             self._stage(first)
         run = Scope(self.taps, first)
         run.hoist({VECTOR, RUN})
         across = [number for number in tests if VECTOR in self.taps.axes[number]]
         down = [number for number in tests if number not in across]
-        with function.count(0, rows) as step:
-            unit = first._replace(pointers=advance(first.pointers, first.next_strides, step))
+        pointers = list(map(Variable, first.pointers))
+        with function.count(0, rows):
+            unit = first._replace(pointers=[pointer.get() for pointer in pointers])
+            for access in sorted(self.stencil.running):
+                pointers[access].set(unit.pointers[access].offset(first.next_strides[access]))
             for safe in self._branches(self._is_safe(unit), usually=True):
                 if not safe:
                     self._guarded_row(unit)
@@ -101,8 +104,17 @@ class StencilWriter:
                 self._store([scope.vector(store.value) for store in self.stores], unit, cursor)
 
     def _store(self, values: Sequence[Register], unit: Unit, cursor: Cursor) -> None:
-        for store, value in zip(self.stores, values):
-            self.sweeper.store(store.access, value, unit.pointers[store.access], cursor)
+        phases = self.stencil.phases
+        count = len(self.stores) // phases
+        for number, store in enumerate(self.stores[:count]):
+            pointer = unit.pointers[store.access]
+            if phases == 1:
+                self.sweeper.store(store.access, values[number], pointer, cursor)
+                continue
+            pieces, lanes = list(values[number::count]), cursor.lanes
+            order = [phase * lanes + lane for lane in range(lanes) for phase in range(phases)]
+            woven = join(pieces + pieces[-1:] * (phases == 3)).shuffle(order)
+            write(pointer, woven, Cursor(cursor.position * phases, woven.lanes))
 
     def _guarded_row(self, unit: Unit) -> None:
         """The same operations in the same order, with the taps in loops."""
@@ -133,7 +145,6 @@ class StencilWriter:
             for old, new in zip(self.staged_for, wanted):
                 old.set(new)
             for number, array in self.taps.arrays.items():
-                element = stored_element(self.instructions[number].dtype)
                 loops = [
                     loop for axis, loop in enumerate(unit.loops) if axis in self.taps.axes[number]
                 ]
@@ -141,7 +152,9 @@ class StencilWriter:
                     place = Variable(cursor.position)
                     with walk(unit.pointers, loops) as pointers:
                         value = self.sweeper.evaluate([number], pointers, {}, cursor)[number]
-                        array.offset(place.get(), element).store(value)
+                        if number in self.stencil.masks:
+                            value = value.cast("sext", self.taps.mask_element)
+                        array.offset(place.get(), value.element).store(value)
                         place.set(place.get() + self.stencil.stage_length)
 
 

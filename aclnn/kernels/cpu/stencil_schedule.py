@@ -6,10 +6,13 @@ position is that of a vector's first lane and first tap. `low` and `room` are ru
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
+from aclnn.kernels.builder import unrolled
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.structure import (
+    STACK_BYTES,
     TASK_WORK,
     Section,
     Stencil,
@@ -20,10 +23,9 @@ from aclnn.kernels.cpu.structure import (
     work_of,
 )
 from aclnn.kernels.index import bounds
-from aclnn.kernels.loops import POSITION, Access, Nest, cost, needed
+from aclnn.kernels.loops import MAX_TAPS, POSITION, Access, Nest, cost, needed
 from aclnn.kernels.passes import reduction_passes, varying
 
-MAX_TAPS = 64
 # Of the unrolled instructions, which compile time follows.
 MAX_UNROLLED_COST = 1200
 # Up to this step, a few whole vectors and a shuffle beat a gather.
@@ -43,6 +45,9 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
     nest = nest.collapsed([*order, *range(nest.parallel, len(nest.extents))])
     if not _can_unroll(nest):
         return None
+    phases = _phases(nest)
+    if phases > 1:
+        nest = unrolled(nest, nest.parallel - 1)
     long_axes = [axis for axis in range(nest.parallel) if nest.extents[axis] >= MIN_LENGTH]
     vector = long_axes[-1] if long_axes else nest.parallel - 1
     others = [axis for axis in range(nest.parallel) if axis != vector]
@@ -60,17 +65,24 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
         n for n, each in enumerate(accesses) if run is not None and each.strides[run]
     )
     staged = _staged(nest, steps, running)
-    stage_bytes = nest.row_length * sum(instructions[number].dtype.itemsize for number in staged)
-    longest = max(MIN_BLOCK, STAGE_BYTES // stage_bytes // 64 * 64) if staged else MAX_BLOCK
-    block = _block(length, longest, lanes)
-
-    loads = sorted({each.payload for each in instructions if each.op == "load"})
-    risky = [n for n in loads if accesses[n].span or 1 < steps[n] <= MAX_SHUFFLED_STEP]
     tests = [
         number
         for number, (op, _, operands, _) in enumerate(instructions)
         if op == "within" and instructions[operands[0]].op == "index"
     ]
+    places = {test: instructions[instructions[test].operands[0]].payload for test in tests}
+    masks = [test for test, place in places.items() if steps[place] and place not in running]
+    stage_bytes = nest.row_length * sum(instructions[number].dtype.itemsize for number in staged)
+    for test in masks:
+        along = zip(nest.extents[nest.parallel :], accesses[places[test]].strides[nest.parallel :])
+        stage_bytes += 4 * math.prod(extent for extent, stride in along if stride)
+    if stage_bytes * MIN_BLOCK > STACK_BYTES:
+        staged, masks, stage_bytes = (), [], 0
+    longest = max(MIN_BLOCK, STAGE_BYTES // stage_bytes // 64 * 64) if stage_bytes else MAX_BLOCK
+    block = _block(length, longest, lanes)
+
+    loads = sorted({each.payload for each in instructions if each.op == "load"})
+    risky = [n for n in loads if accesses[n].span or 1 < steps[n] <= MAX_SHUFFLED_STEP]
     words = []
     for access in (accesses[number] for number in risky):
         first, last = access.span or bounds((0, *access.strides), nest.extents)
@@ -95,7 +107,9 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
         risky=tuple(risky),
         tests=tuple(tests),
         staged=staged,
-        stage_length=longest if staged else 0,
+        masks=tuple(masks),
+        stage_length=longest,
+        phases=phases,
     )
     structure = Structure(
         nest.body, Style.STENCIL, len(outer) + 2, len(loops), strides, frozenset(), (), False, False
@@ -123,6 +137,17 @@ def _can_unroll(nest: Nest) -> bool:
             for each in instructions
         )
     )
+
+
+def _phases(nest: Nest) -> int:
+    """The extent of a short last axis, if vectors can run along the one before and interleave."""
+    if nest.parallel < 2:
+        return 1
+    last = nest.parallel - 1
+    length, phases = nest.extents[last - 1 : last + 1]
+    dense = all(store.strides[last - 1 : last + 1] == (phases, 1) for store in nest.stores)
+    small = phases * nest.row_length * len(nest.body.instructions) <= MAX_UNROLLED_COST
+    return phases if dense and small and phases < MIN_LENGTH <= length else 1
 
 
 def _staged(nest: Nest, steps: Sequence[int], running: Iterable[int]) -> tuple[int, ...]:

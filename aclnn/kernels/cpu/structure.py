@@ -54,7 +54,9 @@ class Stencil(NamedTuple):
     risky: tuple[int, ...]  # the accesses whose whole vectors may reach outside their tensor
     tests: tuple[int, ...]  # the instructions that hold everywhere but at the borders
     staged: tuple[int, ...]  # the instructions that are gathered once, and kept on the stack
+    masks: tuple[int, ...]  # the tests whose results are the same in each row, and kept likewise
     stage_length: int
+    phases: int  # how many runs of stores take turns in memory
 
 
 class Structure(NamedTuple):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections import ChainMap
 from collections.abc import Collection, Sequence
 
@@ -45,12 +44,22 @@ class Taps:
             else:
                 axes = {axis for operand in operands for axis in self.axes[operand]}
             self.axes.append(frozenset(axes & {VECTOR, RUN} if op in REDUCTIONS else axes))
-        length = math.prod(stencil.taps) * stencil.stage_length
+        instructions = sweeper.instructions
+        # LLVM narrows and widens vectors of bools at every turn, so these are integer masks.
+        self.conditions = set(stencil.tests)
+        for number, (op, dtype, operands, _) in enumerate(instructions):
+            if op == "mul" and dtype is BOOL and self.conditions.issuperset(operands):
+                self.conditions.add(number)
+        padded = (each for each in instructions if each.op == "select")
+        widths = [each.dtype.itemsize for each in padded if each.operands[0] in self.conditions]
+        self.mask_element = f"i{8 * max(widths, default=4)}"
+        elements = {number: stored_element(instructions[number].dtype) for number in stencil.staged}
+        elements.update(dict.fromkeys(stencil.masks, self.mask_element))
         self.arrays = {
             number: sweeper.function.allocate(
-                f"[{length} x {stored_element(sweeper.instructions[number].dtype)}]"
+                f"[{len(self.of(number)) * stencil.stage_length} x {element}]"
             )
-            for number in stencil.staged
+            for number, element in elements.items()
         }
 
     def of(self, number: int | None = None) -> list[Tap]:
@@ -87,8 +96,8 @@ class Scope:
         inner = Scope(self.taps, unit)
         inner.cursor, inner.values = cursor or self.cursor, self.values.new_child()
         known = {*self.holding, *holding}
-        for number, (op, dtype, operands, _) in enumerate(self.instructions):
-            if op == "mul" and dtype is BOOL and known.issuperset(operands):
+        for number in sorted(self.taps.conditions):
+            if known.issuperset(self.instructions[number].operands):
                 known.add(number)
         inner.holding = frozenset(known)
         return inner
@@ -97,18 +106,23 @@ class Scope:
         """Compute what the loops over `inner_axes` use and do not change."""
         axes = self.taps.axes
         for user, (op, _, operands, _) in enumerate(self.instructions):
-            if axes[user] & inner_axes and op != "load" and user not in self.holding:
+            done = user in self.holding or user in self.taps.arrays
+            if axes[user] & inner_axes and op != "load" and not done:
                 lanes = self.taps.stencil.lanes if VECTOR in axes[user] else 1
                 for number in (each for each in operands if not axes[each] & inner_axes):
                     for tap in self.taps.of(number):
                         self._get(number, tap, lanes)
 
     def vector(self, number: int) -> Register:
-        return self._get(number, (0,) * len(self.taps.stencil.taps), self.cursor.lanes)
+        return self._value(number, (0,) * len(self.taps.stencil.taps), self.cursor.lanes)
+
+    def _value(self, number: int, tap: Tap, lanes: int) -> Register:
+        found = self._get(number, tap, lanes)
+        return found < 0 if number in self.taps.conditions else found
 
     def _get(self, number: int, tap: Tap, lanes: int) -> Register:
         if number in self.holding:
-            return self.function.constant(1, "i1", lanes)
+            return self.function.constant(-1, self.taps.mask_element, lanes)
         axes = self.taps.axes[number]
         tap = tuple(step if axis in axes else 0 for axis, step in enumerate(tap))
         key = number, tap, lanes
@@ -124,21 +138,39 @@ class Scope:
         cursor = self.cursor._replace(lanes=lanes)
         if number in self.taps.arrays:
             row = self.taps.of(number).index(tap) * self.taps.stencil.stage_length
-            element = stored_element(dtype)
+            element = self.taps.mask_element if dtype is BOOL else stored_element(dtype)
             return (
                 self.taps.arrays[number].offset(cursor.position + row, element).load(element, lanes)
             )
         if op in REDUCTIONS:
             return self._reduce(number, lanes)
-        if op == "select" and operands[0] in self.holding:
-            return self._get(operands[1], tap, lanes)
+        if op == "select" and operands[0] in self.taps.conditions:
+            return self._pad(number, tap, lanes)
         if op == "load":
             return self._load(number, tap, cursor)
+        if op == "mul" and number in self.taps.conditions:
+            return self._get(operands[0], tap, lanes) & self._get(operands[1], tap, lanes)
         pointers = list(self.unit.pointers)
         if op == "index":
             pointers[payload] = self._moved(payload, tap, 1)
-        values = [self._get(operand, tap, lanes) for operand in operands]
-        return self.taps.sweeper.compute(number, values, pointers, cursor)
+        values = [self._value(operand, tap, lanes) for operand in operands]
+        result = self.taps.sweeper.compute(number, values, pointers, cursor)
+        return (
+            result.cast("sext", self.taps.mask_element)
+            if number in self.taps.conditions
+            else result
+        )
+
+    def _pad(self, number: int, tap: Tap, lanes: int) -> Register:
+        condition, inside, outside = self.instructions[number].operands
+        value = self._value(inside, tap, lanes)
+        if condition in self.holding:
+            return value
+        mask, filler = self._get(condition, tap, lanes), self.instructions[outside]
+        bits = value.bits() if value.is_float else value
+        if (filler.op, filler.payload, bits.element) == ("constant", 0, mask.element):
+            return (bits & mask).cast("bitcast", value.element)
+        return (mask < 0).choose(value, self._value(outside, tap, lanes))
 
     def _moved(self, access: int, tap: Tap, itemsize: int) -> Register:
         pointer = self.unit.pointers[access]
@@ -179,7 +211,7 @@ class Scope:
         total = accumulator.identity(lanes)
         for tap in self.taps.of():
             total = self.taps.accumulate(
-                accumulator, total, [self._get(each, tap, lanes) for each in roots]
+                accumulator, total, [self._value(each, tap, lanes) for each in roots]
             )
         return total
 

@@ -8,6 +8,7 @@ import functools
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ from aclnn.errors import AclnnError, Status
 from aclnn.kernels.cpu.machine import Machine, host
 from aclnn.kernels.cpu.transcendental import LIBM
 from aclnn.runtime import cache
+from aclnn.runtime.signals import signals_deferred
 
 # Part of every cache key: change it along with `compile_object`.
 _PIPELINE = "sroa simplifycfg rotate, O2 code generation, v1"
@@ -33,6 +35,9 @@ if hasattr(os, "register_at_fork"):
     )
 
 _library_numbers = itertools.count()
+# A finaliser may run on any thread, without `lock`. So the next load does the unloading.
+_libraries: dict[weakref.ref[Code], Any] = {}
+_unused: list[weakref.ref[Code]] = []
 
 
 @functools.cache
@@ -86,7 +91,7 @@ def _engine() -> Any:
 
 
 class Code:
-    """One loaded function. It is unloaded when the last reference to this object goes."""
+    """One loaded function. It stays loaded for as long as this object lives."""
 
     def __init__(
         self,
@@ -98,19 +103,25 @@ class Code:
         is_kernel: bool = True,
     ) -> None:
         key = llvmlite.__version__, _PIPELINE, machine.triple, machine.cpu, machine.feature_string
-        image = cache.cached(
-            (*key, source), lambda: compile_object(source, machine), is_kernel=is_kernel
-        )
-        # The object sees only these symbols, so any other that it needs fails the link. The older
-        # JIT would load it, and jump to address zero.
-        builder = binding.JITLibraryBuilder().add_object_img(image).export_symbol(entry)
-        for name, address in {**_c_functions(), **(imports or {})}.items():
-            builder.import_symbol(name, address)
-        with lock:
-            try:
-                self._library = builder.link(_engine(), f"aclnn{next(_library_numbers)}")
-            except RuntimeError as error:
-                raise AclnnError(
-                    Status.RUNTIME_ERROR, f"a kernel cannot be loaded: {error}"
-                ) from None
-        self.address: int = self._library[entry]
+        # An exception inside llvmlite can leave its own lock held, or an object freed twice.
+        with lock, signals_deferred():
+            while _unused:
+                del _libraries[_unused.pop()]
+            image = cache.cached(
+                (*key, source), lambda: compile_object(source, machine), is_kernel=is_kernel
+            )
+            library = _link(image, entry, imports or {})
+            _libraries[weakref.ref(self, _unused.append)] = library
+            self.address: int = library[entry]
+
+
+def _link(image: bytes, entry: str, imports: Mapping[str, int]) -> Any:
+    # The object sees only these symbols, so any other that it needs fails the link. The older
+    # JIT would load it, and jump to address zero.
+    builder = binding.JITLibraryBuilder().add_object_img(image).export_symbol(entry)
+    for name, address in {**_c_functions(), **imports}.items():
+        builder.import_symbol(name, address)
+    try:
+        return builder.link(_engine(), f"aclnn{next(_library_numbers)}")
+    except RuntimeError as error:
+        raise AclnnError(Status.RUNTIME_ERROR, f"a kernel cannot be loaded: {error}") from None
