@@ -70,7 +70,7 @@ def test_what_no_cotangent_reaches_gets_zeros():
 
 @pytest.mark.parametrize("fuse", [False, True])
 def test_a_stopped_gradient_costs_no_launch(fuse):
-    x, row = spec("f32", 256, 256), spec("f32", 256)
+    x, row = spec("f32", 2048, 2048), spec("f32", 2048)
     for operator, other in ((aclnn.mul, row), (aclnn.matmul, x)):
         rest = (None,) * (operator is aclnn.matmul)
         launches = [

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from aclnn.dtypes import DType
 from aclnn.l0ops.activation import rounded_once
-from aclnn.l0ops.graph import Value, composite, scalar, vjp_of
+from aclnn.l0ops.graph import Rule, Value, composite, scalar, vjp_of
 from aclnn.l0ops.movement import reshape
 from aclnn.l0ops.pointwise import convert, exp, fma, log, maximum, rsqrt, widen
 from aclnn.l0ops.reduction import SUM, reduce, reduced_count, row_max, row_mean, row_sum, spread
@@ -138,6 +139,15 @@ def _layer_norm_vjp(
     if grad_rstd:
         grad_x = _plus(grad_x, _through_rstd(grad_rstd, rstd, x - spread(mean, x), dims))
     return grad_x, grad_weight, grad_bias
+
+
+def differentiate_with(result: Value, statistics: Sequence[Value]) -> None:
+    """Have the backward pass of a `layer_norm` read this mean and rstd, rather than its own."""
+
+    def formula(grads: Sequence[Value | None], _: object, *inputs: Any, **attrs: Any) -> Any:
+        return _layer_norm_vjp(grads, (result, *statistics), *inputs, **attrs)
+
+    result.node.rule = Rule(formula, several=True)
 
 
 @composite("RmsNorm")

@@ -79,6 +79,7 @@ def layer_norm(
             convert(each, (output and output.dtype) or input.dtype.compute)
             for each, output in zip(rounded, (mean, rstd))
         ]
+        normalization.differentiate_with(result, statistics)
     return result, statistics[0], statistics[1]
 
 
