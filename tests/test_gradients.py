@@ -1,12 +1,14 @@
 """Every gradient rule, against PyTorch and against finite differences."""
 
+import numpy as np
 import pytest
 
 import aclnn
+from tests.calling import run
 
 torch = pytest.importorskip("torch")
 
-from torch.utils._pytree import tree_leaves, tree_map  # noqa: E402
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only  # noqa: E402
 
 from tests.gradient_cases import CASES, Random  # noqa: E402
 
@@ -141,3 +143,21 @@ def test_every_operator_has_a_case_or_is_refused():
     for operator in set(aclnn.operators.values()) - covered:
         with pytest.raises(aclnn.AclnnError, match="must have a gradient rule"):
             aclnn.vjp(operator)
+
+
+ON_CUDA = [
+    *("gelu tanh", "pow", "div broadcast", "layer_norm", "compose block", "compose strides"),
+    *("amax", "constant_pad_nd", "max_pool2d overlapping", "avg_pool2d ragged", "embedding tall"),
+    *("adaptive_avg_pool2d ragged", "convolution grouped", "conv_depthwise2d", "matmul batches"),
+]
+
+
+@pytest.mark.parametrize("name", ON_CUDA)
+def test_on_cuda(name, cuda):
+    case = CASES[name]
+    arguments = arguments_of(case, torch.float32)
+    cotangent = noise_like(case.operator(*arguments), 1)
+    arrays = tree_map_only(torch.Tensor, torch.Tensor.numpy, (cotangent, *arguments))
+    gradients = run(aclnn.vjp(case.operator), cuda, *arrays)
+    gradients = tree_map_only(np.ndarray, torch.tensor, gradients)
+    assert_close(gradients, expected_gradients(case, cotangent, arguments), 1e-5, 2e-6)
