@@ -2,13 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench stub clean
+.PHONY: run test test-arm lint bench stub clean
 
 run: .venv-run/installed
 	.venv-run/bin/python examples/glu_backward.py
 
-test: .venv/test-installed
+test: .venv/test-installed test-arm
 	$(BIN)/python -m pytest -q -n auto
+
+# Arm's reference model pins an older NumPy, so this also tests on that one, without torch.
+test-arm: .venv-arm/installed
+	.venv-arm/bin/python -m pytest -q tests/arm --arm-tools
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .
@@ -23,12 +27,18 @@ stub: .venv/test-installed
 	$(BIN)/python tools/write_stub.py
 
 clean:
-	rm -rf .venv .venv-run .cache build dist *.egg-info
+	rm -rf .venv .venv-run .venv-arm .cache build dist *.egg-info
 
 # The example has an environment of its own, without torch.
 .venv-run/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-run
 	.venv-run/bin/python -m pip install -q -e .
+	touch $@
+
+.venv-arm/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-arm
+	.venv-arm/bin/python -m pip install -q "pip>=25.1"
+	.venv-arm/bin/python -m pip install -q --group arm -e .
 	touch $@
 
 .venv/%-installed: pyproject.toml

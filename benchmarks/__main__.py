@@ -13,9 +13,9 @@ import torch
 
 import aclnn
 from aclnn.kernels.cpu.machine import host
-from benchmarks import contestants, jobs, timing, window_jobs
+from benchmarks import contestants, jobs, products, timing, window_jobs
 
-SUITES = ("glu", "operators", "windows")
+SUITES = ("glu", "operators", "windows", "products")
 PEERS = ("eager", "compile", "onnxruntime")
 GLU_SIZES = {"tiny": (4, 64), "in cache": (256, 1024), "past cache": (4096, 4096)}
 TRANSFORMER_SIZES = {"512x1024": (512, 1024), "4096x4096": (4096, 4096)}
@@ -145,6 +145,8 @@ def main():
         table("Operators", job_rows(jobs.transformer_jobs, TRANSFORMER_SIZES, options.only))
     if "windows" in suites:
         table("Windows", job_rows(window_jobs.window_jobs, window_jobs.MAPS, options.only))
+    if "products" in suites:
+        products.main()
 
 
 main()

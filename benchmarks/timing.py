@@ -29,8 +29,8 @@ def _batch(function, count):
     return (time.perf_counter() - start) / count
 
 
-def _median_time(function):
-    time.sleep(SETTLE_SECONDS)
+def _median_time(function, settle):
+    time.sleep(settle)
     count, deadline = 0, time.perf_counter() + 2 * BATCH_SECONDS
     while time.perf_counter() < deadline:
         function()
@@ -38,12 +38,12 @@ def _median_time(function):
     return statistics.median(_batch(function, max(1, count // 2)) for _ in range(BATCHES))
 
 
-def race(contestants, rounds=ROUNDS):
+def race(contestants, rounds=ROUNDS, settle=SETTLE_SECONDS):
     """Seconds a call for each: the best, over interleaved rounds, of the median of its batches."""
     best = dict.fromkeys(contestants, math.inf)
     order = list(contestants)
     for _ in range(rounds):
         for name in order:
-            best[name] = min(best[name], _median_time(contestants[name]))
+            best[name] = min(best[name], _median_time(contestants[name], settle))
         order.reverse()  # so that nobody always follows the same neighbour
     return best
