@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from aclnn.kernels.target import Target
 from aclnn.l0ops.graph import Reduce, Value
 from aclnn.l0ops.movement import concat, narrow, reshape
 from aclnn.l0ops.reduction import SUM, reduce, reduced_count, row_group_sum
+from aclnn.layout import dense_strides
+from aclnn.planner.orders import Grain, strides_along
 
 
-def divide_reductions(values: Sequence[Value], target: Target) -> None:
-    """Give a `source` to each reduction that is better done in parts."""
+def divide_reductions(
+    values: Sequence[Value], grains: Mapping[Value, Grain], target: Target
+) -> bool:
+    """Give a `source` to each reduction that is better done in parts. Returns whether any is."""
     reductions = [value for value in values if isinstance(value.node.op, Reduce)]
     row_kernels = {
         (value.operands[0].shape, dims[0])
@@ -30,9 +34,12 @@ def divide_reductions(values: Sequence[Value], target: Target) -> None:
             partials = row_group_sum(x, len(dims), target.row_group(reduced_count(x, dims)))
             value.source = reshape(reduce(SUM, partials, (0,), divisible=False), value.shape)
         else:
-            inner = math.prod(x.shape[max(dim for dim in dims if x.shape[dim] > 1) + 1 :])
+            strides = strides_along(grains[x], x.shape) if x in grains else dense_strides(x.shape)
+            nearest = min(strides[dim] for dim in dims if x.shape[dim] > 1)
+            inner = math.prod(n for n, stride in zip(value.shape, strides) if stride < nearest)
             parts = target.reduction_parts(value.size // inner, reduced_count(x, dims), inner)
             value.source = _in_parts(value, parts) if parts > 1 else None
+    return any(value.source is not None for value in reductions)
 
 
 def _in_parts(value: Value, parts: int) -> Value | None:

@@ -57,10 +57,15 @@ def make_plan(request: Request, target: Target) -> Plan:
     steps = steps_of(results)
     notes = assign_products(postorder(results, _operands), target)
     request = evolve(request, notes=tuple(dict.fromkeys((*request.notes, *notes))))
-    divide_reductions(postorder(results, _operands), target)
-    order = postorder(results, _operands)
     strides = {value: layout.strides for value, layout in zip(request.inputs, request.layouts)}
-    grains, turned = find_grains(order, strides) if request.fuse else ({}, [])
+
+    def survey() -> tuple[list[Value], dict[Value, Grain], list[Value]]:
+        order = postorder(results, _operands)
+        return order, *(find_grains(order, strides) if request.fuse else ({}, []))
+
+    order, grains, turned = survey()
+    if divide_reductions(order, grains, target):
+        order, grains, turned = survey()
     staged: set[int] = set()
     while True:
         attempt = _Attempt(request, steps, order, staged, grains)
