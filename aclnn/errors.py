@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 import reprlib
 
 
@@ -23,6 +24,7 @@ class AclnnError(Exception):
     """
 
     def __init__(self, status: Status, detail: str) -> None:
+        detail = _legible(detail)
         super().__init__(status, detail)
         self.status = status
         self.detail = detail
@@ -40,6 +42,14 @@ class AclnnError(Exception):
         return f"{self.operator or 'aclnn'} failed with {code}{where}: {self.detail}"
 
 
+def _legible(text: str) -> str:
+    """A user's path or key may be of any length, and hold what a terminal or a log cannot."""
+    text = re.sub(r"(?<!\S)(\S{200})\S{100,}(\S{100})", r"\1...\2", text)
+    return "".join(
+        each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text
+    )
+
+
 def invalid(argument: str, rule: str, received: object) -> AclnnError:
     """The error for a bad argument: "`dim` must lie in [-2, 2); got 5"."""
     return AclnnError(Status.PARAM_INVALID, f"`{argument}` {rule}; got {received}")
@@ -54,6 +64,11 @@ def brief(value: object) -> str:
     """A short, safe rendering of whatever a user passed."""
     if isinstance(value, int) and value.bit_length() > 128:
         return f"an integer of {value.bit_length()} bits"
+    if isinstance(value, slice):
+        parts = value.start, value.stop, value.step
+        return (
+            f"slice({', '.join('...' if type(each) is slice else brief(each) for each in parts)})"
+        )
     if value is None or isinstance(value, int | float | complex | str | bytes | list | tuple):
         try:
             return _BRIEF.repr(value)
@@ -65,3 +80,4 @@ def brief(value: object) -> str:
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlist = _BRIEF.maxtuple = 17
 _BRIEF.maxstring = 200
+_BRIEF.maxlevel = 3
