@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from aclnn.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 from aclnn.kernels.cpu import bfloat16
-from aclnn.kernels.cpu.bfloat16 import upper_half as upper_half
 from aclnn.kernels.cpu.ir import BITS, Register
 
 

@@ -211,6 +211,9 @@ class Function:
         # LLVM would otherwise split 512-bit vectors on the processors that it thinks dislike them.
         width = 32 * self.machine.lanes
         attributes = f'nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
+        if self.machine.lanes == 8:
+            # Or spilled registers would straddle cache lines.
+            attributes += " alignstack(32)"
         head = [f"define {signature} {attributes} {{", "entry:", *self._allocations]
         return "\n".join([*head, *self._lines, "  ret void", "}", ""])
 

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from aclnn.dtypes import BFLOAT16, BOOL, FLOAT32, DType
-from aclnn.kernels.cpu import instructions
-from aclnn.kernels.cpu.conversions import element_of, upper_half
+from aclnn.kernels.cpu import bfloat16, instructions
+from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.ir import BITS, Function, Register, Variable
+from aclnn.kernels.cpu.masking import masked_load, masked_store
+from aclnn.kernels.cpu.pairing import paired_conversions
 from aclnn.kernels.cpu.structure import CACHE_LINE, Stride, Structure, Style, stack_length
 from aclnn.kernels.loops import Store, is_exact, needed
 from aclnn.kernels.passes import varying
@@ -49,10 +51,10 @@ class Sweeper:
         self.scalars = scalars
         self.lanes = function.machine.lanes
         # Several registers at a time hide latency, and fill a whole one with 16-bit floats.
-        registers = 4 if function.machine.has_avx512 else 2
+        registers = 4 if function.machine.has_avx512 or structure.style is not Style.STENCIL else 2
         only_bytes = all(each.dtype.itemsize == 1 for each in self.instructions)
         if only_bytes and structure.style is Style.MAP and not function.machine.has_avx512:
-            registers *= 4
+            registers *= 2
         self.wide = self.lanes * (1 if Stride.OTHER in structure.strides else registers)
         moving = [n for n, stride in enumerate(structure.strides) if stride is not Stride.STILL]
         across_rows = structure.style in (Style.COLUMNS, Style.STENCIL)
@@ -130,7 +132,7 @@ class Sweeper:
         known: Mapping[int, Register],
         cursor: Cursor,
     ) -> dict[int, Register]:
-        """The values of `roots` at a cursor. Those in `known` have one lane."""
+        """The values of `roots` at a cursor. Those in `known` have one lane, or all."""
         values: dict[int, Register] = {}
 
         def get(number: int) -> Register:
@@ -141,9 +143,19 @@ class Sweeper:
                 values[number] = read(self.saved[number], self.instructions[number].dtype, cursor)
             return values[number]
 
-        for number in needed(self.instructions, roots, {*known, *self.saved}):
+        wanted, paired = needed(self.instructions, roots, {*known, *self.saved}), set()
+        if cursor.lanes > self.lanes and not self.function.machine.has_avx512:
+            uniform = [number for number, value in known.items() if value.lanes <= 1]
+            paired = paired_conversions(self.instructions, wanted, roots, uniform)
+        for number in wanted:
             operands = list(map(get, self.instructions[number].operands))
-            values[number] = self.compute(number, operands, pointers, cursor)
+            if number not in paired:
+                values[number] = self.compute(number, operands, pointers, cursor)
+            elif self.instructions[number].dtype is FLOAT32:
+                values[number] = bfloat16.widen_paired(operands[0])
+            else:
+                exact = self._narrows_exactly(number)
+                values[number] = bfloat16.narrow_paired(operands[0], exact=exact)
         return {number: get(number) for number in roots}
 
     def compute(
@@ -172,7 +184,7 @@ class Sweeper:
                 self.bases.offset(-1, "i64").store(self.function.constant(1))
             return operands[0]
         if dtype is BFLOAT16 and self._narrows_exactly(number):
-            return upper_half(operands[0])
+            return bfloat16.upper_half(operands[0])
         return instructions.spell(instruction, self.instructions[numbers[-1]].dtype, operands)
 
     def _index(self, access: int, element: str, pointer: Register, cursor: Cursor) -> Register:
@@ -219,7 +231,7 @@ class Sweeper:
         return from_float32 and is_exact(self.instructions, operands[0], dtype)
 
     def load(self, access: int, dtype: DType, pointer: Register, cursor: Cursor) -> Register:
-        function, lanes, element = self.function, cursor.lanes, stored_element(dtype)
+        lanes, element = cursor.lanes, stored_element(dtype)
         stride = self.structure.strides[access]
         if stride is Stride.STILL:
             value = pointer.load(element).splat(lanes)
@@ -227,12 +239,7 @@ class Sweeper:
             value = pointer.offset(cursor.position, element).load(element, lanes)
         elif stride is Stride.UNIT:
             assert cursor.mask is not None
-            address, zeros = (
-                pointer.offset(cursor.position, element),
-                function.constant(0, element, lanes),
-            )
-            name = f"llvm.masked.load.{zeros.mangled}.p0"
-            value = function.call(element, lanes, name, [address, cursor.mask, zeros])
+            value = masked_load(pointer.offset(cursor.position, element), element, cursor.mask)
         else:
             return _gather(self._addresses(access, pointer, cursor), dtype)
         return value.compare("ne", 0) if dtype is BOOL else value
@@ -245,7 +252,9 @@ class Sweeper:
             address, name = self._addresses(access, pointer, cursor), "scatter"
         else:
             address, name = pointer.offset(cursor.position, value.element), "store"
-        if cursor.mask is not None or name == "scatter":
+        if cursor.mask is not None and name == "store":
+            masked_store(address, value, cursor.mask)
+        elif name == "scatter":
             mask = cursor.mask or function.constant(1, "i1", cursor.lanes)
             name = f"llvm.masked.{name}.{value.mangled}.{address.mangled}"
             function.call("void", 0, name, [value, address, mask])
