@@ -276,9 +276,9 @@ def test_a_gradient_is_never_silently_dropped():
     with torch.no_grad():
         for _ in range(3):
             aclnn.neg(x), aclnn.neg(x, out=out)
-    for options in ({}, {"out": out}):
-        with refused("`input` must not need a gradient"):
-            aclnn.neg(x, **options)
+    assert aclnn.neg(x).requires_grad
+    with refused("`input` must not need a gradient"):
+        aclnn.neg(x, out=out)
     with forward_ad.dual_level(), refused("gradient"):
         aclnn.neg(forward_ad.make_dual(torch.ones(4), torch.ones(4)))
     _, executor = aclnn.neg.get_workspace_size(x, out)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import sys
 from collections.abc import Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -12,7 +14,7 @@ from aclnn.lru import LruCache, Memo
 from aclnn.ops import parameters
 from aclnn.ops.parameters import Marker, Reader
 from aclnn.ops.preparation import Invocation, prepare
-from aclnn.ops.shortcuts import Shortcut, identify, learn
+from aclnn.ops.shortcuts import NEEDS_GRADIENT, Shortcut, identify, learn
 from aclnn.planner.plan import Plan
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
@@ -31,6 +33,24 @@ class Tracer(Protocol):
 
 
 tracer: ContextVar[Tracer | None] = ContextVar("aclnn_tracer", default=None)
+
+FORWARD_MODE = "must not need a gradient in forward mode, which is not recorded"
+
+_modules = sys.modules
+
+
+@functools.cache
+def _pytorch(module: str) -> Any:
+    """These modules build on this one and import torch, so they are loaded when a call needs them."""
+    return importlib.import_module(f"aclnn.pytorch.{module}")
+
+
+def _call_in_graph() -> Any:
+    return _pytorch("library").call_in_graph
+
+
+# What torch.compiler.assume_constant_result does: Dynamo runs the function, and does not trace it.
+_call_in_graph._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 class Operator:
@@ -55,6 +75,7 @@ class Operator:
         # Its own, so that a composed operator and all that it captured can be collected.
         self._plans: LruCache[Prepared] = LruCache(512)
         self._shortcuts: Memo[Shortcut] = Memo(256)
+        self._gradients: Memo[Operator] = Memo(64)  # autograd's, by what they stop
 
     def __repr__(self) -> str:
         return f"<aclnn operator {self.name}>"
@@ -130,13 +151,16 @@ class Operator:
     def _call(
         self, arguments: Sequence[Any], out: Any, stream: Any, platform: Any, fuse: Any
     ) -> Any:
+        if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
+            return _call_in_graph()(self, arguments, out, stream, platform, fuse)
         trace = tracer.get()
         if trace is not None:
             options = {"out": out, "stream": stream, "platform": platform, "fuse": fuse}
             return trace.apply(self, arguments, options)
         outputs: Sequence[Any] = self._inferred
         try:
-            profile = resolve_platform(platform)
+            # A backward pass gives the profile that its forward pass resolved.
+            profile = platform if type(platform) is Profile else resolve_platform(platform)
             addresses: list[int] = []
             given = arguments if out is None else (*arguments, out)
             key = identify(
@@ -149,7 +173,11 @@ class Operator:
                 return result
             if out is not None:
                 outputs = self._spread(out)
+            elif key is NEEDS_GRADIENT:
+                return self._record(arguments, stream, profile, fuse)
             invocation, tensors = self._read(arguments, outputs, profile, fuse)
+            if out is None and any(map(_requires_grad, tensors)):
+                return self._record(arguments, stream, profile, fuse)
             prepared = self._prepared(invocation, tensors)
             as_torch = _check_callable(tensors, prepared.names)
             prepared.call(tensors, as_torch, stream)
@@ -158,6 +186,10 @@ class Operator:
         except AclnnError as error:
             raise self._located(error, arguments, outputs, platform) from error.__cause__
         return gather(prepared.results, [tensor.owner for tensor in tensors])
+
+    def _record(self, arguments: Sequence[Any], stream: Any, profile: Profile, fuse: Any) -> Any:
+        """Autograd makes the call again, with grad mode off."""
+        return _pytorch("autograd").record(self, arguments, stream, profile, fuse)
 
     def _read(
         self, arguments: Sequence[Any], outputs: Sequence[Any], profile: Profile, fuse: Any
@@ -200,9 +232,17 @@ class Operator:
 
 def _platform_name(platform: Any) -> str | None:
     try:
-        return resolve_platform(platform).name
+        return (platform if type(platform) is Profile else resolve_platform(platform)).name
     except AclnnError:
         return None
+
+
+def _requires_grad(tensor: Tensor) -> bool:
+    return (
+        tensor.origin is Origin.TORCH
+        and tensor.owner.requires_grad
+        and _modules["torch"].is_grad_enabled()
+    )
 
 
 def _check_callable(tensors: Sequence[Tensor], names: Sequence[str]) -> bool:
@@ -212,8 +252,8 @@ def _check_callable(tensors: Sequence[Tensor], names: Sequence[str]) -> bool:
         if tensor.origin is Origin.TORCH:
             as_torch = True
             if needs_gradient(tensor.owner):
-                rule = "must not need a gradient, as none is recorded: detach it, or use no_grad"
-                raise invalid(name, rule, "one that does")
+                rule = "must not need a gradient, as `out=` records none: detach it, or use no_grad"
+                raise invalid(name, rule if _requires_grad(tensor) else FORWARD_MODE, "one that does")
         elif tensor.origin is Origin.SPEC:
             rule = "must have memory in the one-call form; get_workspace_size plans without it"
             raise invalid(name, rule, tensor.layout)

@@ -17,11 +17,13 @@ import numpy as np
 
 from aclnn.layout import Layout
 from aclnn.lru import Memo
-from aclnn.runtime.intake.arrays import address_of
+from aclnn.runtime.intake.arrays import address_of, array_maker
 from aclnn.runtime.prepared import Prepared, gather
 
 # Takes the given tensors' addresses and `out`. Returns the result, or None to go the long way.
 Shortcut = Callable[[list[int], Any], Any]
+
+NEEDS_GRADIENT = object()  # in the place of a key
 
 _PLAIN = frozenset({int, bool, str, type(None)})
 _Array = np.ndarray
@@ -45,12 +47,10 @@ def identify(key: list[Any], arguments: Sequence[Any], addresses: list[int]) -> 
                 key += each.shape, each.stride(), each.dtype, offset, capacity, address & 7
             except RuntimeError:
                 return None
-            if (
-                address <= 8 * offset  # a storage without memory starts at 0
-                or not each.is_cpu
-                or each.is_neg()
-                or (each.requires_grad and sys.modules["torch"].is_grad_enabled())
-            ):
+            if each.requires_grad and sys.modules["torch"].is_grad_enabled():
+                return NEEDS_GRADIENT
+            # A storage without memory starts at 0.
+            if address <= 8 * offset or not each.is_cpu or each.is_neg():
                 return None
             addresses.append(address)
         elif kind in _PLAIN:
@@ -100,7 +100,7 @@ def _allocating(
             empty, each.shape, each.strides, getattr(sys.modules["torch"], each.dtype)
         )
         if empty
-        else functools.partial(np.empty, each.shape, each.dtype.numpy)
+        else array_maker(each)
         for each in prepared.layouts[first:]
     ]
     address = _Tensor.data_ptr if as_torch else address_of

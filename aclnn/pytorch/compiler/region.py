@@ -15,7 +15,7 @@ from aclnn.ops.composition import Composed, compose
 from aclnn.pytorch.compiler.formula import Step, evaluate
 from aclnn.pytorch.compiler.report import RegionReport
 from aclnn.pytorch.compiler.rules import Unsupported
-from aclnn.pytorch.compiler.rules.views import permute
+from aclnn.pytorch.compiler.rules.views import permute, reshaped
 from aclnn.pytorch.compiler.settings import Settings
 
 Launch = Callable[..., Any]
@@ -43,7 +43,9 @@ def _operator_for(program: Program) -> Composed:
                 "tensors", rule, f"an op of which PyTorch must take care: {error}"
             ) from None
         # An operator's results are dense, so each is made with its axes in the order of memory.
-        return tuple(permute(values[at].dtype, values[at], order) for at, order in program.outputs)
+        results = (permute(values[at].dtype, values[at], order) for at, order in program.outputs)
+        # At rank 4 the operator might choose channels last for itself.
+        return tuple(reshaped(each, (*each.shape, 1)) if each.ndim == 4 else each for each in results)
 
     return _OPERATORS.get(program) or _OPERATORS.put(program, compose(region))
 
@@ -93,7 +95,18 @@ class Region:
         prepared, bound = self._prepare(numbers, tensors)
         prepared.call(bound, True, None)
         made = bound[prepared.input_count :]
-        return [each.owner.permute(axes).detach() for each, axes in zip(made, self._axes)]
+        pairs = zip(made, self._outputs(prepared))
+        return [each.owner.as_strided(shape, strides).detach() for each, (shape, strides, _) in pairs]
+
+    def _outputs(self, prepared: Any) -> list[tuple[Shape, Shape, Any]]:
+        return [
+            (
+                tuple(layout.shape[axis] for axis in axes),
+                tuple(layout.strides[axis] for axis in axes),
+                getattr(torch, layout.dtype),
+            )
+            for layout, axes in zip(prepared.layouts[prepared.input_count :], self._axes)
+        ]
 
     def _find(self, numbers: Any, tensors: Any) -> tuple[Launch, Sequence[Any]]:
         key = repr(numbers), *[(each.shape, each.stride(), each.requires_grad) for each in tensors]
@@ -112,14 +125,7 @@ class Region:
         alike = guards.TensorGuards(
             *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
         ).check
-        outputs = [
-            (
-                tuple(layout.shape[axis] for axis in axes),
-                tuple(layout.strides[axis] for axis in axes),
-                getattr(torch, layout.dtype),
-            )
-            for layout, axes in zip(prepared.layouts[prepared.input_count :], self._axes)
-        ]
+        outputs = self._outputs(prepared)
         launch_at, pack = (
             prepared.program.launch_at,
             struct.Struct(f"{len(prepared.layouts)}Q").pack,

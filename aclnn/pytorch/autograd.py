@@ -1,0 +1,59 @@
+"""Autograd for the one-call form. The backward pass is `vjp`'s operator, which is recorded too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from aclnn.errors import invalid
+from aclnn.ops.operator import FORWARD_MODE, Operator
+from aclnn.platform.profile import Profile
+from aclnn.pytorch.calls import Call, filled, hollowed
+
+
+class Aclnn(torch.autograd.Function):  # type: ignore[misc]
+    """It saves the inputs alone: the backward plan computes again whatever else it needs."""
+
+    @staticmethod
+    def forward(context: Any, state: tuple[Call, Any, list[Any]], *tensors: Any) -> Any:
+        call, stream, results = state
+        returned = call.operator._call(
+            filled(call.arguments, tensors), None, stream, call.profile, call.fuse
+        )
+        outputs: list[Any] = []
+        results.append(hollowed(returned, outputs))
+        context.call, context.results = call, results[0]
+        context.save_for_backward(*tensors)
+        context.set_materialize_grads(False)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(context: Any, *cotangents: Any) -> Any:
+        call: Call = context.call
+        arguments = (
+            filled(context.results, [*map(_plain, cotangents)]),
+            *filled(call.arguments, context.saved_tensors),
+        )
+        gradient = call.gradient(context.needs_input_grad[1:])
+        return None, *call.by_slot(gradient._call(arguments, None, None, call.profile, call.fuse))
+
+    @staticmethod
+    def jvp(context: Any, *tangents: Any) -> NoReturn:
+        raise invalid("input", FORWARD_MODE, "one that does")
+
+
+def _plain(cotangent: Any) -> Any:
+    """Autograd may hand over zeros that have no memory, or a lazily negated view."""
+    return None if cotangent is None or cotangent._is_zerotensor() else cotangent.resolve_neg()
+
+
+def record(
+    operator: Operator, arguments: Sequence[Any], stream: Any, profile: Profile, fuse: Any
+) -> Any:
+    tensors: list[Any] = []
+    results: list[Any] = []
+    call = Call(operator, hollowed(tuple(arguments), tensors), profile, fuse)
+    outputs = Aclnn.apply((call, stream, results), *tensors)
+    return filled(results[0], outputs)

@@ -1,0 +1,69 @@
+"""A call of an operator with its tensors taken out, and the call that gives its gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from aclnn.ops.gradients import vjp
+from aclnn.ops.operator import Operator
+from aclnn.ops.parameters import MAX_NESTING
+from aclnn.platform.profile import Profile
+from aclnn.runtime.prepared import Slot
+
+
+def mapped(function: Callable[[Any], Any], tree: Any, depth: int = 0) -> Any:
+    """Nested lists and tuples with `function` applied to each leaf, in order."""
+    if isinstance(tree, list | tuple) and depth <= MAX_NESTING + 1:
+        items = [mapped(function, each, depth + 1) for each in tree]
+        return items if isinstance(tree, list) else tuple(items)
+    return function(tree)
+
+
+def hollowed(tree: Any, tensors: list[Any]) -> Any:
+    """`tree` with a slot in the place of each torch tensor, which is added to `tensors`."""
+
+    def take(leaf: Any) -> Any:
+        if not isinstance(leaf, torch.Tensor):
+            return leaf
+        tensors.append(leaf)
+        return Slot(len(tensors) - 1)
+
+    return mapped(take, tree)
+
+
+def filled(tree: Any, tensors: Sequence[Any]) -> Any:
+    return mapped(lambda leaf: tensors[leaf] if type(leaf) is Slot else leaf, tree)
+
+
+class Call(NamedTuple):
+    operator: Operator
+    arguments: tuple[Any, ...]  # hollowed
+    profile: Profile
+    fuse: Any
+
+    def gradient(self, needed: Sequence[bool]) -> Operator:
+        """The operator that gives the gradients of the slots that need one, and no others."""
+
+        def stops(tree: Any) -> Any:
+            if isinstance(tree, list | tuple):
+                flags = tuple(map(stops, tree))
+                return all(each is True for each in flags) or flags
+            return not (type(tree) is Slot and needed[tree])
+
+        key, known = tuple(map(stops, self.arguments)), self.operator._gradients
+        return known.get(key) or known.put(key, vjp(self.operator, key))
+
+    def by_slot(self, gradients: Sequence[Any]) -> list[Any]:
+        """What `gradient` returned, as one entry for each slot."""
+        return list(_by_slot(self.arguments, gradients))
+
+
+def _by_slot(tree: Any, gradients: Any) -> Iterator[Any]:
+    if type(tree) is Slot:
+        yield gradients
+    elif isinstance(tree, list | tuple):
+        for index, each in enumerate(tree):
+            yield from _by_slot(each, None if gradients is None else gradients[index])

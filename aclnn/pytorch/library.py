@@ -1,0 +1,188 @@
+"""The one-call form inside torch.compile, as the custom op `aclnn::call`.
+
+The op takes the tensors, the integers and the results' layouts. All else is in a table of this
+process, under the name that it is given.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch._dynamo.guards import install_guard
+from torch._dynamo.source import GlobalStateSource
+from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+from aclnn.errors import invalid
+from aclnn.ops.operator import Operator
+from aclnn.platform.profile import Profile
+from aclnn.platform.selection import resolve_platform
+from aclnn.pytorch.calls import Call, filled, hollowed, mapped
+from aclnn.pytorch.shapes import predict
+from aclnn.runtime.prepared import Slot
+
+
+class _Target(NamedTuple):
+    operator: Operator
+    profile: Profile
+
+
+class Entry(NamedTuple):
+    call: Call  # with `_INTEGER` in the place of each integer
+    results: Any  # hollowed
+    dtypes: tuple[Any, ...]
+    orders: tuple[tuple[int, ...], ...]  # each result's axes, from the outermost in memory
+
+    def arguments(self, tensors: Sequence[Any], integers: Sequence[Any]) -> Any:
+        numbers = iter(integers)
+        given = filled(self.call.arguments, tensors)
+        return mapped(lambda leaf: next(numbers) if leaf is _INTEGER else leaf, given)
+
+    def shapes(self, sizes: Sequence[Any]) -> list[list[Any]]:
+        extents = iter(sizes)
+        return [[next(extents) for _ in order] for order in self.orders]
+
+
+_INTEGER = ...
+# Compiled code names these, and may run for as long as the process does.
+_TARGETS: list[_Target] = []
+ENTRIES: dict[str, Entry] = {}
+_NAMES: dict[Any, str] = {}
+
+
+def call_in_graph(
+    operator: Operator, arguments: Any, out: Any, stream: Any, platform: Any, fuse: Any
+) -> Any:
+    """Dynamo reads this in the place of `Operator._call`."""
+    if out is None and stream is None and _holds(arguments, torch.Tensor) and _is_plain(arguments):
+        return _traced_call(_target_number(operator, platform), arguments, fuse)
+    return _outside_the_graph(operator, arguments, out, stream, platform, fuse)
+
+
+def _holds(tree: Any, kind: type) -> bool:
+    if isinstance(tree, list | tuple):
+        return any(_holds(each, kind) for each in tree)
+    return isinstance(tree, kind)
+
+
+def _is_plain(tree: Any) -> bool:
+    if isinstance(tree, list | tuple):
+        return all(_is_plain(each) for each in tree)
+    return tree is None or isinstance(tree, torch.Tensor | int | float | str | torch.dtype)
+
+
+@torch.compiler.disable(reason="aclnn traces only calls on torch tensors, without out= or stream=")
+def _outside_the_graph(operator: Operator, *call: Any) -> Any:
+    return operator._call(*call)
+
+
+@torch.compiler.assume_constant_result
+def _target_number(operator: Operator, platform: Any) -> int:
+    target = _Target(operator, resolve_platform(platform))
+    if platform is None:
+        _guard_ambient(target.profile)
+    if target not in _TARGETS:
+        _TARGETS.append(target)
+    return _TARGETS.index(target)
+
+
+def _guard_ambient(profile: Profile) -> None:
+    """Dynamo cannot see a context variable, so it would reuse this graph under another profile."""
+
+    def ambient_profile(builder: Any, guard: Any) -> None:
+        builder.guard_manager.root.add_lambda_guard(
+            lambda _: resolve_platform() is profile, [f"aclnn's platform is {profile.name}"], None
+        )
+
+    install_guard(GlobalStateSource().make_guard(ambient_profile))
+
+
+@torch.compiler.allow_in_graph
+def _traced_call(target: int, arguments: Any, fuse: Any) -> Any:
+    return dispatch(*_TARGETS[target], arguments, fuse)
+
+
+def dispatch(operator: Operator, profile: Profile, arguments: Any, fuse: Any) -> Any:
+    """The one-call form through the custom op, for real tensors or fake ones."""
+    tensors: list[Any] = []
+    integers: list[Any] = []
+
+    def take(leaf: Any) -> Any:
+        if type(leaf) is int or isinstance(leaf, torch.SymInt):
+            integers.append(leaf)
+            return _INTEGER
+        return leaf
+
+    arguments = mapped(lambda leaf: guard_scalar(leaf) if isinstance(leaf, torch.SymFloat | torch.SymBool) else leaf, tuple(arguments))
+    call = Call(operator, mapped(take, hollowed(arguments, tensors)), profile, fuse)
+    prepared, shapes = predict(call, arguments)
+    layouts = prepared.layouts[prepared.input_count :]
+    entry = Entry(
+        call,
+        mapped(lambda slot: None if slot is None else Slot(slot - prepared.input_count), prepared.results),
+        tuple(getattr(torch, each.dtype) for each in layouts),
+        tuple(
+            tuple(sorted(range(len(each.shape)), key=lambda axis: -each.strides[axis]))
+            for each in layouts
+        ),
+    )
+    # By its text, as 1 == 1.0 and 0.0 == -0.0.
+    key = operator, profile, repr(entry)
+    name = _NAMES.setdefault(key, f"{operator.name} on {profile.name} #{len(_NAMES)}")
+    ENTRIES[name] = entry
+    sizes = [extent for shape in shapes for extent in shape]
+    return filled(entry.results, torch.ops.aclnn.call(name, tensors, integers, sizes))
+
+
+def _entry(name: str) -> Entry:
+    if name not in ENTRIES:
+        raise invalid("name", "must be that of a call which this process traced", repr(name))
+    return ENTRIES[name]
+
+
+def _empty(name: str, tensors: list[Any], integers: list[Any], sizes: list[Any]) -> list[Any]:
+    entry = _entry(name)
+    return [
+        torch.empty_permuted(shape, order, dtype=dtype, device=tensors[0].device)
+        for shape, order, dtype in zip(entry.shapes(sizes), entry.orders, entry.dtypes)
+    ]
+
+
+def _run(name: str, tensors: list[Any], integers: list[int], sizes: list[int]) -> list[Any]:
+    entry = _entry(name)
+    operator, _, profile, fuse = entry.call
+    outputs: list[Any] = []
+    with torch.no_grad():
+        hollowed(operator._call(entry.arguments(tensors, integers), None, None, profile, fuse), outputs)
+    found = [extent for each in outputs for extent in each.shape]
+    if found != sizes or tuple(each.dtype for each in outputs) != entry.dtypes:
+        rule = "must give the shapes that were inferred from other sizes: compile with dynamic=False"
+        raise invalid(operator.name, rule, [list(each.shape) for each in outputs])
+    return outputs
+
+
+def _save(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.name, tensors, ctx.integers, ctx.sizes = inputs
+    ctx.needed = [each.requires_grad for each in tensors]
+    ctx.save_for_backward(*tensors)
+    ctx.set_materialize_grads(False)
+
+
+def _backward(ctx: Any, cotangents: list[Any]) -> Any:
+    entry = _entry(ctx.name)
+    call = entry.call
+    arguments = filled(entry.results, cotangents), *entry.arguments(ctx.saved_tensors, ctx.integers)
+    gradients = dispatch(call.gradient(ctx.needed), call.profile, arguments, call.fuse)
+    # An empty list passes for one of tensors, and so needs a list of gradients.
+    return None, call.by_slot(gradients), *(None if each else [] for each in (ctx.integers, ctx.sizes))
+
+
+_OP = torch.library.custom_op(
+    "aclnn::call",
+    _run,
+    mutates_args=(),
+    schema="(str name, Tensor[] tensors, SymInt[] integers, SymInt[] sizes) -> Tensor[]",
+)
+_OP.register_fake(_empty)
+_OP.register_autograd(_backward, setup_context=_save)
