@@ -84,7 +84,9 @@ def test_nothing_is_recorded_without_grad_mode(mode):
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing(reentrant):
     x, gamma = leaves((5, 8), (8,))
-    checkpoint(lambda x, gamma: gate(x.sin(), gamma), x, gamma, use_reentrant=reentrant).sum().backward()
+    checkpoint(
+        lambda x, gamma: gate(x.sin(), gamma), x, gamma, use_reentrant=reentrant
+    ).sum().backward()
     expected = torch.autograd.grad(eager_gate(x.sin(), gamma).sum(), (x, gamma))
     torch.testing.assert_close((x.grad, gamma.grad), expected)
 
@@ -132,12 +134,12 @@ def test_what_cannot_be_recorded_raises():
     with forward_ad.dual_level():
         for dual in (forward_ad.make_dual(each, torch.ones_like(y)) for each in (y, y.detach())):
             for other in (x, x.detach()):
-                with pytest.raises(aclnn.AclnnError, match="aclnnMul .* forward mode"):
+                with pytest.raises(aclnn.AclnnError, match=r"aclnnMul .* forward mode"):
                     aclnn.mul(other, dual)
 
 
 def test_a_bad_argument_is_refused_as_without_gradients():
-    with pytest.raises(aclnn.AclnnError, match="aclnnGlu .* even extent"):
+    with pytest.raises(aclnn.AclnnError, match=r"aclnnGlu .* even extent"):
         aclnn.glu(*leaves((3,)))
 
 

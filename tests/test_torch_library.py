@@ -116,6 +116,8 @@ def test_outputs_and_arrays_break_the_graph_and_still_work():
         aclnn.neg(x + 1, out=out)
         return out * 2, aclnn.neg(array)
 
-    doubled, array = torch.compile(function, backend="aclnn")(torch.ones(2), torch.zeros(2), np.ones(2))
+    doubled, array = torch.compile(function, backend="aclnn")(
+        torch.ones(2), torch.zeros(2), np.ones(2)
+    )
     assert doubled.tolist() == [-4, -4]
     assert type(array) is np.ndarray and array.tolist() == [-1, -1]

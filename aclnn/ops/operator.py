@@ -21,7 +21,7 @@ from aclnn.platform.selection import resolve_platform
 from aclnn.runtime.executor import Executor
 from aclnn.runtime.intake.torch_tensors import is_recording, needs_gradient
 from aclnn.runtime.overlap import find_overlaps
-from aclnn.runtime.prepared import Prepared, gather
+from aclnn.runtime.prepared import Prepared
 from aclnn.runtime.tensor import Origin, Tensor
 
 
@@ -37,20 +37,22 @@ tracer: ContextVar[Tracer | None] = ContextVar("aclnn_tracer", default=None)
 FORWARD_MODE = "must not need a gradient in forward mode, which is not recorded"
 
 _modules = sys.modules
+_library: Any = None
 
 
 @functools.cache
 def _pytorch(module: str) -> Any:
-    """These modules build on this one and import torch, so they are loaded when a call needs them."""
+    """These build on this module and import torch, so they are loaded when a call needs them."""
     return importlib.import_module(f"aclnn.pytorch.{module}")
 
 
-def _call_in_graph() -> Any:
-    return _pytorch("library").call_in_graph
+def _load_library() -> None:
+    global _library
+    _library = _pytorch("library")
 
 
 # What torch.compiler.assume_constant_result does: Dynamo runs the function, and does not trace it.
-_call_in_graph._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_load_library._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 class Operator:
@@ -152,7 +154,8 @@ class Operator:
         self, arguments: Sequence[Any], out: Any, stream: Any, platform: Any, fuse: Any
     ) -> Any:
         if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
-            return _call_in_graph()(self, arguments, out, stream, platform, fuse)
+            _load_library()
+            return _library.call_in_graph(self, arguments, out, stream, platform, fuse)
         trace = tracer.get()
         if trace is not None:
             options = {"out": out, "stream": stream, "platform": platform, "fuse": fuse}
@@ -185,7 +188,7 @@ class Operator:
                 learn(self._shortcuts, key, prepared, len(addresses), as_torch)
         except AclnnError as error:
             raise self._located(error, arguments, outputs, platform) from error.__cause__
-        return gather(prepared.results, [tensor.owner for tensor in tensors])
+        return prepared.returned(tensors)
 
     def _record(self, arguments: Sequence[Any], stream: Any, profile: Profile, fuse: Any) -> Any:
         """Autograd makes the call again, with grad mode off."""
@@ -253,7 +256,9 @@ def _check_callable(tensors: Sequence[Tensor], names: Sequence[str]) -> bool:
             as_torch = True
             if needs_gradient(tensor.owner):
                 rule = "must not need a gradient, as `out=` records none: detach it, or use no_grad"
-                raise invalid(name, rule if _requires_grad(tensor) else FORWARD_MODE, "one that does")
+                raise invalid(
+                    name, rule if _requires_grad(tensor) else FORWARD_MODE, "one that does"
+                )
         elif tensor.origin is Origin.SPEC:
             rule = "must have memory in the one-call form; get_workspace_size plans without it"
             raise invalid(name, rule, tensor.layout)

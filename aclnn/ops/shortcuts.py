@@ -17,8 +17,9 @@ import numpy as np
 
 from aclnn.layout import Layout
 from aclnn.lru import Memo
+from aclnn.ops.quantized import Quantized
 from aclnn.runtime.intake.arrays import address_of, array_maker
-from aclnn.runtime.prepared import Prepared, gather
+from aclnn.runtime.prepared import Prepared, WrappedSlot, gather
 
 # Takes the given tensors' addresses and `out`. Returns the result, or None to go the long way.
 Shortcut = Callable[[list[int], Any], Any]
@@ -62,6 +63,10 @@ def identify(key: list[Any], arguments: Sequence[Any], addresses: list[int]) -> 
             key += kind, each.hex()
         elif (kind is tuple or kind is list) and {int}.issuperset(map(type, each)):
             key += kind, tuple(each)
+        elif kind is Quantized:
+            key += kind, each._quantization
+            if identify(key, (each.values,), addresses) is None:
+                return None
         else:
             return None
     if _Tensor and (_forward_mode._current_level >= 0 or _is_tracing() or _count_modes()):
@@ -85,7 +90,7 @@ def learn(
     pack = struct.Struct(f"{len(prepared.layouts)}Q").pack
     if given == prepared.input_count:
         shortcuts.put(key, _allocating(launch, pack, prepared, as_torch))
-    elif isinstance(prepared.results, int):
+    elif isinstance(prepared.results, int | WrappedSlot):
         shortcuts.put(key, _into_output(launch, pack, prepared.layouts))
 
 
@@ -132,8 +137,9 @@ def _into_output(
             if before < addresses[slot] - addresses[-1] < after:
                 return None
         launch(pack(*addresses))
-        if type(out) is not _Array:
-            sys.modules["torch._C"]._increment_version((out,))
+        values = out.values if type(out) is Quantized else out
+        if type(values) is not _Array:
+            sys.modules["torch._C"]._increment_version((values,))
         return out
 
     return shortcut

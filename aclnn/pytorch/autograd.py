@@ -9,8 +9,9 @@ import torch
 
 from aclnn.errors import invalid
 from aclnn.ops.operator import FORWARD_MODE, Operator
+from aclnn.ops.quantized import Quantized
 from aclnn.platform.profile import Profile
-from aclnn.pytorch.calls import Call, filled, hollowed
+from aclnn.pytorch.calls import Call, filled, hollowed, mapped
 
 
 class Aclnn(torch.autograd.Function):  # type: ignore[misc]
@@ -22,6 +23,7 @@ class Aclnn(torch.autograd.Function):  # type: ignore[misc]
         returned = call.operator._call(
             filled(call.arguments, tensors), None, stream, call.profile, call.fuse
         )
+        mapped(_check_differentiable, returned)
         outputs: list[Any] = []
         results.append(hollowed(returned, outputs))
         context.call, context.results = call, results[0]
@@ -42,6 +44,12 @@ class Aclnn(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def jvp(context: Any, *tangents: Any) -> NoReturn:
         raise invalid("input", FORWARD_MODE, "one that does")
+
+
+def _check_differentiable(result: Any) -> None:
+    if isinstance(result, Quantized):
+        rule = "must not need a gradient, as a Quantized result has none: detach it, or use no_grad"
+        raise invalid("input", rule, "one that does")
 
 
 def _plain(cotangent: Any) -> Any:

@@ -15,6 +15,9 @@ from torch._dynamo.source import GlobalStateSource
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from aclnn.errors import invalid
+from aclnn.ops.composition import Composed
+from aclnn.ops.definition import BuiltIn
+from aclnn.ops.gradients import Gradient
 from aclnn.ops.operator import Operator
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
@@ -43,6 +46,12 @@ class Entry(NamedTuple):
         extents = iter(sizes)
         return [[next(extents) for _ in order] for order in self.orders]
 
+    def check(self, results: Sequence[Any], sizes: Sequence[int]) -> None:
+        """The graph around the call relies on what `predict` said."""
+        if [extent for each in results for extent in each.shape] != list(sizes):
+            rule = "must give the shapes that other sizes predicted: compile with dynamic=False"
+            raise invalid(self.call.operator.name, rule, [list(each.shape) for each in results])
+
 
 _INTEGER = ...
 # Compiled code names these, and may run for as long as the process does.
@@ -55,7 +64,8 @@ def call_in_graph(
     operator: Operator, arguments: Any, out: Any, stream: Any, platform: Any, fuse: Any
 ) -> Any:
     """Dynamo reads this in the place of `Operator._call`."""
-    if out is None and stream is None and _holds(arguments, torch.Tensor) and _is_plain(arguments):
+    plain = _holds(arguments, torch.Tensor) and _is_plain(arguments)
+    if plain and out is None and stream is None and _gives_tensors(operator):
         return _traced_call(_target_number(operator, platform), arguments, fuse)
     return _outside_the_graph(operator, arguments, out, stream, platform, fuse)
 
@@ -75,6 +85,12 @@ def _is_plain(tree: Any) -> bool:
 @torch.compiler.disable(reason="aclnn traces only calls on torch tensors, without out= or stream=")
 def _outside_the_graph(operator: Operator, *call: Any) -> Any:
     return operator._call(*call)
+
+
+@torch.compiler.assume_constant_result
+def _gives_tensors(operator: Operator) -> bool:
+    """A calibrated operator gives a Quantized, which no graph can hold."""
+    return type(operator).__base__ in (BuiltIn, Composed, Gradient)
 
 
 @torch.compiler.assume_constant_result
@@ -114,13 +130,21 @@ def dispatch(operator: Operator, profile: Profile, arguments: Any, fuse: Any) ->
             return _INTEGER
         return leaf
 
-    arguments = mapped(lambda leaf: guard_scalar(leaf) if isinstance(leaf, torch.SymFloat | torch.SymBool) else leaf, tuple(arguments))
+    arguments = mapped(
+        lambda leaf: (
+            guard_scalar(leaf) if isinstance(leaf, torch.SymFloat | torch.SymBool) else leaf
+        ),
+        tuple(arguments),
+    )
     call = Call(operator, mapped(take, hollowed(arguments, tensors)), profile, fuse)
     prepared, shapes = predict(call, arguments)
     layouts = prepared.layouts[prepared.input_count :]
     entry = Entry(
         call,
-        mapped(lambda slot: None if slot is None else Slot(slot - prepared.input_count), prepared.results),
+        mapped(
+            lambda slot: None if slot is None else Slot(slot - prepared.input_count),
+            prepared.results,
+        ),
         tuple(getattr(torch, each.dtype) for each in layouts),
         tuple(
             tuple(sorted(range(len(each.shape)), key=lambda axis: -each.strides[axis]))
@@ -154,11 +178,10 @@ def _run(name: str, tensors: list[Any], integers: list[int], sizes: list[int]) -
     operator, _, profile, fuse = entry.call
     outputs: list[Any] = []
     with torch.no_grad():
-        hollowed(operator._call(entry.arguments(tensors, integers), None, None, profile, fuse), outputs)
-    found = [extent for each in outputs for extent in each.shape]
-    if found != sizes or tuple(each.dtype for each in outputs) != entry.dtypes:
-        rule = "must give the shapes that were inferred from other sizes: compile with dynamic=False"
-        raise invalid(operator.name, rule, [list(each.shape) for each in outputs])
+        hollowed(
+            operator._call(entry.arguments(tensors, integers), None, None, profile, fuse), outputs
+        )
+    entry.check(outputs, sizes)
     return outputs
 
 
@@ -175,7 +198,11 @@ def _backward(ctx: Any, cotangents: list[Any]) -> Any:
     arguments = filled(entry.results, cotangents), *entry.arguments(ctx.saved_tensors, ctx.integers)
     gradients = dispatch(call.gradient(ctx.needed), call.profile, arguments, call.fuse)
     # An empty list passes for one of tensors, and so needs a list of gradients.
-    return None, call.by_slot(gradients), *(None if each else [] for each in (ctx.integers, ctx.sizes))
+    return (
+        None,
+        call.by_slot(gradients),
+        *(None if each else [] for each in (ctx.integers, ctx.sizes)),
+    )
 
 
 _OP = torch.library.custom_op(

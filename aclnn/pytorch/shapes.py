@@ -1,11 +1,13 @@
 """The shapes of an operator's results, when those of its arguments hold torch's symbols.
 
-Operators plan with plain integers. So each symbol is given a few other values, and stays a symbol
-if every extent either ignores it or is proportional to it. Otherwise it is fixed by a guard.
+Operators plan with plain integers. So each symbol is given a few other values, and an extent stays
+symbolic if it keeps a fixed ratio to a product of the arguments' sizes. Otherwise the symbols that
+move it are fixed by guards.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -15,7 +17,6 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_int
 
 from aclnn.errors import AclnnError
-from aclnn.layout import Shape
 from aclnn.ops.composition import Composed
 from aclnn.ops.operator import Operator
 from aclnn.pytorch.calls import Call, mapped
@@ -24,43 +25,81 @@ from aclnn.runtime.tensor import TensorSpec
 
 # A composed function may slice at any length, so a fit is trusted only as far as it was tried.
 FARTHEST = 4096
+MAX_FACTORS = 3
 
 
-class Prediction(NamedTuple):
-    prepared: Prepared  # for this call's own sizes
-    shapes: list[list[Any]]
+class _Trial(NamedTuple):
+    values: Mapping[Any, int]  # of the symbols that differ from this call's
+    prepared: Prepared
+
+    def extent(self, output: int, axis: int) -> int:
+        return self.prepared.layouts[self.prepared.input_count + output].shape[axis]
 
 
-def predict(call: Call, arguments: Sequence[Any]) -> Prediction:
-    """`arguments` hold real or fake tensors, and may hold symbolic integers."""
-    prepared = _prepare(call, arguments, {})
-    known = _shapes(prepared)
-    powers = [[Fraction(extent) for extent in shape] for shape in known]
-    factors: list[list[list[Any]]] = [[[] for _ in shape] for shape in known]
-    for own, symbols in _symbols_by_value(arguments).items():
-        first, *others = symbols.values()
-        limit = max(FARTHEST, 4 * own) if _may_slice(call.operator) else None
-        trials = {}
-        for other in {2, own + 1, 2 * own, 3 * own, limit or 2} - {own}:
-            try:
-                trials[other] = _prepare(call, arguments, dict.fromkeys(symbols, other))
-            except AclnnError:
-                continue  # and so will a call of that size
-        moving = _proportional(prepared, own, trials) if own > 1 and len(trials) > 1 else None
-        if moving is None or (limit and limit not in trials):
-            for each in symbols.values():
-                guard_int(each)
-            continue
-        for condition in (*(each == first for each in others), *([first <= limit] if limit else [])):
-            bool(condition)  # which makes it a guard
-        for output, axis in moving:
-            powers[output][axis] /= own
-            factors[output][axis].append(first)
-    shapes = [
-        [math.prod(symbols, start=part.numerator) // part.denominator for part, symbols in zip(*each)]
-        for each in zip(powers, factors)
-    ]
-    return Prediction(prepared, shapes)
+def predict(call: Call, arguments: Sequence[Any]) -> tuple[Prepared, list[list[Any]]]:
+    """The plan for this call's own sizes, and each result's shape. Tensors may be real or fake."""
+    own = _Trial({}, _prepare(call, arguments, {}))
+    sizes = _symbolic_sizes(arguments)
+    groups = _symbols_by_value(sizes)
+    trials = [each for group in groups.items() for each in _vary(call, arguments, own, *group)]
+    symbols = {symbol: size for group in groups.values() for symbol, size in group.items()}
+
+    def extent(output: int, axis: int) -> Any:
+        found = _fit([(each.values, each.extent(output, axis)) for each in (own, *trials)], sizes)
+        if found is not None:
+            return found
+        for trial in trials:
+            for symbol in (
+                trial.values if trial.extent(output, axis) != own.extent(output, axis) else ()
+            ):
+                guard_int(symbols[symbol])
+        return own.extent(output, axis)
+
+    ranks = enumerate(rank for rank, _ in _form(own.prepared)[1])
+    return own.prepared, [[extent(output, axis) for axis in range(rank)] for output, rank in ranks]
+
+
+def _vary(
+    call: Call, arguments: Sequence[Any], own: _Trial, value: int, symbols: Mapping[Any, Any]
+) -> list[_Trial]:
+    """Trials with other values for these symbols, or none after fixing them."""
+    limit = max(FARTHEST, 4 * value) if _may_slice(call.operator) else 0
+    trials = {}
+    for other in {2, value + 1, 2 * value, 3 * value, limit or 2} - {value}:
+        values = dict.fromkeys(symbols, other)
+        try:
+            trials[other] = _Trial(values, _prepare(call, arguments, values))
+        except AclnnError:
+            continue  # as a call of that size would be refused
+    alike = all(_form(each.prepared) == _form(own.prepared) for each in trials.values())
+    if not alike or value < 2 or len(trials) < 2 or (limit and limit not in trials):
+        for each in symbols.values():
+            guard_int(each)
+        return []
+    first, *others = symbols.values()
+    for condition in (*(each == first for each in others), not limit or first <= limit):
+        bool(condition)  # which makes it a guard
+    return list(trials.values())
+
+
+def _fit(seen: Sequence[tuple[Mapping[Any, int], int]], sizes: Sequence[Any]) -> Any:
+    """An expression in `sizes` that gives each extent at its values, or None."""
+    if len({extent for _, extent in seen}) == 1:
+        return seen[0][1]
+    columns = [[_value(size, values) for values, _ in seen] for size in sizes]
+    for count in range(1, MAX_FACTORS + 1):
+        fits = []
+        for chosen in itertools.combinations_with_replacement(range(len(sizes)), count):
+            products = [math.prod(row) for row in zip(*(columns[each] for each in chosen))]
+            ratios = {size and Fraction(extent, size) for (_, extent), size in zip(seen, products)}
+            if all(products) and len(ratios) == 1:
+                fits.append((ratios != {1}, Fraction(*ratios), chosen))
+        if fits:
+            _, ratio, (first, *others) = min(fits)
+            product = math.prod((sizes[each] for each in others), start=sizes[first])
+            product = product if ratio.numerator == 1 else product * ratio.numerator
+            return product if ratio.denominator == 1 else product // ratio.denominator
+    return None
 
 
 def _may_slice(operator: Operator) -> bool:
@@ -68,66 +107,52 @@ def _may_slice(operator: Operator) -> bool:
     return isinstance(operator, Composed) or (inner is not None and _may_slice(inner))
 
 
-def _shapes(prepared: Prepared) -> list[Shape]:
-    return [layout.shape for layout in prepared.layouts[prepared.input_count :]]
-
-
-def _proportional(
-    prepared: Prepared, own: int, trials: Mapping[int, Prepared]
-) -> list[tuple[int, int]] | None:
-    """The outputs and axes that follow a symbol, or None if any does so in another way."""
-    if any(_form(each) != _form(prepared) for each in trials.values()):
-        return None
-    moving = []
-    for output, shape in enumerate(_shapes(prepared)):
-        for axis, extent in enumerate(shape):
-            seen = {value: _shapes(each)[output][axis] for value, each in trials.items()}
-            if set(seen.values()) != {extent}:
-                if any(other * own != extent * value for value, other in seen.items()):
-                    return None
-                moving.append((output, axis))
-    return moving
-
-
-def _form(prepared: Prepared) -> Any:
+def _form(prepared: Prepared) -> tuple[Any, list[tuple[int, Any]]]:
     outputs = prepared.layouts[prepared.input_count :]
     return prepared.results, [(len(each.shape), each.dtype) for each in outputs]
 
 
-def _symbols_by_value(arguments: Sequence[Any]) -> dict[int, dict[Any, Any]]:
-    """Symbols that are equal in this call move together, as the operator may need them equal."""
-    groups: dict[int, dict[Any, Any]] = {}
+def _symbolic_sizes(arguments: Sequence[Any]) -> list[Any]:
+    found: dict[Any, Any] = {}
 
     def collect(leaf: Any) -> None:
         for size in leaf.shape if isinstance(leaf, torch.Tensor) else (leaf,):
-            if isinstance(size, torch.SymInt):
-                environment = size.node.shape_env
-                for symbol in sorted(size.node.expr.free_symbols, key=str):
-                    value = environment.backed_var_to_val.get(symbol)
-                    # For a size that depends on data, torch raises the error that says so.
-                    value = guard_int(size) if value is None else int(value)
-                    integer = environment.create_symintnode(symbol, hint=value)
-                    groups.setdefault(value, {})[symbol] = integer
+            if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
+                found.setdefault(size.node.expr, size)
 
     mapped(collect, arguments)
+    return list(found.values())
+
+
+def _symbols_by_value(sizes: Sequence[Any]) -> dict[int, dict[Any, Any]]:
+    """Symbols that are equal in this call move together, as the operator may need them equal."""
+    groups: dict[int, dict[Any, Any]] = {}
+    for size in sizes:
+        for symbol in sorted(size.node.expr.free_symbols, key=str):
+            integer = size.node.shape_env.create_symintnode(symbol, hint=None)
+            groups.setdefault(_value(integer, {}), {})[symbol] = integer
     return groups
 
 
-def _prepare(call: Call, arguments: Sequence[Any], values: Mapping[Any, int]) -> Prepared:
-    def number(size: Any) -> Any:
-        if not isinstance(size, torch.SymInt):
-            return size
-        expression = size.node.expr.xreplace(values)
-        return int(expression if isinstance(expression, int) else expression.xreplace(size.node.shape_env.backed_var_to_val))
+def _value(size: Any, values: Mapping[Any, int]) -> Any:
+    if not isinstance(size, torch.SymInt):
+        return size
+    if size.node.hint is None:
+        return guard_int(size)  # torch raises the error which says that it depends on data
+    known = {**size.node.shape_env.backed_var_to_val, **values}
+    return int(size.node.expr.xreplace(known))
 
+
+def _prepare(call: Call, arguments: Sequence[Any], values: Mapping[Any, int]) -> Prepared:
     def concrete(leaf: Any) -> Any:
         if not isinstance(leaf, torch.Tensor):
-            return number(leaf)
-        shape, strides = ([*map(number, each)] for each in (leaf.shape, leaf.stride()))
-        return TensorSpec(shape, leaf.dtype, strides, "cpu" if leaf.is_meta else leaf.device)
+            return _value(leaf, values)
+        shape, strides = ([_value(n, values) for n in each] for each in (leaf.shape, leaf.stride()))
+        return TensorSpec(shape, leaf.dtype, strides, leaf.device)
 
     operator, specs = call.operator, mapped(concrete, tuple(arguments))
     try:
-        return operator._prepared(*operator._read(specs, operator._inferred, call.profile, call.fuse))
+        read = operator._read(specs, operator._inferred, call.profile, call.fuse)
+        return operator._prepared(*read)
     except AclnnError as error:
         raise operator._located(error, specs, operator._inferred, call.profile) from None

@@ -59,7 +59,7 @@ def compile_graph(
 
 
 def _drop_detaches(graph: Any) -> None:
-    """Autograd detaches the results that it saves, which hides from the partitioner what they are."""
+    """Autograd detaches the results that it saves, which hides them from the partitioner."""
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
         if all(user.op != "output" for user in node.users):
             node.replace_all_uses_with(node.args[0])

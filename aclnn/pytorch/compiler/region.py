@@ -45,7 +45,9 @@ def _operator_for(program: Program) -> Composed:
         # An operator's results are dense, so each is made with its axes in the order of memory.
         results = (permute(values[at].dtype, values[at], order) for at, order in program.outputs)
         # At rank 4 the operator might choose channels last for itself.
-        return tuple(reshaped(each, (*each.shape, 1)) if each.ndim == 4 else each for each in results)
+        return tuple(
+            reshaped(each, (*each.shape, 1)) if each.ndim == 4 else each for each in results
+        )
 
     return _OPERATORS.get(program) or _OPERATORS.put(program, compose(region))
 
@@ -96,7 +98,9 @@ class Region:
         prepared.call(bound, True, None)
         made = bound[prepared.input_count :]
         pairs = zip(made, self._outputs(prepared))
-        return [each.owner.as_strided(shape, strides).detach() for each, (shape, strides, _) in pairs]
+        return [
+            each.owner.as_strided(shape, strides).detach() for each, (shape, strides, _) in pairs
+        ]
 
     def _outputs(self, prepared: Any) -> list[tuple[Shape, Shape, Any]]:
         return [

@@ -44,7 +44,8 @@ class GraphReport:
         calls, theirs = (
             sum(each.count for each in part) for part in (self.regions, self.fallbacks)
         )
-        yield f"{self.kind}: {_counted(ours, 'op')} in {_counted(calls, 'region')}, {theirs} in PyTorch"
+        fused = f"{_counted(ours, 'op')} in {_counted(calls, 'region')}"
+        yield f"{self.kind}: {fused}, {theirs} in PyTorch"
         for region in self.regions:
             launches = f": {_counted(len(region.plan.launches), 'launch')}" if region.plan else ""
             yield _row("aclnn", region.count, _listed(region.ops) + launches, region.source)

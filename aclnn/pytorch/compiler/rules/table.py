@@ -62,19 +62,21 @@ class _Operators:
     """The public operators, through which the profile's checks and rounding points apply."""
 
     def __getattr__(self, name: str) -> Any:
-        if name not in REGISTRY:
-            raise AttributeError(name)
         return REGISTRY[name]
 
 
 ops = _Operators()
 
 
-def traced(value: Value) -> Traced:
-    """For a level-0 op that no public operator offers."""
+def current_trace() -> Trace:
     trace = tracer.get()
     assert isinstance(trace, Trace)
-    return trace.record(value)
+    return trace
+
+
+def traced(value: Value) -> Traced:
+    """For a level-0 op that no public operator offers."""
+    return current_trace().record(value)
 
 
 def dtype_of(x: Traced) -> DType:

@@ -1,0 +1,30 @@
+"""The model's own calls of aclnn's operators, which fuse with the aten ops around them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from aclnn.dtypes import DType
+from aclnn.ops.traced import Traced
+from aclnn.pytorch.calls import mapped
+from aclnn.pytorch.compiler.rules.table import current_trace, require, rule
+from aclnn.pytorch.library import ENTRIES
+
+
+@rule("aclnn::call")
+def _call(
+    dtype: DType,
+    name: str,
+    tensors: Sequence[Traced],
+    integers: Sequence[int],
+    sizes: Sequence[int],
+) -> list[Traced]:
+    entry, trace = ENTRIES[name], current_trace()
+    operator, _, profile, fuse = entry.call
+    reason = f"it is aclnn's {operator.name}, with a plan of its own for its `platform` or `fuse`"
+    require(profile is trace.profile and fuse is None, reason)
+    results: list[Traced] = []
+    returned = trace.apply(operator, entry.arguments(tensors, integers), {})
+    mapped(lambda each: each is None or results.append(each), returned)
+    entry.check(results, sizes)
+    return results
