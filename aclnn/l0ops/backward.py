@@ -11,7 +11,7 @@ from typing import Any
 from aclnn.dtypes import promote
 from aclnn.errors import invalid
 from aclnn.l0ops.graph import Composite, Elementwise, Node, Value, elementwise, postorder
-from aclnn.l0ops.movement import BROADCAST, SLICE, among_zeros
+from aclnn.l0ops.movement import BROADCAST, SLICE, among_zeros, contiguous
 from aclnn.l0ops.pointwise import convert, widen
 
 
@@ -143,24 +143,27 @@ def _through_body(
 ) -> Sequence[Value | None]:
     """The backward pass of a composite's body, as one step."""
     inputs = {each: each in active for each in node.arguments if each is not None}
-
-    def gradients() -> dict[Value, Value]:
-        # The body is traced anew, since no two steps may share what lies inside one.
-        results = _as_sequence(op.body(*node.arguments, **node.attrs))
-        seeds = [(result, grad) for result, grad in zip(results, grads) if grad]
-        found = backpropagate(seeds, inputs, rounds_once=True)
-        return {
-            value: each
-            if rounds_once and value.node.op is BROADCAST
-            else convert(each, value.dtype)
-            for value, each in found.items()
-        }
-
-    inner = gradients()
     given = dict.fromkeys((*filter(None, grads), *inputs))
+
+    def gradients(replaced: Mapping[Value, Value]) -> dict[Value, Value]:
+        # An alias keeps apart two arguments that are replaced by one value.
+        own = {each: contiguous(replaced[each]) if each in replaced else each for each in given}
+        # The body is traced anew, since no two steps may share what lies inside one.
+        results = op.body(*(each and own[each] for each in node.arguments), **node.attrs)
+        seeds = [(result, own[grad]) for result, grad in zip(_as_sequence(results), grads) if grad]
+        found = backpropagate(seeds, {own[each]: inputs[each] for each in inputs}, rounds_once=True)
+        return {each: delivered(found[own[each]], each) for each in inputs if own[each] in found}
+
+    def delivered(gradient: Value, of: Value) -> Value:
+        return gradient if rounds_once and of.node.op is BROADCAST else convert(gradient, of.dtype)
+
+    def body(*operands: Value, **_: Any) -> Sequence[Value]:
+        replaced = {old: new for old, new in zip(step.inputs, operands) if old is not new}
+        return list(gradients(replaced).values())
+
+    inner = gradients({})
     read = set(postorder(inner.values(), lambda each: () if each in given else each.node.inputs))
-    backward = Composite(f"{op.name}Grad", lambda *_, **__: list(gradients().values()))
-    step = Node(backward, [each for each in given if each in read], node.attrs)
+    step = Node(Composite(f"{op.name}Grad", body), [x for x in given if x in read], node.attrs)
     outer = {value: Value(step, each.shape, each.dtype, each) for value, each in inner.items()}
     # An argument that was passed twice gets all of its gradient the first time.
     return [each and outer.pop(each, None) for each in node.arguments]
