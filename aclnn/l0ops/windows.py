@@ -134,32 +134,31 @@ def _sum_of_taps(cells: Value, windows: Sequence[Window], extents: Shape) -> Val
     """Each element gathers its own terms, so nothing is scattered and the sums repeat exactly.
 
     With a stride s, cell `q * s + r` takes tap `j * s + r` of window `q - j`, for every j.
+    Zero taps before the kernel make the padding a multiple of s, so that r is 0 at the map's edge.
     """
     lead = cells.rank - 4
-    taps, groups, widths, coordinates, crops = [], [], [], [], []
+    taps, whole, groups, widths, coordinates = [], [], [], [], []
     for axis, (window, extent) in enumerate(zip(windows, extents)):
         stride, step = window.stride, window.dilation
         if stride > 1 and step > 1:
             cells, step = _spread_out(cells, lead + axis, step), 1
         kernel, count = cells.shape[lead + axis], cells.shape[lead + axis + 2]
-        phases = min(stride, window.before + extent)
-        taps.append((-(-kernel // stride), phases))
-        first, stop = window.before // stride, -(-(window.before + extent) // stride)
-        groups.append((stop - first, phases))
-        behind = (taps[-1][0] - 1) * step
-        widths.append((behind - first, stop - count))
+        shift = -window.before % stride
+        taps.append((-(-(shift + kernel) // stride), stride))
+        whole.append((shift, math.prod(taps[-1]) - shift - kernel))
+        groups.append((-(-extent // stride), min(stride, extent)))
+        first, behind = (window.before + shift) // stride, (taps[-1][0] - 1) * step
+        widths.append((behind - first, first + groups[-1][0] - count))
         coordinates.append(Coordinate(behind, ((lead + axis, -step), (lead + 2 + 2 * axis, 1))))
-        start = window.before - first * stride
-        crops.append((-start, start + extent - math.prod(groups[-1])))
 
     outer = cells.shape[:lead]
-    whole = [(0, math.prod(pair) - cells.shape[lead + axis]) for axis, pair in enumerate(taps)]
     cells = pad(cells, [*whole, (0, 0), (0, 0)])
     cells = pad(reshape(cells, (*outer, *taps[0], *taps[1], *cells.shape[-2:])), widths)
     source = [Coordinate(0, ((lead + axis, 1),)) for axis in (0, 3, 1, 5)]
     node = Node(UNWINDOW, (cells,), {"coordinates": _leading(lead) + source + coordinates})
     terms = Value(node, (*outer, taps[0][0], taps[1][0], *groups[0], *groups[1]), cells.dtype)
     total = convert(row_sum(widen(terms), (lead, lead + 1)), cells.dtype)
+    crops = [(0, extent - math.prod(pair)) for extent, pair in zip(extents, groups)]
     return pad(reshape(total, (*outer, *map(math.prod, groups))), crops)
 
 
