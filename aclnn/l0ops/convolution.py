@@ -19,6 +19,8 @@ from aclnn.layout import Shape
 
 # A batch is taken in parts of about this many elements of columns and sums, or of one image.
 PART_ELEMENTS = 1 << 21
+# Each part takes about 2 ms to plan, so past this many they grow instead.
+MAX_PARTS = 4096
 
 
 def output_shape(x: Value, weight: Value, windows: Sequence[Window]) -> Shape:
@@ -30,7 +32,7 @@ def batch_parts(x: Value, weight: Value, windows: Sequence[Window]) -> Iterator[
     """The first image and the number of images of each part."""
     images, filters, *counts = output_shape(x, weight, windows)
     each = (x.shape[1] * math.prod(weight.shape[2:]) + filters) * math.prod(counts)
-    most = max(1, PART_ELEMENTS // each)
+    most = max(1, PART_ELEMENTS // each, -(-images // MAX_PARTS))
     return ((first, min(most, images - first)) for first in range(0, images, most))
 
 

@@ -5,14 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from aclnn.dtypes import BOOL, DType
+from aclnn.dtypes import BOOL, FLOAT64, INT64, DType
 from aclnn.l0ops.graph import Value, composite, constant, scalar, vjp_of
-from aclnn.l0ops.indexing import index_dtype, position
-from aclnn.l0ops.movement import broadcast_to, concat, narrow, reshape
-from aclnn.l0ops.pointwise import absolute, convert, equal, maximum, minimum, not_equal, select, widen
+from aclnn.l0ops.indexing import gather, index_dtype, position
+from aclnn.l0ops.movement import broadcast_to, concat, narrow, reshape, transpose
+from aclnn.l0ops.pointwise import (
+    absolute,
+    convert,
+    equal,
+    less,
+    maximum,
+    minimum,
+    not_equal,
+    select,
+    widen,
+)
 from aclnn.l0ops.reduction import SUM, reduce, row_max, row_mean, row_sum, spread
 from aclnn.l0ops.windows import Window, fold, unfold
 from aclnn.layout import Shape, with_extent
+
+# Each cell of an adaptive pool that is spelt out costs a loop nest to plan and compile.
+MAX_SPELT_CELLS = 32
 
 
 def tap_axes(cells: Value) -> Shape:
@@ -134,9 +147,40 @@ def _adaptive_mean(x: Value, axis: int, size: int) -> Value:
     """The cells' bounds repeat with the common divisor, so only one period is spelt out."""
     periods = math.gcd(x.shape[axis], size)
     length, cells = x.shape[axis] // periods, size // periods
+    if cells > MAX_SPELT_CELLS:
+        return _gathered_mean(x, axis, size)
     split = reshape(x, (*x.shape[:axis], periods, length, *x.shape[axis + 1 :]))
     means = []
     for cell in range(cells):
         start, stop = cell * length // cells, -(-(cell + 1) * length // cells)
         means.append(row_mean(narrow(split, axis + 1, start, stop - start), (axis + 1,)))
     return reshape(concat(means, axis + 1), with_extent(x.shape, axis, size))
+
+
+def _gathered_mean(x: Value, axis: int, size: int) -> Value:
+    """Each cell gathers as many slices as the longest has. Those that it lacks are zeros."""
+    extent, rest = x.shape[axis], (*x.shape[:axis], *x.shape[axis + 1 :])
+    shape = size, -(-extent // size) + 1
+    cell = position(shape, 0, INT64)
+    start, stop = _share(cell, extent, size, 0), _share(cell + 1, extent, size, size - 1)
+    index = start + position(shape, 1, INT64)
+    order = (axis, *range(axis), *range(axis + 1, x.rank))
+    table = reshape(transpose(x, order), (extent, math.prod(rest)))
+    total = row_sum(gather(table, select(less(index, stop), index, -1), checked=False), (1,))
+    count = reshape(narrow(convert(stop - start, x.dtype), 1, 0, 1), (size, 1, 1))
+    means = reshape(total / broadcast_to(count, total.shape), (size, *rest))
+    return transpose(means, tuple(map(order.index, range(x.rank))))
+
+
+def _share(cell: Value, extent: int, size: int, offset: int) -> Value:
+    """`(cell * extent + offset) // size`. float64 estimates it, and the remainder mends it."""
+
+    def dividend_and_divisor(dtype: DType) -> tuple[Value, Value]:
+        factor, addend, divisor = (scalar(n, cell.shape, dtype) for n in (extent, offset, size))
+        return convert(cell, dtype) * factor + addend, divisor
+
+    dividend, divisor = dividend_and_divisor(FLOAT64)
+    estimate = convert(dividend / divisor, INT64)
+    dividend, divisor = dividend_and_divisor(INT64)
+    remainder = dividend - estimate * divisor
+    return estimate + select(less(remainder, 0), -1, convert(less(divisor - 1, remainder), INT64))
