@@ -1,1 +1,130 @@
-"""The pytest plugin."""
+"""The pytest plugin: tests run once under each chosen profile.
+
+pytest loads this in every project where aclnn is installed. It imports no torch, and changes no
+test that neither asks for a profile nor is given one on the command line.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from aclnn.errors import AclnnError
+from aclnn.platform.loading import load_profile
+from aclnn.platform.selection import resolve_platform, use_platform
+
+_MARKER = "aclnn_platform"
+_ACTIVE = "_aclnn_active_platform"
+_CHOSEN = pytest.StashKey[dict[Any, str]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("aclnn")
+    group.addoption(
+        "--aclnn-platform",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="Run each test under this profile, chip or .toml file, or 'all' six Ascend chips. "
+        "Repeat it, or use commas, for several. A marker that names profiles keeps its own.",
+    )
+    group.addoption(
+        "--aclnn-enforce",
+        action="store_true",
+        help="In tests that run under a chip, make PyTorch's ops raise what the chip would.",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        f"{_MARKER}(*names, enforce=False): run the test under each of these aclnn profiles. With "
+        "enforce=True, PyTorch's ops raise what the chip would.",
+    )
+    names = [name for each in config.getoption("aclnn_platform") for name in each.split(",")]
+    try:
+        config.stash[_CHOSEN] = _resolved(names)
+    except AclnnError as error:
+        raise pytest.UsageError(f"--aclnn-platform: {error.detail}") from None
+    if config.getoption("aclnn_enforce") and not names:
+        raise pytest.UsageError("--aclnn-enforce needs --aclnn-platform")
+
+
+def _resolved(names: Iterable[Any]) -> dict[Any, str]:
+    """What to pass as `platform=` for each distinct profile, and that profile's name."""
+    found: dict[Any, Any] = {}
+    for each in names:
+        expanded = [each]
+        if each == "all":
+            from aclnn.platform.torch_npu import chip_names
+
+            expanded = list(chip_names())
+        for name in expanded:
+            found.setdefault(load_profile(name), _anchored(name))
+    return {name: profile.name for profile, name in found.items()}
+
+
+def _anchored(name: Any) -> Any:
+    """A test may change the working directory."""
+    is_path = not isinstance(name, str) or name.strip().lower().endswith(".toml")
+    return Path(name).expanduser().absolute() if is_path else name
+
+
+def _platforms_of(node: pytest.Item) -> dict[Any, str]:
+    """The marker's names, else the command line's, else all six chips for a bare marker."""
+    marker, chosen = node.get_closest_marker(_MARKER), node.config.stash[_CHOSEN]
+    if marker is None:
+        return chosen
+    for key in marker.kwargs.keys() - {"enforce"}:
+        pytest.fail(f"{node.nodeid}: the {_MARKER} marker takes no `{key}`", pytrace=False)
+    try:
+        return _resolved(marker.args) or chosen or _resolved(["all"])
+    except AclnnError as error:
+        problem = error.detail
+    pytest.fail(f"{node.nodeid}: {problem}", pytrace=False)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if platforms := _platforms_of(metafunc.definition):
+        metafunc.parametrize(_ACTIVE, list(platforms), ids=list(platforms.values()), indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def _aclnn_active_platform(request: pytest.FixtureRequest) -> Iterator[Any]:
+    platform = getattr(request, "param", None)
+    if platform is None and (platforms := _platforms_of(request.node)):
+        platform, *others = platforms
+        if others:
+            message = f"pytest cannot repeat {request.node.nodeid}, so it ran under only"
+            warnings.warn(pytest.PytestWarning(f"{message} {platforms[platform]}"), stacklevel=1)
+    if platform is None:
+        yield None
+        return
+    with use_platform(platform):
+        yield platform
+
+
+@pytest.fixture
+def aclnn_platform(_aclnn_active_platform: Any) -> str:
+    """The resolved name of the profile that the test is running under."""
+    return resolve_platform(_aclnn_active_platform).name
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """Only the test's body is enforced, so its fixtures prepare data as the host would."""
+    marker = item.get_closest_marker(_MARKER)
+    everywhere = item.config.getoption("aclnn_enforce")
+    platform = getattr(item, "funcargs", {}).get(_ACTIVE)
+    if platform is None or not (marker.kwargs if marker else {}).get("enforce", everywhere):
+        return (yield)
+    if load_profile(platform).family == "native":
+        return (yield)
+    from aclnn.pytorch.checker import enforce_platform
+
+    with enforce_platform(platform):
+        return (yield)

@@ -2,6 +2,7 @@
 
 import typer
 
+from aclnn.cli.check import check
 from aclnn.cli.info import info
 from aclnn.cli.ops import ops
 from aclnn.cli.plan import plan
@@ -17,6 +18,7 @@ app = typer.Typer(
 # An argument such as -1 is no option.
 app.command(context_settings={"ignore_unknown_options": True})(plan)
 app.command()(ops)
+app.command()(check)
 app.command()(selftest)
 app.command()(info)
 

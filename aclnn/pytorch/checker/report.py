@@ -1,0 +1,129 @@
+"""What a check found."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from attrs import asdict, frozen
+
+from aclnn.platform.profile import Profile
+from aclnn.pytorch.checker import page, table
+from aclnn.pytorch.checker.calls import VERDICTS, Judgement
+from aclnn.pytorch.checker.findings import Finding
+
+FORMAT = 1
+_ASSUMPTIONS = (
+    "This assumes that torch_npu's JIT is off. On ascend910 and ascend310p it is on until you "
+    "call `torch_npu.npu.set_compile_mode(jit_compile=False)`.",
+    "It cannot see an installation: a broken driver, missing kernel packages or mismatched "
+    "releases fail on the chip whatever it says.",
+    "The rules were read from torch_npu (August 2026) and CANN 9.1, and never run on a chip.",
+)
+
+
+@frozen
+class Platform:
+    name: str
+    requested: str
+    description: str
+
+
+class Report:
+    """`ok` is False if any finding is refused or unknown, and so is the report's truth value."""
+
+    def __init__(
+        self, model: str, profiles: Mapping[Profile, str], backward: bool, notes: Sequence[str] = ()
+    ) -> None:
+        self.model = model
+        self.platforms = tuple(
+            Platform(profile.name, requested, profile.description)
+            for profile, requested in profiles.items()
+        )
+        self.backward = backward
+        self.error: str | None = None  # why tracing stopped early
+        self._notes = dict.fromkeys(notes)
+        self._counts: dict[tuple[str, str, str, Judgement, str], int] = {}
+        self._layers: dict[tuple[str, str, str, Judgement, str], str] = {}
+
+    def _add(
+        self, platform: str, op: str, direction: str, judgement: Judgement, source: str, layer: str
+    ) -> None:
+        key = platform, op, direction, judgement, source
+        self._counts[key] = self._counts.get(key, 0) + 1
+        self._layers.setdefault(key, layer)
+
+    def _note(self, note: str) -> None:
+        self._notes[note] = None
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return (*self._notes, *_ASSUMPTIONS)
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        """The gravest first, then by chip, and then in the order in which the model ran."""
+        found = []
+        for key, count in self._counts.items():
+            platform, op, direction, judgement, source = key
+            found.append(
+                Finding(
+                    platform=platform,
+                    aten_op=op,
+                    direction=direction,
+                    source=source,
+                    layer=self._layers[key],
+                    count=count,
+                    **judgement._asdict(),
+                )
+            )
+        names = [each.name for each in self.platforms]
+        found.sort(key=lambda each: (VERDICTS.index(each.verdict), names.index(each.platform)))
+        return found
+
+    @property
+    def ok(self) -> bool:
+        return not any(each.blocks for each in self.findings)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def summary(self) -> dict[str, dict[str, int]]:
+        """For each chip, how many calls got each verdict."""
+        counts = {each.name: dict.fromkeys(map(str, VERDICTS), 0) for each in self.platforms}
+        for each in self.findings:
+            counts[each.platform][each.verdict] += each.count
+        return counts
+
+    def to_json(self) -> str:
+        failed = {each.platform for each in self.findings if each.blocks}
+        counts = self.summary()
+        document: dict[str, Any] = {
+            "format": FORMAT,
+            "model": self.model,
+            "ok": self.ok,
+            "backward": self.backward,
+            "error": self.error,
+            "platforms": [
+                {**asdict(each), "ok": each.name not in failed, "calls": counts[each.name]}
+                for each in self.platforms
+            ],
+            "notes": self.notes,
+            "findings": list(map(asdict, self.findings)),
+        }
+        return json.dumps(document, indent=2)
+
+    def to_html(self) -> str:
+        """One page that needs no other file and no network."""
+        return page.render(self)
+
+    def _repr_html_(self) -> str:
+        return page.framed(self)
+
+    def __str__(self) -> str:
+        return table.render(self)
+
+    def __repr__(self) -> str:
+        """All of it, so that a failed `assert report` shows why."""
+        return str(self)
