@@ -190,6 +190,22 @@ def test_a_bad_beside_is_refused(beside):
         glu_plan("native").to_html(beside)
 
 
+def test_a_step_on_the_host_has_its_reason_beside_it():
+    @aclnn.compose
+    def mixed(codes, x):
+        return aclnn.gelu(codes), aclnn.exp(x)
+
+    codes, x = aclnn.Quantized(TensorSpec(8, "int8"), 0.05), TensorSpec(8, "float32")
+    plan = mixed.get_workspace_size(codes, x, out=(codes, x), platform="ethos_u55+host")[1].plan
+    assert_inert(root := parse(plan.to_html()))
+    marked = [row for row in of_class(root, "row") if of_class(row, "host")]
+    assert plan.host_steps
+    assert {row.find("code/b").text: text_of(*of_class(row, "host")) for row in marked} == {
+        plan.steps[index].op: f"host {reason}" for index, reason in plan.host_steps.items()
+    }
+    assert not of_class(root, "note") and "256 in all" in text_of(root)
+
+
 def test_users_text_stays_text():
     text = "</title></pre><script>x</script>\"'><img src=x onerror=y>&amp; \u6a21\u578b"
     plan = glu_plan("ascend910b", "float16")

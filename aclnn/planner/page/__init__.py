@@ -17,6 +17,7 @@ from aclnn.planner.units import bytes_text, counted
 # A notebook shows a plan unasked, and saves what it shows.
 NOTEBOOK_STEPS = 2000
 NOTEBOOK_SOURCE = 200_000  # characters
+_OPEN_NOTES = 5
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -87,6 +88,8 @@ def _summary(plan: Plan, plans: Sequence[Plan]) -> Content:
         (bytes_text(moved), "moved", counted(moved, "byte")),
         (bytes_text(plan.workspace_size), "workspace", counted(plan.workspace_size, "byte")),
     ]
+    if plan.host_steps:
+        figures.insert(1, (f"{len(plan.host_steps):,}", "on the host", None))
     named = any(each.operator != plan.operator for each in plans)
     return [
         tag("h2", f"{plan.operator} on " * named, plan.platform, tag("small", _setting(plan))),
@@ -95,8 +98,19 @@ def _summary(plan: Plan, plans: Sequence[Plan]) -> Content:
             [tag("div", tag("b", value), name, title=exact) for value, name, exact in figures],
         ),
         [_difference(plan, other) for other in plans if other is not plan],
-        [tag("p.note", note) for note in plan.notes],
+        _notes(plan),
     ]
+
+
+def _notes(plan: Plan) -> Content:
+    """Why a step stays on the host is said beside that step."""
+    beside_steps = {f"{plan.steps[index].op}#{index}" for index in plan.host_steps or ()}
+    notes = [
+        tag("p.note", note) for note in plan.notes if note.partition(" ")[0] not in beside_steps
+    ]
+    if len(notes) <= _OPEN_NOTES:
+        return notes
+    return tag("details", tag("summary", tag("span.more", f"{len(notes):,} notes")), notes)
 
 
 def _difference(plan: Plan, other: Plan) -> Content:

@@ -37,10 +37,12 @@ def traffic_chart(plan: Plan, prefix: str, plans: Sequence[Plan]) -> Content:
 
 
 def workspace_chart(plan: Plan, prefix: str, plans: Sequence[Plan]) -> Content:
-    """All of `plans` share its vertical scale."""
     if not plan.buffers:
         return tag("p.quiet", "No workspace: no temporary is stored.")
-    top = max(buffer.offset + buffer.size for each in plans for buffer in each.buffers) or 1
+    # Workspaces of like size share a scale. One that the other dwarfs would be a line.
+    tops = [_top(each) for each in plans if each.buffers]
+    alike = [each for each in plans if each.buffers] if max(tops) <= 4 * min(tops) else [plan]
+    top = max(map(_top, alike))
     count = _columns(plan, plans)
     dtypes = {each.name: each.dtype.short for step in plan.steps for each in step.outputs}
     boxes = []
@@ -58,9 +60,13 @@ def workspace_chart(plan: Plan, prefix: str, plans: Sequence[Plan]) -> Content:
             )
         )
     # Tall enough to label a typical buffer, within reason.
-    typical = min(median(one.size for one in each.buffers) for each in plans if each.buffers)
+    typical = min(median(one.size for one in each.buffers) for each in alike)
     height = min(max(round(24 * top / (typical or 1)), 64), 300)
     return _chart(top, height, boxes, len(plan.launches), count)
+
+
+def _top(plan: Plan) -> int:
+    return max(buffer.offset + buffer.size for buffer in plan.buffers) or 1
 
 
 def _columns(plan: Plan, plans: Sequence[Plan]) -> int:

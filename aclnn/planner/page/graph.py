@@ -8,10 +8,8 @@ from aclnn.layout import describe
 from aclnn.planner.page.markup import Content, Markup, joined, tag
 from aclnn.planner.page.rails import Rails
 from aclnn.planner.page.rows import Origin, Row, rows_of
-from aclnn.planner.plan import Operand, Plan, _plain
+from aclnn.planner.plan import Operand, Plan, _short
 from aclnn.planner.units import bytes_text, counted
-
-_MAX_ATTRIBUTE = 100  # characters. A lookup table has thousands
 
 
 class Graph:
@@ -74,7 +72,10 @@ class Graph:
     def _row(self, row: Row) -> Markup:
         step = row.step
         arguments: list[Content] = list(map(self._input, step.inputs, row.origins))
-        arguments += [_attribute(name, value) for name, value in step.attrs.items()]
+        if row.earlier is None:
+            arguments += map(_attribute, step.attrs, step.attrs.values())
+        elif step.attrs:
+            arguments.append(tag("i", "..."))
         call = tag(
             "code",
             joined(", ", map(self._output, step.outputs)),
@@ -102,12 +103,15 @@ class Graph:
             target = f"#{self._prefix}launch{row.earlier}"
             remark = f"{'begun' if row.continues else 'also'} in launch {row.earlier}"
             yield " ", tag("small", tag("a", remark, href=target))
+        if (reason := (self._plan.host_steps or {}).get(row.step.index)) is not None:
+            yield " ", tag("small.host", tag("b", "host"), " ", reason)
 
     def _input(self, operand: Operand, origin: Origin | None) -> Content:
         if operand.value is not None:
             return operand.name
-        if origin is None:
-            return tag("span.argument", operand.name, title=str(operand))
+        if origin is None:  # an argument, or what only a later part of this step reads
+            is_argument = not operand.name.startswith("%")
+            return tag(f"span.{'argument' * is_argument}", operand.name, title=str(operand))
         return tag("a", operand.name, href=f"#{self._prefix}row{origin.row}", title=str(operand))
 
     def _output(self, operand: Operand) -> Content:
@@ -120,7 +124,5 @@ class Graph:
 
 
 def _attribute(name: str, value: object) -> Markup:
-    text = f"{name}={_plain(value)}"
-    if len(text) <= _MAX_ATTRIBUTE:
-        return tag("i", text)
-    return tag("i", f"{text[: _MAX_ATTRIBUTE // 2]}\N{HORIZONTAL ELLIPSIS}", title=text)
+    text = f"{name}={_short(value)}".replace("'", "")
+    return tag(f"i.{'unbroken' * (len(text) < 30)}", text)
