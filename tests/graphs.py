@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 import aclnn
 from aclnn.dtypes import DType, as_dtype, promote
@@ -19,8 +20,17 @@ DRAWS = 4
 EXTENTS = (1, 2, 2, 3, 4, 4, 5, 6, 8, 12, 17, 32, 67)
 LARGE_SHAPES = ((70_003,), (3, 40_001), (20_011, 6), (301, 258), (9, 130, 70))
 SMOOTH = ("tanh", "sigmoid", "gelu", "silu", "hardswish", "exp", "sin", "erf")
-SUMMING = ("reduce_sum", "mean", "softmax", "log_softmax", "softmax_backward")
-EXACT = ("slice", "permute", "reshape", "cat", "split_with_size", "neg", "relu", "amax", "where")
+WINDOW_SUMS = ("avg_pool2d", "adaptive_avg_pool2d", "avg_pool2d_backward", "im2col_backward")
+PRODUCTS = ("matmul", "convolution")
+SUMMING = (
+    *("reduce_sum", "mean", "softmax", "log_softmax", "softmax_backward"),
+    *WINDOW_SUMS,
+    *PRODUCTS,
+)
+EXACT = (
+    *("slice", "permute", "reshape", "cat", "split_with_size", "neg", "relu", "amax", "where"),
+    *("constant_pad_nd", "max_pool2d", "im2col", "embedding"),
+)
 
 
 @dataclass(eq=False)
@@ -58,6 +68,22 @@ def as_list(result):
 def _slice_in_torch(x, index):
     """PyTorch has no negative steps."""
     return torch.from_numpy(np.array(x.numpy()[index]))
+
+
+def _convolution(x, weight, bias, stride, padding, dilation, transposed, output_padding, groups):
+    return functional.conv2d(x, weight, bias, stride, padding, dilation, groups)
+
+
+# Where the oracle has no entry, or wants keywords.
+BY_POSITION = {
+    "slice": _slice_in_torch,
+    "im2col": functional.unfold,
+    "im2col_backward": functional.fold,
+    "convolution": _convolution,
+    "avg_pool2d_backward": lambda *given: torch.ops.aten.avg_pool2d_backward(
+        *given, False, True, None
+    ),
+}
 
 
 @dataclass(repr=False)
@@ -126,7 +152,7 @@ class Builder:
     def call(self, name, *arguments, dtypes=None):
         operands = [each for given in arguments for each in as_list(given) if type(each) is Value]
         dtypes = dtypes or [promote(*(operand.dtype for operand in operands))]
-        function = _slice_in_torch if name == "slice" else ORACLE[name]
+        function = BY_POSITION.get(name) or ORACLE[name]
         if name in ("cast", "reduce_sum") and dtypes[0].is_float:
             function = functools.partial(_in_float64, function)
 
@@ -160,6 +186,8 @@ class Builder:
         scale = max(sizes, default=0) + 1
         if (name == "reduce_sum" or "norm_backward" in name) and result.numel():
             scale *= math.sqrt(operands[0].exact.numel() / result.numel())
+        if name in PRODUCTS:
+            scale *= scale * math.sqrt(operands[1].exact.numel())
         bound = (result.abs() + 1e-4) * unit_roundoff(dtype) + scale * unit_roundoff(dtype.compute)
         # Similar values round alike, so in some draws the errors do not cancel.
         signs = self.data.choice((-1, 1), result.shape if self.data.integers(2) else ())
@@ -303,6 +331,61 @@ class Builder:
                 arguments = out, x, tail, *self.values[-2:], gamma, gamma
                 self.call("layer_norm_backward", *arguments, dtypes=[x.dtype])
 
+    def pad(self, x):
+        widths = [
+            self.choose.choice((0, 1, 1, 2, 5, -(extent > 2)))
+            for extent in x.shape[::-1][: self.choose.randint(1, 3)]
+            for _ in range(2)
+        ]
+        if widths and x.exact.numel():
+            self.call("constant_pad_nd", x, tuple(widths), self.choose.choice((0, 3)))
+
+    def window(self, x):
+        if not (x.dtype.is_float and x.exact.numel() and len(x.shape) >= 2):
+            return
+        if len(x.shape) != 4:
+            x = self.call("reshape", x, (1, math.prod(x.shape[:-2]), *x.shape[-2:]))
+        if not x:
+            return
+        kernel = tuple(min(extent, self.choose.choice((1, 2, 3, 3, 9))) for extent in x.shape[2:])
+        stride = tuple(self.choose.choice((1, 1, 2, 3)) for _ in kernel)
+        padding = tuple(self.choose.randint(0, size // 2) for size in kernel)
+        name = self.choose.choice(("avg_pool2d", "max_pool2d", "im2col", "convolution", "adaptive"))
+        if name == "adaptive":
+            self.call("adaptive_avg_pool2d", x, kernel)
+        elif name == "im2col":
+            columns = self.call(name, x, kernel, 1, padding, stride)
+            if columns and self.choose.randrange(2):
+                self.call("im2col_backward", columns, x.shape[2:], kernel, 1, padding, stride)
+        elif name == "convolution":
+            groups = self.choose.choice((1, x.shape[1]))
+            shape = (groups * self.choose.choice((1, 6)), x.shape[1] // groups, *kernel)
+            weight = self.new_input(shape, x.dtype)
+            self.call(name, x, weight, None, stride, padding, 1, False, 0, groups)
+        else:
+            options = kernel, stride, padding
+            pooled = self.call(name, x, *options)
+            if pooled and not self.choose.randrange(3):
+                self.call("avg_pool2d_backward", pooled, x, *options)
+
+    def product(self, x):
+        if x.dtype.is_float and x.shape and x.shape[-1] < 300:
+            shape = x.shape[-1], self.choose.choice((1, 3, 24))
+
+            def fits(other):
+                matrix = len(other.shape) == 2 and other.shape[1] < 300
+                return matrix and (other.dtype, other.shape[0]) == (x.dtype, shape[0])
+
+            self.call("matmul", x, self._partner(x, fits, shape))
+
+    def embedding(self, x):
+        if len(x.shape) == 2 and x.exact.numel():
+            shape = [self.choose.choice(EXTENTS) for _ in range(self.choose.randrange(3))]
+            indices = self.new_input(shape, as_dtype(self.choose.choice(("int32", "int64"))))
+            indices = self.call("clamp", indices, 0, x.shape[0] - 1)
+            if indices:
+                self.call("embedding", x, indices, dtypes=[x.dtype])
+
 
 def _in_float64(function, *arguments):
     """The last argument is a dtype."""
@@ -313,6 +396,7 @@ MOVES = (
     *("binary",) * 4,
     *("unary", "slice", "permute", "reshape", "cat", "reduction") * 2,
     *("with_number", "where", "cast", "split", "gate", "softmax", "norm"),
+    *("pad", "pad", "window", "window", "window", "product", "embedding"),
 )
 
 

@@ -1,8 +1,11 @@
 """Processors to generate code for, and which of them this one can run."""
 
 import contextlib
+import ctypes
+import mmap
 from unittest import mock
 
+import numpy as np
 from attrs import evolve
 
 import aclnn
@@ -40,3 +43,18 @@ def planning_for(machine):
             yield
     finally:
         forget_plans()
+
+
+def against_a_guard_page(array, at_end):
+    """A copy of `array` that touches a page which no access survives."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for page in (0, mmap.PAGESIZE + size):
+        assert (
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), mmap.PAGESIZE, 0)
+            == 0
+        )
+    start = mmap.PAGESIZE + (size - array.nbytes if at_end else 0)
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy

@@ -1,6 +1,5 @@
 """The CPU's schedules: every instruction set, streaming stores, panels and kernel reuse."""
 
-import ctypes
 import mmap
 
 import ml_dtypes
@@ -12,7 +11,7 @@ import aclnn
 from aclnn.kernels.cpu.machine import host
 from aclnn.runtime.cpu import backend, jit
 from aclnn.runtime.cpu.launcher import write_launcher
-from tests.machines import MACHINES, RUNNABLE, planning_for
+from tests.machines import MACHINES, RUNNABLE, against_a_guard_page, planning_for
 
 generator = np.random.default_rng(0)
 
@@ -104,21 +103,6 @@ def test_streaming_stores_take_any_address(name, dtype):
             np.testing.assert_allclose(out.astype(np.float64), glu_gradient(grad, x), rtol=5e-3)
             assert (memory[:start] == 0xA5).all() and (memory[start + x.nbytes :] == 0xA5).all()
     assert "movnt" in assembly(executor.plan.launches[0].source, RUNNABLE[name])
-
-
-def against_a_guard_page(array, at_end):
-    """A copy of `array` that touches a page which no access survives."""
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
-    for page in (0, mmap.PAGESIZE + size):
-        assert (
-            ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), mmap.PAGESIZE, 0)
-            == 0
-        )
-    start = mmap.PAGESIZE + (size - array.nbytes if at_end else 0)
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.int16, np.float32, np.float64])

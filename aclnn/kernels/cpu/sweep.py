@@ -12,11 +12,13 @@ from aclnn.kernels.cpu.ir import BITS, Function, Register, Variable
 from aclnn.kernels.cpu.masking import masked_load, masked_store
 from aclnn.kernels.cpu.pairing import paired_conversions
 from aclnn.kernels.cpu.structure import CACHE_LINE, Stride, Structure, Style, stack_length
-from aclnn.kernels.loops import Store, is_exact, needed
+from aclnn.kernels.loops import TRANSCENDENTAL, Store, is_exact, needed
 from aclnn.kernels.passes import varying
 
 # How far ahead to prefetch past the cache. The processor's own prefetcher stops at each page's end.
 AHEAD_BYTES = 4096
+# These are spelt for one lane or for whole registers, and a short row has neither.
+_WHOLE_REGISTERS = TRANSCENDENTAL | {"rsqrt", "lookup"}
 
 
 class Cursor(NamedTuple):
@@ -185,7 +187,11 @@ class Sweeper:
             return operands[0]
         if dtype is BFLOAT16 and self._narrows_exactly(number):
             return bfloat16.upper_half(operands[0])
-        return instructions.spell(instruction, self.instructions[numbers[-1]].dtype, operands)
+        source, lanes = self.instructions[numbers[-1]].dtype, operands[0].lanes
+        if 1 < lanes < self.lanes and op in _WHOLE_REGISTERS:
+            operands = [each.shuffle([*range(lanes)] * (self.lanes // lanes)) for each in operands]
+            return instructions.spell(instruction, source, operands).shuffle(range(lanes))
+        return instructions.spell(instruction, source, operands)
 
     def _index(self, access: int, element: str, pointer: Register, cursor: Cursor) -> Register:
         stride, lanes = self.structure.strides[access], cursor.lanes

@@ -1,0 +1,93 @@
+"""The CPU's window kernels, whose unguarded loads must never leave their tensors."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import aclnn
+from aclnn.kernels.cpu.machine import host
+from aclnn.runtime.cpu import jit
+from tests.machines import MACHINES, RUNNABLE, against_a_guard_page, planning_for
+
+generator = np.random.default_rng(0)
+
+
+def small_integers(shape, dtype, channels_last, at_end):
+    """Their sums are exact in every dtype."""
+    order = (0, 2, 3, 1) if channels_last else (0, 1, 2, 3)
+    values = generator.integers(-3, 4, [shape[axis] for axis in order]).astype(dtype)
+    return against_a_guard_page(values, at_end).transpose(np.argsort(order))
+
+
+def wide(array):
+    return torch.from_numpy(array.astype(np.float64))
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(
+    "name", [name for name in RUNNABLE if RUNNABLE[name].lanes != host().lanes or name == "host"]
+)
+def test_windows_stay_inside_their_tensors(name, dtype, channels_last):
+    cases = [((1, 5, 6, 7), 1, 1), ((2, 19, 4, 70), 2, 1), ((1, 19, 4, 22), 2, 0)]
+    with planning_for(RUNNABLE[name]):
+        for (shape, stride, padding), at_end in ((c, e) for c in cases for e in (False, True)):
+            x = small_integers(shape, dtype, channels_last, at_end)
+            weight = small_integers((shape[1], 1, 3, 3), dtype, False, at_end)
+            bias = weight[:, 0, 0, 0].copy()
+            expected = functional.conv2d(
+                *map(wide, (x, weight, bias)), stride, padding, 1, shape[1]
+            )
+            out = small_integers(expected.shape, dtype, channels_last, at_end)
+            aclnn.conv_depthwise2d(x, weight, 3, bias, stride, padding, out=out)
+            assert torch.equal(wide(out), expected)
+
+            aclnn.max_pool2d(x, 3, stride, padding, out=out)
+            assert torch.equal(wide(out), functional.max_pool2d(wide(x), 3, stride, padding))
+
+            options = [3, 3], [stride] * 2, [padding] * 2, False, True, 1
+            expected = torch.ops.aten.avg_pool2d_backward(wide(out), wide(x), *options)
+            aclnn.avg_pool2d_backward(out, x, *options, out=x)
+            assert torch.equal(wide(x), expected)
+
+
+@aclnn.compose
+def activated_pool(x):
+    pooled = aclnn.avg_pool2d(x, 3, 1, 1)
+    return aclnn.rsqrt(aclnn.gelu(pooled) + aclnn.tanh(pooled) ** 2 + aclnn.exp(pooled))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+@pytest.mark.parametrize("name", MACHINES)
+def test_rows_shorter_than_a_register_compile_for_each_instruction_set(name, dtype):
+    with planning_for(MACHINES[name]):
+        for width in (2, 5, 9):
+            x = aclnn.TensorSpec((1, 1, 2, width), dtype)
+            activated_pool._plans.clear()
+            (launch,) = activated_pool.get_workspace_size(x, out=x)[1].plan.launches[-1:]
+            assert jit.compile_object(launch.source, MACHINES[name]).startswith(b"\x7fELF")
+    activated_pool._plans.clear()
+
+
+def test_a_short_row_takes_the_same_maths_as_a_long_one():
+    for width in (2, 5, 40):
+        x = generator.uniform(0, 2, (1, 2, 3, width)).astype(np.float32)
+        np.testing.assert_array_equal(activated_pool(x), activated_pool(x, fuse=False))
+
+
+def test_a_result_added_in_place_is_not_added_twice_where_vectors_overlap():
+    x, total = (generator.integers(0, 9, (1, 2, 3, 11)).astype(np.float32) for _ in range(2))
+    expected = wide(total) + functional.max_pool2d(wide(x), 3, 1, 1)
+    aclnn.compose(lambda x, total: total + aclnn.max_pool2d(x, 3, 1, 1))(x, total, out=total)
+    assert torch.equal(wide(total), expected)
+
+
+def test_filters_are_staged_again_for_each_block_of_channels():
+    x = torch.randn(2, 1100, 5, 6).contiguous(memory_format=torch.channels_last)
+    weight = torch.randn(1100, 1, 3, 3)
+    result = aclnn.conv_depthwise2d(x, weight, 3, padding=1)
+    expected = functional.conv2d(x.double(), weight.double(), padding=1, groups=1100)
+    torch.testing.assert_close(result, expected.float())
+    assert result.stride() == x.stride()
