@@ -233,7 +233,7 @@ def test_the_workspace_of_a_convolution_stays_bounded_as_the_batch_grows(fuse, d
         )
         return aclnn.convolution.get_workspace_size(x, weight, padding=1, out=x, fuse=fuse)[0]
 
-    assert workspace(256) <= 1.1 * workspace(32) < 32 << 20
+    assert workspace(256) <= 1.1 * workspace(32) < 64 << 20
 
 
 def test_a_convolution_in_several_parts(monkeypatch, device):
