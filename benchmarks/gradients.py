@@ -64,18 +64,23 @@ def jobs(dtype):
         yield f"embedding, {count} of {rows} rows", *embedding, t(rows, 576), indices
 
 
-def measure(operator, eager, arguments):
-    result = eager(*arguments)
-    cotangent = torch.randn_like(result)
+def eager_backward(eager, arguments, cotangent):
     leaves = [each for each in arguments if getattr(each, "requires_grad", False)]
-    theirs = functools.partial(torch.autograd.grad, result, leaves, cotangent, retain_graph=True)
+    result = eager(*arguments)
+    return functools.partial(torch.autograd.grad, result, leaves, cotangent, retain_graph=True)
+
+
+def measure(operator, eager, arguments):
+    cotangent = torch.randn_like(eager(*arguments))
     plain = [each.detach() if isinstance(each, torch.Tensor) else each for each in arguments]
     ours = functools.partial(aclnn.vjp(operator), cotangent, *plain)
-    gradients = [each for each in ours() if each is not None]
-    for actual, expected in zip(gradients, theirs(), strict=True):
-        error = (actual.double() - expected).norm() / expected.double().norm()
-        assert error < (1e-5 if result.dtype is torch.float32 else 0.05), error
-    return timing.race({"aclnn": ours, "eager": theirs})
+    # Checked in float32, since PyTorch's own bfloat16 sums over many rows are off by 5%.
+    wide = [each.float() if getattr(each, "requires_grad", False) else each for each in arguments]
+    expected = eager_backward(eager, wide, cotangent.float())()
+    for actual, exact in zip([each for each in ours() if each is not None], expected, strict=True):
+        error = (actual - exact).norm() / exact.norm()
+        assert error < (1e-5 if cotangent.dtype is torch.float32 else 0.01), error
+    return timing.race({"aclnn": ours, "eager": eager_backward(eager, arguments, cotangent)})
 
 
 def main():

@@ -173,6 +173,7 @@ case("max_pool2d overlapping", functional.max_pool2d, MAP, 3, 2, 1)
 case("max_pool2d dilated", functional.max_pool2d, MAP, (2, 3), (2, 1), 1, (3, 2), True)
 case("adaptive_avg_pool2d", functional.adaptive_avg_pool2d, MAP, (1, 3))
 case("adaptive_avg_pool2d ragged", functional.adaptive_avg_pool2d, MAP, (3, 11))
+case("adaptive_avg_pool2d gathered", functional.adaptive_avg_pool2d, t(2, 3, 41), (1, 37))
 case("im2col", functional.unfold, MAP, (2, 3), (2, 1), 1, (1, 2))
 case("im2col_backward", functional.fold, t(2, 12, 20), (7, 9), 2, 1, 1, 2)
 

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only  # noqa: E4
 from tests.gradient_cases import CASES, Random  # noqa: E402
 
 STEP = 1e-6
-# These take a row's statistics, which are float32 beside 16-bit tensors.
+# A tensor of this shape holds rows' statistics, which are float32 beside 16-bit tensors.
 STATISTICS = (3, 1)
 
 

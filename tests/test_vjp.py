@@ -90,11 +90,13 @@ def test_backward_passes_fuse():
     assert "Gelu" not in steps(plan_of(vjp(aclnn.gelu), x, x, out=(x, None)))
 
 
-def test_a_convolutions_workspace_does_not_grow_with_the_batch():
+@pytest.mark.parametrize("fuse", [False, True])
+def test_a_convolutions_workspace_does_not_grow_with_the_batch(fuse):
     def workspace(images):
         x, weight = spec("f32", images, 64, 56, 56), spec("f32", 64, 64, 3, 3)
         out = (x, weight, *[None] * 8)
-        return plan_of(vjp(aclnn.convolution), x, x, weight, padding=1, out=out).workspace_size
+        plan = plan_of(vjp(aclnn.convolution), x, x, weight, padding=1, out=out, fuse=fuse)
+        return plan.workspace_size
 
     assert workspace(48) < 1.5 * workspace(2)
 
@@ -150,6 +152,14 @@ def test_inside_compose_each_argument_is_independent():
     results = partial_derivatives(np.ones(1), np.array([4.0]))
     assert [each.item() for each in results] == [0.25, -0.25, 16, 4, 4]
     assert vjp(partial_derivatives)((np.ones(1),) * 5, np.ones(1), np.array([4.0]))[1] == 10
+
+
+def test_a_quantized_tensor_gets_the_gradient_of_its_real_values():
+    x = noise(6)
+    codes = aclnn.quantize(x)
+    grad_codes, grad_x, *_ = vjp(aclnn.mul)(np.ones_like(x), codes, x)
+    assert_same_bits(grad_codes, x)
+    assert_near(grad_x, codes.dequantize())
 
 
 def test_a_third_derivative_and_pickling():
