@@ -91,9 +91,10 @@ def _fit(seen: Sequence[tuple[Mapping[Any, int], int]], sizes: Sequence[Any]) ->
         fits = []
         for chosen in itertools.combinations_with_replacement(range(len(sizes)), count):
             products = [math.prod(row) for row in zip(*(columns[each] for each in chosen))]
-            ratios = {size and Fraction(extent, size) for (_, extent), size in zip(seen, products)}
-            if all(products) and len(ratios) == 1:
-                fits.append((ratios != {1}, Fraction(*ratios), chosen))
+            pairs = [(extent, size) for (_, extent), size in zip(seen, products)]
+            ratio = next((Fraction(extent, size) for extent, size in pairs if size), None)
+            if ratio and all(extent == ratio * size for extent, size in pairs):
+                fits.append((ratio != 1, ratio, chosen))
         if fits:
             _, ratio, (first, *others) = min(fits)
             product = math.prod((sizes[each] for each in others), start=sizes[first])
