@@ -11,8 +11,10 @@ import struct
 from typing import NamedTuple
 
 from aclnn.kernels.cuda.instructions import memory_type
+from aclnn.kernels.cuda.products import TILE_SIDE
 from aclnn.kernels.cuda.schedule import Section
 from aclnn.kernels.cuda.structure import TILE_HEIGHT, Structure, Style
+from aclnn.kernels.cuda.windows import most_copies
 from aclnn.kernels.loops import Nest
 from aclnn.layout import Shape
 
@@ -46,8 +48,7 @@ def declare(structure: Structure) -> list[str]:
             fields.append(f"Operand<{start}, Index, {axes}> tensor{number};")
     if count := _scalar_count(structure):
         fields.append(f"unsigned long long scalars[{count}];")
-    if any(operand.follows is not None for operand in structure.operands):
-        fields.append(f"Index distances[{len(structure.operands)}];")
+    fields += [f"long long bytes_to{number};" for number in structure.distant]
     fields += ["Index blocks, units;", f"Space<Index, {structure.outer_axes}> outer;"]
     if structure.inner_axes:
         fields += [f"Space<Index, {structure.inner_axes}> inner;", "Index team_shift;"]
@@ -55,6 +56,8 @@ def declare(structure: Structure) -> list[str]:
         fields.append("Index group, row_length;")
     if structure.style is Style.TILES:
         fields.append("Index height;")
+    if structure.style is Style.PRODUCT:
+        fields += ["Space<Index, 3> tiles;", "Index height, width;"]
     return fields
 
 
@@ -72,21 +75,23 @@ def pack(section: Section) -> Arguments:
         return [math.prod(steps) * each, length, *divisors]
 
     data, pointers = b"", []
-    distances = [0] * len(nest.accesses)
-    for number, (access, operand) in enumerate(zip(nest.accesses, structure.operands)):
+    for access, operand in zip(nest.accesses, structure.operands):
         if operand.follows is not None:
-            distances[number] = access.offset - nest.accesses[operand.follows].offset
             continue
         if not operand.is_position:
             pointers.append((len(data) // WORD, access.buffer))
         data += struct.pack("<q", access.offset * access.dtype.itemsize) + indices(*access.strides)
     for scalar in nest.scalars[: _scalar_count(structure)]:
         data += struct.pack("<Q", scalar.bits)
+    for number in structure.distant:
+        access, leader = nest.accesses[number], structure.operands[number].follows
+        assert leader is not None
+        distance = access.offset - nest.accesses[leader].offset
+        data += struct.pack("<q", distance * access.dtype.itemsize)
 
     tiled, outer = structure.style is Style.TILES, structure.outer_axes
     tile = TILE_HEIGHT * structure.tile_width if tiled else 1
-    fields = distances if any(each.follows is not None for each in structure.operands) else []
-    fields += [section.blocks, section.units]
+    fields = [section.blocks, section.units]
     fields += space(section.steps[:outer], nest.extents[outer - 1], tile)
     if structure.inner_axes:
         fields += [*space(section.steps[outer:], nest.extents[-1]), section.team.bit_length() - 1]
@@ -94,13 +99,17 @@ def pack(section: Section) -> Arguments:
         fields += [nest.group, nest.row_length]
     if tiled:
         fields.append(nest.extents[-2])
+    if structure.style is Style.PRODUCT:
+        batch, *sides = section.matrices
+        fields += [*space((batch, *(-(-side // TILE_SIDE) for side in sides)), 0), *sides]
     return Arguments(data + indices(*fields), tuple(pointers))
 
 
 def size_bound(nest: Nest) -> int:
-    """The most bytes that `pack` gives for any schedule of a nest."""
+    """The most bytes that `pack` gives for a nest that shares its launch."""
     axes = len(nest.extents) + 1
-    return WORD * (len(nest.accesses) * (2 + axes) + len(nest.scalars) + 3 * axes + 9)
+    each = 1 + axes + most_copies(nest)
+    return WORD * (len(nest.accesses) * each + len(nest.scalars) + 3 * axes + 22)
 
 
 def _divisor(extent: int, bits: int) -> tuple[int, int, int]:

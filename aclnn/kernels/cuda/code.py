@@ -22,7 +22,7 @@ class Code:
 
     @contextlib.contextmanager
     def block(self, head: str, end: str = "}") -> Iterator[None]:
-        self.line(f"{head} {{")
+        self.line(f"{head} {{".lstrip())
         self._depth += 1
         yield
         self._depth -= 1

@@ -62,6 +62,15 @@ __device__ __forceinline__ Place<Index, AXES> locate_in_tile(
   return place;
 }
 
+template <typename T>
+__device__ __forceinline__ T *moved(T *address, long long bytes) {
+  return (T *)((const char *)address + bytes);
+}
+
+__device__ __forceinline__ long long moved(long long position, long long steps) {
+  return position + steps;
+}
+
 // A tensor as a nest sees it: a stride in elements for each outer axis, then each inner one.
 // `Start` is a pointer, or an integer for a coordinate that the nest computes with.
 template <typename Start, typename Index, int AXES>

@@ -31,6 +31,7 @@ _ANY_DTYPE = {
     "ge": "{} >= {}",
     "max": "maximum({}, {})",
     "min": "minimum({}, {})",
+    "larger": "Maximum::combine({}, {})",  # a step of an unrolled reduce_max, where ties are free
 }
 _BOOLS = {
     "add": "{} || {}",
@@ -95,10 +96,14 @@ def constant(dtype: DType, bits: int) -> str:
     return f"{dtype.numpy.type(number)!s}f" if dtype is FLOAT32 else repr(number)
 
 
-def identity(reduction: Instruction) -> str:
+def identity_bits(reduction: Instruction) -> int:
     dtype = reduction.dtype
     lowest = -math.inf if dtype.is_float else dtype.lowest
-    return constant(dtype, dtype.to_bits(0 if reduction.op == "reduce_sum" else lowest))
+    return dtype.to_bits(0 if reduction.op == "reduce_sum" else lowest)
+
+
+def identity(reduction: Instruction) -> str:
+    return constant(reduction.dtype, identity_bits(reduction))
 
 
 def combiner(reduction: Instruction) -> str:

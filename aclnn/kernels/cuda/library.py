@@ -8,18 +8,11 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from typing import NamedTuple
 
-from aclnn.kernels.cpu import coefficients
-
-_FILES = ("numbers.cuh", "maths.cuh", "indexing.cuh", "packs.cuh", "teams.cuh")
+_FILES = ("numbers.cuh", "maths.cuh", "indexing.cuh", "packs.cuh", "teams.cuh", "products.cuh")
 _NAME = re.compile(r"^(?:struct|using) (\w+)|^__device__ [^(\[]*?(\w+)[(\[]", re.MULTILINE)
-_POLYNOMIALS: Mapping[str, Mapping[str, Sequence[float]]] = {
-    "sine_series": coefficients.SIN,
-    "cosine_series": coefficients.COS,
-}
 
 
 class _Definition(NamedTuple):
@@ -44,7 +37,7 @@ def _words(text: str) -> frozenset[str]:
 
 @functools.cache
 def _definitions() -> list[_Definition]:
-    texts = list(_polynomials())
+    texts: list[str] = []
     for name in _FILES:
         texts += (
             resources.files(__package__).joinpath(name).read_text("utf-8").strip().split("\n\n")
@@ -53,18 +46,3 @@ def _definitions() -> list[_Definition]:
     return [
         _Definition(found[1] or found[2], text, _words(text)) for found, text in matches if found
     ]
-
-
-def _polynomials() -> Iterator[str]:
-    """The same ones as on the CPU, by Horner's rule."""
-    for name, table in _POLYNOMIALS.items():
-        for kind, (*lower, highest) in table.items():
-            f = "f" if kind == "float" else ""
-            lines = [
-                f"__device__ __forceinline__ {kind} {name}({kind} x) {{",
-                f"  {kind} result = {highest!r}{f};",
-                *(f"  result = fma{f}(result, x, {each!r}{f});" for each in reversed(lower)),
-                "  return result;",
-                "}",
-            ]
-            yield "\n".join(lines)

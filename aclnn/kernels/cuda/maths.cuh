@@ -96,6 +96,42 @@ __device__ __forceinline__ Angle<double> reduce_angle(double x) {
   return {fma(turns, 1.4973849048591698e-33, rest), __double2loint(shifted) & 3};
 }
 
+// (sin x - x) / x^3, of x^2 for x within pi / 4. The series are minimax polynomials.
+__device__ __forceinline__ float sine_series(float x) {
+  float result = -0.00019502108326153748f;
+  result = fmaf(result, x, 0.008332063620536635f);
+  result = fmaf(result, x, -0.16666653073846924f);
+  return result;
+}
+
+__device__ __forceinline__ double sine_series(double x) {
+  double result = 1.5889654879266266e-10;
+  result = fma(result, x, -2.505063540040641e-08);
+  result = fma(result, x, 2.7557312912201403e-06);
+  result = fma(result, x, -0.00019841269827575083);
+  result = fma(result, x, 0.008333333333319648);
+  result = fma(result, x, -0.1666666666666662);
+  return result;
+}
+
+// (cos x - 1 + x^2 / 2) / x^4, likewise.
+__device__ __forceinline__ float cosine_series(float x) {
+  float result = 2.4423846171835034e-05f;
+  result = fmaf(result, x, -0.001388724229499747f);
+  result = fmaf(result, x, 0.04166664436696168f);
+  return result;
+}
+
+__device__ __forceinline__ double cosine_series(double x) {
+  double result = -1.1355200452794037e-11;
+  result = fma(result, x, 2.0875638719168544e-09);
+  result = fma(result, x, -2.7557313742053944e-07);
+  result = fma(result, x, 2.4801587287418148e-05);
+  result = fma(result, x, -0.0013888888888870911);
+  result = fma(result, x, 0.04166666666666658);
+  return result;
+}
+
 // sin(x + quarter_turns * pi / 2)
 template <typename T>
 __device__ __forceinline__ T turned_sine(T x, int quarter_turns) {

@@ -31,6 +31,30 @@ __device__ __forceinline__ Scalars<T, 1> load_scalar(const T *from, int valid) {
   return {valid ? *from : T()};
 }
 
+// For memory that the kernel does not write. Given a branch, the compiler would move the whole
+// address computation into it, once for each tap of a window.
+template <typename T>
+__device__ __forceinline__ T load_if(const T *from, bool guard) {
+#define LOAD_IF(type, kind, bits)                                                   \
+  asm("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.nc." type " %0, [%1]; }" \
+      : "+" kind(bits) : "l"(from), "r"((unsigned)guard))
+  if constexpr (sizeof(T) == 8) {
+    unsigned long long bits = 0;
+    LOAD_IF("u64", "l", bits);
+    return from_bits<T>(bits);
+  } else if constexpr (sizeof(T) == 4) {
+    unsigned bits = 0;
+    LOAD_IF("u32", "r", bits);
+    return from_bits<T>(bits);
+  } else {
+    unsigned short bits = 0;
+    if constexpr (sizeof(T) == 2) LOAD_IF("u16", "h", bits);
+    else LOAD_IF("u8", "h", bits);
+    return from_bits<T>(bits);
+  }
+#undef LOAD_IF
+}
+
 template <int LANES, typename T, typename Index>
 __device__ __forceinline__ Scalars<T, LANES> load_strided(const T *from, Index stride, int valid) {
   Scalars<T, LANES> pack;

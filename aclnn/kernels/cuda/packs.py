@@ -110,16 +110,20 @@ class PackWriter:
             self.code.line(f"store_strided({address}, {self._step(access)}, {values}, {valid});")
 
     def _step(self, access: int) -> str:
-        return f"{self._tensor(access)}.strides[{self.structure.vector_axis}]"
-
-    def _tensor(self, access: int) -> str:
         leader = self.structure.operands[access].follows
-        return f"nest.tensor{access if leader is None else leader}"
+        if leader is not None:
+            return self._step(leader)
+        return f"nest.tensor{access}.strides[{self.structure.vector_axis}]"
 
     def address(self, access: int, places: str) -> str:
         """Of a pack's first lane."""
-        follows = self.structure.operands[access].follows is not None
-        return f"{self._tensor(access)}.at({places})" + f" + nest.distances[{access}]" * follows
+        operand = self.structure.operands[access]
+        if operand.follows is None:
+            return f"nest.tensor{access}.at({places})"
+        start = self.address(operand.follows, places)
+        if operand.distance is None:
+            return f"moved({start}, nest.bytes_to{access})"
+        return f"{start} + {operand.distance}"
 
     def lane_address(self, number: int) -> str:
         """Of one lane of a load or an index."""
@@ -133,7 +137,7 @@ class PackWriter:
         """One lane of a load that has operands."""
         guard, *distance = (known[each] for each in self.instructions[number].operands)
         address = " + ".join([self.lane_address(number), *distance])
-        return f"load_scalar({address}, {valid} && {guard})[0]"
+        return f"load_if({address}, {valid} && {guard})"
 
     def declare_loads(self, loads: Sequence[int]) -> None:
         for number in loads:
@@ -153,6 +157,8 @@ class PackWriter:
         code, guarded = self.code, [each for each in loads if self.instructions[each].operands]
         if not guarded:
             return
+        # Spelled out where it is known, so that no code for short packs is compiled.
+        lanes = "place[item].valid" if self.structure.ragged else "LANES"
         with code.unrolled("item", "ITEMS"), code.unrolled("lane", "LANES"):
             values = self.known
             for number in guarded:
@@ -164,7 +170,7 @@ class PackWriter:
                 else:
                     guard, *distance = (values[each] for each in operands)
                     address = " + ".join([self.address(access, self.places(number)), *distance])
-                    load = self.load(access, address, f"{guard} ? place[item].valid : 0")
+                    load = self.load(access, address, f"{guard} && place[item].valid ? {lanes} : 0")
                     code.line(f"if (lane == 0) x{number}[item] = {load};")
 
     def declare_results(self, stores: Sequence[Store]) -> None:
@@ -181,21 +187,26 @@ class MapWriter(PackWriter):
     """Neighbouring threads take neighbouring packs, and a thread's items lie a block apart."""
 
     def write(self) -> None:
+        structure, position = self.structure, "(unit * ITEMS + item) * THREADS + thread"
+        if structure.style is Style.TILES:
+            shape = f"LANES, RAGGED, {structure.tile_width}, {TILE_HEIGHT}"
+            place = f"locate_in_tile<{shape}>(nest.outer, nest.height, {position})"
+        else:
+            place = f"locate<LANES, RAGGED>(nest.outer, {position})"
+        self.write_items(place)
+
+    def write_items(self, place: str) -> None:
+        """All the stores, of the items that the expression `place` locates."""
         code, structure, stores = self.code, self.structure, self.structure.body.stores
         roots = [store.value for store in stores]
         loads = self.loads_for(roots, self.known)
-        if structure.style is Style.TILES:
-            shape = f"LANES, RAGGED, {structure.tile_width}, {TILE_HEIGHT}"
-            place = f"locate_in_tile<{shape}>(nest.outer, nest.height, position)"
-        else:
-            place = "locate<LANES, RAGGED>(nest.outer, position)"
-
         code.comment("Every load is under way before the first result is needed.")
         code.line(f"Place<Index, {structure.outer_axes}> place[ITEMS];")
         self.declare_loads(loads)
         with code.unrolled("item", "ITEMS"):
-            code.line("const Index position = (unit * ITEMS + item) * THREADS + thread;")
             code.line(f"place[item] = {place};")
+            if structure.items == 1:
+                code.line("if (!place[item].valid) return;")
             self.load_item(loads)
         self.load_guarded(loads)
         code.line()

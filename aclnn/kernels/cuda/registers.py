@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from aclnn.dtypes import DType
@@ -20,25 +21,40 @@ def unrolls(structure: Structure, code_size: int) -> bool:
         for each in structure.body.instructions
     )
     axes = structure.inner_axes or structure.outer_axes
-    indexing = (axes - 1) * (4 + len(structure.operands)) * (4 if structure.wide else 1)
+    indexing = (axes - 1) * (4 + _addresses(structure)) * (4 if structure.wide else 1)
     total = (size * structure.lanes + indexing) * structure.items
     return total <= code_size and fits_registers(structure)
+
+
+def _addresses(structure: Structure) -> int:
+    """How many a thread works out from its coordinates."""
+    return sum(operand.follows is None for operand in structure.operands)
+
+
+def _words(dtype: DType, count: int) -> int:
+    return count * -(-dtype.itemsize // 4)
+
+
+def _held(structure: Structure, number: int) -> int:
+    """The registers that a pack of an instruction's values takes."""
+    op, dtype, _, access = structure.body.instructions[number]
+    stride = structure.operands[access].stride if op == "load" else Stride.OTHER
+    if stride is Stride.VECTOR:
+        return structure.lanes * dtype.itemsize // 4
+    return _words(dtype, 1 if stride is Stride.STILL else structure.lanes)
+
+
+def loaded_words(structure: Structure) -> int:
+    """The registers that all the loads of one item fill."""
+    instructions = enumerate(structure.body.instructions)
+    return sum(_held(structure, number) for number, each in instructions if each.op == "load")
 
 
 def fits_registers(structure: Structure) -> bool:
     body, lanes, operands = structure.body, structure.lanes, structure.operands
     instructions, in_row = body.instructions, structure.in_row
     columns = structure.style is Style.COLUMNS
-
-    def words(dtype: DType, count: int = lanes) -> int:
-        return count * -(-dtype.itemsize // 4)
-
-    def held(number: int) -> int:
-        op, dtype, _, access = instructions[number]
-        stride = operands[access].stride if op == "load" else Stride.OTHER
-        if stride is Stride.VECTOR:
-            return lanes * dtype.itemsize // 4
-        return words(dtype, 1 if stride is Stride.STILL else lanes)
+    held = functools.partial(_held, structure)
 
     passes = reduction_passes(body)
     walks = [[instructions[number].operands[0] for number in group] for group in passes]
@@ -47,17 +63,17 @@ def fits_registers(structure: Structure) -> bool:
     index_words = 2 if structure.wide else 1
     # Its place, and the products that give each tensor's address there.
     axes = structure.inner_axes or structure.outer_axes
-    per_item += 1 + index_words * (axes + (axes > 1 or structure.wide) * len(operands))
+    per_item += 1 + index_words * (axes + (axes > 1 or structure.wide) * _addresses(structure))
 
     loads = (number for number, each in enumerate(instructions) if each.op == "load")
     fixed = sum(held(number) for number in loads if number not in in_row)
     for store in body.stores:
         if store.accumulates:
-            per_item += words(operands[store.access].dtype)
+            per_item += _words(operands[store.access].dtype, lanes)
         elif columns or operands[store.access].in_row:
-            fixed += words(operands[store.access].dtype)
+            fixed += _words(operands[store.access].dtype, lanes)
     # The compiler keeps each tensor's address in a register. The budget allows for a few.
-    fixed += (2 + index_words) * max(0, len(operands) - 10)
+    fixed += (2 + index_words) * max(0, _addresses(structure) - 10)
     # Down columns each lane has a partial sum, a total, its error and a result.
     partials = [sum(map(held, group)) for group in passes]
     fixed += 4 * sum(partials) if columns else max(partials, default=0) + 2 * sum(map(len, passes))

@@ -25,6 +25,7 @@ class Style(enum.Enum):
     TILES = "tiles"  # a map with an access that runs across the vector axis
     ROWS = "rows"  # packs lie along the reduced row, and a team's threads are neighbours
     COLUMNS = "columns"  # packs lie across rows that are side by side, as do neighbouring threads
+    PRODUCT = "product"  # a matrix product, in tiles that pass through shared memory
 
 
 class Stride(enum.Enum):
@@ -40,8 +41,17 @@ class Operand(NamedTuple):
     stride: Stride
     in_row: bool  # whether it moves along a reduced axis; true throughout a map
     is_position: bool = False
-    # An earlier access that lies a fixed distance away, and whose address this one starts from.
+    # An earlier access that moves as this one does, and whose address this one starts from.
     follows: int | None = None
+    # How many elements on it lies, if so few that the code spells them. Otherwise an argument.
+    distance: int | None = None
+
+
+class Factor(NamedTuple):
+    """One side of a matrix product."""
+
+    value: int
+    along_depth: bool  # whether neighbouring threads load neighbouring terms of one sum
 
 
 class Structure(NamedTuple):
@@ -58,10 +68,20 @@ class Structure(NamedTuple):
     threads: int = THREADS
     resident: bool = False  # whether a team holds its whole row in registers
     wide: bool = False  # whether indices need 64 bits
+    factors: tuple[Factor, ...] = ()  # of a product: the rows', then the columns'
 
     @property
     def grouped(self) -> bool:
         return any(store.accumulates for store in self.body.stores)
+
+    @property
+    def distant(self) -> list[int]:
+        """The accesses whose distance from the one that they follow is an argument."""
+        return [
+            number
+            for number, operand in enumerate(self.operands)
+            if operand.follows is not None and operand.distance is None
+        ]
 
     @property
     def vector_axis(self) -> int:

@@ -8,8 +8,17 @@ from aclnn.kernels.cuda import arguments
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.library import definitions_for
 from aclnn.kernels.cuda.packs import MapWriter
+from aclnn.kernels.cuda.products import ProductWriter
 from aclnn.kernels.cuda.reductions import ReductionWriter
-from aclnn.kernels.cuda.structure import Structure
+from aclnn.kernels.cuda.structure import Structure, Style
+
+_WRITERS: dict[Style, type[MapWriter | ReductionWriter]] = {
+    Style.MAP: MapWriter,
+    Style.TILES: MapWriter,
+    Style.ROWS: ReductionWriter,
+    Style.COLUMNS: ReductionWriter,
+    Style.PRODUCT: ProductWriter,
+}
 
 
 class Family(NamedTuple):
@@ -65,7 +74,7 @@ def _write_nest(code: Code, name: str, structure: Structure) -> None:
         code.line(f"constexpr int LANES = {structure.lanes}, ITEMS = {structure.items};")
         code.line(f"constexpr bool RAGGED = {str(structure.ragged).lower()};")
         code.line("const int thread = threadIdx.x;")
-        writer = (ReductionWriter if structure.inner_axes else MapWriter)(code, structure)
+        writer = _WRITERS[structure.style](code, structure)
         writer.write_uniform_values()
         writer.write()
 
