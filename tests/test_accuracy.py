@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import aclnn
-from tests.machines import RUNNABLE, planning_for
+from aclnn.runtime.cpu import jit
+from tests.machines import MACHINES, RUNNABLE, planning_for
 
 # Every 4099th float32. ACLNN_TEST_STRIDE=1 takes all of them, in about an hour.
 STRIDE = int(os.environ.get("ACLNN_TEST_STRIDE", "4099"))
@@ -167,3 +168,30 @@ def test_saturating_functions_reach_1_and_never_pass_it(name, start, machine):
     result = aclnn.operators[name](x)
     assert result.max() == 1
     assert (result[x >= start] == 1).all()
+
+
+@pytest.mark.skipif("avx2" not in RUNNABLE, reason="needs AVX2")
+@pytest.mark.parametrize("name", FUNCTIONS)
+@planning_for(RUNNABLE.get("avx2"))
+def test_the_typical_error_with_avx2_is_at_most_twice_pytorchs_at_any_scale(name):
+    noise = np.abs(np.random.default_rng(0).normal(size=20_000))
+    for scale in (1e-4, 0.01, 0.3, 1, 3):
+        x = torch.tensor(noise * scale, dtype=torch.float32)
+        exact = FUNCTIONS[name](x.double())
+        ours, theirs = aclnn.operators[name](x), getattr(torch, name)(x)
+        assert ((ours - exact) / exact).norm() <= 2 * ((theirs - exact) / exact).norm(), scale
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("target", ["avx2", "avx512", "neon"])
+def test_the_functions_call_no_library_on_any_instruction_set(target, dtype):
+    def every(x):
+        for name in ("exp", "log", "tanh", "erf", "rsqrt", "gelu"):
+            x = aclnn.operators[name](x)
+        return x
+
+    x, machine = aclnn.TensorSpec((100,), dtype), MACHINES[target]
+    with planning_for(machine):
+        _, executor = aclnn.compose(every).get_workspace_size(x, out=x)
+        module = jit.optimized(executor.plan.launches[0].source, machine)
+    assert not {"callq", "bl"} & set(jit.target_machine(machine).emit_assembly(module).split())

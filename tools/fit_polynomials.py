@@ -68,13 +68,15 @@ def fits():
            lambda z: 2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) / mp.log(2), 0, ratio,
            lambda z: 1)  # fmt: skip
     yield "TANH", "tanh(x) = x + x^3 P(x^2), for |x| <= 1", (None, 15), tanh, 0, 1, tanh_weight
+    yield ("REDUCED_TANH", "The same, for |x| <= log(2) / 4", (2,),
+           tanh, 0, (half_log / 2) ** 2, tanh_weight)  # fmt: skip
     yield "SIN", "sin(r) = r + r^3 P(r^2), for |r| <= pi / 4", (2, 5), sin, 0, quarter, sin_weight
     yield ("COS", "cos(r) = 1 - r^2 / 2 + r^4 P(r^2), for |r| <= pi / 4", (2, 5),
            lambda z: (mp.cos(mp.sqrt(z)) - 1 + z / 2) / z**2, 0, quarter,
            lambda z: z**2)  # fmt: skip
     yield ("ERF", "erf(x) = x + x P(x^2), for |x| <= 1", (None, 12),
            lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, 0, 1, lambda z: 1)  # fmt: skip
-    yield ("ERFC_EXPONENT", "erfc(x) = exp(-x - x P(x)), for 0 <= x <= 4, relative to erf", (7,),
+    yield ("ERFC_EXPONENT", "erfc(x) = exp(-x - x P(x)), for 0 <= x <= 4, relative to erf", (8,),
            lambda x: -mp.log(mp.erfc(x)) / x - 1, 0, 4,
            lambda x: x * mp.erfc(x) / mp.erf(x))  # fmt: skip
     yield ("EXP2", "2^r = 1 + r P(r), for |r| <= 1 / 2", (5,),

@@ -97,7 +97,7 @@ def exp(x: Register) -> Register:
 
 
 def _expm1(x: Register) -> Register:
-    """exp(x) - 1 for a float32 up to 20 in size. Its users need no second part of log(2)."""
+    """exp(x) - 1 for a float32 in [-80, 0], where 2^n shrinks the error of a short log(2)."""
     exponent, shifted = nearest_exponent(x, 1 / math.log(2))
     rest = fma(exponent, -math.log(2), x)
     scale = power_of_two(shifted)
@@ -194,9 +194,16 @@ def _rsqrt_avx512(x: Register) -> Register:
     return refined.compare("uno", 0).choose(estimate, refined)
 
 
-def _flip(x: Register, signs: Register) -> Register:
-    """x, negated where the integer `signs` is negative."""
-    return (x.bits() ^ (signs & 1 << BITS[x.element] - 1)).cast("bitcast", x.element)
+def _tanh_by_addition(size: Register) -> Register:
+    """From size = r + n log(2) / 2, where the second term's tanh is (2^n - 1) / (2^n + 1)."""
+    size = at_most(size, 10)
+    exponent, shifted = nearest_exponent(size, 2 / math.log(2))
+    rest = fma(exponent, -math.log(2) / 2, size)
+    square, scale = rest * rest, power_of_two(shifted)
+    series = fma(rest * square, polynomial(square, coefficients.REDUCED_TANH), rest)
+    numerator = fma(scale + 1, series, scale - 1)
+    # The denominator shares the numerator's rounding error, which cancels as the result nears 1.
+    return numerator / (numerator + fma(series, -2, 2))
 
 
 def tanh(x: Register) -> Register:
@@ -204,8 +211,8 @@ def tanh(x: Register) -> Register:
     if _has_avx512(x):
         return _piecewise(size, coefficients.TANH_PIECES).intrinsic("copysign", x)
     if x.element == "float":
-        growth = _expm1(at_most(size + size, 20))
-        return _flip(growth / (growth + 2), x.bits())
+        sign = x.bits() & 1 << 31  # one instruction fewer than copysign
+        return (_tanh_by_addition(size).bits() | sign).cast("bitcast", "float")
     square = x * x
     small = fma(size * square, polynomial(square, coefficients.TANH), size)
     large = 1 - 2 / (exp(size + size) + 1)
@@ -294,8 +301,8 @@ def _sine(x: Register, name: str, quarter_turns: int) -> Register:
     sine, cosine = _sine_and_cosine(size, shifted - shifter)
     # Without mask registers, a bit is cheapest to act on as a sign.
     odd, signs = shifted.bits() << top, shifted.bits() << top - 1
-    chosen = (odd < 0).choose(cosine, sine)
-    result = Variable(_flip(chosen, signs if quarter_turns else signs ^ x.bits()))
+    signs = (signs if quarter_turns else signs ^ x.bits()) & 1 << top
+    result = Variable(((odd < 0).choose(cosine, sine).bits() ^ signs).cast("bitcast", x.element))
     with x.function.when(any_beyond(size, form.sine_limit), rarely=True):
         result.set(_from_libm(name, [x], size > form.sine_limit, result.get()))
     return result.get()
