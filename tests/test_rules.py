@@ -16,8 +16,8 @@ from aclnn.selftest.table import TABLE
 from tests.specs import (
     COMPARISONS,
     CONVOLUTIONS,
-    SHAPED,
     GATES,
+    SHAPED,
     changes_from,
     plan,
     refusal,

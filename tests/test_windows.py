@@ -147,9 +147,17 @@ def test_a_special_value_reaches_only_the_windows_that_hold_it(special, device):
     check("conv_depthwise2d", device, "float32", **window, weight=weight[:, :1], kernel_size=3)
 
 
-@pytest.mark.parametrize(("extents", "size"), [((7, 300), (5, 299)), ((3, 2), (101, 67))], ids=str)
+@pytest.mark.parametrize(
+    ("extents", "size"), [((7, 300), (5, 299)), ((3, 2), (101, 67)), ((2, 70), (1, 31))], ids=str
+)
 def test_an_adaptive_pool_with_many_uneven_cells(extents, size, device):
     check("adaptive_avg_pool2d", device, "float32", input=noise((2, *extents)), output_size=size)
+
+
+def test_the_plan_of_an_adaptive_pool_does_not_grow_with_its_cells():
+    size = 1001, 2**31 - 1
+    planned = plan("adaptive_avg_pool2d", output_size=size, out=spec("f16", 2, 2, *size))
+    assert len(planned.launches) <= 4
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,11 @@ _USE_FP16, _USE_FP32_ADD = 2, 4
 _TABLES = {
     "cube_float32": ("f32", "hf32", "f16", "refused"),
     "cube_bfloat16": ("bf16", "f16", "refused"),
+    "cube_product": ("exact", "rounded"),
 }
 
 
-def resolved_mode(call: Call, cube_math_type: int | None) -> int:
+def _resolved_mode(call: Call, cube_math_type: int | None) -> int:
     mode: int = call.option("cube_default") if cube_math_type is None else cube_math_type
     if not 0 <= mode < len(MODES):
         choices = ", ".join(f"{number} ({name})" for number, name in enumerate(MODES))
@@ -45,12 +46,17 @@ def _treatments(call: Call, dtype: DType) -> list[str]:
     return words
 
 
+def rounds_product(call: Call, cube_math_type: int | None) -> bool:
+    """Whether a 16-bit product is rounded before something is added to it."""
+    return _table(call, "cube_product")[_resolved_mode(call, cube_math_type)] == "rounded"
+
+
 def cube_operands(
     call: Call, cube_math_type: int | None, *operands: Value, narrows: bool = True
 ) -> list[Value]:
     """The operands in one dtype, rounded as the matrix unit would take them."""
     dtype = promote(*(each.dtype for each in operands))
-    mode = resolved_mode(call, cube_math_type)
+    mode = _resolved_mode(call, cube_math_type)
     treatments = _treatments(call, dtype)
     chosen = f"{mode} ({MODES[mode]})" + ", the default here" * (cube_math_type is None)
     if treatments[mode] == "refused":

@@ -10,7 +10,7 @@ from aclnn.l0ops.movement import broadcast_to
 from aclnn.l0ops.pointwise import convert
 from aclnn.layout import broadcast_shapes, check_size
 from aclnn.ops.checks import Call, listed
-from aclnn.ops.cube import cube_operands, resolved_mode
+from aclnn.ops.cube import cube_operands, rounds_product
 from aclnn.ops.definition import REQUIRED, operator
 from aclnn.ops.parameters import Tensor
 from aclnn.ops.preparation import Output
@@ -82,13 +82,13 @@ def addmm(
         x, y = convert(x, FLOAT64), convert(y, FLOAT64)
     wide, delivered = call.dtype.compute, _delivered_dtype(call, out)
     plain_bias = input.shape in (shape[1:], (1, shape[1])) and beta == alpha == 1
-    rounds_product = (
-        mat1.dtype is mat2.dtype is x.dtype
+    rounded = (
+        rounds_product(call, cube_math_type)
+        and mat1.dtype is mat2.dtype is x.dtype
         and not plain_bias
         and not (delivered is FLOAT32 and call.option("float32_sums"))
-        and str(resolved_mode(call, cube_math_type)) in call.option("rounds_product_in").split()
     )
-    product = products.matmul(x, y, dtype=x.dtype if rounds_product else wide)
+    product = products.matmul(x, y, dtype=x.dtype if rounded else wide)
     total = _scaled(convert(product, wide), alpha)
     if beta != 0:
         total += broadcast_to(_scaled(convert(input, wide), beta), shape)
