@@ -1,7 +1,11 @@
 """Compiled kernels on disk and in memory."""
 
 import gc
+import os
+import resource
+import tempfile
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +16,7 @@ from aclnn.runtime.cpu import backend
 from tests.machines import RUNNABLE, forget_plans, planning_for
 from tests.programs import finish, run, start
 
+NOBODY = 65534
 PROGRAM = """
     import numpy as np, aclnn
     assert (aclnn.glu(np.array([6, 0], np.float32)) == 3).all()
@@ -77,6 +82,70 @@ def test_a_folder_that_others_can_write_is_not_used(folder):
     folder.chmod(0o777)
     with pytest.warns(UserWarning, match="other users can write"):
         assert compilations() == 1
+
+
+def test_an_entry_that_others_can_write_or_own_is_not_loaded(folder):
+    compilations()
+    (entry,) = folder.iterdir()
+    entry.chmod(0o666)
+    assert [compilations(), compilations()] == [1, 0]
+    if os.geteuid() == 0:
+        os.chown(entry, NOBODY, -1)
+        assert [compilations(), compilations()] == [1, 0]
+        os.chown(folder, NOBODY, -1)
+        with pytest.warns(UserWarning, match="other users can write"):
+            assert compilations() == 1
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, Path.mkdir, lambda path: path.symlink_to(path)])
+def test_an_entry_that_is_no_file_is_a_miss(folder, make):
+    compilations()
+    (entry,) = folder.iterdir()
+    entry.unlink()
+    make(entry)
+    assert compilations() == 1
+    assert list(folder.iterdir()) == [entry]
+
+
+def test_a_full_disk_only_costs_time(folder):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        counts = [compilations(), compilations()]
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert counts == [1, 1] and not list(folder.iterdir())
+
+
+def test_a_read_only_folder_serves_what_it_has(monkeypatch):
+    user = os.geteuid()
+    with tempfile.TemporaryDirectory() as name:  # only its owner can reach `tmp_path`
+        monkeypatch.setenv("ACLNN_CACHE_DIR", name)
+        cache.cached(["old"], lambda: b"stored", is_kernel=False)
+        for path in (*Path(name).iterdir(), Path(name)):
+            path.chmod(0o555)
+        os.seteuid(user or NOBODY)  # root can write anywhere
+        try:
+            codes = [
+                cache.cached([key], lambda: b"built", is_kernel=False) for key in ("old", "new")
+            ]
+        finally:
+            os.seteuid(user)
+        assert codes == [b"stored", b"built"] and len(os.listdir(name)) == 1
+
+
+def test_trimming_passes_odd_entries_and_clears_abandoned_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_ENTRIES", 1)
+    (tmp_path / "folder.kernel").mkdir()
+    (tmp_path / "link.kernel").symlink_to("nowhere")
+    for name in ("old.kernel", "new.kernel", "aclnn-old.partial", "aclnn-new.partial", "a.partial"):
+        (tmp_path / name).touch()
+    for path in tmp_path.iterdir():
+        if "new" not in path.name:
+            os.utime(path, (0, 0), follow_symlinks=False)
+    cache.trim(tmp_path)
+    kept = {"folder.kernel", "new.kernel", "aclnn-new.partial", "a.partial"}
+    assert set(os.listdir(tmp_path)) == kept
 
 
 def test_a_folder_that_cannot_be_made_only_costs_time(folder):

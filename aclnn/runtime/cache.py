@@ -12,6 +12,7 @@ import hashlib
 import os
 import stat
 import tempfile
+import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -22,6 +23,8 @@ from attrs import frozen
 MAX_ENTRIES = 8192
 MAX_ENTRY_BYTES = 16 << 20
 _SUFFIX = ".kernel"
+_PARTIAL = ".partial"
+_ABANDONED_SECONDS = 3600
 _DIGEST_BYTES = 32
 
 _counts: Counter[str] = Counter()
@@ -90,12 +93,18 @@ def _checksum(path: Path, code: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + code).digest()
 
 
+def _open_without_waiting(path: str, flags: int) -> int:
+    """Opening a named pipe would wait for a writer."""
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+
+
 def _read(path: Path) -> bytes | None:
     try:
-        status = path.stat()
-        if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
-            return None
-        with path.open("rb") as file:
+        # The open file is what is judged, as its name may pass to another meanwhile.
+        with open(path, "rb", opener=_open_without_waiting) as file:
+            status = os.fstat(file.fileno())
+            if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
+                return None
             checksum, code = file.read(_DIGEST_BYTES), file.read(MAX_ENTRY_BYTES)
     except OSError:
         return None
@@ -103,7 +112,7 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, code: bytes) -> None:
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix="aclnn-", suffix=_PARTIAL)
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(_checksum(path, code) + code)
@@ -116,7 +125,18 @@ def _write(path: Path, code: bytes) -> None:
 
 
 def trim(folder: Path) -> None:
-    """Delete the oldest entries beyond `MAX_ENTRIES`."""
-    entries = sorted(folder.glob("*" + _SUFFIX), key=os.path.getmtime)
-    for entry in entries[:-MAX_ENTRIES]:
-        entry.unlink(missing_ok=True)
+    """Delete the oldest entries beyond `MAX_ENTRIES`, and what a killed process was writing."""
+    entries = _by_age(folder, "*" + _SUFFIX)[:-MAX_ENTRIES]
+    long_ago = time.time() - _ABANDONED_SECONDS
+    partials = [each for each in _by_age(folder, f"aclnn-*{_PARTIAL}") if each[0] < long_ago]
+    for _, path in entries + partials:
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def _by_age(folder: Path, pattern: str) -> list[tuple[float, Path]]:
+    found = []
+    for path in folder.glob(pattern):
+        with contextlib.suppress(OSError):  # other processes trim too
+            found.append((path.lstat().st_mtime, path))
+    return sorted(found)
