@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from aclnn.kernels.products import LIBRARY_DOT
 from aclnn.l0ops.graph import INPUT, Concat, Elementwise, Reduce, Value, View, postorder
+from aclnn.l0ops.movement import BROADCAST
 from aclnn.l0ops.products import DOT
 from aclnn.l0ops.windows import PAD, UNWINDOW, WINDOWS
-from aclnn.layout import Shape, dense_strides, reshape_groups
+from aclnn.layout import Shape, dense_strides, is_dense, reshape_groups
 
 
 class Grain(NamedTuple):
@@ -95,17 +96,20 @@ def _copied_as_columns(order: Sequence[Value]) -> set[Value]:
 
 
 def output_strides(result: Value, inputs: Mapping[Value, Shape]) -> Shape | None:
-    """For an output that the one-call form makes: channels-last after windows over such a map."""
-    maps = [strides for value, strides in inputs.items() if value.rank == 4 and value.shape[1] > 1]
-    if result.rank != 4 or not result.size or not any(strides[1] == 1 for strides in maps):
+    """Strides for an output that the one-call form makes, or None for row-major.
+
+    As in PyTorch, elementwise work keeps its input's order of axes, and windows keep channels-last.
+    """
+    if not result.size or all(is_dense(each.shape, strides) for each, strides in inputs.items()):
         return None
     order = postorder([result], lambda value: value.operands)
-    if not any(value.node.op in (WINDOWS, UNWINDOW) for value in order):
-        return None
-    _, channels, height, width = result.shape
-    last = (height * width * channels, 1, width * channels, channels)
-    found = strides_along(find_grains(order, inputs)[0][result], result.shape)
-    return last if channels > 1 and found[1] == 1 else None
+    ops = {value.node.op for value in order if value.source is None and value.operands}
+    strides = strides_along(find_grains(order, inputs)[0][result], result.shape)
+    if ops & {WINDOWS, UNWINDOW}:
+        channels_last = result.rank == 4 and result.shape[1] > 1 and strides[1] == 1
+        return strides if channels_last else None
+    ops.discard(BROADCAST)
+    return strides if ops and all(isinstance(op, Elementwise) for op in ops) else None
 
 
 def strides_along(grain: Grain, shape: Shape) -> Shape:

@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from aclnn.kernels.cpu.ir import Register
 from aclnn.kernels.cpu.reductions import Unit, advance
-from aclnn.kernels.cpu.structure import CACHE_LINE, TRANSPOSED_BLOCK
+from aclnn.kernels.cpu.structure import CACHE_LINE, MAX_PANEL_ROW, TRANSPOSED_BLOCK, Style
 from aclnn.kernels.cpu.sweep import Sweeper, stored_element
 
 PREFETCH_LINES = 2
 
 
-def write_panels(sweeper: Sweeper, first: Unit, run: Register, rows_left: Register) -> None:
-    """`run` rows of a map, starting at `first`, of the `rows_left` that their axis still has.
+def write_panels(
+    sweeper: Sweeper,
+    first: Unit,
+    run: Register,
+    rows_left: Register,
+    write_row: Callable[[Unit], None],
+) -> None:
+    """`run` rows, starting at `first`, of the `rows_left` that their axis still has.
 
     Each transposed load is first copied, a vector's worth of rows at a time, to a dense panel.
     """
     function, lanes, structure = sweeper.function, sweeper.lanes, sweeper.structure
+    # Long rows are padded, or they would all fall into the same sets of the cache.
+    pitch = TRANSPOSED_BLOCK if structure.style is Style.MAP else MAX_PANEL_ROW + CACHE_LINE
     elements = {
         access: stored_element(dtype)
         for op, dtype, _, access in structure.body.instructions
         if op == "load" and access in structure.panels
     }
     panels = {
-        access: function.allocate(f"[{lanes * TRANSPOSED_BLOCK} x {element}]")
+        access: function.allocate(f"[{lanes * pitch} x {element}]")
         for access, element in elements.items()
     }
     with function.count(0, run, lanes) as top:
@@ -35,6 +43,7 @@ def write_panels(sweeper: Sweeper, first: Unit, run: Register, rows_left: Regist
             _fill(
                 sweeper,
                 panel,
+                pitch,
                 elements[access],
                 corners[access],
                 sweeper.steps[access],
@@ -43,13 +52,14 @@ def write_panels(sweeper: Sweeper, first: Unit, run: Register, rows_left: Regist
         with function.count(top, (top + lanes).intrinsic("smin", run)) as row:
             pointers = advance(first.pointers, first.next_strides, row)
             for access, panel in panels.items():
-                pointers[access] = panel.offset((row - start) * TRANSPOSED_BLOCK, elements[access])
-            sweeper.store_all(structure.body.stores, pointers, {}, first.length)
+                pointers[access] = panel.offset((row - start) * pitch, elements[access])
+            write_row(first._replace(pointers=pointers))
 
 
 def _fill(
     sweeper: Sweeper,
     panel: Register,
+    pitch: int,
     element: str,
     corner: Register,
     step: Register,
@@ -65,7 +75,7 @@ def _fill(
         for column in columns:
             sweeper.prefetch_line(column.offset(PREFETCH_LINES * CACHE_LINE), level=2)
         for row, vector in enumerate(_transposed([each.load(element, lanes) for each in columns])):
-            panel.offset(left + row * TRANSPOSED_BLOCK, element).store(vector)
+            panel.offset(left + row * pitch, element).store(vector)
 
 
 def _transposed(vectors: Sequence[Register]) -> Sequence[Register]:

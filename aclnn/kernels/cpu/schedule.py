@@ -8,6 +8,7 @@ from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.stencil_schedule import schedule_stencil
 from aclnn.kernels.cpu.structure import (
     CACHE_LINE,
+    MAX_PANEL_ROW,
     TASK_WORK,
     TRANSPOSED_BLOCK,
     Section,
@@ -22,6 +23,8 @@ from aclnn.kernels.loops import Access, Nest
 from aclnn.kernels.passes import varying, worth_keeping
 
 MAX_PANELS = 3
+# Up to this length, gathering across rows beats a mostly empty vector for each.
+TINY_ROW = 4
 # A shorter row would be mostly the partial cache lines at its ends, unless it has none.
 MIN_STREAMING_ROW_BYTES = 1024
 
@@ -31,7 +34,13 @@ def schedule(nest: Nest, machine: Machine) -> Section:
         return section
     nest = nest.in_memory_order()
     axes = list(range(len(nest.extents)))
-    style = _style(nest)
+    style = _style(nest, machine)
+    if (
+        style is Style.MAP
+        and len(axes) > 1
+        and nest.extents[-1] <= TINY_ROW < nest.extents[-2] // 4
+    ):
+        axes[-2:] = axes[-1], axes[-2]
     vector = axes.pop(nest.parallel - 1 if style is Style.COLUMNS else -1) if axes else None
     loops = [axis for axis in axes if axis >= nest.parallel]
     outer: list[int | None] = [axis for axis in axes if axis < nest.parallel]
@@ -56,19 +65,30 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     structure = Structure(
         nest.body, style, len(outer) + 2, len(loops), strides, in_row, (), far, streams
     )
+    loads = {
+        each.payload for each in nest.body.instructions if each.op == "load" and not each.operands
+    }
+    structure = structure._replace(every_other=frozenset(n for n in loads if steps[n] == 2))
+    if style is Style.ROWS and _turns_rows(nest, machine):
+        structure = _with_panels(
+            structure, [n for n in loads if _is_turned(nest, nest.accesses[n])]
+        )
     if style is Style.ROWS and not loops:
         keeping = structure._replace(kept=_kept(structure))
         structure = keeping if length <= stack_length(keeping) else structure
 
     elements = math.prod(nest.extents)
-    work = work_of(nest, strides)
+    work = work_of(nest, structure.gathers)
     task_elements = max(1, TASK_WORK * elements // work)
     transposed = any(
         kind is Stride.OTHER and stride(access, run) == 1
         for access, kind in zip(nest.accesses, strides)
     )
     if style is Style.MAP and transposed and extent(run) >= machine.lanes:
-        structure = _with_panels(structure, [stride(access, run) for access in nest.accesses])
+        turned = (
+            n for n in loads if strides[n] is Stride.OTHER and stride(nest.accesses[n], run) == 1
+        )
+        structure = _with_panels(structure, sorted(turned)[:MAX_PANELS])
     if style is Style.ROWS:
         block = length
     elif style is Style.COLUMNS:
@@ -84,25 +104,48 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     parameters, units = pack_parameters(nest, vector, block, [*outer, run], len(outer), loops)
     units_per_call = nest.group or max(1, task_elements * units // elements)
     if structure.panels:
-        units_per_call = -(-units_per_call // 64) * 64  # whole panels, and whole cache lines
+        rows = 64 if style is Style.MAP else 32  # whole panels, and whole cache lines
+        units_per_call = -(-units_per_call // rows) * rows
     return Section(structure, parameters, units, units_per_call, work)
 
 
-def _with_panels(structure: Structure, run_strides: list[int]) -> Structure:
-    loads = [each.payload for each in structure.body.instructions if each.op == "load"]
-    guarded = {
-        each.payload for each in structure.body.instructions if each.op == "load" and each.operands
-    }
-    loads = [access for access in loads if access not in guarded]
-    transposed = [n for n in loads if structure.strides[n] is Stride.OTHER and run_strides[n] == 1]
-    panels = frozenset(transposed[:MAX_PANELS])
+def _with_panels(structure: Structure, turned: list[int]) -> Structure:
+    panels = frozenset(turned)
     strides = (Stride.UNIT if n in panels else kind for n, kind in enumerate(structure.strides))
-    return structure._replace(panels=panels, strides=tuple(strides))
+    every_other = structure.every_other - panels
+    return structure._replace(panels=panels, strides=tuple(strides), every_other=every_other)
 
 
-def _style(nest: Nest) -> Style:
+def _is_turned(nest: Nest, access: Access) -> bool:
+    """Whether neighbours in memory belong to neighbouring rows."""
+    return access.strides[-1] not in (0, 1) and access.strides[nest.parallel - 1] == 1
+
+
+def _turns_rows(nest: Nest, machine: Machine) -> bool:
+    """Whether to write whole rows from a panel of one transposed input."""
+    if nest.reduced != 1 or not nest.parallel or nest.group or nest.windows:
+        return False
+    turned = [load for load in nest.loads if _is_turned(nest, load)]
+    return (
+        len(turned) == 1
+        and turned[0].dtype.itemsize <= 4
+        and TRANSPOSED_BLOCK // 2 <= nest.row_length <= MAX_PANEL_ROW
+        and nest.extents[-2] >= machine.lanes
+        and max(nest.stores, key=nest.footprint).strides[-1] == 1
+    )
+
+
+def _style(nest: Nest, machine: Machine) -> Style:
     if not nest.reduced:
         return Style.MAP
+    if _turns_rows(nest, machine):
+        return Style.ROWS
+    if (
+        nest.parallel
+        and not nest.group
+        and nest.row_length <= TINY_ROW < nest.extents[nest.parallel - 1] // 4
+    ):
+        return Style.COLUMNS
 
     def contiguous(axis: int) -> int:
         return sum(nest.footprint(each) for each in nest.accesses if each.strides[axis] == 1)

@@ -117,7 +117,7 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
     parameters, units = pack_parameters(
         nest, vector, block, [*outer, run], structure.block_axis, loops, words
     )
-    work = work_of(nest, ())
+    work = work_of(nest)
     return Section(structure, parameters, units, max(1, TASK_WORK * units // work), work)
 
 

@@ -21,6 +21,8 @@ STACK_BYTES = 64 << 10
 MAX_COLUMNS = 1024
 # Walking down a block of this many columns uses up each cache line that a transposed access loads.
 TRANSPOSED_BLOCK = 128
+# A kernel that reduces needs whole rows in its panel.
+MAX_PANEL_ROW = 4096
 CACHE_LINE = 64
 
 
@@ -77,7 +79,13 @@ class Structure(NamedTuple):
     far: bool  # whether the data is too large for the cache
     streams: bool  # whether to store around the cache
     panels: frozenset[int] = frozenset()  # transposed loads, which read as UNIT from a panel
+    every_other: frozenset[int] = frozenset()  # the OTHER loads that step by two elements
     stencil: Stencil | None = None
+
+    @property
+    def gathers(self) -> int:
+        """How many accesses go lane by lane."""
+        return self.strides.count(Stride.OTHER) - len(self.every_other)
 
     @property
     def block_axis(self) -> int:
@@ -116,9 +124,9 @@ def stack_length(structure: Structure) -> int:
     return STACK_BYTES // max(1, element_bytes) // 64 * 64
 
 
-def work_of(nest: Nest, strides: Sequence[Stride]) -> int:
+def work_of(nest: Nest, gathers: int = 0) -> int:
     arithmetic = sum(cost(instruction.op) for instruction in nest.body.instructions)
-    arithmetic += 8 * strides.count(Stride.OTHER)
+    arithmetic += 8 * gathers
     return nest.bytes_moved + math.prod(nest.extents) * arithmetic // INSTRUCTIONS_PER_BYTE
 
 

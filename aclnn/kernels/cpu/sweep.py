@@ -57,7 +57,7 @@ class Sweeper:
         only_bytes = all(each.dtype.itemsize == 1 for each in self.instructions)
         if only_bytes and structure.style is Style.MAP and not function.machine.has_avx512:
             registers *= 2
-        self.wide = self.lanes * (1 if Stride.OTHER in structure.strides else registers)
+        self.wide = self.lanes * (1 if structure.gathers else registers)
         moving = [n for n, stride in enumerate(structure.strides) if stride is not Stride.STILL]
         across_rows = structure.style in (Style.COLUMNS, Style.STENCIL)
         self.varying = varying(structure.body, moving, reductions=across_rows)
@@ -246,6 +246,13 @@ class Sweeper:
         elif stride is Stride.UNIT:
             assert cursor.mask is not None
             value = masked_load(pointer.offset(cursor.position, element), element, cursor.mask)
+        elif access in self.structure.every_other and cursor.mask is None and lanes > 1:
+            # The second half starts one element early, so that it ends with the last one wanted.
+            first = pointer.offset(cursor.position * 2, element)
+            halves = (first.offset(start, element).load(element, lanes) for start in (0, lanes - 1))
+            value = next(halves).shuffle(
+                [2 * n + (2 * n >= lanes) for n in range(lanes)], next(halves)
+            )
         else:
             return _gather(self._addresses(access, pointer, cursor), dtype)
         return value.compare("ne", 0) if dtype is BOOL else value

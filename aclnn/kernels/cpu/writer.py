@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -13,7 +14,7 @@ from aclnn.kernels.cpu.panels import write_panels
 from aclnn.kernels.cpu.reductions import ColumnWriter, LoopAxis, RowWriter, Unit, advance, walk
 from aclnn.kernels.cpu.stencil import StencilWriter
 from aclnn.kernels.cpu.structure import Structure, Style
-from aclnn.kernels.cpu.sweep import Cursor, Sweeper
+from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing
 
 ENTRY = "kernel"
 
@@ -76,7 +77,7 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
         if stencil:
             stencil.write(unit, run)
         elif structure.panels:
-            write_panels(sweeper, unit, run, rows_left)
+            write_panels(sweeper, unit, run, rows_left, functools.partial(_write_unit, sweeper))
         else:
             with function.count(0, run) as step:
                 _write_unit(
@@ -91,7 +92,8 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
 def _write_unit(sweeper: Sweeper, unit: Unit) -> None:
     if sweeper.structure.style is Style.MAP:
         ahead = sweeper.ahead(unit.pointers, unit.length, unit.next_strides)
-        sweeper.store_all(sweeper.structure.body.stores, unit.pointers, {}, unit.length, ahead)
+        also = nothing if sweeper.structure.panels else ahead
+        sweeper.store_all(sweeper.structure.body.stores, unit.pointers, {}, unit.length, also)
     elif sweeper.structure.style is Style.ROWS:
         RowWriter(sweeper, unit).write()
     else:
