@@ -13,7 +13,7 @@ from rich.text import Text
 from aclnn import dtypes
 from aclnn.cli.common import BAD_CALL, exit_on_error, find_operator
 from aclnn.ops.definition import REGISTRY
-from aclnn.platform.loading import BUILT_IN, load_profile
+from aclnn.platform.loading import ARM, ASCEND, load_profile
 from aclnn.platform.profile import Profile
 
 JSON_FORMAT = 1
@@ -26,6 +26,11 @@ LEGEND = (
     "ints: u8 i8 i16 i32 i64. floats: f16 bf16 f32 f64. no: the chip lacks the operator. "
     "*: accepted, but the vendor's product table excludes the chip, in at least one variant."
 )
+ARM_LEGEND = (
+    "On an Arm profile, a dtype is listed if some call takes it. q8, q16: Quantized tensors. "
+    "calibrated: Quantized tensors, after aclnn.calibrate."
+)
+ARM_HINT = f"The Arm profiles take seconds to try, so name them with --platform: {', '.join(ARM)}."
 
 
 def ops(
@@ -38,7 +43,7 @@ def ops(
     """Print which dtypes each operator takes on each profile."""
     with exit_on_error(BAD_CALL):
         names = [find_operator(name).name for name in operators or sorted(REGISTRY)]
-        profiles = [load_profile(each) for each in platform or BUILT_IN]
+        profiles = [load_profile(each) for each in platform or ("native", *ASCEND)]
     if json:
         support = {
             name: {
@@ -60,20 +65,28 @@ def ops(
     console.width = max(console.width, 110) if console.is_terminal else 1000
     console.print(table)
     typer.echo(f"\n{LEGEND}")
+    if not platform or any(profile.primitives for profile in profiles):
+        typer.echo(ARM_LEGEND if platform else ARM_HINT)
 
 
 def _support(profile: Profile, name: str) -> dict[str, Any]:
     available = profile.rule(name, "available")
-    return {
+    support = {
         "available": available,
         "dtypes": profile.accepted_dtypes(name) if available else (),
         "max_rank": profile.rule(name, "max_rank"),
         "product_table": profile.rule(name, "product_table"),
     }
+    if profile.primitives:
+        from aclnn.cli import probing  # which loads the self-test's samples
+
+        support.update(probing.support(profile, name))
+    return support
 
 
 def cell(profile: Profile, name: str) -> str:
-    remaining = set(_support(profile, name)["dtypes"])
+    support = _support(profile, name)
+    remaining = set(support["dtypes"])
     words = []
     for dtype in dtypes.ALL:
         if dtype in remaining:
@@ -83,5 +96,7 @@ def cell(profile: Profile, name: str) -> str:
             word, members = next(groups, (dtype.short, (dtype,)))
             words.append(word)
             remaining -= set(members)
+    words += [f"q{8 * dtype.itemsize}" for dtype in support.get("quantized_dtypes", ())]
+    words += ["calibrated"] * support.get("needs_calibration", 0)
     mark = "" if profile.rule(name, "product_table") == "listed" else "*"
     return " ".join(words) + mark if words else "no"

@@ -15,7 +15,7 @@ from aclnn.l0ops.graph import Value, constant
 from aclnn.l0ops.movement import concat, read_input
 from aclnn.l0ops.pointwise import absolute, convert, less, select
 from aclnn.l0ops.quantized import requantize
-from aclnn.ops import ranges
+from aclnn.ops import parameters, ranges
 from aclnn.ops.composition import Composed
 from aclnn.ops.operator import Operator, tracer
 from aclnn.ops.quantized import Quantized, checked_dtype
@@ -23,6 +23,7 @@ from aclnn.ops.signatures import RESERVED, keywords, subclass_with_methods
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
 from aclnn.runtime.intake import read_tensor, reader_for
+from aclnn.runtime.tensor import Tensor
 from aclnn.tosa.quantization import Array, Quantization, covering
 from aclnn.tosa.quantizing import observed
 
@@ -183,11 +184,18 @@ def _bind(
     except TypeError as error:
         raise invalid(name, f"must fit {operator.name}{operator._signature}", error) from None
     bound.apply_defaults()
+    tensors: list[Tensor] = []
+    for parameter, value in bound.arguments.items():
+        parameters.anything(value, parameter, tensors)
+    if not tensors:
+        raise invalid(
+            name, "must hold a tensor for each call", brief((*arguments, *named.values()))
+        )
     return bound
 
 
 def _calls(observer: Composed, samples: Any) -> Iterator[inspect.BoundArguments]:
-    one_call = isinstance(samples, tuple | dict | str) or _is_tensor(samples)
+    one_call = isinstance(samples, tuple | dict) or _is_tensor(samples)
     for sample in [samples] if one_call or not isinstance(samples, Iterable) else samples:
         arguments = sample if isinstance(sample, tuple) else (sample,)
         named = sample if isinstance(sample, dict) else {}

@@ -21,7 +21,8 @@ from aclnn.tosa.partition import PASS_THROUGH, partition
 from aclnn.tosa.quantization import Quantization
 from aclnn.tosa.quantizing import in_integers
 
-_CONVERSIONS = frozenset({"Quantize", "Dequantize"})
+# These fail because another step does, so they are blamed last.
+_BYSTANDERS = {"Quantize": 1, **dict.fromkeys((*PASS_THROUGH, "Dequantize"), 2)}
 
 
 class Fitted(NamedTuple):
@@ -50,7 +51,10 @@ class Fitted(NamedTuple):
 
 
 def fit(
-    results: Mapping[int, Value], given: Mapping[int, Quantization | None], profile: Profile
+    results: Mapping[int, Value],
+    given: Mapping[int, Quantization | None],
+    profile: Profile,
+    notes: list[str],
 ) -> Fitted:
     """`given` has the outputs that the caller passed, with None for one that is not Quantized."""
     if not profile.quantized and asks_for_codes(results.values()):
@@ -61,8 +65,9 @@ def fit(
     for slot, wanted in given.items():
         if wanted is not None and slot in values:
             values[slot] = requantize(values[slot], **wanted._asdict())
-    floats = {slot for slot, wanted in given.items() if wanted is None and slot in values}
-    converted, left = in_integers(list(values.values()), [values[slot] for slot in floats])
+    plain = (slot for slot in values if slot in given and given[slot] is None)
+    floats = {slot for slot in plain if values[slot].dtype.is_float}
+    converted, left = in_integers(list(values.values()), [values[slot] for slot in floats], notes)
 
     copies, quantizations = [], {}
     for slot, value in zip(values, converted):
@@ -80,7 +85,7 @@ def fit(
 
 def _refusal(steps: Sequence[Node], reasons: Mapping[Node, str], profile: Profile) -> AclnnError:
     """Blames the first step that computes something, and the first input under it."""
-    step = min(steps, key=lambda step: step.op.name in PASS_THROUGH | _CONVERSIONS)
+    step = min(steps, key=lambda step: _BYSTANDERS.get(step.op.name, 0))
     under = postorder(step.outputs, lambda value: value.node.inputs)
     inputs = [value for value in under if value.node.op is INPUT]
     culprit = next((value for value in inputs if value.dtype.is_float), (inputs or under)[0])

@@ -99,7 +99,7 @@ def operand(value: object, name: str, tensors: list[BoundTensor]) -> Hashable:
 
 def integer(value: Any, name: str, tensors: list[BoundTensor]) -> int:
     if type(value) is not int:
-        if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        if isinstance(value, bool | np.timedelta64) or not isinstance(value, int | np.integer):
             raise invalid(name, "must be an integer", brief(value))
         value = operator.index(value)
     if not -(1 << 63) <= value < 1 << 63:

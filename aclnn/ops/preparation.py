@@ -15,6 +15,7 @@ from aclnn.l0ops.quantized import asks_for_codes, dequantize
 from aclnn.layout import Layout, Shape, checked_layout
 from aclnn.ops.parameters import Marker, QuantizedLayout, decode
 from aclnn.ops.quantized import quantized_slot
+from aclnn.planner.orders import output_strides
 from aclnn.planner.planning import Overlap, Request, make_plan
 from aclnn.platform.profile import Profile
 from aclnn.runtime.backend import backend_for
@@ -76,6 +77,7 @@ def prepare(
     notes: list[str] = []
     graphs = operator._build(profile, dict(arguments), notes)
 
+    input_strides = {value: layout.strides for value, layout in zip(inputs, layouts)}
     given = range(input_count, len(names))
     results: dict[int, Value] = {}
 
@@ -92,7 +94,8 @@ def prepare(
             pairs = enumerate(zip(graph, outputs))
             return type(graph)(deliver(*pair, f"{name}[{index}]") for index, pair in pairs)
         if output is Marker.INFER:
-            slot = add(name, checked_layout(name, graph.shape, None, graph.dtype, device))
+            strides = output_strides(graph, input_strides)
+            slot = add(name, checked_layout(name, graph.shape, strides, graph.dtype, device))
         else:
             slot = Slot(_check_output(name, output, graph))
         results[slot] = view_copy(graph)
@@ -107,11 +110,11 @@ def prepare(
     if quantizations or profile.primitives or asks_for_codes(results.values()):
         from aclnn.ops.fitting import fit  # few calls need it, and it takes a while to import
 
-        fitted = fit(results, {slot: quantizations.get(slot) for slot in given}, profile)
+        fitted = fit(results, {slot: quantizations.get(slot) for slot in given}, profile, notes)
         results, tree = fitted.results, fitted.wrapped(tree)
         for slot in fitted.quantizations.keys() - given:
-            shape, dtype = results[slot].shape, results[slot].dtype
-            layouts[slot] = checked_layout(names[slot], shape, None, dtype, device)
+            shape, strides, *_ = layouts[slot]
+            layouts[slot] = checked_layout(names[slot], shape, strides, results[slot].dtype, device)
     request = Request(
         operator=operator._label([arguments[name] for name, _ in operator._inputs]),
         platform=profile.name,

@@ -7,6 +7,7 @@ import math
 import numbers
 from typing import Any
 
+import numpy as np
 from attrs import field, frozen
 
 from aclnn.dtypes import INT8, INT16, DType, as_dtype
@@ -14,6 +15,9 @@ from aclnn.errors import brief, invalid
 from aclnn.runtime.intake import read_tensor
 from aclnn.runtime.prepared import Slot, Wrapped, WrappedSlot
 from aclnn.tosa.quantization import MAX_SCALE, MIN_SCALE, Quantization, covering
+
+# Both pass for integers.
+_NO_NUMBERS = (bool, np.timedelta64)
 
 
 @frozen(init=False, eq=False)
@@ -56,10 +60,10 @@ def checked_dtype(name: str, dtype: DType) -> DType:
 def _checked(scale: Any, zero_point: Any, dtype: DType) -> Quantization:
     if isinstance(scale, numbers.Real) and not isinstance(scale, numbers.Rational):
         scale = float(scale)
-    real = isinstance(scale, numbers.Real) and not isinstance(scale, bool)
+    real = isinstance(scale, numbers.Real) and not isinstance(scale, _NO_NUMBERS)
     if not (real and MIN_SCALE <= scale <= MAX_SCALE):
         raise invalid("scale", "must be a number between 2^-126 and 2^126", brief(scale))
-    if isinstance(zero_point, bool) or not isinstance(zero_point, numbers.Integral):
+    if isinstance(zero_point, _NO_NUMBERS) or not isinstance(zero_point, numbers.Integral):
         raise invalid("zero_point", "must be an integer", brief(zero_point))
     zero_point = int(zero_point)
     if dtype is INT16 and zero_point:

@@ -36,7 +36,10 @@ class _Conversion(Operator):
     """A formula of one float tensor and of parameters."""
 
     def __init__(self, formula: Callable[[Value, Any], Value]) -> None:
-        inputs = [("x", parameters.tensor), ("parameters", parameters.anything)]
+        inputs: list[tuple[str, parameters.Reader]] = [
+            ("x", parameters.tensor),
+            ("parameters", parameters.anything),
+        ]
         super().__init__("quantize", (), inputs, [("out", parameters.tensor)])
         self._formula = formula
 

@@ -13,11 +13,13 @@ from typing import TypeAlias
 
 from aclnn.l0ops import pointwise
 from aclnn.l0ops.activation import sigmoid, silu
-from aclnn.l0ops.graph import Node, Value, scalar
-from aclnn.l0ops.movement import halves
+from aclnn.l0ops.graph import Node, Value, constant, scalar
+from aclnn.l0ops.movement import halves, strided_slice
 from aclnn.l0ops.pointwise import clip, convert, erf, exp, log, rsqrt, tanh, widen
+from aclnn.l0ops.pooling import average_pool
 from aclnn.l0ops.reduction import reduce_max, reduce_sum, reduced_count, spread
 from aclnn.l0ops.tosa import reciprocal
+from aclnn.l0ops.windows import Window, pad
 from aclnn.layout import Shape
 from aclnn.tosa.rewriting import number_of
 
@@ -125,6 +127,30 @@ def _power(x: Value, exponent: float | None = None, base: float | None = None) -
     return product if exponent > 0 else reciprocal(product)
 
 
+def _average_pool(
+    x: Value, windows: Sequence[Window], count_padding: bool = True, divisor: int = 0
+) -> Value | None:
+    """Where windows differ in how many cells count, pooling a map of ones tells how many."""
+    extents = x.shape[-2:]
+    cells = pad(
+        constant(1, extents, x.dtype.compute), [(w.before, w.after) for w in windows], count_padding
+    )
+    alike = (count_padding or cells.shape == extents) and all(
+        window.reach(extent) <= padded
+        for window, extent, padded in zip(windows, extents, cells.shape)
+    )
+    if divisor or alike:
+        return None
+    widths = [
+        (0, max(w.reach(n) - padded, 0)) for w, n, padded in zip(windows, extents, cells.shape)
+    ]
+    inner = [Window(each.kernel, each.stride) for each in windows]
+    counts = average_pool(pad(cells, widths), windows=inner, divisor=1)
+    total = average_pool(widen(x), windows=windows, divisor=1)
+    counts = strided_slice(counts, [range(extent) for extent in total.shape[-2:]])
+    return convert(total / spread(pointwise.maximum(counts, 1), total), x.dtype)
+
+
 DECOMPOSITIONS: dict[str, Rule] = {
     "Gelu": by_formula(_gelu),
     "Silu": by_formula(lambda x: x * sigmoid(x)),
@@ -140,6 +166,7 @@ DECOMPOSITIONS: dict[str, Rule] = {
     "Less": by_formula(lambda x, y: pointwise.greater(y, x)),
     "LessEqual": by_formula(lambda x, y: pointwise.greater_equal(y, x)),
     "ReduceMean": by_formula(_mean),
+    "AvgPool": by_formula(_average_pool),
     "Softmax": by_formula(_softmax),
     "LogSoftmax": by_formula(_log_softmax),
     "LayerNorm": _layer_norm,

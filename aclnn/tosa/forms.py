@@ -23,7 +23,7 @@ from aclnn.l0ops.tosa import (
 from aclnn.l0ops.windows import Widths, pad
 from aclnn.layout import Shape, broadcast_shapes, with_extent
 from aclnn.tosa.decompositions import Rule, by_formula
-from aclnn.tosa.rewriting import number_of
+from aclnn.tosa.rewriting import Unsupported, number_of
 
 # The longest list of tensors in TOSA's level 8K.
 MAX_PIECES = 64
@@ -129,6 +129,23 @@ def _concat(*pieces: Value, dim: int) -> Value | None:
     return concat(filled, dim) if len(filled) < len(pieces) else None
 
 
+def _windows(step: Node) -> Sequence[Value]:
+    """A strided slice for each row of the kernel, and then for each column."""
+    (x,), shape, windows = step.inputs, step.outputs[0].shape, step.attrs["windows"]
+    if 0 in shape:
+        return [constant(0, shape, x.dtype)]
+    if max(window.kernel for window in windows) > MAX_PIECES:
+        raise Unsupported(f"a window becomes slices only up to {MAX_PIECES} cells along an axis")
+    for dim, window, count in zip((2, 3), windows, shape[-2:]):
+        x = reshape(x, (x.size // math.prod(x.shape[-2:]), 1, *x.shape[-2:]))
+        ranges, taps = [range(extent) for extent in x.shape], []
+        for start in range(0, window.span, window.dilation):
+            ranges[dim] = range(start, start + count * window.stride, window.stride)
+            taps.append(strided_slice(x, ranges))
+        x = concat(taps, 1)
+    return [reshape(x, shape)]
+
+
 def in_batches(x: Value, y: Value, shape: Shape, zero_points: tuple[int, int] = (0, 0)) -> Value:
     """A product by NumPy's rules for ranks, as one of two tensors of rank 3."""
     x = reshape(x, (1, *x.shape)) if x.rank == 1 else x
@@ -162,6 +179,7 @@ _FORMS: dict[str, Rule] = {
     "Slice": _slice,
     "Pad": by_formula(_pad),
     "ConcatD": by_formula(_concat),
+    "Windows": _windows,
     "MatMul": _product,
     "Dot": _product,
 }

@@ -17,7 +17,7 @@ from aclnn.l0ops.movement import concat
 from aclnn.l0ops.pointwise import select
 from aclnn.l0ops.reduction import reduce_sum, reduced_count
 from aclnn.l0ops.tosa import clamp
-from aclnn.l0ops.windows import constant_pad
+from aclnn.l0ops.windows import PAD, constant_pad
 from aclnn.tosa.codes import (
     Codes,
     at_common_scale,
@@ -33,14 +33,15 @@ from aclnn.tosa.codes import (
 from aclnn.tosa.forms import in_batches
 from aclnn.tosa.quantization import Quantization, covering
 from aclnn.tosa.rewriting import Unsupported, number_of, on_inputs
-from aclnn.tosa.tables import FUNCTIONS, result_range
+from aclnn.tosa.tables import FUNCTIONS, Function, result_range
 
 Wanted: TypeAlias = Quantization | None
 Rule: TypeAlias = Callable[[Node, Wanted], Sequence[Value]]
 
 # Their results are some of their input's codes.
 SHARING = frozenset(
-    {"Contiguous", "Reshape", "Transpose", "Slice", "SplitV", "BroadcastTo", "ReduceMax", "MaxPool"}
+    {"Contiguous", "Reshape", "Transpose", "Slice", "SplitV", "BroadcastTo", "Windows"}
+    | {"ReduceMax", "MaxPool"}
 )
 
 
@@ -73,17 +74,22 @@ def _share(step: Node, wanted: Wanted) -> Sequence[Value]:
     return [codes._replace(value=each).real for each in on_inputs(step, [codes.value])]
 
 
+def table_function(step: Node) -> tuple[Function, Codes] | None:
+    """For a step that becomes a table, what it computes and from which codes."""
+    first, codes = number_of(step.inputs[0]), step.inputs[-1]
+    if step.op.name == "Div" and first is not None:
+        return (lambda x: first / x), codes_of(codes)
+    if step.op.name in FUNCTIONS:
+        return functools.partial(FUNCTIONS[step.op.name], **step.attrs), codes_of(codes)
+    return None
+
+
 def _table(step: Node, wanted: Wanted) -> Sequence[Value]:
-    codes = codes_of(step.inputs[0])
-    function = functools.partial(FUNCTIONS[step.op.name], **step.attrs)
+    tabled = table_function(step)
+    assert tabled is not None
+    function, codes = tabled
     target = wanted or result_range(function, codes.quantization, _dtype(step))
     return [tabulated(function, codes, target).real]
-
-
-def _number_over(step: Node, wanted: Wanted) -> Sequence[Value]:
-    number, codes = number_of(step.inputs[0]), codes_of(step.inputs[1])
-    target = wanted or result_range(lambda x: number / x, codes.quantization, _dtype(step))
-    return [tabulated(lambda x: number / x, codes, target).real]
 
 
 def _linear(step: Node, wanted: Wanted) -> Sequence[Value]:
@@ -127,7 +133,7 @@ def _multiply(step: Node, wanted: Wanted) -> Sequence[Value]:
 def _divide(step: Node, wanted: Wanted) -> Sequence[Value]:
     x, y = map(_operand, step.inputs)
     if not isinstance(x, Codes):
-        return _number_over(step, wanted)
+        return _table(step, wanted)
     if isinstance(y, Codes):
         raise Unsupported(NEEDS_CALIBRATION)
     if not y:
@@ -200,7 +206,10 @@ def _select(step: Node, wanted: Wanted) -> Sequence[Value]:
 
 
 def _pad(step: Node, wanted: Wanted) -> Sequence[Value]:
-    (x,), fill = step.inputs, float(step.attrs["value"])
+    x, fill = (
+        step.inputs[0],
+        float(step.attrs["value"] if step.op is not PAD else number_of(step.inputs[1])),
+    )
     if not math.isfinite(fill):
         raise Unsupported(f"no code stands for {fill}")
     target = wanted or _holding(step, [codes_of(x), fill])
@@ -234,15 +243,15 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(FUNCTIONS, _table),
     **dict.fromkeys(("Add", "Sub", "Axpy"), _linear),
     **dict.fromkeys(("Relu", "Maximum", "Minimum"), _limit),
-    **dict.fromkeys(("ReduceSum", "ReduceMean"), _sum),
+    **dict.fromkeys(("ReduceSum", "ReduceMean", "Sum"), _sum),
     **dict.fromkeys(
         ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"), _compare
     ),
     "Neg": lambda step, wanted: _scale_by(step, codes_of(step.inputs[0]), -1, wanted),
     "Mul": _multiply,
     "Div": _divide,
-    "MatMul": _matmul,
+    **dict.fromkeys(("MatMul", "Dot"), _matmul),
     "ConcatD": _concat,
     "Select": _select,
-    "PadV3": _pad,
+    **dict.fromkeys(("PadV3", "Pad"), _pad),
 }

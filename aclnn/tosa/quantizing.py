@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from aclnn.dtypes import BOOL, FLOAT32
 from aclnn.l0ops.graph import Node, Value
 from aclnn.l0ops.quantized import quantize
-from aclnn.tosa.codes import encoded, held_as, is_quantized
+from aclnn.tosa.codes import codes_of, encoded, held_as, is_quantized
 from aclnn.tosa.decompositions import DECOMPOSITIONS
-from aclnn.tosa.integers import NEEDS_CALIBRATION, RULES, SHARING
+from aclnn.tosa.integers import NEEDS_CALIBRATION, RULES, SHARING, table_function
 from aclnn.tosa.quantization import Quantization
 from aclnn.tosa.rewriting import Unsupported, body_of, number_of, rewrite, steps_between
+from aclnn.tosa.tables import rough_span
 
 # The worst case of their intermediates is no wider than what data usually gives.
-SPLIT_ALWAYS = frozenset({"Glu", "SwiGlu"})
+SPLIT_ALWAYS = frozenset({"Glu", "SwiGlu", "Im2col"})
 # Theirs is far wider, so they are split only to be calibrated.
 SPLIT_TO_CALIBRATE = frozenset(
     {"Div", "Softmax", "LogSoftmax", "LayerNorm", "RmsNorm", "AddRmsNorm"}
+    | {"Conv2D", "AvgPool", "AdaptiveAvgPool2d"}
 )
 # Rounding and saturating before one of these gives what doing so after it would.
 _MONOTONE = SHARING | {"Requantize", "Relu", "Maximum", "Minimum", "ConcatD", "Select", "PadV3"}
+# Their worst case is far wider than what data gives, which leaves few codes for the data.
+_ACCUMULATING = frozenset({"MatMul", "ReduceSum"})
 _TAKES_INFINITY = frozenset(
     {"Maximum", "Minimum", "Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"}
 )
@@ -83,7 +87,7 @@ def _wishes(
 
 
 def in_integers(
-    results: Sequence[Value], floats: Collection[Value]
+    results: Sequence[Value], floats: Collection[Value], notes: list[str]
 ) -> tuple[list[Value], dict[Node, str]]:
     """The new results, and each step that reads codes but works on floats, with the reason.
 
@@ -108,13 +112,15 @@ def in_integers(
                 wishes[parts[0]] = wanted
             return rewrite(parts, convert, step.inputs)
         try:
+            _check_operands(step)
             if wanted is None and result in wishes:
                 raise Unsupported("its result goes to a tensor that is not Quantized")
-            _check_operands(step)
-            return RULES[name](step, wanted)
+            integer = RULES[name](step, wanted)
         except Unsupported as error:
             left[step] = str(error)
             return step.outputs
+        notes.extend(_caveats(step, integer[0], is_inferred=wanted is None))
+        return integer
 
     def requantized(x: Value, target: Quantization) -> Value:
         try:
@@ -125,6 +131,23 @@ def in_integers(
             return held_as(codes, target).real
 
     return rewrite(results, convert), left
+
+
+def _caveats(step: Node, result: Value, *, is_inferred: bool) -> Iterator[str]:
+    """Where an integer step is far less accurate than its codes suggest."""
+    name = step.op.name
+    if is_inferred and name in _ACCUMULATING:
+        yield (
+            f"the scale of {name}'s result covers the worst case, and so is coarse. "
+            "aclnn.calibrate measures the real range"
+        )
+    if tabled := table_function(step):
+        function, codes = tabled
+        if span := rough_span(function, codes.quantization, codes_of(result).quantization):
+            yield (
+                f"the int16 table of {name} is coarser than int8 "
+                f"for some inputs between {span[0]:.4g} and {span[1]:.4g}"
+            )
 
 
 def _check_operands(step: Node) -> None:

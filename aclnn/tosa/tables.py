@@ -21,7 +21,8 @@ def _each(function: Callable[[float], float], x: Array) -> Array:
 
 
 def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    result: Array = 1 / (1 + np.exp(-x))
+    return result
 
 
 def _gelu(x: Array, approximate: str) -> Array:
@@ -83,5 +84,21 @@ def int16_knots(function: Function, source: Quantization, scale: float) -> Knots
     slopes = np.diff(entries)
     if slopes.min() < INT16.lowest or slopes.max() > INT16.highest:
         # TOSA leaves such a slope undefined. One bit fewer makes every slope fit.
-        entries, scale = np.minimum((entries + 1) >> 1, INT16.highest >> 1), 2 * scale
+        entries, scale = np.minimum((entries + 1) >> 1, int(INT16.highest) >> 1), 2 * scale
     return Knots(tuple(entries.tolist()), scale / (1 << FRACTION_BITS))
+
+
+def rough_span(
+    function: Function, source: Quantization, target: Quantization
+) -> tuple[float, float] | None:
+    """The inputs around which interpolating misses by more than 1/256 of the results' range."""
+    if source.dtype is not INT16:
+        return None
+    codes = np.arange(INT16.lowest, INT16.highest + 2, 1 << FRACTION_BITS - 1)
+    values = _evaluate(function, source, codes)
+    results = target.encode(values)
+    misses = abs((results[:-2:2] + results[2::2]) / 2 - results[1::2])
+    rough = (misses > 1 << 8 * target.dtype.itemsize - 8) & ~np.isnan(values[1::2])
+    if not rough.any():
+        return None
+    return codes[:-2:2][rough][0] * source.scale, codes[2::2][rough][-1] * source.scale
