@@ -8,6 +8,7 @@ from torch.nn import functional
 
 import aclnn
 from aclnn.kernels.cpu.machine import host
+from aclnn.l0ops import convolution
 from aclnn.runtime.cpu import jit
 from tests.machines import MACHINES, RUNNABLE, against_a_guard_page, planning_for
 
@@ -91,3 +92,17 @@ def test_filters_are_staged_again_for_each_block_of_channels():
     expected = functional.conv2d(x.double(), weight.double(), padding=1, groups=1100)
     torch.testing.assert_close(result, expected.float())
     assert result.stride() == x.stride()
+
+
+def test_a_large_image_is_convolved_in_bands(monkeypatch):
+    def workspace(*shape):
+        x, weight = aclnn.TensorSpec(shape, "float32"), aclnn.TensorSpec((64, 64, 3, 3), "float32")
+        return aclnn.convolution.get_workspace_size(x, weight, padding=1, out=x)[0]
+
+    assert max(workspace(1, 64, 512, 512), workspace(5, 64, 224, 224)) < 16 << 20
+    monkeypatch.setattr(convolution, "PART_ELEMENTS", 9000)
+    x, weight, bias = torch.randn(3, 6, 37, 41), torch.randn(8, 3, 3, 3), torch.randn(8)
+    expected = functional.conv2d(x.double(), weight.double(), bias.double(), (2, 1), 1, 1, 2)
+    for each in (x, x.contiguous(memory_format=torch.channels_last)):
+        result = aclnn.convolution(each, weight, bias, (2, 1), 1, groups=2)
+        torch.testing.assert_close(result, expected.float())

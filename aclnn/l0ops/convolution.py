@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from aclnn.l0ops.reduction import row_sum, spread, sum_to
 from aclnn.l0ops.windows import Window, fold, im2col, unfold
 from aclnn.layout import Shape
 
-# A batch is taken in parts of about this many elements of columns and sums, or of one image.
+# A batch is taken in parts of about this many elements of columns and sums.
 PART_ELEMENTS = 1 << 21
 # Each part takes about 2 ms to plan, so past this many they grow instead.
 MAX_PARTS = 4096
@@ -28,17 +29,25 @@ def output_shape(x: Value, weight: Value, windows: Sequence[Window]) -> Shape:
     return x.shape[0], weight.shape[0], *counts
 
 
+def _image_elements(x: Value, weight: Value, windows: Sequence[Window]) -> int:
+    _, filters, *counts = output_shape(x, weight, windows)
+    return (x.shape[1] * math.prod(weight.shape[2:]) + filters) * math.prod(counts)
+
+
 def batch_parts(x: Value, weight: Value, windows: Sequence[Window]) -> Iterator[tuple[int, int]]:
     """The first image and the number of images of each part."""
-    images, filters, *counts = output_shape(x, weight, windows)
-    each = (x.shape[1] * math.prod(weight.shape[2:]) + filters) * math.prod(counts)
-    most = max(1, PART_ELEMENTS // each, -(-images // MAX_PARTS))
+    images = x.shape[0]
+    most = max(1, PART_ELEMENTS // _image_elements(x, weight, windows), -(-images // MAX_PARTS))
     return ((first, min(most, images - first)) for first in range(0, images, most))
 
 
 def grouped_columns(x: Value, windows: Sequence[Window], groups: int) -> Value:
     """[N, C, H, W] as [groups, C / groups * kH * kW, N * oH * oW]."""
-    cells = transpose(unfold(x, windows), (1, 2, 3, 0, 4, 5))
+    return _as_columns(unfold(x, windows), groups)
+
+
+def _as_columns(cells: Value, groups: int) -> Value:
+    cells = transpose(cells, (1, 2, 3, 0, 4, 5))
     depth, length = math.prod(cells.shape[:3]) // groups, math.prod(cells.shape[3:])
     return reshape(cells, (groups, depth, length))
 
@@ -74,12 +83,26 @@ def convolve(
     if _is_depthwise(weight.shape, groups):
         return convert(with_bias(depthwise(x, weight, windows, x.dtype.compute), bias), dtype)
     filters = _grouped_filters(weight, groups)
-    parts = []
-    for first, images in batch_parts(x, weight, windows):
-        total = dot(filters, grouped_columns(narrow(x, 0, first, images), windows, groups))
-        total = transpose(reshape(total, (shape[1], images, *shape[2:])), (1, 0, 2, 3))
-        parts.append(convert(with_bias(total, bias), dtype))
-    return concat(parts, 0) if len(parts) > 1 else parts[0]
+
+    def part(cells: Value) -> Value:
+        total = dot(filters, _as_columns(cells, groups))
+        total = reshape(total, (shape[1], cells.shape[0], *cells.shape[4:]))
+        return convert(with_bias(transpose(total, (1, 0, 2, 3)), bias), dtype)
+
+    images, _, height, width = shape
+    bands = min(_image_elements(x, weight, windows) // PART_ELEMENTS, height, MAX_PARTS // images)
+    if bands <= 1:
+        spans = batch_parts(x, weight, windows)
+        parts = [part(unfold(narrow(x, 0, *span), windows)) for span in spans]
+        return concat(parts, 0) if len(parts) > 1 else parts[0]
+    # A large image goes in bands of rows. One concatenation takes the rows of all the images.
+    edges = [band * height // bands for band in range(bands + 1)]
+    parts = [
+        transpose(part(narrow(cells, 4, top, bottom - top)), (0, 2, 1, 3))
+        for cells in (unfold(narrow(x, 0, image, 1), windows) for image in range(images))
+        for top, bottom in itertools.pairwise(edges)
+    ]
+    return transpose(reshape(concat(parts, 1), (images, height, shape[1], width)), (0, 2, 1, 3))
 
 
 def depthwise(x: Value, weight: Value, windows: Sequence[Window], dtype: DType) -> Value:
