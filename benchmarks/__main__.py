@@ -13,12 +13,14 @@ import torch
 
 import aclnn
 from aclnn.kernels.cpu.machine import host
-from benchmarks import contestants, jobs, products, timing, window_jobs
+from benchmarks import contestants, jobs, layouts, products, timing, window_jobs
 
-SUITES = ("glu", "operators", "windows", "products")
+# These have options of their own, and run as `python -m benchmarks.NAME`.
+PROGRAMS = ("tables", "gradients", "models")
+SUITES = ("glu", "operators", "windows", "products", "layouts", *PROGRAMS)
 PEERS = ("eager", "compile", "onnxruntime")
 GLU_SIZES = {"tiny": (4, 64), "in cache": (256, 1024), "past cache": (4096, 4096)}
-TRANSFORMER_SIZES = {"512x1024": (512, 1024), "4096x4096": (4096, 4096)}
+TRANSFORMER_SIZES = {"512x1024": (512, 1024), "509x1021": (509, 1021), "4096x4096": (4096, 4096)}
 COLD_CALL = """
 import time
 start = time.perf_counter()
@@ -53,7 +55,7 @@ def measure(job, into_output=False):
 
 
 def table(title, rows):
-    """`rows` yields a label, a dtype, a size and the times."""
+    """`rows` yields a job's name, a dtype, a size and the times."""
     print(f"\n## {title}\n")
     print(
         "| job | dtype | size | aclnn | eager | compile | onnxruntime | copy | speed-up | of copy |"
@@ -62,20 +64,31 @@ def table(title, rows):
     ratios = {}
     for *label, times in rows:
         ratio = min(times[peer] for peer in PEERS if peer in times) / times["aclnn"]
-        ratios[", ".join(label)] = ratio
+        ratios[tuple(label)] = ratio, times["aclnn"] / times["copy"]
         cells = [
             f"{times[name] * 1e6:.1f}" if name in times else ""
             for name in ("aclnn", *PEERS, "copy")
         ]
-        cells += [f"{ratio:.2f}", f"{times['aclnn'] / times['copy']:.2f}"]
+        cells += [f"{each:.2f}" for each in ratios[tuple(label)]]
         print(f"| {' | '.join([*label, *cells])} |", flush=True)
     if ratios:
-        worst = min(ratios, key=ratios.get)
-        mean = statistics.geometric_mean(ratios.values())
-        print(
-            f"\nGeometric mean of {len(ratios)} rows: {mean:.2f}.",
-            f"Lowest: {ratios[worst]:.2f} ({worst}).",
-        )
+        summarize(ratios)
+
+
+def summarize(ratios):
+    """A row for each job: its speed-ups, each with its time over the copy's in brackets."""
+    columns = list(dict.fromkeys(label[1:] for label in ratios))
+    print(f"\n| job | {' | '.join(map(' '.join, columns))} |\n|---|" + "--:|" * len(columns))
+    for name in dict.fromkeys(label[0] for label in ratios):
+        pairs = (ratios.get((name, *column)) for column in columns)
+        print(f"| {name} | {' | '.join(f'{p[0]:.2f} ({p[1]:.1f})' if p else '' for p in pairs)} |")
+    speed_ups = {label: pair[0] for label, pair in ratios.items()}
+    worst = min(speed_ups, key=speed_ups.get)
+    print(
+        f"\nGeometric mean of {len(ratios)} rows: {statistics.geometric_mean(speed_ups.values()):.2f}.",
+        f"Lowest: {speed_ups[worst]:.2f} ({', '.join(worst)}).",
+        f"Below 0.9: {sum(each < 0.9 for each in speed_ups.values())}.",
+    )
 
 
 def short(dtype):
@@ -147,6 +160,11 @@ def main():
         table("Windows", job_rows(window_jobs.window_jobs, window_jobs.MAPS, options.only))
     if "products" in suites:
         products.main()
+    if "layouts" in suites:
+        layouts.main()
+    for name in (each for each in PROGRAMS if each in suites):
+        print(f"\n## {name.capitalize()}\n", flush=True)
+        subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
 
 
 main()

@@ -1,5 +1,6 @@
 """What is measured: for each operator, its arguments and the same job for each peer."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -126,14 +127,16 @@ def _layout(x, y):
     yield job("cast", (x, other), lambda x: x.to(other), node("Cast", "x0", to=code))
     concat = node("Concat", "x0", "x1", axis=-1)
     yield job("cat", ([x, y], -1), lambda *pair: torch.cat(pair, -1), concat)
-    sizes = [width // 2, width // 4, width // 4]
+    sizes = [width - width // 4 * 2, width // 4, width // 4]
     yield job(
         "split_with_size",
         (x, sizes, -1),
         lambda x: torch.split_with_sizes_copy(x, sizes, -1),
         node("Split", "x0", sizes, outputs=("y0", "y1", "y2"), axis=-1),
     )
-    heads = x.view(tokens // 256, 256, width // 64, 64)
+    batch, count = -(-tokens // 256), -(-width // 64)
+    shape = batch, tokens // batch, count, width // count
+    heads = x.flatten()[: math.prod(shape)].view(shape)
     for name, dims in (("heads", (0, 2, 1, 3)), ("keys", (0, 2, 3, 1))):
         yield job(
             f"permute {name}",
@@ -142,7 +145,7 @@ def _layout(x, y):
             node("Transpose", "x0", perm=dims),
         )
     # ONNX Runtime is left out where it would return its input or a constant.
-    yield job("reshape", (x, heads.shape), lambda x: x.reshape(heads.shape).clone())
+    yield job("reshape", (x, (width, tokens)), lambda x: x.reshape(width, tokens).clone())
     yield job("inplace_copy", (torch.empty_like(x), x), torch.Tensor.copy_)
     yield job("inplace_fill_scalar", (torch.empty_like(x), 2.5), lambda out: out.fill_(2.5))
 

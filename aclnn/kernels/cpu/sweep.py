@@ -225,7 +225,7 @@ class Sweeper:
             return self.load(access, dtype, pointer, cursor._replace(position=zero))
         guard = guard if cursor.mask is None else guard & cursor.mask
         if distance is None and stride is Stride.UNIT:
-            return self.load(access, dtype, pointer, cursor._replace(mask=guard))
+            return self.load(access, dtype, pointer, cursor._replace(mask=guard, real=None))
         addresses = self._addresses(access, pointer, cursor)
         if distance is not None:
             addresses = addresses.offset(distance, element)
@@ -245,7 +245,9 @@ class Sweeper:
             value = pointer.offset(cursor.position, element).load(element, lanes)
         elif stride is Stride.UNIT:
             assert cursor.mask is not None
-            value = masked_load(pointer.offset(cursor.position, element), element, cursor.mask)
+            value = masked_load(
+                pointer.offset(cursor.position, element), element, cursor.mask, cursor.real
+            )
         elif access in self.structure.every_other and cursor.mask is None and lanes > 1:
             # The second half starts one element early, so that it ends with the last one wanted.
             first = pointer.offset(cursor.position * 2, element)
@@ -265,8 +267,8 @@ class Sweeper:
             address, name = self._addresses(access, pointer, cursor), "scatter"
         else:
             address, name = pointer.offset(cursor.position, value.element), "store"
-        if cursor.mask is not None and name == "store":
-            masked_store(address, value, cursor.mask)
+        if cursor.mask and cursor.real and name == "store":
+            masked_store(address, value, cursor.mask, cursor.real)
         elif name == "scatter":
             mask = cursor.mask or function.constant(1, "i1", cursor.lanes)
             name = f"llvm.masked.{name}.{value.mangled}.{address.mangled}"

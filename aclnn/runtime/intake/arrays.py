@@ -104,4 +104,4 @@ def array_maker(layout: Layout) -> Callable[[], np.ndarray[Any, Any]]:
     if layout.is_dense:
         return functools.partial(np.empty, layout.shape, layout.dtype.numpy)
     strides = [stride * layout.dtype.itemsize for stride in layout.strides]
-    return functools.partial(np.ndarray, layout.shape, layout.dtype.numpy, strides=strides)
+    return lambda: np.ndarray(layout.shape, layout.dtype.numpy, strides=strides)
