@@ -6,23 +6,31 @@ python -m benchmarks.gpu [--all] [--only PATTERN]
 import argparse
 import functools
 import itertools
+import math
 import re
 import statistics
 import time
 
 import torch
+from torch.nn import functional
 
 import aclnn
 from benchmarks import jobs
+from benchmarks.window_jobs import window_jobs
+from examples import mobilevlm
 
 # One of each kind of kernel. torch.compile takes seconds for each, so the rest wait for --all.
 USUAL = (
     "glu_backward|swiglu|gelu none|silu_backward|add bias|cast|cat|permute keys|reduce_sum .*"
-    "|softmax|layer_norm|layer_norm_backward|add_rms_norm"
+    "|softmax|layer_norm|layer_norm_backward|add_rms_norm|embedding"
+    "|(max_pool2d|conv_depthwise2d) 3x3( nhwc)?|avg_pool2d 3x3/2|im2col 3x3|addmm|convolution|LDP"
 )
+# A copy is no yardstick for these, and torch.compile calls the same libraries as eager mode.
+PRODUCTS = "matmul|addmm|convolution|LDP|LDPv2"
 MIN_SHARE_OF_COPY = 0.9
 MAX_HOST_MICROSECONDS = 5
 ROUNDS, CALLS = 7, 20
+COLUMNS = "aclnn", "eager", "compile", "copy"
 
 
 def seconds_per_call(function, device):
@@ -48,12 +56,17 @@ def as_list(result):
 
 def planned(job):
     """Phase 2, checked against PyTorch, and the bytes that the job has to move."""
-    operator, tensors = aclnn.operators[job.operator], jobs.tensors_of(job.arguments)
+    projector = mobilevlm.PROJECTORS.get(job.operator)
+    operator = projector[0] if projector else aclnn.operators[job.operator]
+    tensors = jobs.tensors_of(job.arguments)
     expected = as_list(job.eager(*tensors))[0].clone()
     result = operator(*job.arguments)
     outputs = {name: each for (name, _), each in zip(operator._outputs, as_list(result))}
     if isinstance(result, list):
         outputs = {"out": result}
+    elif job.name.endswith("nhwc") and result.ndim == 4:
+        result = result.contiguous(memory_format=torch.channels_last)
+        outputs = dict.fromkeys(outputs, result)
     named = {} if job.operator.startswith("inplace") else outputs
     size, executor = operator.get_workspace_size(*job.arguments, **named)
     workspace = aclnn.empty_workspace(executor) if size else None
@@ -70,15 +83,13 @@ def planned(job):
 def measure(job, device):
     run, moved = planned(job)
     tensors = jobs.tensors_of(job.arguments)
-    torch.compiler.reset()
-    compiled = torch.compile(lambda *tensors: job.eager(*tensors), dynamic=False, fullgraph=True)
-    source, target = (torch.zeros(moved // 2, dtype=torch.uint8, device=device) for _ in range(2))
-    field = {
-        "aclnn": run,
-        "eager": functools.partial(job.eager, *tensors),
-        "compile": functools.partial(compiled, *tensors),
-        "copy": functools.partial(target.copy_, source),
-    }
+    field = {"aclnn": run, "eager": functools.partial(job.eager, *tensors)}
+    if not re.fullmatch(PRODUCTS, job.name):
+        torch.compiler.reset()
+        compiled = torch.compile(lambda *each: job.eager(*each), dynamic=False, fullgraph=True)
+        source = torch.zeros(moved // 2, dtype=torch.uint8, device=device)
+        field["compile"] = functools.partial(compiled, *tensors)
+        field["copy"] = functools.partial(source.clone().copy_, source)
     # In turns, so that a drifting clock speed is fair to all.
     rounds = [[seconds_per_call(each, device) for each in field.values()] for _ in range(ROUNDS)]
     return dict(zip(field, map(statistics.median, zip(*rounds))))
@@ -99,11 +110,37 @@ def host_microseconds(device):
     return statistics.median(batches) * 1e6
 
 
+def lookup_jobs(tokens, width, dtype):
+    table, maps = torch.randn(2 * tokens, width).to(dtype), torch.randn(tokens, 64, 64).to(dtype)
+    indices = torch.randint(len(table), (tokens,))
+    yield jobs.job("embedding", (table, indices), lambda x, rows: functional.embedding(rows, x))
+    yield jobs.job("constant_pad_nd", (maps, (1,) * 4), lambda x: functional.pad(x, (1,) * 4))
+
+
+def product_jobs(tokens, width, dtype):
+    def normal(*shape):
+        return torch.randn(shape).to(dtype)
+
+    x, weight = normal(tokens // 8, width), normal(width, width)
+    yield jobs.job("matmul", (x, weight), torch.matmul)
+    yield jobs.job("addmm", (normal(width), x, weight.T), torch.addmm)
+    tensors = normal(tokens // 256, 64, 56, 56), normal(64, 64, 3, 3), normal(64)
+    yield jobs.job("convolution", (*tensors, 1, 1), lambda *each: functional.conv2d(*each, 1, 1))
+    for name, (_, module_type) in mobilevlm.PROJECTORS.items():
+        module, arguments = mobilevlm.random_case(module_type, width // 2, dtype, x.device)
+        yield jobs.job(name, arguments, lambda patches, *_, module=module: module(patches))
+
+
 def chosen_jobs(pattern, tokens, width, device):
     for dtype in (torch.bfloat16, torch.float32):
         with torch.device(device):
-            first = jobs.glu_backward(tokens, width, dtype)
-            every = itertools.chain([first], jobs.transformer_jobs(tokens, width, dtype))
+            every = itertools.chain(
+                [jobs.glu_backward(tokens, width, dtype)],
+                jobs.transformer_jobs((tokens, width), dtype),
+                lookup_jobs(tokens, width, dtype),
+                window_jobs((tokens // 256, width // 16, 56, 56), dtype),
+                product_jobs(tokens, width, dtype),
+            )
             chosen = [job for job in every if re.fullmatch(pattern, job.name)]
         yield from ((job, str(dtype).removeprefix("torch.")) for job in chosen)
 
@@ -120,6 +157,8 @@ def main():
     if device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("torch sees no GPU")
 
+    # By default PyTorch's convolutions round float32 to TF32, which aclnn never does.
+    torch.backends.cudnn.allow_tf32 = False
     name = torch.cuda.get_device_name() if device == "cuda" else "A rehearsal on the CPU"
     print(f"{name}, torch {torch.__version__}, {options.tokens} x {options.width}\n")
     host = host_microseconds(device)
@@ -129,10 +168,11 @@ def main():
     print("|---|---|" + "--:|" * 6)
     for job, dtype in chosen_jobs(options.only, options.tokens, options.width, device):
         times = measure(job, device)
-        speed_up = min(times["eager"], times["compile"]) / times["aclnn"]
-        share = times["copy"] / times["aclnn"]
-        cells = " | ".join(f"{each * 1e6:.1f}" for each in times.values())
-        print(f"| {job.name} | {dtype} | {cells} | {speed_up:.2f} | {share:.0%} |", flush=True)
+        speed_up = min(times["eager"], times.get("compile", math.inf)) / times["aclnn"]
+        share = times.get("copy", math.nan) / times["aclnn"]
+        cells = [f"{times[each] * 1e6:.1f}" if each in times else "" for each in COLUMNS]
+        cells += f"{speed_up:.2f}", f"{share:.0%}" if "copy" in times else ""
+        print(f"| {job.name} | {dtype} | {' | '.join(cells)} |", flush=True)
         missed += [f"{job.name} {dtype}"] * (speed_up < 1 or share < MIN_SHARE_OF_COPY)
     print(f"\nTargets missed: {', '.join(missed) or 'none'}")
 

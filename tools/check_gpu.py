@@ -20,6 +20,12 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
 SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
+# The kernels that use shared memory, and then those whose loads only a guard keeps in bounds.
+COOPERATIVE = (
+    *("tests/cuda/test_schedules.py", "tests/cuda/test_products.py"),
+    *("-k", "test_schedules or without_cublas"),
+)
+GUARDED = ("tests/cuda/test_windows.py",)
 # The stages run one after another, and their limits add up to 470 seconds.
 PROBE_SECONDS, TEST_SECONDS, BENCHMARK_SECONDS = 30, 220, 220
 PROBE = """
@@ -67,32 +73,34 @@ def perform(step: Step, logs: Path) -> str:
     return verdict
 
 
-def sanitizer_step(tool: str) -> Step:
+def sanitizer_step(name: str, tool: str, tests: tuple[str, ...]) -> Step:
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
     program = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
     # The library asks the driver questions whose answer may be an error, such as cuEventQuery.
     options = "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"
-    command = (program, *options, *PYTEST, "tests/cuda/test_schedules.py") if program else None
-    return Step(tool, command, TEST_SECONDS)
+    command = (program, *options, *PYTEST, *tests) if program else None
+    return Step(name, command, TEST_SECONDS)
 
 
 def stages(rehearse: bool) -> list[list[Step]]:
     """The steps of a stage run at once. The benchmark has the GPU to itself."""
-    workers = min(12, (os.cpu_count() or 1) - 4)
+    workers = min(12, (os.cpu_count() or 1) - 5)
     parallel = ("-n", str(workers)) if workers > 1 else ()
     tests = ("tests/cuda/test_streams.py",) if rehearse else ("tests", "-k", "cuda")
-    capture = "tests/cuda/test_torch.py", "tests/cuda/test_streams.py", "-k", "graph or captured"
+    files = (f"tests/cuda/test_{name}.py" for name in ("torch", "streams", "products"))
+    capture = *files, "-k", "graph or captured"
     probe = (sys.executable, "-c", PROBE, *["--rehearse"] * rehearse)
-    small = "--device", "cpu", "--tokens", "256", "--width", "64", "--only", "softmax"
+    small = "--device", "cpu", "--tokens", "256", "--width", "64", "--only", "softmax|LDP"
     benchmark = (sys.executable, "-m", "benchmarks.gpu", *(small if rehearse else ()))
     return [
         [Step("installation", probe, PROBE_SECONDS, 12)],
         [
             Step("tests", (*PYTEST, *parallel, *tests), TEST_SECONDS),
             Step("capture", (*PYTEST, *capture), TEST_SECONDS),
-            *map(sanitizer_step, SANITIZER_TOOLS),
+            *(sanitizer_step(tool, tool, COOPERATIVE) for tool in SANITIZER_TOOLS),
+            sanitizer_step("memcheck-windows", "memcheck", GUARDED),
         ],
-        [Step("benchmark", benchmark, BENCHMARK_SECONDS, 60)],
+        [Step("benchmark", benchmark, BENCHMARK_SECONDS, 80)],
     ]
 
 

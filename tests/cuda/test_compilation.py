@@ -56,6 +56,23 @@ def glu_backward(dtype, **options):
     return launches(aclnn.glu_backward, square(dtype, 2048), x, -1, x, **options)
 
 
+def window(name, dtype, *arguments, strides=None):
+    x = spec((32, 64, 56, 56), dtype, strides)
+    return launches(aclnn.operators[name], x, *arguments, out=x)
+
+
+def depthwise(dtype, size):
+    filters = spec((64, 1, size, size), dtype)
+    return window("conv_depthwise2d", dtype, filters, size, None, 1, size // 2)
+
+
+def batch_of_products(dtype):
+    """Each is too small for cuBLAS."""
+    x, y = spec((999, 30, 8), dtype), spec((999, 8, 30), dtype)
+    return launches(aclnn.matmul, x, y, spec((999, 30, 30), dtype))
+
+
+CHANNELS_LAST = 64 * 56 * 56, 1, 64 * 56, 64
 DENSE = {
     "glu_backward": lambda: glu_backward("bfloat16"),
     "glu_backward in steps": lambda: glu_backward("float16", platform="ascend910b")[-2:],
@@ -71,9 +88,17 @@ DENSE = {
     "layer_norm": lambda: layer_norm("float32", 8192),
     "layer_norm_backward": lambda: layer_norm_backward("bfloat16", 8192)[:1],
     "column sums": lambda: layer_norm_backward("float32", 8192)[1:],
+    "pool": lambda: window("max_pool2d", "bfloat16", 3, 1, 1, strides=CHANNELS_LAST),
+    "embedding": lambda: launches(
+        aclnn.embedding, square("float16"), spec((4096,), "int64"), square("float16")
+    ),
 }
 AWKWARD = {
     "thirty inputs": thirty_inputs,
+    "channels-first pool": lambda: window("avg_pool2d", "float16", 3, 1, 1),
+    "7 by 7 filters": lambda: depthwise("bfloat16", 7),
+    "float64 filters": lambda: depthwise("float64", 5),
+    "tiled product": lambda: batch_of_products("float64"),
     "odd rows": lambda: layer_norm_backward("float32", 4095)[:1],
     "transpose": lambda: launches(aclnn.permute, square("int64"), (1, 0), square("int64")),
     "rank 16": lambda: launches(

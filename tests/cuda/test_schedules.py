@@ -15,9 +15,7 @@ from aclnn.runtime.cuda.memory import DeviceBuffer
 from aclnn.selftest import references
 from aclnn.selftest.references import wide
 from tests.calling import array, assert_near, assert_same_bits, noise, place, read, run
-from tests.cuda.helpers import spec, structures
-
-TOLERANCES = {"float32": 3e-6, "bfloat16": 2**-8, "float64": 1e-13}
+from tests.cuda.helpers import TOLERANCES, spec, structures
 
 
 def assert_close(actual, expected):

@@ -47,6 +47,8 @@ def cublas_path() -> str:
     path = driver.parent / "cublas" / "libcublas.so.13"
     source = SOURCES / "cublas" / "entry.c"
     _build(path, "-Wall", "-shared", "-fPIC", "-Wl,-rpath,$ORIGIN/..", source, driver)
+    # cuda-python's finder loads this one first, and nothing calls it.
+    _build(path.with_name("libcublasLt.so.13"), "-shared", "-xc", os.devnull)
     return str(path)
 
 

@@ -91,7 +91,9 @@ def constant(dtype: DType, bits: int) -> str:
     number = dtype.from_bits(bits)
     if dtype is BOOL:
         return str(number).lower()
-    if dtype.is_half or not math.isfinite(number) or number == dtypes.INT64.lowest:
+    if dtype is dtypes.INT64 and number == dtype.lowest:
+        return f"({number + 1} - 1)"  # C has no literal for it
+    if dtype.is_half or not math.isfinite(number):
         return f"from_bits<{value_type(dtype)}>({bits:#x}ull) /* {number} */"
     return f"{dtype.numpy.type(number)!s}f" if dtype is FLOAT32 else repr(number)
 

@@ -19,11 +19,20 @@ def _reach(nest: Nest, access: Access) -> int:
     return sum((extent - 1) * abs(stride) for extent, stride in zip(nest.extents, access.strides))
 
 
-def bulky(nest: Nest) -> list[Access]:
-    """The accesses that make up most of the traffic. The others are served by the caches."""
+def gathered(nest: Nest) -> set[Access]:
+    """The accesses whose strides do not say where they go."""
+    loads = (each for each in nest.body.instructions if each.op == "load")
+    return {nest.accesses[each.payload] for each in loads if len(each.operands) > 1}
+
+
+def bulky(nest: Nest) -> dict[Access, int]:
+    """The bytes of the accesses that make up most of the traffic. The caches serve the others."""
     elements = {each: nest.footprint(each) // each.dtype.itemsize for each in nest.accesses}
+    elements.update(dict.fromkeys(gathered(nest), math.prod(nest.extents)))
     most = max(elements.values())
-    return [access for access, count in elements.items() if 4 * count > most]
+    return {
+        each: count * each.dtype.itemsize for each, count in elements.items() if 4 * count > most
+    }
 
 
 def _leaders(nest: Nest) -> list[tuple[int | None, int | None]]:
@@ -115,7 +124,7 @@ def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Structure:
     ]
     streams = [
         access
-        for access in bulky(nest) + taps
+        for access in (*bulky(nest), *taps)
         if access.strides[axis] and not (style is Style.TILES and access.strides[axis] != 1)
     ]
     sizes = [access.dtype.itemsize for access in streams] or [VECTOR_BYTES]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
-from aclnn.kernels.cuda.lanes import bulky, packed
+from aclnn.kernels.cuda.lanes import bulky, gathered, packed
 from aclnn.kernels.cuda.products import PRODUCT_ITEMS, TILE_SIDE, Product, as_product
 from aclnn.kernels.cuda.registers import unrolls
 from aclnn.kernels.cuda.structure import (
@@ -112,9 +112,9 @@ def _arranged(nest: Nest) -> tuple[Nest, Style]:
 
     heavy = bulky(nest)
     if nest.reduced:
-        in_row = [access for access in heavy if any(access.strides[nest.parallel :])]
+        in_row = gathered(nest) | {each for each in heavy if any(each.strides[nest.parallel :])}
         across, along = (
-            sum(nest.footprint(each) for each in in_row if abs(each.strides[axis]) == 1)
+            sum(heavy[each] for each in in_row if abs(each.strides[axis]) == 1)
             for axis in (nest.parallel - 1, -1)
         )
         # A window that slides by one element is contiguous both ways, but only briefly along.
