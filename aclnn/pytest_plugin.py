@@ -6,8 +6,10 @@ test that neither asks for a profile nor is given one on the command line.
 
 from __future__ import annotations
 
+import contextlib
 import warnings
-from collections.abc import Generator, Iterable, Iterator
+import weakref
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from aclnn.platform.selection import resolve_platform, use_platform
 
 _MARKER = "aclnn_platform"
 _ACTIVE = "_aclnn_active_platform"
-_CHOSEN = pytest.StashKey[dict[Any, str]]()
+_CHOSEN: weakref.WeakKeyDictionary[pytest.Config, dict[Any, str]] = weakref.WeakKeyDictionary()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -47,7 +49,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     names = [name for each in config.getoption("aclnn_platform") for name in each.split(",")]
     try:
-        config.stash[_CHOSEN] = _resolved(names)
+        _CHOSEN[config] = _resolved(names)
     except AclnnError as error:
         raise pytest.UsageError(f"--aclnn-platform: {error.detail}") from None
     if config.getoption("aclnn_enforce") and not names:
@@ -76,7 +78,7 @@ def _anchored(name: Any) -> Any:
 
 def _platforms_of(node: pytest.Item) -> dict[Any, str]:
     """The marker's names, else the command line's, else all six chips for a bare marker."""
-    marker, chosen = node.get_closest_marker(_MARKER), node.config.stash[_CHOSEN]
+    marker, chosen = node.get_closest_marker(_MARKER), _CHOSEN[node.config]
     if marker is None:
         return chosen
     for key in marker.kwargs.keys() - {"enforce"}:
@@ -114,17 +116,26 @@ def aclnn_platform(_aclnn_active_platform: Any) -> str:
     return resolve_platform(_aclnn_active_platform).name
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+# The older kind of wrapper, which every pytest that could load this plugin knows.
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Iterator[None]:
     """Only the test's body is enforced, so its fixtures prepare data as the host would."""
     marker = item.get_closest_marker(_MARKER)
-    everywhere = item.config.getoption("aclnn_enforce")
+    options = marker.kwargs if marker else {}
     platform = getattr(item, "funcargs", {}).get(_ACTIVE)
-    if platform is None or not (marker.kwargs if marker else {}).get("enforce", everywhere):
-        return (yield)
-    if load_profile(platform).family == "native":
-        return (yield)
+    enforced = platform is not None and options.get("enforce", item.config.option.aclnn_enforce)
+    with _enforcement(platform) if enforced else contextlib.nullcontext():
+        yield
+
+
+def _enforcement(platform: Any) -> contextlib.AbstractContextManager[Any]:
+    """Only torch_npu's routing is known, so other profiles bind aclnn's operators alone."""
+    from aclnn.platform.torch_npu import chip_names
     from aclnn.pytorch.checker import enforce_platform
 
-    with enforce_platform(platform):
-        return (yield)
+    if load_profile(platform).family in chip_names():
+        return enforce_platform(platform)
+    if load_profile(platform).family != "native":
+        message = f"PyTorch's ops are not enforced under {platform}, which is no Ascend chip"
+        warnings.warn(pytest.PytestWarning(message), stacklevel=1)
+    return contextlib.nullcontext()

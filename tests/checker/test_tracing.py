@@ -1,12 +1,13 @@
 """`aclnn.check` on whole models: what it takes, what it reports, and what it leaves alone."""
 
 import json
+import re
 from html.parser import HTMLParser
 
 import pytest
 
 import aclnn
-from tests.programs import run
+from tests.programs import ROOT, run
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -193,3 +194,8 @@ def test_the_models_text_stays_text_in_the_page_and_the_table():
 def test_importing_the_checker_imports_no_torch():
     program = "import sys, aclnn.pytest_plugin, aclnn.cli; aclnn.check, aclnn.enforce_platform"
     assert run(program, "print('torch' in sys.modules)") == "False"
+
+
+def test_the_manuals_examples_run():
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/checker.md").read_text(), re.DOTALL)
+    assert "aclnnAdds failed with 161002" in run(*examples)

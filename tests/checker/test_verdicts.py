@@ -208,3 +208,17 @@ def test_the_data_names_real_ops_arguments_and_dtypes(name):
             assert step.row in chip.rows
             assert {*step.arguments, *step.keywords.values()} <= {*declared, "result"}
     assert {row for pair in document("routes")["binary"].values() for row in pair} <= set(chip.rows)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_work_after_cpu_is_on_the_host_until_it_returns(mode):
+    def detour(x):
+        return (x.cpu().double().tanh() * 2).to(x.device, x.dtype).neg()
+
+    on_host = ["host aten._to_copy.default", "host aten.tanh.default", "host aten.mul.Tensor"]
+    assert verdicts(mode()(detour), X) == [*on_host, "ok Neg"]
+    assert aclnn.check(detour, [X], "910b", backward=True).ok
+    for back in (lambda y, x: y.type_as(x), lambda y, x: y.to(x), lambda y, x: y + x):
+        found = verdicts(mode()(lambda x, back=back: back(x.cpu(), x).tanh()), X.double())
+        assert "refused Tanh" in found
+    assert verdicts(mode()(lambda x: (x.cpu(), x.tanh())), X.double()) == ["refused Tanh"]

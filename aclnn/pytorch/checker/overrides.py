@@ -3,6 +3,9 @@
 A dispatch mode sits below autograd, and sees `mm` where the chip gets `matmul`. A function mode
 misses calls from C++, such as `linear`'s, and turns off the fast paths of torch.nn. So, like
 torch_npu itself, this registers kernels for the autograd key, for as long as any thread needs them.
+
+Moves between host and chip do nothing on the CPU, and are caught in the same way. Only Python can
+tell `.cpu()` from `.to(x.device)`, so that method is wrapped.
 """
 
 from __future__ import annotations
@@ -28,12 +31,13 @@ RECURRENT = tuple(
 DROPOUT = _ATEN.dropout.default, _ATEN.dropout_.default
 ATTENTION = _ATEN.scaled_dot_product_attention.default
 WHOLE = frozenset((_ATEN.matmul.default, ATTENTION, *DROPOUT, *RECURRENT))
+TO_DEVICE = frozenset((_ATEN.to.device, _ATEN.to.dtype_layout, _ATEN.to.other))
 
 _lock = threading.Lock()
 _users = 0
 _library: Any = None
 # Another thread may still be inside a kernel when it is removed.
-_retired: deque[Any] = deque(maxlen=64 * len(WHOLE))
+_retired: deque[Any] = deque(maxlen=1024)
 
 
 def decompose(op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -41,11 +45,20 @@ def decompose(op: Any, *args: Any, **kwargs: Any) -> Any:
     return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
 
+def _watcher() -> Any:
+    modes = reversed(_get_current_dispatch_mode_stack())
+    return next((mode for mode in modes if hasattr(mode, "run_composite")), None)
+
+
 def _kernel(op: Any, *args: Any, **kwargs: Any) -> Any:
-    for mode in reversed(_get_current_dispatch_mode_stack()):
-        if hasattr(mode, "run_whole"):
-            return mode.run_whole(op, args, kwargs)
-    return decompose(op, *args, **kwargs)
+    watcher = _watcher()
+    return watcher.run_composite(op, args, kwargs) if watcher else decompose(op, *args, **kwargs)
+
+
+def _cpu(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    result = torch._C.TensorBase.cpu(tensor, *args, **kwargs)
+    watcher = _watcher()
+    return watcher.moved_to_host(result) if watcher else result
 
 
 @contextlib.contextmanager
@@ -54,9 +67,12 @@ def whole_ops_overridden() -> Iterator[None]:
     with _lock:
         if not _users:
             _library = torch.library.Library("aten", "IMPL")
-            for op in WHOLE:
+            for op in WHOLE | TO_DEVICE:
                 _library.impl(op, functools.partial(_kernel, op), _KEY)
                 _retired.append(torch.library.get_kernel(op, _KEY))
+            # Someone else's wrapper stays, and then `.cpu()` goes unseen.
+            if "cpu" not in vars(torch.Tensor):
+                torch.Tensor.cpu = _cpu
         _users += 1
     try:
         yield
@@ -65,3 +81,5 @@ def whole_ops_overridden() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _library._destroy()
+                if vars(torch.Tensor).get("cpu") is _cpu:
+                    del torch.Tensor.cpu

@@ -17,6 +17,7 @@ FORMAT = 1
 _ASSUMPTIONS = (
     "This assumes that torch_npu's JIT is off. On ascend910 and ascend310p it is on until you "
     "call `torch_npu.npu.set_compile_mode(jit_compile=False)`.",
+    "Every tensor counts as being on the chip, except after `.cpu()`.",
     "It cannot see an installation: a broken driver, missing kernel packages or mismatched "
     "releases fail on the chip whatever it says.",
     "The rules were read from torch_npu (August 2026) and CANN 9.1, and never run on a chip.",

@@ -23,6 +23,8 @@ from aclnn.pytorch.checker.rules import TRY_IT, judge
 
 Route: TypeAlias = Iterator[AclnnCall | Judgement]
 _Entry = TypeVar("_Entry")
+# Any op on tensors that the model itself moved to the host.
+ON_HOST = AtenCall("(host)", "", False, {})
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
@@ -64,7 +66,11 @@ def yields_float32(call: AtenCall) -> bool:
 
 
 def _route(chip: Chip, call: AtenCall) -> Route:
-    if call.name in chip.host:
+    if call is ON_HOST:
+        yield Judgement(
+            "host", None, "the code moved its tensors there with `.cpu()`", "", NO_SOURCE
+        )
+    elif call.name in chip.host:
         reason = "torch_npu has no kernel for it here, and copies the tensors to the CPU and back"
         fix = "Write it with other ops, or accept the transfers."
         if call.name == "_transformer_encoder_layer_fwd":
@@ -155,7 +161,7 @@ def _copy(chip: Chip, call: AtenCall) -> Route:
         return
     if yields_float32(call):
         reason = "torch_npu turns a conversion to float64 into one to float32, with one warning"
-        fix = "Stay in float32, or do the float64 work on the CPU."
+        fix = "Stay in float32, or do the float64 work on the host, after `.cpu()`."
         yield Judgement("differs", "aclnnInplaceCopy", reason, fix, SOURCE_CODE)
     lacking = {source.dtype, target.dtype} & set(chip.profile.refused_dtypes)
     if call.name == "_to_copy" and lacking and source.dtype != target.dtype:
@@ -164,7 +170,10 @@ def _copy(chip: Chip, call: AtenCall) -> Route:
             releases = ". torch_npu calls Cast up to 7.3.0, and InplaceCopy in later releases"
             yield each._replace(reason=each.reason + releases)
         return
-    yield AclnnCall("InplaceCopy", (target, source))
+    for each in judge(chip, AclnnCall("InplaceCopy", (target, source))):
+        hidden = call.name == "clone" and each.verdict == "refused"
+        opening = "this line copies, as `reshape` and `contiguous` do after a permute, and "
+        yield each._replace(reason=opening * hidden + each.reason)
     if chip.support_list and target.dtype == "int16" and target.rank > 5:
         reason = "torch_npu's support list excludes int16 above rank 5, though CANN takes it"
         yield Judgement("doubtful", "aclnnInplaceCopy", reason, TRY_IT, SUPPORT_LIST)

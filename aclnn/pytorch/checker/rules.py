@@ -197,7 +197,7 @@ def _fix_for(reason: str, lacking: Sequence[str] = ()) -> str:
         return "Convert the operands to float16."
     if "dtype" in reason:
         return "Convert the tensor to a dtype that the operator takes, and the result back."
-    return "Change the argument to meet the rule, or run this step on the CPU."
+    return "Change the argument to meet the rule, or run this step on the host, after `.cpu()`."
 
 
 @functools.cache

@@ -88,12 +88,12 @@ class Sources:
                 break
         return source, stock, layer
 
-    def note_nodes(self) -> None:
+    def note_nodes(self) -> range:
         """Autograd makes an op's node before the op runs, so the new ones belong to this line."""
-        end = torch.autograd._get_sequence_nr()
-        if end > self._next_node:
-            first = max(self._next_node, end - _MAX_NODES)
-            self._nodes.update(dict.fromkeys(range(first, end), self.here()))
-            self._next_node = end
+        new = range(self._next_node, torch.autograd._get_sequence_nr())[-_MAX_NODES:]
+        if new:
+            self._nodes.update(dict.fromkeys(new, self.here()))
+            self._next_node = new.stop
             while len(self._nodes) > _MAX_NODES:
                 self._nodes.popitem(last=False)
+        return new

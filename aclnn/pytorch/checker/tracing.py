@@ -29,6 +29,7 @@ def trace(
     caller: str = "",
 ) -> None:
     """Fill the report. Chips that run the same ops share one pass over the model."""
+    model = getattr(model, "_orig_mod", model)  # what torch.compile wrapped
     exported = isinstance(model, torch.export.ExportedProgram)
     if not (exported or callable(model)) or isinstance(model, type):
         rule = "must be a module, a function or an exported program"

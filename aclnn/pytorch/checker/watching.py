@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_leaves
-from torch.utils.weak import WeakIdKeyDictionary
 
 from aclnn.errors import AclnnError, Status
 from aclnn.lru import LruCache
@@ -19,6 +18,7 @@ from aclnn.platform.torch_npu import Chip
 from aclnn.pytorch.checker import overrides, routing
 from aclnn.pytorch.checker.attention import why_not_fused
 from aclnn.pytorch.checker.calls import NO_SOURCE, AtenCall, DTypeArgument, Judgement, Spec, specs
+from aclnn.pytorch.checker.placement import Host
 from aclnn.pytorch.checker.report import Report
 from aclnn.pytorch.checker.rules import TRY_IT
 from aclnn.pytorch.checker.sources import Sources
@@ -36,7 +36,7 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         self, chips: Sequence[Chip], report: Report, sources: Sources, *, raises: bool = False
     ) -> None:
         super().__init__()
-        self.host_scalars = WeakIdKeyDictionary()
+        self._host = Host()
         self._chips = chips
         self._report = report
         self._sources = sources
@@ -75,20 +75,27 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if op.namespace in _BOOKKEEPING or self._is_quiet():
             return op(*args, **kwargs)
-        self._sources.note_nodes()
+        new_nodes = self._sources.note_nodes()
         if not hasattr(op, "_schema"):
             self._judge(f"higher_order.{op.name()}", AtenCall(op.name(), "", False, {}))
             return op(*args, **kwargs)
         if _is_composite(op):
             # Without autograd, as under inference_mode, composite ops arrive in one piece.
             with self:
-                if op in overrides.WHOLE:
-                    return self.run_whole(op, args, kwargs)
-                return overrides.decompose(op, *args, **kwargs)
-        if op.is_view or torch.Tag.inplace_view in op.tags or routing.launches_nothing(_name(op)):
+                return self.run_composite(op, args, kwargs)
+        free = (
+            op.is_view or torch.Tag.inplace_view in op.tags or routing.launches_nothing(_name(op))
+        )
+        if self._host.runs(args, kwargs):
+            if not free:
+                self._judge(str(op), routing.ON_HOST)
+            self._host.made(new_nodes)
+            self._host.holds(result := op(*args, **kwargs))
+            return result
+        if free:
             result = op(*args, **kwargs)
             if op is _ATEN.lift_fresh.default and result.dim() == 0:
-                self.host_scalars[result] = True
+                self._host.scalars[result] = True
             return result
 
         call = self._describe(op, args, kwargs)
@@ -108,10 +115,29 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         self._judge(str(op), call)
         return op(*args, **kwargs)
 
-    def run_whole(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def moved_to_host(self, tensor: Any) -> Any:
+        if not self._is_quiet() and tensor.layout is torch.strided:
+            self._host.holds(tensor := tensor.view_as(tensor))
+        return tensor
+
+    def run_composite(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if not self._is_quiet():
+            if op in overrides.TO_DEVICE and args[0] in self._host.moved:
+                return self._upload(op, args, kwargs)
+            if op in overrides.WHOLE and not self._host.runs(args, kwargs):
+                return self._run_whole(op, args, kwargs)
+        return overrides.decompose(op, *args, **kwargs)
+
+    def _upload(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """A plain memory copy. The host does any conversion."""
+        with self.quietly():
+            result = overrides.decompose(op, *args, **kwargs)
+            result = result.view_as(result)
+        self._host.made(self._sources.note_nodes())
+        return result
+
+    def _run_whole(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Judge the op as one call, and neither its CPU decomposition nor the gradient of that."""
-        if self._is_quiet():
-            return overrides.decompose(op, *args, **kwargs)
         given = _bind(op, args, kwargs)
         if op in overrides.DROPOUT and not (given["train"] and given["p"]):
             return overrides.decompose(op, *args, **kwargs)
@@ -160,7 +186,7 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         if isinstance(value, torch.Tensor):
             if value.layout is not torch.strided or value.is_nested:
                 return Spec((), "nested" if value.is_nested else _word(value.layout))
-            return Spec(tuple(value.shape), _word(value.dtype), value in self.host_scalars)
+            return Spec(tuple(value.shape), _word(value.dtype), value in self._host.scalars)
         if isinstance(value, list | tuple):
             return tuple(map(self._plain, value))
         if isinstance(value, torch.dtype):
