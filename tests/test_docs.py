@@ -17,7 +17,7 @@ def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/api.md", "docs/plans.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/api.md", "docs/gradients.md", "docs/plans.md"])
 def test_python_examples_run(name):
     assert run(*blocks(name, "python"), "print('done')").endswith("done")
 

@@ -213,6 +213,12 @@ def test_a_refused_case_is_listed_and_is_no_failure():
     assert result.stdout.endswith("2 cases on cpu, ascend310p: 1 ok, 0 failed, 1 not supported\n")
 
 
+def test_what_a_decomposition_cannot_give_is_no_failure_and_the_rest_still_runs():
+    report = json.loads(invoke("-o silu -t f32 -l dense -p tosa_fp --json").stdout)
+    outcomes = {case["sample"]: case["outcome"] for case in report["cases"]}
+    assert report["ok"] and (outcomes["special"], outcomes["odd"]) == ("not supported", "ok")
+
+
 def test_a_failure_is_named_and_exits_with_1(plant):
     plant("exp", assign(lambda out, **_: out * 1e200))
     result = invoke("-o exp,neg -t f64 -l negative")
