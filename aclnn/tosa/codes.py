@@ -12,6 +12,7 @@ from typing import NamedTuple
 from aclnn.dtypes import INT8, INT16, INT32, DType
 from aclnn.l0ops.graph import Value, scalar
 from aclnn.l0ops.movement import BROADCAST, broadcast_to
+from aclnn.l0ops.pointwise import clip
 from aclnn.l0ops.quantized import FRACTION_BITS, dequantize, quantize, rescale, table
 from aclnn.tosa import tables
 from aclnn.tosa.quantization import Quantization
@@ -66,7 +67,7 @@ def encoded(real: Value, target: Quantization) -> Codes:
 
 
 def rescaled(codes: Codes, target: Quantization) -> Codes:
-    """One Rescale step."""
+    """One Rescale step, unless the scales are too far apart for one."""
     value, source, reach = codes
     if value.node.op is BROADCAST:
         compact = rescaled(codes._replace(value=value.node.inputs[0]), target)
@@ -76,10 +77,12 @@ def rescaled(codes: Codes, target: Quantization) -> Codes:
         # Past this, every code but the zero point saturates anyway.
         factor = min(factor, 2.0 ** (8 * target.dtype.itemsize))
     multiplier, shift = fixed_point(factor)
-    if shift < 2 or reach >= 1 << shift - 1:
-        raise Unsupported(
-            f"a Rescale from a scale of {source.scale:.3g} to {target.scale:.3g} could overflow"
-        )
+    if reach >= 1 << shift - 1:
+        # TOSA leaves so large a product undefined. What would saturate anyway is cut off first.
+        assert target.dtype is not INT32
+        wide, limit = centered(codes), math.ceil((target.reach + 1) / factor)
+        low, high = (scalar(end, value.shape, INT32) for end in (-limit, limit))
+        return rescaled(wide._replace(value=clip(wide.value, low, high), reach=limit), target)
     zero_points = source.zero_point, target.zero_point
     result = rescale(
         value, multiplier=multiplier, shift=shift, zero_points=zero_points, dtype=target.dtype
@@ -98,6 +101,8 @@ def fixed_point(factor: float) -> tuple[int, int]:
 
 def centered(codes: Codes) -> Codes:
     """In int32, without the zero point."""
+    if codes.value.dtype is INT32:
+        return codes
     return rescaled(codes, Quantization(codes.quantization.scale, 0, INT32))
 
 

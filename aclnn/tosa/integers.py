@@ -193,8 +193,9 @@ def _limit(step: Node, wanted: Wanted) -> Sequence[Value]:
 
 
 def _concat(step: Node, wanted: Wanted) -> Sequence[Value]:
-    target = wanted or _holding(step, list(map(_operand, step.inputs)))
-    pieces = [encoded(piece, target).value for piece in step.inputs]
+    filled = [piece for piece in step.inputs if piece.size] or step.inputs
+    target = wanted or _holding(step, list(map(_operand, filled)))
+    pieces = [encoded(piece, target).value for piece in filled]
     return [held_as(concat(pieces, step.attrs["dim"]), target).real]
 
 

@@ -8,8 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from aclnn.dtypes import BOOL, FLOAT32
 from aclnn.l0ops.graph import Node, Value
-from aclnn.l0ops.quantized import quantize
-from aclnn.tosa.codes import codes_of, encoded, held_as, is_quantized
+from aclnn.tosa.codes import codes_of, encoded, is_quantized
 from aclnn.tosa.decompositions import DECOMPOSITIONS
 from aclnn.tosa.integers import NEEDS_CALIBRATION, RULES, SHARING, table_function
 from aclnn.tosa.quantization import Quantization
@@ -101,7 +100,7 @@ def in_integers(
         wanted = wishes.get(result)
         if name == "Requantize":
             assert wanted is not None
-            return [requantized(step.inputs[0], wanted)]
+            return [encoded(step.inputs[0], wanted).real]
         if _ends_glu(original):
             return step.inputs
         if name == "Cast" or not any(map(is_quantized, step.inputs)):
@@ -121,14 +120,6 @@ def in_integers(
             return step.outputs
         notes.extend(_caveats(step, integer[0], is_inferred=wanted is None))
         return integer
-
-    def requantized(x: Value, target: Quantization) -> Value:
-        try:
-            return encoded(x, target).real
-        except Unsupported as error:
-            codes = quantize(x, **target._asdict())
-            left[codes.node] = str(error)
-            return held_as(codes, target).real
 
     return rewrite(results, convert), left
 

@@ -1,6 +1,8 @@
 """`to_tosa` and the command line."""
 
 import json
+import re
+import shlex
 import sys
 
 import pytest
@@ -10,6 +12,7 @@ import aclnn
 from aclnn import AclnnError
 from aclnn.cli import app
 from tests.arm.helpers import INTEGER_PROFILES, normal, planned
+from tests.programs import ROOT, run
 
 
 def command(*arguments):
@@ -45,8 +48,15 @@ def test_the_command_writes_tosa_1_0(arm_tools, tmp_path):
     assert (tmp_path / "g.tosa").read_bytes() == exported
     reader = tosa_serializer.TosaSerializer()
     assert reader.deserializeFlatbuffer(exported)
-    version = reader.getGraphTosaVersion()
-    assert (version.major, version.minor, version.draft) == (1, 0, False)
+    assert reader.getGraphTosaVersion().to_string() == "1.0.0"
+
+
+def test_the_manuals_examples_run():
+    page = (ROOT / "docs" / "arm.md").read_text()
+    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert run(*examples, "print('done')").endswith("done")
+    call, note = page.partition("$ aclnn ")[2].splitlines()[:2]
+    assert note in command(*shlex.split(call)).output
 
 
 def test_the_command_refuses_a_bad_scale():

@@ -145,6 +145,18 @@ def test_comparisons_with_a_number_are_exact(number):
         np.testing.assert_array_equal(result, expected)
 
 
+def test_an_empty_piece_does_not_widen_a_concatenation():
+    assert aclnn.cat([empty((0, 2), "int8", 100.0), empty((1, 2), "int8", 1.0)]).scale == 1
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_a_far_finer_out_saturates_and_does_not_overflow(dtype):
+    x, out = every_code("int16"), empty(65536, dtype, 1e-9)
+    for operator, exact in ((aclnn.mul, real(x) ** 2), (aclnn.add, 2 * real(x))):
+        operator(x, x, out=out, platform="ethos_u55")
+        assert abs(out.values - nearest_codes(exact, out)).max() <= 1
+
+
 def test_a_narrow_out_saturates_only_its_own_result():
     x = every_code("int8")
     operator = aclnn.compose(lambda x: (y := aclnn.gelu(x), y * 2))

@@ -45,11 +45,7 @@ def test_tables_between_the_two_widths(source, target):
 def test_rescale_matches_on_every_code(source, target, scale):
     x = every_code(source)
     out = empty(x.values.shape, target, scale, 5 * (target == "int8"))
-    if (source, target, scale) == ("int16", "int16", 1e-9):
-        with pytest.raises(aclnn.AclnnError, match="could overflow"):
-            aclnn.reshape(x, -1, out=out, platform="tosa_int")
-    else:
-        assert_same_codes(aclnn.reshape, x, -1, out=out)
+    assert_same_codes(aclnn.reshape, x, -1, out=out)
 
 
 @pytest.mark.parametrize("operator", [aclnn.add, aclnn.sub, aclnn.mul])
@@ -141,3 +137,46 @@ def test_the_validator_notices_an_operator_of_the_other_profile(tmp_path):
     (path := tmp_path / "mixed.toml").write_text('name = "tosa_int"\nextends = "tosa_fp"')
     with pytest.raises(AssertionError, match="pro_fp"):
         validated(planned(aclnn.erf, calls.X, platform=path)[0], tmp_path)
+
+
+UNARY = [
+    *(aclnn.tanh, aclnn.gelu, aclnn.sin, aclnn.relu, aclnn.neg, lambda x: x * x, lambda x: x / 7),
+    *(lambda x: 0.3 - x, lambda x: aclnn.clamp(x, -0.2, 5), lambda x: aclnn.mean(x, 1, True) + x),
+    lambda x: aclnn.permute(x, (1, 0)),
+    lambda x: aclnn.amax(x, 0) * x,
+]
+BINARY = [
+    *(aclnn.add, aclnn.mul, lambda x, y: aclnn.sub(x, y, -2.5)),
+    lambda x, y: aclnn.where(x > 0.1, x, y),
+    lambda x, y: aclnn.cat([x[:3], y[3:]]),
+]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_graphs_with_random_parameters(seed):
+    """Fused on `native`, step by step on `tosa_int`, and on the reference model."""
+    random = np.random.default_rng(seed)
+
+    def tensor():
+        dtype = random.choice(DTYPES)
+        limits = np.iinfo(dtype)
+        codes = random.integers(limits.min, limits.max, (9, 9), dtype, endpoint=True)
+        codes[0, :2] = limits.min, limits.max
+        zero_point = int(random.integers(-128, 128)) if dtype == "int8" else 0
+        return aclnn.Quantized(codes, 10 ** random.uniform(-2, 3) / limits.max, zero_point)
+
+    choices = random.integers(0, 1000, (4, 4))
+
+    @aclnn.compose
+    def graph(*values):
+        for unary, binary, first, second in choices:
+            x = UNARY[unary % len(UNARY)](values[-1 - first % 2])
+            values += (BINARY[binary % len(BINARY)](x, values[second % len(values)]),)
+        return values[-2:]
+
+    inputs, out = (tensor(), tensor()), (tensor(), tensor())
+    pairs = ours_and_reference(graph, *inputs, out=out, platform="tosa_int")
+    copies = [empty((9, 9), each.values.dtype, each.scale, each.zero_point) for each in out]
+    for (ours, theirs), fused in zip(pairs, graph(*inputs, out=copies)):
+        np.testing.assert_array_equal(ours, theirs)
+        np.testing.assert_array_equal(fused.values, theirs)
