@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
-from aclnn.dtypes import DType, Number
+from aclnn.dtypes import INT64, DType, Number
+from aclnn.l0ops.graph import Value, composite, scalar
+from aclnn.l0ops.indexing import index_dtype, position
+from aclnn.l0ops.movement import reshape
+from aclnn.l0ops.pointwise import absolute, convert, equal, minimum, not_equal, select, widen
+from aclnn.l0ops.pooling import tap_axes
+from aclnn.l0ops.reduction import row_max, spread
+from aclnn.l0ops.windows import Window, unfold
 from aclnn.layout import Shape
 from aclnn.ops.traced import Traced
-from aclnn.pytorch.compiler.rules.table import Role, ops, require, rule
+from aclnn.pytorch.compiler.rules.table import Role, ops, require, rule, traced
 
 _BLAS = "PyTorch's BLAS is as fast, and already has its threads"
 
@@ -35,8 +44,33 @@ def _embedding(dtype: DType, weight: Traced, indices: Traced, *_: Any) -> Any:
 
 
 @rule("max_pool2d_with_indices")
-def _max_pool(dtype: DType, x: Traced, *window: Any) -> tuple[Any, None]:
-    return ops.max_pool2d(x, *window), None
+def _max_pool(dtype: DType, x: Traced, *window: Any) -> tuple[Any, Any]:
+    require(dtype.is_float, "aclnn finds the maxima of floats only")
+    maxima = ops.max_pool2d(x, *window)
+    kernel, stride, padding, dilation, ceil_mode = window
+    windows = [
+        Window(
+            kernel[at], (stride or kernel)[at], padding[at], padding[at], dilation[at], ceil_mode
+        )
+        for at in (0, -1)
+    ]
+    return maxima, traced(_places_of_maxima(x._value, windows=windows))
+
+
+@composite("MaxPoolIndices")
+def _places_of_maxima(x: Value, *, windows: Sequence[Window]) -> Value:
+    """As in PyTorch, a window's last NaN, or else its first maximum, counted along its map."""
+    cells = unfold(widen(x), windows, -math.inf)
+    height, width = x.shape[-2:]
+    dtype = index_dtype(height * width + 1)
+    rows, columns = (position(x.shape, axis, dtype) for axis in (x.rank - 2, x.rank - 1))
+    # Padding ties with -inf, and gets a place past the end so that it never wins.
+    places = unfold(rows * scalar(width, x.shape, dtype) + columns, windows, dtype.highest)
+    is_maximum = equal(cells, spread(row_max(cells, tap_axes(cells)), cells))
+    rank = select(not_equal(cells, cells), places, select(is_maximum, -places, -dtype.highest))
+    best = reshape(row_max(rank, tap_axes(cells)), (*x.shape[:-2], *cells.shape[-2:]))
+    # A dilated window may miss the map altogether, and the gradient still goes by its index.
+    return convert(minimum(absolute(best), scalar(height * width - 1, best.shape, dtype)), INT64)
 
 
 @rule("avg_pool2d")

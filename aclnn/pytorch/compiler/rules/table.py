@@ -25,10 +25,7 @@ class Role(enum.Enum):
 
 
 class Rule(NamedTuple):
-    """`formula` takes the dtype of the first result, and then the op's arguments in their order.
-
-    It returns None in the place of a result that it cannot give.
-    """
+    """`formula` takes the dtype of the first result, and then the op's arguments in their order."""
 
     formula: Callable[..., Any]
     role: Role
