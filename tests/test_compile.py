@@ -168,6 +168,24 @@ def test_checkpointing_and_autocast():
     torch.testing.assert_close(found, expected, rtol=0.03, atol=0.1)
 
 
+def test_a_cotangent_may_be_zeros_without_memory():
+    x = torch.randn(4, requires_grad=True)
+    compiled(lambda x: x.sin() * x)(x).sgn().sum().backward()
+    assert x.grad.tolist() == [0] * 4
+
+
+def test_the_way_that_other_devices_take(monkeypatch):
+    def call_site(region, device):
+        return lambda numbers, *tensors: region._call_elsewhere(device, numbers, tensors)
+
+    def function(x):
+        return x.mT * 2, x.permute(0, 3, 1, 2).exp(), torch.arange(3) + 1
+
+    monkeypatch.setattr("aclnn.pytorch.compiler.region.Region.call_site", call_site)
+    x = torch.randn(2, 3, 4, 5)
+    torch.testing.assert_close(compiled(function)(x), function(x), check_stride=True)
+
+
 def test_a_size_that_depends_on_data_stays_in_pytorch():
     def function(x):
         return (x[x > 0] * 2).sum() + 1

@@ -111,6 +111,13 @@ def test_compiled_code_follows_the_ambient_profile(backend):
             assert torch.equal(compiled(grad, x), expected[platform])
 
 
+def test_a_call_fuses_with_the_ops_around_it():
+    report = aclnn.explain(
+        lambda x, gamma: gate(x + 1, gamma).sin(), leaves((3, 4), (4,)), backward=True
+    )
+    assert len(report.regions) == 2 and not report.fallbacks
+
+
 def test_outputs_and_arrays_break_the_graph_and_still_work():
     def function(x, out, array):
         aclnn.neg(x + 1, out=out)

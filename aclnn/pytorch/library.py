@@ -6,12 +6,14 @@ process, under the name that it is given.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch._dynamo.guards import install_guard
 from torch._dynamo.source import GlobalStateSource
+from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from aclnn.errors import invalid
@@ -53,6 +55,13 @@ class Entry(NamedTuple):
             raise invalid(self.call.operator.name, rule, [list(each.shape) for each in results])
 
 
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+_constant: _Decorator = torch.compiler.assume_constant_result
+_in_graph: _Decorator = torch.compiler.allow_in_graph
+_not_traced: _Decorator = torch.compiler.disable(
+    reason="aclnn traces only calls on torch tensors, without out= or stream="
+)
+
 _INTEGER = ...
 # Compiled code names these, and may run for as long as the process does.
 _TARGETS: list[_Target] = []
@@ -82,18 +91,18 @@ def _is_plain(tree: Any) -> bool:
     return tree is None or isinstance(tree, torch.Tensor | int | float | str | torch.dtype)
 
 
-@torch.compiler.disable(reason="aclnn traces only calls on torch tensors, without out= or stream=")
+@_not_traced
 def _outside_the_graph(operator: Operator, *call: Any) -> Any:
     return operator._call(*call)
 
 
-@torch.compiler.assume_constant_result
+@_constant
 def _gives_tensors(operator: Operator) -> bool:
     """A calibrated operator gives a Quantized, which no graph can hold."""
     return type(operator).__base__ in (BuiltIn, Composed, Gradient)
 
 
-@torch.compiler.assume_constant_result
+@_constant
 def _target_number(operator: Operator, platform: Any) -> int:
     target = _Target(operator, resolve_platform(platform))
     if platform is None:
@@ -114,9 +123,14 @@ def _guard_ambient(profile: Profile) -> None:
     install_guard(GlobalStateSource().make_guard(ambient_profile))
 
 
-@torch.compiler.allow_in_graph
+@_in_graph
 def _traced_call(target: int, arguments: Any, fuse: Any) -> Any:
-    return dispatch(*_TARGETS[target], arguments, fuse)
+    operator, profile = _TARGETS[target]
+    tensors: list[Any] = []
+    hollowed(arguments, tensors)
+    if any(map(is_fake, tensors)):
+        return dispatch(operator, profile, arguments, fuse)
+    return operator._call(arguments, None, None, profile, fuse)  # a back end that traces no further
 
 
 def dispatch(operator: Operator, profile: Profile, arguments: Any, fuse: Any) -> Any:
@@ -152,8 +166,10 @@ def dispatch(operator: Operator, profile: Profile, arguments: Any, fuse: Any) ->
         ),
     )
     # By its text, as 1 == 1.0 and 0.0 == -0.0.
-    key = operator, profile, repr(entry)
-    name = _NAMES.setdefault(key, f"{operator.name} on {profile.name} #{len(_NAMES)}")
+    text = repr((call.arguments, fuse, *entry[1:]))
+    # Inductor's cache outlives the process, and knows the results' dtypes only by this name.
+    label = f"{operator.name} on {profile.name} #{len(_NAMES)} {zlib.crc32(text.encode()):08x}"
+    name = _NAMES.setdefault((operator, profile, text), label)
     ENTRIES[name] = entry
     sizes = [extent for shape in shapes for extent in shape]
     return filled(entry.results, torch.ops.aclnn.call(name, tensors, integers, sizes))

@@ -39,23 +39,31 @@ def compile_graph(
         # It saves few tensors, and leaves the backward regions to compute the cheap ones again.
         return min_cut_rematerialization_partition(joint, *arguments, **options)
 
-    def compile_aten(kind: str, module: Any, example_inputs: Sequence[Any]) -> Any:
+    def compile_one(kind: str, module: Any, example_inputs: Sequence[Any]) -> Any:
         if kind == "inference":
             simplify(module)
-        partition, report = Partition(module.graph, placer), GraphReport(kind)
-        function = Rewriter(partition, settings, report).rewrite(module)
-        _warn_of_refusals(partition)
+        function, report = compile_aten(module, kind, placer, settings)
         reports.append(report)
-        _log.info("%s", report)
         return function
 
     compiled: Callable[..., Any] = aot_autograd(
-        inference_compiler=functools.partial(compile_aten, "inference"),
-        fw_compiler=functools.partial(compile_aten, "forward"),
-        bw_compiler=functools.partial(compile_aten, "backward"),
+        inference_compiler=functools.partial(compile_one, "inference"),
+        fw_compiler=functools.partial(compile_one, "forward"),
+        bw_compiler=functools.partial(compile_one, "backward"),
         partition_fn=divide,
     )(module, example_inputs)
     return compiled
+
+
+def compile_aten(
+    module: Any, kind: str, placer: Placer, settings: Settings
+) -> tuple[Callable[[list[Any]], Any], GraphReport]:
+    """A functional aten graph, as a function of the list of its arguments."""
+    partition, report = Partition(module.graph, placer), GraphReport(kind)
+    function = Rewriter(partition, settings, report).rewrite(module)
+    _warn_of_refusals(partition)
+    _log.info("%s", report)
+    return function, report
 
 
 def _drop_detaches(graph: Any) -> None:

@@ -68,8 +68,8 @@ class Partition:
         if placement.role is not None:
             self._join(node, bases)
         elif is_op(node) and node.target._schema.is_mutable:
-            for cluster in self.clusters.values():
-                cluster.is_open = False
+            for each in self.clusters.values():
+                each.is_open = False
         for base in bases:
             cluster = self.clusters.get(base)
             if cluster is not None and cluster is not self.clusters.get(node):

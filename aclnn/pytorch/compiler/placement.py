@@ -36,6 +36,7 @@ from aclnn.pytorch.compiler.settings import Settings
 # Up to this many multiplications, a product takes less time than a call into PyTorch.
 SMALL_PRODUCT = 1 << 13
 
+_SCATTERS = torch.ops.aten.slice_scatter.default, torch.ops.aten.select_scatter.default
 _WITHOUT_RULE = {
     "scaled_dot_product": "PyTorch's fused attention never stores the scores",
     "convolution": RULES["aten::convolution"].reason,
@@ -131,8 +132,12 @@ def _obstacle(node: Any, inputs: Sequence[Any], role: Role) -> str:
         return "a number depends on a tensor's data"
     if node.kwargs.get("pin_memory"):
         return "its result is in pinned memory"
-    if role is not Role.FREE and any(
-        memory_order(each) is None or hint(each.storage_offset()) for each in results
+    # An assignment to a slice gives a piece with the slice's strides, which only the scatter reads.
+    scattered = all(user.target in _SCATTERS and user.args[0] is not node for user in node.users)
+    if (
+        role is not Role.FREE
+        and not (scattered and node.users)
+        and any(memory_order(each) is None or hint(each.storage_offset()) for each in results)
     ):
         return "its result lies inside a larger tensor"
     return ""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from aclnn.errors import invalid
+from aclnn.errors import AclnnError, invalid
 from aclnn.layout import Shape
 from aclnn.lru import LruCache, Memo
 from aclnn.ops.composition import Composed, compose
@@ -22,9 +22,7 @@ Launch = Callable[..., Any]
 
 
 class Program(NamedTuple):
-    """Its inputs are `numbers` numbers, and then tensors."""
-
-    numbers: int
+    inputs: int  # the numbers come first, and then the tensors
     steps: tuple[Step, ...]
     # Which value each output is, and its axes from the outermost in.
     outputs: tuple[tuple[int, Shape], ...]
@@ -36,7 +34,7 @@ _OPERATORS: LruCache[Composed] = LruCache(1024)
 def _operator_for(program: Program) -> Composed:
     def region(numbers: Sequence[Any], tensors: Sequence[Any]) -> tuple[Any, ...]:
         try:
-            values = evaluate(program.steps, (*numbers, *tensors))
+            values = evaluate(program.steps, (*numbers, *tensors)[: program.inputs])
         except Unsupported as error:
             rule = "must suit the region that other shapes were compiled into: pass dynamic=False"
             raise invalid(
@@ -56,12 +54,16 @@ def _inverse(order: Shape) -> Shape:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
+def _with_memory(tensors: Sequence[Any]) -> tuple[Any, ...]:
+    """Autograd may hand over zeros that have no memory, or a lazily negated view."""
+    return tuple(each.clone() if each._is_zerotensor() else each.resolve_neg() for each in tensors)
+
+
 class Region:
     """The places in one graph that have the same program."""
 
     def __init__(self, program: Program, settings: Settings, report: RegionReport) -> None:
         self.report = report
-        self._program = program
         self._settings = settings
         self._operator = _operator_for(program)
         self._axes = [_inverse(order) for _, order in program.outputs]
@@ -84,16 +86,20 @@ class Region:
 
     def _prepare(self, numbers: Sequence[Any], tensors: Sequence[Any]) -> tuple[Any, list[Any]]:
         operator, settings = self._operator, self._settings
-        invocation, bound = operator._read(
-            (numbers, tensors), operator._inferred, settings.profile, settings.fuse
-        )
-        prepared = operator._prepared(invocation, bound)
+        try:
+            invocation, bound = operator._read(
+                (numbers, tensors), operator._inferred, settings.profile, settings.fuse
+            )
+            prepared = operator._prepared(invocation, bound)
+        except AclnnError as error:
+            error.locate(f"the region at {self.report.source or '?'}", settings.profile.name)
+            raise
         self.report.plan = prepared.plan
         return prepared, bound
 
     def _call_elsewhere(self, device: Any, numbers: Any, tensors: Any) -> list[Any]:
         # An unread tensor says where the results go, when the region has only fills to go by.
-        tensors = tensors or (torch.empty(0, device=device),)
+        tensors = _with_memory(tensors) or (torch.empty(0, device=device),)
         prepared, bound = self._prepare(numbers, tensors)
         prepared.call(bound, True, None)
         made = bound[prepared.input_count :]
@@ -113,6 +119,7 @@ class Region:
         ]
 
     def _find(self, numbers: Any, tensors: Any) -> tuple[Launch, Sequence[Any]]:
+        tensors = _with_memory(tensors)
         key = repr(numbers), *[(each.shape, each.stride(), each.requires_grad) for each in tensors]
         launch = self._launches.get(key)
         results = launch and launch(numbers, tensors)

@@ -36,6 +36,10 @@ _METHODS = {
 }
 
 
+def _order(tensor: Any) -> tuple[int, ...]:
+    return memory_order(tensor) or tuple(range(tensor.ndim))
+
+
 class Rewriter:
     def __init__(self, partition: Partition, settings: Settings, report: GraphReport) -> None:
         self._partition = partition
@@ -68,8 +72,11 @@ class Rewriter:
 
     def _with_views(self, nodes: list[Any]) -> list[Any]:
         """The nodes and the views and fills that they read, each after what it reads."""
-        is_free = self._partition.is_free
-        return postorder(nodes, lambda node: list(filter(is_free, node.all_input_nodes)))  # type: ignore[attr-defined]
+
+        def free_inputs(node: Any) -> list[Any]:
+            return [each for each in node.all_input_nodes if self._partition.is_free(each)]
+
+        return postorder(nodes, free_inputs)
 
     def _copy(self, node: Any) -> None:
         if node in self._copies:
@@ -103,9 +110,9 @@ class Rewriter:
         indices = {node: index for index, node in enumerate((*numbers, *tensors, *steps))}
         outputs = sorted(cluster.outputs, key=indices.__getitem__)
         program = Program(
-            len(numbers),
+            len(inputs),
             tuple(encode(node, indices) for node in steps),
-            tuple((indices[node], memory_order(example(node)) or ()) for node in outputs),
+            tuple((indices[node], _order(example(node))) for node in outputs),
         )
         if program not in self._regions:
             ops = tuple(name_of(node) for node in members if not is_item(node))

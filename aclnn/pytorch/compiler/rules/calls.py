@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from aclnn.dtypes import DType
 from aclnn.ops.traced import Traced
@@ -23,8 +24,9 @@ def _call(
     operator, _, profile, fuse = entry.call
     reason = f"it is aclnn's {operator.name}, with a plan of its own for its `platform` or `fuse`"
     require(profile is trace.profile and fuse is None, reason)
-    results: list[Traced] = []
+    leaves: list[Any] = []
     returned = trace.apply(operator, entry.arguments(tensors, integers), {})
-    mapped(lambda each: each is None or results.append(each), returned)
+    mapped(leaves.append, returned)
+    results = [each for each in leaves if each is not None]
     entry.check(results, sizes)
     return results

@@ -34,7 +34,7 @@ def _arithmetic(names: str, operator: str) -> None:
 _arithmetic("add.Tensor add.Scalar", "add")
 _arithmetic("sub.Tensor sub.Scalar", "sub")
 _arithmetic("mul.Tensor mul.Scalar", "mul")
-_arithmetic("div.Tensor div.Scalar true_divide.Tensor", "div")
+_arithmetic("div.Tensor div.Scalar", "div")
 _arithmetic("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", "pow")
 
 

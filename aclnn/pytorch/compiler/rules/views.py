@@ -143,8 +143,8 @@ def _slice_scatter(
     whole = range(x.shape[dim])
     first = whole[start:end].start
     before, after = whole[:first], whole[first + piece.shape[dim] :]
-    pieces = _sliced(x, dim, before), piece, _sliced(x, dim, after)
-    pieces = tuple(each for each in pieces if each.shape[dim]) or (piece,)
+    parts = _sliced(x, dim, before), piece, _sliced(x, dim, after)
+    pieces = [each for each in parts if each.shape[dim]] or [piece]
     return to(piece, dtype) if len(pieces) == 1 else _cat(dtype, pieces, dim)
 
 
@@ -196,6 +196,9 @@ def _fills(name: str, value: Number) -> None:
 
 _fills("zeros", 0)
 _fills("ones", 1)
+# Formulas for gradients make these for their shapes alone.
+rule("empty_like", FREE)(lambda dtype, x, *_: _fill(dtype, x.shape, 0))
+rule("new_empty_strided", FREE)(lambda dtype, x, shape, *_: _fill(dtype, shape, 0))
 rule("full", FREE)(lambda dtype, shape, value, *_: _fill(dtype, shape, value))
 rule("new_full", FREE)(lambda dtype, x, shape, value, *_: _fill(dtype, shape, value))
 rule("full_like fill.Scalar", FREE)(lambda dtype, x, value, *_: _fill(dtype, x.shape, value))

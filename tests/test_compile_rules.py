@@ -1,0 +1,244 @@
+"""Each aten rule of the torch.compile back end, against PyTorch's own op.
+
+Graphs come from make_fx, which is much quicker than Dynamo, and includes each gradient.
+"""
+
+import math
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn import functional
+
+from aclnn.pytorch.compiler.adapter import compile_aten
+from aclnn.pytorch.compiler.placement import Placer
+from aclnn.pytorch.compiler.rules import RULES
+from aclnn.pytorch.compiler.settings import read_options
+
+aten = torch.ops.aten
+
+
+def views(x, y):
+    first, second = x.split(3, -1)
+    pieces = x.unbind(1)[2], x[:, -1], x.transpose(0, 1)[0], x.split([1, 3], 1)[0].squeeze()
+    flat = aten._unsafe_view(aten.alias(x).detach().permute(2, 0, 1).clone(), [6, 2, 4])
+    corner = y.detach()[None, 1::2, None].squeeze(0).squeeze((1,)).t().flip(0).expand(2, -1, -1)
+    return (
+        first * second,
+        torch.stack(pieces, -1),
+        flat * 2,
+        corner + 1,
+        torch.cat([x.view(-1, 6), y]),
+    )
+
+
+def scatters(x, y):
+    z = x.clone()
+    z[:, 1:3], z[0] = y[:2], y * 2
+    return (
+        z,
+        x[:, 1:3] * 2,
+        x[1] * 2,
+        functional.pad(x, (1, -2, 0, 1), value=0.5),
+        x.tril(1) - y.triu(),
+    )
+
+
+def fills(x, y):
+    made = [torch.zeros(6), torch.ones(6), torch.full((6,), 2.5), torch.scalar_tensor(3)]
+    made += [x.new_zeros(6), x.new_ones(6), x.new_full((6,), 2), torch.zeros_like(y)]
+    made += [
+        torch.ones_like(y),
+        torch.full_like(y, -1),
+        torch.fill(y.detach(), 4),
+        torch.tensor([7.0]),
+    ]
+    made += [torch.arange(6), torch.arange(2, 8), torch.arange(9, -3, -2)]
+    return (x * sum(each * (index + 1) for index, each in enumerate(made)),)
+
+
+def arithmetic(x, y):
+    size = x.abs() + 1
+    scalars = aten.div.Scalar(aten.mul.Scalar(aten.sub.Scalar(aten.add.Scalar(x, 2), 3, 2), 4), 5)
+    return (
+        torch.sub(torch.add(x, y, alpha=2), 1 - y, alpha=3) / size + torch.rsub(x, y) - scalars,
+        size**y + size**1.5 + 2**x + size.reciprocal() - x.sign(),
+        torch.addcmul(x, y, x, value=2) + torch.addcdiv(x, y, size, value=3),
+        size.log() + size.sqrt() + size.rsqrt() + (-x).exp() + x.erf() + x.sin() + x.cos(),
+    )
+
+
+def activations(x, y):
+    names = "tanh sigmoid relu silu hardsigmoid hardswish gelu relu6 leaky_relu"
+    x = x * 3
+    return (
+        sum(getattr(functional, name)(x) * (at + 1) for at, name in enumerate(names.split())),
+        functional.glu(functional.gelu(y, approximate="tanh"), 0),
+        aten.native_dropout_backward(x.detach(), x > y, 1.25),
+    )
+
+
+def selections(x, y):
+    a, b = x > y, x <= 0.5
+    masks = (
+        a & b,
+        a | b,
+        a ^ b,
+        ~a,
+        a.logical_and(x),
+        a.logical_or(b),
+        a.logical_xor(b),
+        x.logical_not(),
+    )
+    masks += x == y, x != y, x < y, x <= y, x >= y, x == 0, x != 0, x < 0, x > 0, x >= 0, x.isnan()
+    bounded = (
+        x.clamp(-0.5, 0.7) + x.clamp_min(0.1) + x.clamp_max(0.2) + x.clamp_min(y) + x.clamp_max(y)
+    )
+    return (
+        sum(each * (2 << at) for at, each in enumerate(masks)),
+        torch.where(a, x, y) + x.masked_fill(b, 2) + y.masked_fill(b[0], x[0, 0, 0]),
+        bounded + x.maximum(y) * x.minimum(y),
+    )
+
+
+def reductions(x, y):
+    return (
+        x.sum() + x.mean() + y.detach().max() + y.detach().min(),
+        x.sum((0, 2)) + x.mean((0, -1)) + x.amax((0, 2)) + y.amin(1),
+        x.detach().var(1, keepdim=True) + sum(torch.var_mean(y.detach(), 0, correction=0)),
+    )
+
+
+def rows(x, y):
+    masked = torch.where(y[:, :1] > 0, x, -math.inf)
+    return (
+        x.softmax(1) + x.log_softmax(-1) + aten._safe_softmax(masked, -1),
+        functional.layer_norm(x, (4, 6), y, y * 2) + functional.layer_norm(x, (6,)),
+    )
+
+
+def batch_norms(x, y):
+    weight, bias, mean, variance = y[:, 0], y[:, 1], y[:, 2].detach(), y[:, 3].detach().exp()
+    return (
+        *aten._native_batch_norm_legit_functional(x, weight, bias, mean, variance, True, 0.1, 1e-5),
+        aten._native_batch_norm_legit_no_training(x, weight, None, mean, variance, 0.1, 1e-5)[0],
+        aten._native_batch_norm_legit.no_stats(x, None, None, True, 0.1, 1e-5)[0],
+    )
+
+
+def products(x, y):
+    return y @ y.t(), x.mT @ x, torch.addmm(y[0], y.t(), y, beta=2, alpha=3)
+
+
+def windows(x, y):
+    x, y = x.detach()[None], y.detach()
+    columns = functional.unfold(x, 2, padding=1)
+    pooled = functional.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False)
+    return (
+        *functional.max_pool2d(x.relu(), 3, 2, 1, return_indices=True),
+        aten.avg_pool2d_backward(pooled, x, [3], [2], [1], True, False, None),
+        functional.adaptive_avg_pool2d(x, (3, 2)),
+        functional.fold(columns, (4, 6), 2, padding=1),
+        functional.conv2d(x, y.view(3, 2, 2, 2), y[0, :3], 2, 1),
+        functional.embedding((x > 0).long(), y),
+    )
+
+
+FUNCTIONS = [views, scatters, fills, arithmetic, activations, selections, reductions, rows]
+FUNCTIONS += [batch_norms, products, windows]
+
+
+def with_gradients(function):
+    def both(*inputs):
+        inputs = [each.detach().requires_grad_() for each in inputs]
+        results = function(*inputs)
+        moving = [each for each in results if each.requires_grad]
+        cotangents = [each.detach().cos() for each in moving]
+        gradients = (
+            torch.autograd.grad(moving, inputs, cotangents, allow_unused=True) if moving else ()
+        )
+        return [each.detach() for each in (*results, *gradients) if each is not None]
+
+    return both
+
+
+def traced(function, inputs):
+    with torch._dispatch.python.enable_python_dispatcher():
+        graph = make_fx(function, tracing_mode="fake")(*inputs)
+        return make_fx(torch.func.functionalize(graph), tracing_mode="fake")(*inputs)
+
+
+def outcome(function, *inputs):
+    settings = read_options({"everything": True})
+    run, report = compile_aten(traced(function, inputs), "inference", Placer(settings), settings)
+    return run(list(inputs)), report
+
+
+def sample(dtype=torch.float64):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, generator=generator).to(dtype) for shape in ((2, 4, 6), (4, 6))]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_values_and_gradients(function):
+    found, report = outcome(with_gradients(function), *sample())
+    assert not [each for each in report.fallbacks if "only fills" not in each.reason]
+    torch.testing.assert_close(list(found), with_gradients(function)(*sample()))
+
+
+def test_every_rule_is_tested():
+    graphs = (traced(with_gradients(each), sample()).graph for each in FUNCTIONS)
+    seen = {
+        node.target.name()
+        for graph in graphs
+        for node in graph.nodes
+        if hasattr(node.target, "_schema")
+    }
+    # Only torch.compile makes these two.
+    assert set(RULES) - seen == {"aclnn::call", "prims::convert_element_type"}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_promotion_and_rounding_give_the_bits_of_eager_mode(dtype):
+    def function(x, y):
+        tenth, whole = torch.tensor(0.1, dtype=torch.float64), (y * 9).long()
+        floats = x * tenth, x * 0.1 + y, x / 3 - whole, whole / 7, whole * 0.5, (x > 0) + (y > 0)
+        return [
+            *floats,
+            x * 0 + 0.1 == tenth,
+            whole > 2.5,
+            torch.where(x > 0, whole, y),
+            whole.sum(),
+        ]
+
+    found, report = outcome(function, *sample(dtype))
+    assert not report.fallbacks
+    torch.testing.assert_close(list(found), function(*sample(dtype)), rtol=0, atol=0)
+
+
+def test_a_max_pool_breaks_ties_and_finds_nans_as_pytorch_does():
+    x = torch.randint(3, (3, 7, 8), generator=torch.Generator().manual_seed(0)).float()
+    x[1], x[2, 3, 2:5] = -math.inf, math.nan
+
+    def function(x):
+        return functional.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True)
+
+    torch.testing.assert_close(outcome(function, x)[0], function(x), equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: (x * 99).to(torch.uint8), "wraps"),
+        (lambda x: x.long() & x.long(), "an integer's bits"),
+        (lambda x: x.slice_scatter(x[..., :3], 2, step=2), "has a step"),
+        (lambda x: x * 1j, "complex"),
+        (lambda x: x[0, 0] + torch.arange(0, 3, 0.5), "fractions"),
+        (lambda x: x.expand(2, 2, 4, 6).cumsum(0), "no rule"),
+    ],
+)
+def test_what_would_differ_stays_in_pytorch(function, reason):
+    x, _ = sample()
+    found, report = outcome(function, x)
+    assert [each for each in report.fallbacks if reason in each.reason]
+    torch.testing.assert_close(found, function(x))
