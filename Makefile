@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-arm lint bench stub clean
+.PHONY: run test test-arm lint bench stub support clean
 
 run: .venv-run/installed
 	.venv-run/bin/python examples/glu_backward.py
@@ -25,6 +25,9 @@ bench: .venv/bench-installed
 
 stub: .venv/test-installed
 	$(BIN)/python tools/write_stub.py
+
+support: .venv/test-installed
+	$(BIN)/python tools/write_support.py
 
 clean:
 	rm -rf .venv .venv-run .venv-arm .cache build dist *.egg-info

@@ -106,3 +106,15 @@ def test_a_large_image_is_convolved_in_bands(monkeypatch):
     for each in (x, x.contiguous(memory_format=torch.channels_last)):
         result = aclnn.convolution(each, weight, bias, (2, 1), 1, groups=2)
         torch.testing.assert_close(result, expected.float())
+
+
+@pytest.mark.parametrize("multiplier", [1, 2])
+def test_a_depthwise_convolution_stores_its_costly_input_and_not_its_columns(multiplier):
+    @aclnn.compose
+    def layer(x, weight):
+        return aclnn.conv_depthwise2d(aclnn.gelu(x), weight, 3, padding=1)
+
+    shapes = (1, 8, 20, 20), (8 * multiplier, 1, 3, 3), (1, 8 * multiplier, 20, 20)
+    x, weight, out = (aclnn.TensorSpec(shape, "bfloat16") for shape in shapes)
+    plan = layer.get_workspace_size(x, weight, out=out)[1].plan
+    assert len(plan.launches) == 2 and max(each.size for each in plan.buffers) <= 8 * 20 * 20 * 4

@@ -57,7 +57,9 @@ def merge(first: Nest, second: Nest) -> Nest | Refusal:
 
 def _revisits_taps(nest: Nest) -> bool:
     stores_taps = any(any(store.strides[nest.parallel :]) for store in nest.stores)
-    return nest.row_length <= MAX_TAPS and (stores_taps or len(reduction_passes(nest.body)) > 1)
+    # One long axis is a row, as of an embedding, and no window.
+    is_window = nest.row_length <= (MAX_TAPS if nest.reduced > 1 else MAX_TAPS**0.5)
+    return is_window and (stores_taps or len(reduction_passes(nest.body)) > 1)
 
 
 def _anchors(first: Nest, second: Nest, written: set[int]) -> Iterator[tuple[Access, Access]]:

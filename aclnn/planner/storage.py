@@ -24,6 +24,7 @@ MAX_DEPTH = 96
 MAX_LOAD_SITES = 16
 # Up to this cost, computing a value twice is cheaper than a trip through memory.
 RECOMPUTE_COST = 6
+MORE_THAN_ONCE = 1.01
 
 
 def does_work(step: Node, homes: Mapping[Value, Home]) -> bool:
@@ -63,7 +64,11 @@ def choose_stored(
     shares: defaultdict[Value, dict[Value, float]] = defaultdict(dict)
     for value in reversed(order):
         wanted = shares.pop(value, {})
-        if _computes(value) and costs[value] > RECOMPUTE_COST and sum(wanted.values()) > 1.01:
+        if (
+            _computes(value)
+            and costs[value] > RECOMPUTE_COST
+            and sum(wanted.values()) > MORE_THAN_ONCE
+        ):
             stored.setdefault(value, "it is needed more than once")
         if value.node.op is LIBRARY_DOT and not _only_copied(value, wanted):
             stored.setdefault(value, "a library computes it")
@@ -83,7 +88,7 @@ def _part_read(value: Value, operand: Value) -> float:
         return value.size / (operand.size or 1)
     if op is UNWINDOW:
         return 2  # its operand is usually a broadcast, which hides how often it is computed
-    if op is PRODUCT:
+    if op is PRODUCT and operand.node.op is BROADCAST:
         return 2  # each element meets a whole row or column of the other operand
     return 1
 
@@ -122,6 +127,8 @@ def _bound_expressions(
             work = min(work, 1)  # a row's statistic is computed once a row
         elif isinstance(op, View | Concat):
             reads = frozenset(hash((site, id(value))) for site in reads)
+        if op is WINDOWS and _part_read(value, operands[0]) > MORE_THAN_ONCE:
+            work = min(work, 1)  # the map is cheap, or it will be stored
         depth = 1 + max((depths[each] for each in operands), default=0)
 
         too_large = work > MAX_TREE_COST or depth > MAX_DEPTH or len(reads) > MAX_LOAD_SITES
