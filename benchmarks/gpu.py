@@ -77,7 +77,9 @@ def planned(job):
     error = (first.float() - expected.float()).norm() / expected.float().norm().clamp(min=1)
     if not error < 0.05:
         raise SystemExit(f"aclnn's {job.name} disagrees with PyTorch, by {error:.1e}")
-    return run, sum({id(each): each.nbytes for each in (*tensors, *as_list(result))}.values())
+    whole = sum({id(each): each.nbytes for each in (*tensors, *as_list(result))}.values())
+    # Less where a tensor is read only in part, as a table is.
+    return run, min(whole, sum(launch.bytes_moved for launch in executor.plan.launches))
 
 
 def measure(job, device):
