@@ -98,6 +98,9 @@ AWKWARD = {
     "channels-first pool": lambda: window("avg_pool2d", "float16", 3, 1, 1),
     "7 by 7 filters": lambda: depthwise("bfloat16", 7),
     "float64 filters": lambda: depthwise("float64", 5),
+    "matrix and vector": lambda: launches(
+        aclnn.matmul, square("bfloat16"), spec((4096,), "bfloat16"), spec((4096,), "bfloat16")
+    ),
     "tiled product": lambda: batch_of_products("float64"),
     "odd rows": lambda: layer_norm_backward("float32", 4095)[:1],
     "transpose": lambda: launches(aclnn.permute, square("int64"), (1, 0), square("int64")),

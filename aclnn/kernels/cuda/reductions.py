@@ -8,7 +8,8 @@ shuffle: one with nothing to do has places that are not valid.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.instructions import combiner, contracts, identity
@@ -194,11 +195,12 @@ class ReductionWriter(PackWriter):
                 with code.unrolled("lane", "LANES"):
                     if self.structure.ragged and not self.columns:
                         code.line("if (lane >= place[item].valid) continue;")
-                    values = self.compute(terms, self.known)
+                    inputs = {number: self._inputs(number) for number in reductions}
+                    values = self.compute(itertools.chain(keeping, *inputs.values()), self.known)
                     for number in keeping:
                         code.line(f"kept{number}[item][lane] = {values[number]};")
-                    for number in reductions:
-                        self._take_term(number, values)
+                    for number, taken in inputs.items():
+                        self._take_term(number, [values[each] for each in taken])
             for number in blocked:
                 if self.columns:
                     with code.unrolled("lane", "LANES"):
@@ -210,15 +212,18 @@ class ReductionWriter(PackWriter):
         for number in reductions:
             self._finish(number, number in blocked)
 
-    def _take_term(self, number: int, values: Mapping[int, str]) -> None:
-        reduction, part = self.instructions[number], f"part{number}[lane]"
-        (term,) = reduction.operands
-        factors = [values.get(each, "") for each in self.instructions[term].operands]
-        # A product that an earlier pass has kept comes without its factors.
-        if contracts(self.instructions, number) and all(factors):
-            self.code.line(f"{part} = fma({', '.join(factors)}, {part});")
+    def _inputs(self, reduction: int) -> tuple[int, ...]:
+        """Its term, or the term's two factors if those go into an fma."""
+        (term,) = self.instructions[reduction].operands
+        fused = contracts(self.instructions, reduction) and term not in self.known
+        return self.instructions[term].operands if fused else (term,)
+
+    def _take_term(self, number: int, inputs: Sequence[str]) -> None:
+        part, combine = f"part{number}[lane]", combiner(self.instructions[number])
+        if len(inputs) == 2:
+            self.code.line(f"{part} = fma({', '.join(inputs)}, {part});")
         else:
-            self.code.line(f"{part} = {combiner(reduction)}::combine({part}, {values[term]});")
+            self.code.line(f"{part} = {combine}::combine({part}, {inputs[0]});")
 
     def _start_partial(self, number: int) -> None:
         self.code.line(f"{self.type_of(number)} part{number}[LANES];")

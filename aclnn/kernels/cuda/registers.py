@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 
-from aclnn.dtypes import DType
+from aclnn.dtypes import BOOL, DType
 from aclnn.kernels.cuda.structure import LONG_ROW_THREADS, THREADS, Stride, Structure, Style
 from aclnn.kernels.loops import cost, needed
 from aclnn.kernels.passes import reduction_passes
@@ -45,9 +45,11 @@ def _held(structure: Structure, number: int) -> int:
 
 
 def loaded_words(structure: Structure) -> int:
-    """The registers that all the loads of one item fill."""
-    instructions = enumerate(structure.body.instructions)
-    return sum(_held(structure, number) for number, each in instructions if each.op == "load")
+    """The registers that all the loads of one item fill, with the guards that wait beside them."""
+    instructions = structure.body.instructions
+    loads = (number for number, each in enumerate(instructions) if each.op == "load")
+    guards = sum(each.dtype is BOOL for each in instructions)
+    return sum(_held(structure, number) for number in loads) + guards // 2
 
 
 def fits_registers(structure: Structure) -> bool:

@@ -21,8 +21,8 @@ MAX_STRIP = 4
 # Strips must leave threads enough for a large GPU, and runs long enough to fill a sector.
 MIN_STRIP_THREADS = 1 << 16
 MIN_RUN = 8
-# What a strip may fill of a thread's code and registers. A large window gets a quarter more.
-STRIP_WORDS = 64
+# What a strip may fill of a thread's code and registers. A large window gets a third more.
+STRIP_WORDS = 80
 STRIP_CODE_SIZE = 1536
 # A strip that is not needed to share indexing must save a fifth of the loads.
 WORTHWHILE_LOADS = 0.8
@@ -58,7 +58,7 @@ def with_windows_unrolled(nest: Nest) -> Nest:
 def with_strips(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Nest:
     """Give each thread of a map several points, which share their indexing and perhaps loads."""
     plain = packed(nest, Style.MAP, misaligned)
-    lanes, words = plain.lanes, max(STRIP_WORDS, loaded_words(plain) * 5 // 4)
+    lanes, words = plain.lanes, max(STRIP_WORDS, loaded_words(plain) * 4 // 3)
     for turn in range(2 if alone else 1):
         limit = len(nest.loads) * (1 if lanes == 1 and turn == 0 else WORTHWHILE_LOADS)
         for loads, length, axis in _strips(nest, lanes):
