@@ -1,6 +1,7 @@
 """The manual's examples run, and its tables are complete."""
 
 import re
+import runpy
 
 import pytest
 
@@ -17,7 +18,14 @@ def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/api.md", "docs/gradients.md", "docs/plans.md"])
+PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+# One shows parts of the library's own source, and the other needs a GPU.
+NOT_PROGRAMS = ("docs/adding-an-operator.md", "docs/cuda.md")
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in PAGES if blocks(name, "python") and name not in NOT_PROGRAMS]
+)
 def test_python_examples_run(name):
     assert run(*blocks(name, "python"), "print('done')").endswith("done")
 
@@ -32,3 +40,21 @@ def test_every_operator_and_option_is_documented():
     for name, row in built_in("native").operators.items():
         assert f"`{name}`" in page("docs/operators.md")
         assert all(f"`{key}`" in page("docs/profiles.md") for key in row)
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_to_files_and_headings(name):
+    prose = re.sub(r"(`+).*?\1", "", page(name), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", prose):
+        target = (ROOT / name).parent / path if path else ROOT / name
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+            ]
+
+
+def test_the_support_table_is_current():
+    written = runpy.run_path(str(ROOT / "tools/write_support.py"))["page"]()
+    assert written == page("docs/support.md"), "run `make support`"
