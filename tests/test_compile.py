@@ -175,13 +175,10 @@ def test_a_cotangent_may_be_zeros_without_memory():
 
 
 def test_the_way_that_other_devices_take(monkeypatch):
-    def call_site(region, device):
-        return lambda numbers, *tensors: region._call_elsewhere(device, numbers, tensors)
-
     def function(x):
         return x.mT * 2, x.permute(0, 3, 1, 2).exp(), torch.arange(3) + 1
 
-    monkeypatch.setattr("aclnn.pytorch.compiler.region.Region.call_site", call_site)
+    monkeypatch.setattr("aclnn.pytorch.compiler.region.is_direct", lambda device: False)
     x = torch.randn(2, 3, 4, 5)
     torch.testing.assert_close(compiled(function)(x), function(x), check_stride=True)
 

@@ -29,19 +29,15 @@ def compile_graph(
     """Each aten graph adds to `reports`. The backward one does when it first runs."""
     placer = Placer(settings)
 
-    def simplify(module: Any) -> None:
-        _drop_detaches(module.graph)
-        if not settings.everything:
-            convolve_channels_last(module.graph)
-
     def divide(joint: Any, *arguments: Any, **options: Any) -> Any:
-        simplify(joint)
+        _drop_detaches(joint.graph)
         # It saves few tensors, and leaves the backward regions to compute the cheap ones again.
         return min_cut_rematerialization_partition(joint, *arguments, **options)
 
     def compile_one(kind: str, module: Any, example_inputs: Sequence[Any]) -> Any:
-        if kind == "inference":
-            simplify(module)
+        # In training, the convolutions' gradients lose more by it than the forward pass gains.
+        if kind == "inference" and not settings.everything:
+            convolve_channels_last(module.graph)
         function, report = compile_aten(module, kind, placer, settings)
         reports.append(report)
         return function

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from aclnn.errors import brief, invalid
+from aclnn.ops.parameters import flag
 from aclnn.pytorch.compiler.adapter import compile_graph
 from aclnn.pytorch.compiler.report import Explanation, GraphReport
 from aclnn.pytorch.compiler.settings import Settings
@@ -20,6 +21,8 @@ def run_and_explain(
 ) -> Explanation:
     if not callable(model):
         raise invalid("model", "must be a module or a function", brief(model))
+    backward = flag(backward, "backward", [])
+    dynamic = None if dynamic is None else flag(dynamic, "dynamic", [])
     if isinstance(args, Mapping) and kwargs is None:
         args, kwargs = (), args
     if not isinstance(kwargs, Mapping | None):
@@ -39,12 +42,11 @@ def run_and_explain(
         return compile_graph(module, example_inputs, settings, graphs)
 
     # Without this, each report would count towards the limit on the model's recompilations.
-    isolation = {"isolate_recompiles": True}.items() & {
-        (name, True) for name in inspect.signature(torch.compile).parameters
-    }
+    isolates = "isolate_recompiles" in inspect.signature(torch.compile).parameters
+    isolation = {"isolate_recompiles": True} if isolates else {}
     original = getattr(model, "_orig_mod", model)
-    compiled = torch.compile(original, backend=backend, dynamic=dynamic, **dict(isolation))
-    with torch.set_grad_enabled(bool(backward)):
+    compiled = torch.compile(original, backend=backend, dynamic=dynamic, **isolation)
+    with torch.set_grad_enabled(backward):
         results = compiled(*args, **(kwargs or {}))
     if backward:
         _differentiate(results)

@@ -9,8 +9,14 @@ import torch
 from attrs import frozen
 
 from aclnn.dtypes import DType, as_dtype
+from aclnn.l0ops.graph import placeholder
+from aclnn.layout import Shape
+from aclnn.ops.composition import Trace
+from aclnn.ops.operator import tracer
 from aclnn.ops.parameters import Literal, decode, number
-from aclnn.pytorch.compiler.nodes import example, is_item, positional, tensors_in
+from aclnn.ops.traced import Traced
+from aclnn.platform.profile import Profile
+from aclnn.pytorch.compiler.nodes import example, hint, hints, is_item, positional, tensors_in
 from aclnn.pytorch.compiler.rules import RULES, Unsupported
 from aclnn.pytorch.compiler.rules.table import to
 
@@ -66,3 +72,31 @@ def evaluate(steps: Sequence[Step], inputs: Sequence[Any]) -> list[Any]:
         else:
             values.append(RULES[op].formula(dtype, *arguments))
     return values
+
+
+class TensorFacts(NamedTuple):
+    shape: Shape
+    dtype: Any
+
+
+def facts(value: Any) -> Any:
+    """All that a formula may look at, of a real or fake tensor or of a number."""
+    if isinstance(value, torch.Tensor):
+        return TensorFacts(hints(value.shape), value.dtype)
+    return type(hint(value)), hint(value)
+
+
+def rehearse(profile: Profile, steps: Sequence[Step], inputs: Sequence[Any]) -> list[Any]:
+    """`evaluate` on the inputs' facts, in a trace of its own, to see the shapes and dtypes."""
+    trace = Trace(profile, [])
+    arguments = [
+        Traced(placeholder("input", each.shape, as_dtype(each.dtype)), trace)
+        if isinstance(each, TensorFacts)
+        else each[1]
+        for each in inputs
+    ]
+    token = tracer.set(trace)
+    try:
+        return evaluate(steps, arguments)
+    finally:
+        tracer.reset(token)

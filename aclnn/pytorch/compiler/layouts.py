@@ -15,16 +15,11 @@ from aclnn.pytorch.compiler.nodes import example, hints, is_item, is_op, tensors
 
 aten = torch.ops.aten
 
-# How many of its first arguments are images.
-_CONVOLUTIONS = {aten.convolution.default: 1, aten.convolution_backward.default: 2}
 _INDIFFERENT = {
     *(aten._native_batch_norm_legit_no_training, aten._native_batch_norm_legit_functional),
-    *(aten.native_batch_norm_backward, aten.mean, aten.sum, aten.amax, aten.cat, aten.sym_size),
-    *(aten.max_pool2d_with_indices, aten.max_pool2d_with_indices_backward, aten.avg_pool2d),
-    *(aten.avg_pool2d_backward, aten._adaptive_avg_pool2d, aten.constant_pad_nd),
-    *(aten.hardtanh, aten.hardtanh_backward, aten.hardswish, aten.hardswish_backward),
-    *(aten.hardsigmoid, aten.hardsigmoid_backward, aten.leaky_relu, aten.leaky_relu_backward),
-    *(aten.gelu, aten.gelu_backward, aten.silu_backward, aten._to_copy),
+    *(aten.max_pool2d_with_indices, aten.avg_pool2d, aten._adaptive_avg_pool2d),
+    *(aten.mean, aten.sum, aten.amax, aten.cat, aten.constant_pad_nd, aten.sym_size),
+    *(aten.hardtanh, aten.hardswish, aten.hardsigmoid, aten.leaky_relu, aten.gelu, aten._to_copy),
 }
 
 
@@ -40,7 +35,7 @@ def convolve_channels_last(graph: Any) -> None:
         if (node, layout) not in copies:
             with graph.inserting_before(user):
                 made = graph.call_function(aten.clone.default, (node,), {"memory_format": layout})
-            made.meta.update({key: node.meta[key] for key in _INHERITED if key in node.meta})
+            made.meta["stack_trace"] = user.meta.get("stack_trace")
             _retrace(made)
             copies[node, layout] = made
         return copies[node, layout]
@@ -48,9 +43,8 @@ def convolve_channels_last(graph: Any) -> None:
     for node in list(graph.nodes):
         moved = [each for each in node.all_input_nodes if each in traced]
         if _is_image_convolution(node):
-            for index, image in enumerate(node.args[: _CONVOLUTIONS[node.target]]):
-                if not _has_layout(example(image), torch.channels_last):
-                    node.update_arg(index, copy(image, torch.channels_last, node))
+            if not _has_layout(example(node.args[0]), torch.channels_last):
+                node.update_arg(0, copy(node.args[0], torch.channels_last, node))
         elif not moved:
             continue
         elif not _is_indifferent(node):
@@ -64,20 +58,10 @@ def convolve_channels_last(graph: Any) -> None:
                 traced[node] = before
 
 
-_INHERITED = ("stack_trace", "partitioner_tag", "recompute", "ac_graph_id")
-
-
 def _is_image_convolution(node: Any) -> bool:
-    if node.op != "call_function" or node.target not in _CONVOLUTIONS:
+    if node.target is not aten.convolution.default:
         return False
-    images = _CONVOLUTIONS[node.target]
-    weight, stride = example(node.args[images]), node.args[images + 2]
-    if weight.ndim != 4 or weight.device.type != "cpu" or not _is_restorable(node):
-        return False
-    # With channels last, oneDNN's weight gradient writes out of bounds for a strided 1 x 1 kernel
-    # over fewer channels than a vector holds (seen in torch 2.13 with AVX2, in eager mode too).
-    _, channels, *kernel = hints(weight.shape)
-    return channels >= 16 or kernel != [1, 1] or all(each == 1 for each in stride)
+    return bool(example(node).ndim == 4 and example(node).is_cpu and _is_restorable(node))
 
 
 def _is_restorable(node: Any) -> bool:
@@ -96,7 +80,7 @@ def _is_indifferent(node: Any) -> bool:
 
 def _has_layout(tensor: Any, layout: Any) -> bool:
     shape, strides = hints(tensor.shape), hints(tensor.stride())
-    if None in shape or (layout is torch.channels_last and len(shape) != 4):
+    if None in (*shape, *strides) or (layout is torch.channels_last and len(shape) != 4):
         return False
     order = (0, 2, 3, 1) if layout is torch.channels_last else range(len(shape))
     step = 1

@@ -11,16 +11,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from aclnn.dtypes import BY_NAME, as_dtype
+from aclnn.dtypes import BY_NAME
 from aclnn.errors import AclnnError
-from aclnn.l0ops.graph import placeholder
 from aclnn.layout import MAX_RANK
-from aclnn.ops.composition import Trace
-from aclnn.ops.operator import tracer
-from aclnn.ops.traced import Traced
 from aclnn.platform.loading import built_in
 from aclnn.platform.profile import Profile
-from aclnn.pytorch.compiler.formula import Step, encode, evaluate
+from aclnn.pytorch.compiler.formula import Step, TensorFacts, encode, facts, rehearse
 from aclnn.pytorch.compiler.nodes import (
     SYMBOLS,
     example,
@@ -72,10 +68,10 @@ class Placer:
             return Placement(None, getattr(error, "detail", str(error)))
         results = example(node)
         if isinstance(results, torch.Tensor):
-            wanted = [(None, _facts(results))]
+            wanted = [(None, facts(results))]
         else:
-            wanted = [(item.args[1], _facts(example(item))) for item in node.users if item.users]
-        key = step, tuple(_facts(example(each)) for each in inputs), tuple(wanted)
+            wanted = [(item.args[1], facts(example(item))) for item in node.users if item.users]
+        key = step, tuple(facts(example(each)) for each in inputs), tuple(wanted)
         if key not in self._trials:
             self._trials[key] = self._try(rule, *key)
         return self._trials[key]
@@ -95,17 +91,6 @@ class Placer:
         if not reason:
             return Placement(Role.FREE if rule.role is Role.FREE else Role.COMPUTES)
         return Placement(None, reason, profile is not native and not _trial(native, *trial))
-
-
-class _Tensor(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: Any
-
-
-def _facts(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return _Tensor(hints(value.shape), value.dtype)
-    return type(hint(value)), hint(value)
 
 
 def _obstacle(node: Any, inputs: Sequence[Any], role: Role) -> str:
@@ -144,25 +129,15 @@ def _obstacle(node: Any, inputs: Sequence[Any], role: Role) -> str:
 
 
 def _trial(profile: Profile, step: Step, inputs: Sequence[Any], wanted: Sequence[Any]) -> str:
-    trace = Trace(profile, [])
-    arguments = [
-        Traced(placeholder("input", each.shape, as_dtype(each.dtype)), trace)
-        if isinstance(each, _Tensor)
-        else each[1]
-        for each in inputs
-    ]
-    token = tracer.set(trace)
     try:
-        results = evaluate([step], arguments)[-1]
+        results = rehearse(profile, [step], inputs)[-1]
     except Unsupported as error:
         return str(error)
     except AclnnError as error:
         return f"{error.operator or 'aclnn'} refuses it on {profile.name}: {error.detail}"
-    finally:
-        tracer.reset(token)
     for index, expected in wanted:
         result = results if index is None else results[index]
-        if result is None or not isinstance(expected, _Tensor):
+        if result is None or not isinstance(expected, TensorFacts):
             return f"aclnn does not give its result number {index}"
         if result.shape != expected.shape or (index is None and result.dtype != expected.dtype):
             return f"aclnn would give {result._value}, unlike PyTorch"

@@ -110,7 +110,6 @@ class Rewriter:
         indices = {node: index for index, node in enumerate((*numbers, *tensors, *steps))}
         outputs = sorted(cluster.outputs, key=indices.__getitem__)
         program = Program(
-            len(inputs),
             tuple(encode(node, indices) for node in steps),
             tuple((indices[node], _order(example(node))) for node in outputs),
         )

@@ -69,7 +69,7 @@ def _expand(dtype: DType, x: Traced, shape: Shape, *_: Any) -> Traced:
 
 
 @rule("permute", FREE)
-def permute(dtype: DType, x: Traced, dims: Sequence[int]) -> Traced:
+def _permute(dtype: DType, x: Traced, dims: Sequence[int]) -> Traced:
     order = tuple(dim % x.ndim for dim in dims)
     return x if order == tuple(range(x.ndim)) else traced(movement.transpose(x._value, order))
 
@@ -79,7 +79,7 @@ def _transpose(dtype: DType, x: Traced, first: int = 0, second: int = -1) -> Tra
     dims = list(range(x.ndim))
     if dims:
         dims[first], dims[second] = dims[second], dims[first]
-    return permute(dtype, x, dims)
+    return _permute(dtype, x, dims)
 
 
 def _sliced(x: Traced, dim: int, chosen: range) -> Traced:
