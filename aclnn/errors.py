@@ -43,7 +43,8 @@ class AclnnError(Exception):
 
 
 def _legible(text: str) -> str:
-    """A user's path or key may be of any length, and hold what a terminal or a log cannot."""
+    """A user's list, path or key may be of any length, and hold what a log cannot."""
+    text = re.sub(r"((?:-?\d{1,20}, ){32})(?:-?\d{1,20}, )+", r"\1..., ", text)
     text = re.sub(r"(?<!\S)(\S{200})\S{100,}(\S{100})", r"\1...\2", text)
     return "".join(
         each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text

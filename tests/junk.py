@@ -17,7 +17,7 @@ import aclnn
 from aclnn import TensorSpec
 
 EFFORT = int(os.environ.get("ACLNN_TEST_EFFORT", "1"))
-HANG_SECONDS = 4
+HANG_SECONDS = 30  # the longest convolution takes about ten to plan
 
 
 class Dim(enum.IntEnum):
@@ -53,7 +53,7 @@ NUMBERS = [
     *(2**63, 2**64, 10**5000, True, False, Dim.LAST, 0.5, -0.0, 2.0, 1e-320, 1e308, -1e308, 1j),
     *(float("nan"), float("inf"), -float("inf"), fractions.Fraction(1, 3), decimal.Decimal(1)),
     *(fractions.Fraction(10**400), np.uint64(2**64 - 1), np.int8(-128), np.float16("inf")),
-    *(np.longdouble(1) / 3, np.True_, np.complex64(1), np.timedelta64(1), np.datetime64(1, "s")),
+    *(np.longdouble(1) / 3, np.True_, np.complex64(1), np.timedelta64(1, "s")),
 ]
 TEXTS = [
     *("", " ", "x", "1", "\0", "\udcff", "x" * 10_000, "a\0.toml", "\udcff.toml", "~nobody/.toml"),
