@@ -217,6 +217,10 @@ def operator(
         public = name or definition.__name__
         _, *parameters = inspect.signature(definition).parameters.values()
         kinds = {each.name: each.annotation for each in parameters}
+        for parameter, kind in kinds.items():
+            if kind not in KINDS:
+                known = ", ".join(KINDS)
+                raise TypeError(f"annotate `{parameter}` of {public} with one of: {known}")
         outputs = [parameter for parameter, kind in kinds.items() if KINDS[kind].is_output]
         in_place = parameters[0].name in outputs
         subclass = subclass_with_methods(

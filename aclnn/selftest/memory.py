@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -96,7 +95,9 @@ class HostBuffer:
 def allocate(size: int, device: str) -> Any:
     if device == "cpu":
         return HostBuffer(size)
-    return importlib.import_module("aclnn.runtime.cuda.memory").DeviceBuffer(size, device)
+    from aclnn.runtime.cuda.memory import DeviceBuffer  # a check of the CPU loads no CUDA code
+
+    return DeviceBuffer(size, device)
 
 
 class Guarded:
