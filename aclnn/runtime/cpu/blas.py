@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from aclnn.kernels.products import Gemm
+from aclnn.runtime.forks import no_fork
 
 # The whole address space as one buffer, so that an array costs a microsecond to make. It cannot
 # start at 0, which NumPy takes to mean that there is no buffer.
@@ -41,7 +42,8 @@ def blas_stage(gemm: Gemm) -> Callable[[Any], None]:
             )
             for shape, slot, offset, strides in matrices
         )
-        with np.errstate(all="ignore"):
+        # A fork stops OpenBLAS's workers in mid-product, and leaves its locks held in the child.
+        with no_fork.lock, np.errstate(all="ignore"):
             np.matmul(left, right, out=result)
 
     return stage

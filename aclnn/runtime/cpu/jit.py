@@ -84,7 +84,9 @@ def _c_functions() -> Mapping[str, int]:
 @functools.cache
 def _engine() -> Any:
     target_machine(host())
-    engine = binding.create_lljit_compiler(suppress_errors=True)
+    # JITLink maps an object in one piece. The older linker maps each section wherever it fits,
+    # and aborts when large tensors leave the code more than 2 GB from its constants.
+    engine = binding.create_lljit_compiler(use_jit_link=os.name != "nt", suppress_errors=True)
     # Threads may be inside this code while the interpreter shuts down, so it is never disposed of.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
     return engine
