@@ -10,7 +10,7 @@ import pytest
 import aclnn
 from aclnn.runtime import profiling
 from tests import standin
-from tests.calling import assert_same_bits, noise, place, read
+from tests.calling import assert_near, assert_same_bits, noise, place, read
 from tests.cuda.helpers import captured, new_stream
 
 X = noise((6, 50))
@@ -84,6 +84,15 @@ def test_a_partial_overlap_ends_as_after_one_run():
     result = np.concatenate([memory[:1], expected(memory[:-1])])
     aclnn.profile(chain.get_workspace_size(memory[:-1], out=memory[1:])[1])
     assert_same_bits(memory, result)
+
+
+def test_products_and_lookups_are_timed_too(device):
+    layer = aclnn.compose(lambda table, rows, weight: aclnn.embedding(table, rows) @ weight)
+    arrays = X, np.arange(40) % 6, noise((50, 30)), np.zeros((40, 30), np.float32)
+    *inputs, out = (place(each, device) for each in arrays)
+    executor = layer.get_workspace_size(*(each.tensor for each in inputs), out=out.tensor)[1]
+    assert len(aclnn.profile(executor, repeats=1).launches) == len(executor.plan.launches) > 1
+    assert_near(read(out), X[arrays[1]].astype(float) @ arrays[2], 1e-4, 1e-4)
 
 
 def test_ctrl_c_gives_back_an_input_that_was_overwritten(monkeypatch):

@@ -107,7 +107,7 @@ def _select(
 
     try:
         pattern = re.compile(match)
-    except (re.error, OverflowError) as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise invalid("--match", f"must be a regular expression ({error})", brief(match)) from None
     known_rows = {name: TABLE[operator.name] for name, operator in aclnn.operators.items()}
     rows = _named("--op", operators, known_rows)

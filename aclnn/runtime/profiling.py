@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import numbers
 import time
 from collections.abc import Sequence
 from statistics import median
 from typing import Any, Protocol
 
+import numpy as np
 from attrs import evolve
 
 from aclnn.dtypes import INT16, INT32, INT64, UINT8
@@ -25,7 +25,7 @@ from aclnn.runtime.overlap import may_overlap
 from aclnn.runtime.tensor import Tensor
 from aclnn.runtime.timings import LaunchTiming, Span, Timings
 
-MAX_REPEATS = 100_000
+REPEATS = range(1, 100_001)
 _BITS = {dtype.itemsize: dtype for dtype in (UINT8, INT16, INT32, INT64)}
 
 
@@ -64,9 +64,9 @@ def profile(
     if not isinstance(executor, Executor):
         raise invalid("executor", "must come from get_workspace_size", brief(executor))
     try:
-        whole = isinstance(repeats, numbers.Integral) and not isinstance(repeats, bool)
-        if not (whole and 1 <= repeats <= MAX_REPEATS):
-            rule = f"must be an integer from 1 to {MAX_REPEATS:,}"
+        is_integer = isinstance(repeats, int | np.integer)
+        if not is_integer or isinstance(repeats, bool | np.timedelta64) or repeats not in REPEATS:
+            rule = f"must be an integer from 1 to {REPEATS[-1]:,}"
             raise invalid("repeats", rule, brief(repeats))
         return _profile(executor, workspace, stream, int(repeats))
     except AclnnError as error:
