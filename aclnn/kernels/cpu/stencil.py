@@ -2,7 +2,7 @@
 
 Both load whole vectors and ignore the guards, since a cell in the padding is usually some other
 cell of the same tensor. The few rows that would reach outside it take the general, guarded code.
-A row's last vector overlaps the one before, so nothing is masked.
+A row's last vector overlaps the one before, so only a row shorter than one is masked.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, Variable, join
 from aclnn.kernels.cpu.reductions import Unit, walk
 from aclnn.kernels.cpu.structure import Stencil
-from aclnn.kernels.cpu.sweep import Cursor, Sweeper, write
+from aclnn.kernels.cpu.sweep import Cursor, Sweeper, first_lanes, write
 from aclnn.kernels.cpu.taps import RUN, VECTOR, Scope, Taps, is_contracted
 from aclnn.kernels.loops import REDUCTIONS, needed
 
@@ -93,6 +93,9 @@ class StencilWriter:
 
     def _cursors(self, unit: Unit) -> Iterator[Cursor]:
         lanes = self.stencil.lanes
+        if self.stencil.partial:
+            yield first_lanes(unit.length.like(0), lanes, unit.length)
+            return
         last = unit.length - lanes
         with self.function.count(0, unit.length, lanes) as position:
             yield Cursor(position.intrinsic("smin", last), lanes)
@@ -100,7 +103,9 @@ class StencilWriter:
     def _row(self, row: Scope, unit: Unit, tests: Sequence[int]) -> None:
         for cursor in self._cursors(unit):
             for inside in self._branches(self._all_hold(tests, unit, cursor.position)):
-                scope = row.within(unit, cursor, holding=tests if inside else ())
+                scope = row.within(
+                    unit, Cursor(cursor.position, cursor.lanes), holding=tests if inside else ()
+                )
                 self._store([scope.vector(store.value) for store in self.stores], unit, cursor)
 
     def _store(self, values: Sequence[Register], unit: Unit, cursor: Cursor) -> None:

@@ -6,8 +6,10 @@ position is that of a vector's first lane and first tap. `low` and `room` are ru
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 
 from aclnn.kernels.builder import unrolled
 from aclnn.kernels.cpu.machine import Machine
@@ -25,6 +27,7 @@ from aclnn.kernels.cpu.structure import (
 from aclnn.kernels.index import bounds
 from aclnn.kernels.loops import MAX_TAPS, POSITION, Access, Nest, cost, needed
 from aclnn.kernels.passes import reduction_passes, varying
+from aclnn.layout import Shape
 
 # Of the unrolled instructions, which compile time follows.
 MAX_UNROLLED_COST = 1200
@@ -56,14 +59,24 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
     loops = range(nest.parallel, len(nest.extents))
 
     length, accesses, instructions = nest.extents[vector], nest.accesses, nest.body.instructions
-    lanes = min(machine.lanes, 1 << length.bit_length() - 1)
-    if length >= 8 * lanes or length % (2 * lanes) == 0:
-        lanes *= 2
     steps = [access.strides[vector] for access in accesses]
-    strides = tuple(map(Stride.of, steps))
     running = frozenset(
         n for n, each in enumerate(accesses) if run is not None and each.strides[run]
     )
+    # Few vectors of a row may be borders, and a wider one would make more of it so.
+    bordered = any(step and each.buffer == POSITION for each, step in zip(accesses, steps))
+    lanes = min(machine.lanes, 1 << (length - 1).bit_length())
+    # A vector that overhangs its row needs a next row to read from.
+    rowless = any(
+        steps[n] and n not in running for n, each in enumerate(accesses) if each.buffer != POSITION
+    )
+    if lanes > length and (phases > 1 or rowless):
+        lanes //= 2
+    while lanes < machine.lanes * (2 if bordered else 4) and (
+        length >= 8 * lanes or length % (2 * lanes) == 0
+    ):
+        lanes *= 2
+    strides = tuple(map(Stride.of, steps))
     staged = _staged(nest, steps, running)
     tests = [
         number
@@ -79,25 +92,31 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
     if stage_bytes * MIN_BLOCK > STACK_BYTES:
         staged, masks, stage_bytes = (), [], 0
     longest = max(MIN_BLOCK, STAGE_BYTES // stage_bytes // 64 * 64) if stage_bytes else MAX_BLOCK
-    block = _block(length, longest, lanes)
+    block = _block(length, longest, lanes) if length > lanes else length
 
     loads = sorted({each.payload for each in instructions if each.op == "load"})
     risky = [n for n in loads if accesses[n].span or 1 < steps[n] <= MAX_SHUFFLED_STEP]
+    if lanes > length:
+        risky = [n for n in loads if accesses[n].span or steps[n]]
     words = []
     for access in (accesses[number] for number in risky):
         first, last = access.span or bounds((0, *access.strides), nest.extents)
-        low, high = _reach(nest, access, vector, block)
+        low, high = _reach(nest, access, vector, max(block, lanes))
         # A shuffled load starts and ends at a multiple of its step.
         slack = access.strides[vector] - 1 if 1 < access.strides[vector] <= MAX_SHUFFLED_STEP else 0
         room = max(0, (last - first + 1) - (high + slack - low))
         words += [(low - first) * access.dtype.itemsize, room * access.dtype.itemsize]
-    for index, limit in (instructions[number].operands for number in tests):
-        low, high = _reach(nest, accesses[instructions[index].payload], vector, lanes)
-        words += [low, max(0, nest.scalars[instructions[limit].payload].bits - (high - low))]
+    certain = set()
+    for test, place in places.items():
+        limit = nest.scalars[instructions[instructions[test].operands[1]].payload].bits
+        low, high = _reach(nest, accesses[place], vector, min(lanes, length))
+        words += [low, max(0, limit - (high - low))]
+        certain |= {(test, tap) for tap in _taps_within(nest, accesses[place], limit)}
 
     stencil = Stencil(
         taps=nest.extents[nest.parallel :],
         lanes=lanes,
+        partial=lanes > length,
         steps=tuple(step if 0 <= step <= MAX_SHUFFLED_STEP else None for step in steps),
         tap_steps=tuple(
             tuple(step if abs(step) <= 1 else None for step in access.strides[nest.parallel :])
@@ -106,6 +125,7 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
         running=running,
         risky=tuple(risky),
         tests=tuple(tests),
+        certain=frozenset(certain),
         staged=staged,
         masks=tuple(masks),
         stage_length=longest,
@@ -160,6 +180,16 @@ def _staged(nest: Nest, steps: Sequence[int], running: Iterable[int]) -> tuple[i
     used = {operand for number in changing for operand in instructions[number].operands}
     worthwhile = sorted(number for number in gathered & used if instructions[number].dtype.is_float)
     return tuple(worthwhile[:MAX_STAGED])
+
+
+def _taps_within(nest: Nest, position: Access, limit: int) -> Iterator[Shape]:
+    """The taps that never fall in the padding, such as a window's centre."""
+    split = nest.parallel
+    low, high = bounds((position.offset, *position.strides[:split]), nest.extents[:split])
+    for tap in itertools.product(*map(range, nest.extents[split:])):
+        moved = sum(map(operator.mul, tap, position.strides[split:]))
+        if low + moved >= 0 and high + moved < limit:
+            yield tap
 
 
 def _block(length: int, longest: int, lanes: int) -> int:

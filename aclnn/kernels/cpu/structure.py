@@ -50,11 +50,13 @@ class Stencil(NamedTuple):
 
     taps: Shape  # the extents of the reduced axes
     lanes: int
+    partial: bool  # whether a row is shorter than that
     steps: tuple[int | None, ...]  # of each access along the vector axis
     tap_steps: tuple[tuple[int | None, ...], ...]  # of each access along each reduced axis
     running: frozenset[int]  # the accesses that move along the last unit axis
     risky: tuple[int, ...]  # the accesses whose whole vectors may reach outside their tensor
     tests: tuple[int, ...]  # the instructions that hold everywhere but at the borders
+    certain: frozenset[tuple[int, Shape]]  # each test with the taps at which it holds there too
     staged: tuple[int, ...]  # the instructions that are gathered once, and kept on the stack
     masks: tuple[int, ...]  # the tests whose results are the same in each row, and kept likewise
     stage_length: int

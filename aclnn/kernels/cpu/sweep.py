@@ -30,6 +30,11 @@ class Cursor(NamedTuple):
     real: Register | None = None
 
 
+def first_lanes(position: Register, lanes: int, real: Register) -> Cursor:
+    mask = position.function.vector(range(lanes), "i32") < real.cast("trunc", "i32").splat(lanes)
+    return Cursor(position, lanes, mask, real)
+
+
 def nothing(cursor: Cursor) -> None:
     pass
 
@@ -97,12 +102,7 @@ class Sweeper:
                 here = position.get()
                 loop.proceed_if(here < end)
                 count = (end - here).intrinsic("smin", self.lanes)
-                limit = count.cast("trunc", "i32").splat(self.lanes)
-                step(
-                    Cursor(
-                        here, self.lanes, function.vector(range(self.lanes), "i32") < limit, count
-                    )
-                )
+                step(first_lanes(here, self.lanes, count))
                 position.set(here + count)
 
         if head is None:

@@ -61,6 +61,20 @@ class Taps:
             )
             for number, element in elements.items()
         }
+        # AVX2 takes every other float in one instruction if it may leave pairs of lanes swapped.
+        loads = (
+            each for each in instructions if each.op == "load" and stencil.steps[each.payload] != 0
+        )
+        kinds = {(stencil.steps[each.payload], each.dtype.itemsize) for each in loads}
+        self.swaps = kinds == {(2, 4)} and sweeper.lanes == 8 <= stencil.lanes
+
+    def swapped(self, vector: Register) -> Register:
+        """Into the order that lanes have between loads and stores, or back out of it."""
+        if not self.swaps or vector.lanes == 1:
+            return vector
+        return vector.shuffle(
+            [lane ^ 6 if lane & 6 in (2, 4) else lane for lane in range(vector.lanes)]
+        )
 
     def of(self, number: int | None = None) -> list[Tap]:
         """All the taps, or those at which a value differs."""
@@ -114,23 +128,34 @@ class Scope:
                         self._get(number, tap, lanes)
 
     def vector(self, number: int) -> Register:
-        return self._value(number, (0,) * len(self.taps.stencil.taps), self.cursor.lanes)
+        first = (0,) * len(self.taps.stencil.taps)
+        return self.taps.swapped(self._value(number, first, self.cursor.lanes))
 
     def _value(self, number: int, tap: Tap, lanes: int) -> Register:
         found = self._get(number, tap, lanes)
         return found < 0 if number in self.taps.conditions else found
 
+    def _holds(self, number: int, tap: Tap) -> bool:
+        if number in self.holding or (number, tap) in self.taps.stencil.certain:
+            return True
+        op, _, operands, _ = self.instructions[number]
+        is_conjunction = op == "mul" and number in self.taps.conditions
+        return is_conjunction and all(self._holds(each, tap) for each in operands)
+
     def _get(self, number: int, tap: Tap, lanes: int) -> Register:
-        if number in self.holding:
+        if self._holds(number, tap):
             return self.function.constant(-1, self.taps.mask_element, lanes)
         axes = self.taps.axes[number]
         tap = tuple(step if axis in axes else 0 for axis, step in enumerate(tap))
         key = number, tap, lanes
         if key not in self.values:
             repeated = lanes > 1 and VECTOR not in axes
-            self.values[key] = (
-                self._get(number, tap, 1).splat(lanes) if repeated else self._compute(*key)
+            value = self._get(number, tap, 1).splat(lanes) if repeated else self._compute(*key)
+            in_order = number in self.taps.arrays or self.instructions[number].op in (
+                "load",
+                "index",
             )
+            self.values[key] = self.taps.swapped(value) if in_order and not repeated else value
         return self.values[key]
 
     def _compute(self, number: int, tap: Tap, lanes: int) -> Register:
@@ -164,7 +189,7 @@ class Scope:
     def _pad(self, number: int, tap: Tap, lanes: int) -> Register:
         condition, inside, outside = self.instructions[number].operands
         value = self._value(inside, tap, lanes)
-        if condition in self.holding:
+        if self._holds(condition, tap):
             return value
         mask, filler = self._get(condition, tap, lanes), self.instructions[outside]
         bits = value.bits() if value.is_float else value
