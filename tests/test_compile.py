@@ -174,6 +174,14 @@ def test_a_cotangent_may_be_zeros_without_memory():
     assert x.grad.tolist() == [0] * 4
 
 
+def test_weights_may_start_at_any_byte():
+    x, function = torch.randn(40), compiled(lambda x, weight: x * weight + 1)
+    for offset in (1, 0, 2, 1):
+        memory = bytearray(offset) + x.numpy().tobytes()
+        weight = torch.frombuffer(memory, dtype=torch.float32, offset=offset)
+        assert torch.equal(function(x, weight), x * x + 1)
+
+
 def test_the_way_that_other_devices_take(monkeypatch):
     def function(x):
         return x.mT * 2, x.permute(0, 3, 1, 2).exp(), torch.arange(3) + 1

@@ -48,8 +48,17 @@ def _operator_for(program: Program) -> Composed:
 
 
 def _with_memory(tensors: Sequence[Any]) -> tuple[Any, ...]:
-    """Autograd may hand over zeros that have no memory, or a lazily negated view."""
-    return tuple(each.clone() if each._is_zerotensor() else each.resolve_neg() for each in tensors)
+    """Copies of the tensors that PyTorch's ops take and operators refuse.
+
+    Autograd hands over zeros without memory and lazily negated views. Weights that are mapped from
+    a safetensors file may start at any byte.
+    """
+    return tuple(
+        each.clone()
+        if each._is_zerotensor() or each.is_neg() or each.data_ptr() % each.element_size()
+        else each
+        for each in tensors
+    )
 
 
 def _nothing_yet(numbers: Any, tensors: Any) -> None:
@@ -162,13 +171,18 @@ def _direct(prepared: Any, outputs: Sequence[_Output], tensors: Any) -> Launch:
     empty, address = torch._C._dynamo.guards._empty_strided_cpu, torch.Tensor.data_ptr
     vacant = sum(not each.numel() for each in tensors)
     layouts = [tuple(each) for each in outputs]
+    # The bits that are 0 in the packed addresses when each is a multiple of its item size.
+    low_bits = int.from_bytes(pack(*(each.dtype.itemsize - 1 for each in prepared.layouts)))
 
     def launch(numbers: Any, given: Any) -> list[Any] | None:
         addresses = [*map(address, given)]
         if addresses.count(0) > vacant:  # a storage has been freed, which the checks will refuse
             return None
         results = [empty(*each) for each in layouts]
-        launch_at(pack(*addresses, *map(address, results)))
+        bases = pack(*addresses, *map(address, results))
+        if int.from_bytes(bases) & low_bits:
+            return None
+        launch_at(bases)
         return results
 
     return launch
