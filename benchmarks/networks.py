@@ -112,7 +112,13 @@ NETWORKS = {
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         1,
         128,
-        {"model_type": "llama", "intermediate_size": 48, "num_key_value_heads": 2, **_SMALL},
+        {
+            "model_type": "llama",
+            "intermediate_size": 48,
+            "num_key_value_heads": 2,
+            "head_dim": 16,
+            **_SMALL,
+        },
     ),
     "distilgpt2": _transformer(
         "AutoModelForCausalLM", "distilbert/distilgpt2", 1, 128, {"model_type": "gpt2", **_SMALL}
