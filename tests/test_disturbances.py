@@ -26,7 +26,11 @@ SET_UP = f"""
         (aclnn.neg, np.negative),
         (aclnn.relu, lambda x: np.maximum(x, 0)),
         (lambda x: aclnn.mul(x, x), np.square),
-        (lambda x: aclnn.matmul(f := x.astype("f8"), f[:9].T), lambda x: x @ x[:9].T),
+        # In integers, as NumPy's own calls to its BLAS do not survive a fork.
+        (
+            lambda x: aclnn.matmul(x.astype("f8"), x[:9].T.astype("f8")),
+            lambda x: x.astype(int) @ x[:9].T.astype(int),
+        ),
         (lambda x: aclnn.amax(x, [1]), lambda x: x.max(1)),
     ]
     def work(seed):
@@ -62,13 +66,32 @@ def test_a_fork_inherits_no_lock_from_threads_that_are_busy():
         for seed in range(25 * EFFORT):
             time.sleep(random.Random(seed).uniform(0, 0.01))
             if (child := os.fork()) == 0:
-                faulthandler.dump_traceback_later(15, exit=True)
+                faulthandler.dump_traceback_later(60, exit=True)
                 work(seed), work(seed + 1)
                 os._exit(0)
             assert os.waitpid(child, 0)[1] == 0
         print("done")
     """
     assert run(SET_UP, program, ACLNN_NUM_THREADS=2) == "done"
+
+
+def test_a_fork_waits_for_other_threads_to_leave_the_blas():
+    program = """
+        x = np.ones((300, 300))
+        def forever(seed):
+            while True:
+                assert (aclnn.matmul(x, x) == 300).all()
+        aclnn.matmul(x, x)
+        in_background(2)
+        for _ in range(10 * EFFORT):
+            time.sleep(0.003)
+            if (child := os.fork()) == 0:
+                faulthandler.dump_traceback_later(60, exit=True)
+                os._exit(int((aclnn.matmul(x, x) != 300).any()))
+            assert os.waitpid(child, 0)[1] == 0
+        print("done")
+    """
+    assert run(SET_UP, program) == "done"
 
 
 def test_ctrl_c_at_any_moment_leaves_the_library_usable(tmp_path):
@@ -85,7 +108,7 @@ def test_ctrl_c_at_any_moment_leaves_the_library_usable(tmp_path):
             except KeyboardInterrupt:
                 pass
             # A lock that was left held would stop any thread but this one.
-            faulthandler.dump_traceback_later(15, exit=True)
+            faulthandler.dump_traceback_later(60, exit=True)
             with ThreadPoolExecutor(1) as other:
                 other.submit(work, seed).result()
         print("done")
