@@ -1030,7 +1030,7 @@ class _Convolution(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """A 2-D convolution with `weight` [Cout, C / groups, kH, kW]. `output_padding` is ignored."""
+        """In 2-D, with `weight` [Cout, C / groups, kH, kW]. `output_padding` is ignored."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -1162,7 +1162,7 @@ class _Embedding(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """The rows of `weight` at `indices`. One out of range gives zeros, and on the CPU an error."""
+        """Rows of `weight`. An index out of range gives zeros, and on the CPU an error."""
     def get_workspace_size(
         self,
         weight: Tensor,
@@ -1187,7 +1187,7 @@ class _ConstantPadNd(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """`input` amid `value`. `pad` is (before, after) from the last axis back; a negative crops."""
+        """`pad` is (before, after) from the last axis back. A negative entry crops."""
     def get_workspace_size(
         self,
         input: Tensor,

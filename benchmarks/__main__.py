@@ -16,7 +16,7 @@ from aclnn.kernels.cpu.machine import host
 from benchmarks import contestants, jobs, layouts, products, timing, window_jobs
 
 # These have options of their own, and run as `python -m benchmarks.NAME`.
-PROGRAMS = ("tables", "gradients", "models")
+PROGRAMS = ("tables", "gradients", "models", "checker")
 SUITES = ("glu", "operators", "windows", "products", "layouts", *PROGRAMS)
 PEERS = ("eager", "compile", "onnxruntime")
 GLU_SIZES = {"tiny": (4, 64), "in cache": (256, 1024), "past cache": (4096, 4096)}
@@ -83,9 +83,10 @@ def summarize(ratios):
         pairs = (ratios.get((name, *column)) for column in columns)
         print(f"| {name} | {' | '.join(f'{p[0]:.2f} ({p[1]:.1f})' if p else '' for p in pairs)} |")
     speed_ups = {label: pair[0] for label, pair in ratios.items()}
+    mean = statistics.geometric_mean(speed_ups.values())
     worst = min(speed_ups, key=speed_ups.get)
     print(
-        f"\nGeometric mean of {len(ratios)} rows: {statistics.geometric_mean(speed_ups.values()):.2f}.",
+        f"\nGeometric mean of {len(ratios)} rows: {mean:.2f}.",
         f"Lowest: {speed_ups[worst]:.2f} ({', '.join(worst)}).",
         f"Below 0.9: {sum(each < 0.9 for each in speed_ups.values())}.",
     )

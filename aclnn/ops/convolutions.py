@@ -176,7 +176,7 @@ def convolution(
     out: Output = REQUIRED,
     cube_math_type: int | None = None,
 ) -> Tensor:
-    """A 2-D convolution with `weight` [Cout, C / groups, kH, kW]. `output_padding` is ignored."""
+    """In 2-D, with `weight` [Cout, C / groups, kH, kW]. `output_padding` is ignored."""
     if transposed:
         raise invalid("transposed", "must be False, as that convolution is not offered", True)
     _check_ranks(input, weight)

@@ -15,7 +15,7 @@ from aclnn.ops.preparation import Output
 
 @operator("Embedding", relation=same)
 def embedding(call: Call, weight: Tensor, indices: Mask, out: Output = REQUIRED) -> Tensor:
-    """The rows of `weight` at `indices`. One out of range gives zeros, and on the CPU an error."""
+    """Rows of `weight`. An index out of range gives zeros, and on the CPU an error."""
     check_dtype("indices", indices.dtype, (INT32, INT64), "that of an index")
     if weight.rank != 2:
         raise invalid("weight", "must be a matrix", f"shape {list(weight.shape)}")
@@ -27,7 +27,7 @@ def embedding(call: Call, weight: Tensor, indices: Mask, out: Output = REQUIRED)
 def constant_pad_nd(
     call: Call, input: Tensor, pad: Ints, value: Number = 0, out: Output = REQUIRED
 ) -> Tensor:
-    """`input` amid `value`. `pad` is (before, after) from the last axis back; a negative crops."""
+    """`pad` is (before, after) from the last axis back. A negative entry crops."""
     if len(pad) % 2 or len(pad) > 2 * input.rank:
         rule = f"must have two entries for each padded axis, of the {input.rank} that `input` has"
         raise invalid("pad", rule, brief(list(pad)))
