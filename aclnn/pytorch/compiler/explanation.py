@@ -25,8 +25,8 @@ def run_and_explain(
     dynamic = None if dynamic is None else flag(dynamic, "dynamic", [])
     if isinstance(args, Mapping) and kwargs is None:
         args, kwargs = (), args
-    if not isinstance(kwargs, Mapping | None):
-        raise invalid("kwargs", "must be a dict", brief(kwargs))
+    if not isinstance(kwargs, Mapping | None) or any(type(key) is not str for key in kwargs or ()):
+        raise invalid("kwargs", "must be a dict with names for keys", brief(kwargs))
     args = args if isinstance(args, list | tuple) else (args,)
     graphs: list[GraphReport] = []
     breaks: list[str] = []
