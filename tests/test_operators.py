@@ -140,7 +140,7 @@ ROUNDING = [row for row in TABLE.values() if row.tolerance and row.name not in C
 
 
 @pytest.mark.parametrize("row", ROUNDING, ids=lambda row: row.name)
-def test_error_is_at_most_twice_pytorchs(row, device, record_property):
+def test_error_is_at_most_twice_pytorchs(row, device):
     dtypes = [FLOAT32, as_dtype("float16"), as_dtype("bfloat16")] if device == "cpu" else [FLOAT32]
     ratios = {}
     for dtype in dtypes:
@@ -151,7 +151,6 @@ def test_error_is_at_most_twice_pytorchs(row, device, record_property):
                 case = Case(row, sample, dtype, "dense")
                 for name, ratio in error_ratios(row, case.arguments(), device):
                     ratios[f"{case.name} {name}"] = ratio
-    record_property("worst", max(ratios.items(), key=lambda item: item[1]))
     assert {name: ratio for name, ratio in ratios.items() if not ratio <= 2} == {}
 
 
@@ -180,7 +179,7 @@ def long_call(name, shape, dim, dtype):
 
 
 @pytest.mark.parametrize("name", sorted(SUMMING))
-def test_error_of_long_reductions_is_at_most_twice_pytorchs(name, device, record_property):
+def test_error_of_long_reductions_is_at_most_twice_pytorchs(name, device):
     lengths = {"float32": 50_001, "float16": 9001, "bfloat16": 9001}
     ratios = {}
     for dtype, length in (lengths if device == "cpu" else {"float32": 9001}).items():
@@ -189,7 +188,6 @@ def test_error_of_long_reductions_is_at_most_twice_pytorchs(name, device, record
                 TABLE[name], long_call(name, shape, dim, dtype), device
             ):
                 ratios[f"{dtype} {shape} {output}"] = ratio
-    record_property("worst", max(ratios.items(), key=lambda item: item[1]))
     assert {name: ratio for name, ratio in ratios.items() if not ratio <= 2} == {}
 
 

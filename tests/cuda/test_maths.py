@@ -38,7 +38,7 @@ def reference(name, x):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", NAMES)
-def test_within_four_units_in_the_last_place(name, dtype, cuda, record_property):
+def test_within_four_units_in_the_last_place(name, dtype, cuda):
     x = every_magnitude(dtype)
     result, exact = run(aclnn.operators[name], cuda, x, out_like=x), reference(name, x)
     with np.errstate(over="ignore"):
@@ -46,7 +46,6 @@ def test_within_four_units_in_the_last_place(name, dtype, cuda, record_property)
     ordinary = np.isfinite(nearest) & (exact != 0)
     assert_same_bits(result[~ordinary], nearest[~ordinary])
     errors = np.abs(result[ordinary] - exact[ordinary]) / np.spacing(np.abs(nearest[ordinary]))
-    record_property("worst", errors.max())
     assert errors.max() <= 4
 
 

@@ -35,11 +35,7 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     nest = nest.in_memory_order()
     axes = list(range(len(nest.extents)))
     style = _style(nest, machine)
-    if (
-        style is Style.MAP
-        and len(axes) > 1
-        and nest.extents[-1] <= TINY_ROW < nest.extents[-2] // 4
-    ):
+    if style is Style.MAP and len(axes) > 1 and nest.extents[-1] <= TINY_ROW < nest.extents[-2]:
         axes[-2:] = axes[-1], axes[-2]
     vector = axes.pop(nest.parallel - 1 if style is Style.COLUMNS else -1) if axes else None
     loops = [axis for axis in axes if axis >= nest.parallel]
@@ -143,7 +139,7 @@ def _style(nest: Nest, machine: Machine) -> Style:
     if (
         nest.parallel
         and not nest.group
-        and nest.row_length <= TINY_ROW < nest.extents[nest.parallel - 1] // 4
+        and nest.row_length <= TINY_ROW < nest.extents[nest.parallel - 1]
     ):
         return Style.COLUMNS
 
