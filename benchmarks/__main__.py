@@ -132,6 +132,7 @@ def overheads():
     for _ in range(5):
         with tempfile.TemporaryDirectory() as empty:
             environment = {**os.environ, "ACLNN_CACHE_DIR": empty}
+            environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has bytecode
             printed = subprocess.check_output([sys.executable, "-c", COLD_CALL], env=environment)
             samples.append(map(float, printed.split()))
     imported, called = map(statistics.median, zip(*samples))

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from aclnn.dtypes import BFLOAT16, BOOL, FLOAT32, DType
 from aclnn.kernels.cpu import bfloat16, instructions
 from aclnn.kernels.cpu.conversions import element_of
-from aclnn.kernels.cpu.ir import BITS, Function, Register, Variable
+from aclnn.kernels.cpu.ir import Function, Register, Variable
 from aclnn.kernels.cpu.masking import masked_load, masked_store
 from aclnn.kernels.cpu.pairing import paired_conversions
+from aclnn.kernels.cpu.streaming import stream, streams_freely
 from aclnn.kernels.cpu.structure import CACHE_LINE, Stride, Structure, Style, stack_length
 from aclnn.kernels.loops import TRANSCENDENTAL, Store, is_exact, needed
 from aclnn.kernels.passes import varying
@@ -260,7 +261,12 @@ class Sweeper:
         return value.compare("ne", 0) if dtype is BOOL else value
 
     def store(
-        self, access: int, value: Register, pointer: Register, cursor: Cursor, streams: bool = False
+        self,
+        access: int,
+        value: Register,
+        pointer: Register,
+        cursor: Cursor,
+        streams: Register | None = None,
     ) -> None:
         function, value = self.function, _storable(value)
         if self.structure.strides[access] is Stride.OTHER:
@@ -273,15 +279,8 @@ class Sweeper:
             mask = cursor.mask or function.constant(1, "i1", cursor.lanes)
             name = f"llvm.masked.{name}.{value.mangled}.{address.mangled}"
             function.call("void", 0, name, [value, address, mask])
-        elif streams and (size := value.lanes * BITS[value.element] // 8) >= 16:
-            # A streaming store to a misaligned address is a fault, not merely slow.
-            alignment = min(size, CACHE_LINE)
-            aligned = (address.cast("ptrtoint", "i64") & (alignment - 1)).equals(0)
-            with function.when(aligned):
-                function.write(f"store {value}, {address}, align {alignment}, !nontemporal !0")
-            with function.when(~aligned):
-                # Volatile, or LLVM merges the two into one ordinary store.
-                function.write(f"store volatile {value}, {address}, align 1")
+        elif streams:
+            stream(address, value, streams)
         else:
             address.store(value)
 
@@ -320,10 +319,15 @@ class Sweeper:
                 if store.accumulates:
                     dtype = self.instructions[store.value].dtype
                     value = self.load(store.access, dtype, pointer, cursor) + value
-                self.store(store.access, value, pointer, cursor, store in streamed)
+                self.store(
+                    store.access, value, pointer, cursor, free if store in streamed else None
+                )
 
-        head = None
+        head = free = None
         if streamed:
+            loaded = [each.payload for each in self.instructions if each.op == "load"]
+            sources = [pointers[access] for access in loaded if access in self._from_memory]
+            free = streams_freely([pointers[store.access] for store in streamed], sources)
             to_boundary = -pointers[streamed[0].access].cast("ptrtoint", "i64") & (CACHE_LINE - 1)
             head = to_boundary.binary("udiv", self.instructions[streamed[0].value].dtype.itemsize)
         self.sweep(self.function.constant(0), length, step, head)
