@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 
 import aclnn
+from aclnn.kernels.cpu import schedule
+from aclnn.kernels.cpu.tabulation import tabulated
+from aclnn.runtime.cpu import backend
 from tests.machines import RUNNABLE, planning_for
 
 BFLOAT16 = ml_dtypes.bfloat16
@@ -71,3 +74,32 @@ def test_other_dtypes_in_the_same_kernel_meet_the_right_lanes():
         np.where(x < y, product, wide(y)),
     )
     check(lambda x, y, s, m: [aclnn.cast(times(x, y), "float16")], product)
+
+
+TABULATED = {
+    "gelu": lambda x, y: aclnn.gelu(x),
+    "log": lambda x, y: aclnn.log(x),
+    "gelu_backward": lambda x, y: aclnn.gelu_backward(y, x),
+    "after a sum": lambda x, y: aclnn.silu(x + y) * x,
+    "two tables": lambda x, y: aclnn.erf(x) - aclnn.sin(y),
+    "in float32": lambda x, y: aclnn.tanh(aclnn.cast(x, "float32")),
+}
+
+
+@pytest.mark.parametrize("name", TABULATED)
+def test_a_table_holds_what_the_formula_computes_for_every_value(name, monkeypatch):
+    def results(tabulate):
+        monkeypatch.setattr(schedule, "tabulated", tabulate)
+        call = aclnn.compose(TABULATED[name])
+        return [call(x, x[::-1]) for x in (EVERY, EVERY[:, :1003], EVERY[:, ::3], EVERY[:, :1])]
+
+    found = []
+
+    def spy(body):
+        found.append(tabulated(body))
+        return found[-1]
+
+    for result, computed in zip(results(spy), results(lambda body: (body, ())), strict=True):
+        assert_rounds_to(result, wide(computed))
+    assert all(formulas for _, formulas in found)
+    assert found or backend.host().has_avx512

@@ -20,6 +20,7 @@ Instructions
     product                     a mul that the sum over it may contract into an fma
     shift_right                 arithmetic, by less than the type's width
     lookup                      the entry of `lookup_entries` that its operand names
+    tabulated                   only the CPU's schedule makes it: see `cpu/tabulation.py`
     index                       the value, int32 or int64, of the access `payload` to `POSITION`
     within                      (integer, limit): whether 0 <= integer < limit
     checked                     its bool operand. Where that is false the CPU reports a bad index
@@ -56,6 +57,7 @@ _COSTS = {
     "rsqrt": 12,
     "round_bfloat16": 5,
     "lookup": 4,
+    "tabulated": 12,
 }
 
 

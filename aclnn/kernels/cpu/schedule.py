@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from attrs import evolve
+
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.stencil_schedule import schedule_stencil
 from aclnn.kernels.cpu.structure import (
@@ -19,6 +21,7 @@ from aclnn.kernels.cpu.structure import (
     stack_length,
     work_of,
 )
+from aclnn.kernels.cpu.tabulation import tabulated
 from aclnn.kernels.loops import Access, Nest
 from aclnn.kernels.passes import varying, worth_keeping
 
@@ -32,7 +35,9 @@ MIN_STREAMING_ROW_BYTES = 1024
 def schedule(nest: Nest, machine: Machine) -> Section:
     if nest.windows and (section := schedule_stencil(nest, machine)):
         return section
-    nest = nest.in_memory_order()
+    # AVX-512 computes twice as many lanes at a time, and a lookup gains nothing from it.
+    body, formulas = (nest.body, ()) if machine.has_avx512 else tabulated(nest.body)
+    nest = (evolve(nest, body=body) if formulas else nest).in_memory_order()
     axes = list(range(len(nest.extents)))
     style = _style(nest, machine)
     if style is Style.MAP and len(axes) > 1 and nest.extents[-1] <= TINY_ROW < nest.extents[-2]:
@@ -64,7 +69,9 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     loads = {
         each.payload for each in nest.body.instructions if each.op == "load" and not each.operands
     }
-    structure = structure._replace(every_other=frozenset(n for n in loads if steps[n] == 2))
+    structure = structure._replace(
+        every_other=frozenset(n for n in loads if steps[n] == 2), formulas=formulas
+    )
     if style is Style.ROWS and _turns_rows(nest, machine):
         structure = _with_panels(
             structure, [n for n in loads if _is_turned(nest, nest.accesses[n])]

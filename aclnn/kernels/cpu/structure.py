@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from aclnn.kernels.cpu.tabulation import Formula
 from aclnn.kernels.loops import Body, Nest, cost
 from aclnn.kernels.passes import reduction_passes
 from aclnn.layout import Shape
@@ -83,6 +84,7 @@ class Structure(NamedTuple):
     panels: frozenset[int] = frozenset()  # transposed loads, which read as UNIT from a panel
     every_other: frozenset[int] = frozenset()  # the OTHER loads that step by two elements
     stencil: Stencil | None = None
+    formulas: tuple[Formula, ...] = ()
 
     @property
     def gathers(self) -> int:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from aclnn.dtypes import BFLOAT16, BOOL, FLOAT32, DType
 from aclnn.kernels.cpu import bfloat16, instructions
 from aclnn.kernels.cpu.conversions import element_of
+from aclnn.kernels.cpu.formula_tables import look_up
 from aclnn.kernels.cpu.ir import Function, Register, Variable
 from aclnn.kernels.cpu.masking import masked_load, masked_store
 from aclnn.kernels.cpu.pairing import paired_conversions
@@ -179,6 +180,8 @@ class Sweeper:
             return instructions.constant(self.function, dtype, payload, cursor.lanes)
         if op == "scalar":
             return self.scalars[payload].splat(cursor.lanes)
+        if op == "tabulated":
+            return look_up(payload, operands[0])
         if op == "within":
             return operands[0].compare("ult", operands[1])
         if op == "checked":

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from aclnn.dtypes import DType
 from aclnn.kernels.cpu.conversions import element_of
+from aclnn.kernels.cpu.formula_tables import fill_once
 from aclnn.kernels.cpu.ir import SAME_WIDTH_INTEGER, Function, Register, Variable, module_text
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.panels import write_panels
@@ -53,6 +54,8 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
     }
     scalars = {number: _from_word(words(1)[0], dtypes[number]) for number in sorted(dtypes)}
 
+    if structure.formulas:
+        fill_once(function, structure.formulas)
     sweeper = Sweeper(function, structure, steps, scalars, bases)
     stencil = StencilWriter(sweeper, starts, words) if structure.stencil else None
     for store in structure.body.stores:
