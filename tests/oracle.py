@@ -78,7 +78,7 @@ def _mean(input, dims, keep_dims):
 
 
 def _swiglu(input, dim=-1):
-    a, b = input.chunk(2, dim)
+    a, b = input.split([input.shape[dim] // 2] * 2, dim)
     return functional.silu(a) * b
 
 
@@ -191,7 +191,7 @@ def _im2col(input, **options):
 
 def _im2col_backward(grad_out, input_size, kernel_size, **options):
     if grad_out.shape[-1] == 0:  # which PyTorch refuses
-        channels = grad_out.shape[-2] // int(np.prod(_pair(kernel_size)))
+        channels = grad_out.unflatten(-2, (-1, int(np.prod(_pair(kernel_size))))).shape[-3]
         return grad_out.new_zeros(*grad_out.shape[:-2], channels, *_pair(input_size))
     return functional.fold(grad_out, input_size, kernel_size, **options)
 
