@@ -104,7 +104,7 @@ class RowWriter:
                     for number, array in keeping.items():
                         write(array, values[number], cursor)
                     for index, accumulator in enumerate(accumulators):
-                        running = partial[index] if cursor.mask else whole[index]
+                        running = (whole if cursor.lanes == sweeper.wide else partial)[index]
                         result = accumulator.combine(running.get(), values[terms[index]])
                         running.set(
                             cursor.mask.choose(result, running.get()) if cursor.mask else result

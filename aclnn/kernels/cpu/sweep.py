@@ -92,12 +92,12 @@ class Sweeper:
         function = self.function
         position = Variable(start)
 
-        def whole() -> None:
+        def whole(lanes: int = self.wide) -> None:
             with function.repeat() as loop:
                 here = position.get()
-                loop.proceed_if(here < stop - (self.wide - 1))
-                step(Cursor(here, self.wide))
-                position.set(here + self.wide)
+                loop.proceed_if(here < stop - (lanes - 1))
+                step(Cursor(here, lanes))
+                position.set(here + lanes)
 
         def masked(end: Register) -> None:
             with function.repeat() as loop:
@@ -109,6 +109,10 @@ class Sweeper:
 
         if head is None:
             whole()
+            # A short row is all tail, in every pass, and only AVX-512 masks for nothing.
+            short_rows = self.structure.style is Style.ROWS and not function.machine.has_avx512
+            if short_rows and self.wide > self.lanes:
+                whole(self.lanes)
             masked(stop)
             return
         # One copy of the masked code serves both ends.
