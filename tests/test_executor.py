@@ -13,6 +13,7 @@ import torch
 
 import aclnn
 from aclnn import TensorSpec, glu_backward
+from aclnn.ops.operator import Operator
 
 
 class Exported:
@@ -163,6 +164,34 @@ def test_a_warm_call_still_sees_an_overlap():
     for _ in range(3):
         aclnn.neg(source, out=apart)
     torch.testing.assert_close(aclnn.neg(source, out=shifted), -torch.arange(900.0))
+
+
+def test_warm_calls_with_sizes_dtypes_and_lists_are_read_only_once(monkeypatch):
+    x, y = torch.randn(2, 3, 4)
+    regroup = aclnn.compose(lambda first, second: aclnn.cat(first) - aclnn.mean(aclnn.cat(second)))
+    calls = [
+        (lambda: aclnn.layer_norm(x, x.shape[1:])[0], torch.layer_norm(x, x.shape[1:])),
+        (lambda: aclnn.cast(x, torch.float16), x.half()),
+        (lambda: aclnn.cast(x, torch.float64), x.double()),
+        (lambda: aclnn.cat([x, y]), torch.cat([x, y])),
+        (lambda: aclnn.cat([y, x]), torch.cat([y, x])),
+        (lambda: aclnn.cat([x, y[:1]]), torch.cat([x, y[:1]])),
+        (lambda: regroup([x, y], [x]), torch.cat([x, y]) - x.mean()),
+        (lambda: regroup([x], [y, x]), x - torch.cat([y, x]).mean()),
+    ]
+    for turn in range(3):
+        if turn == 2:
+            monkeypatch.delattr(Operator, "_read")
+        for call, expected in calls:
+            torch.testing.assert_close(call(), expected)
+
+
+def test_a_warm_list_still_records_autograd():
+    x = torch.ones(3)
+    for _ in range(3):
+        aclnn.cat([x, x])
+    aclnn.cat([x.requires_grad_(), x]).sum().backward()
+    assert x.grad.tolist() == [2, 2, 2]
 
 
 def test_an_output_that_is_exactly_its_input_needs_no_copy():

@@ -184,7 +184,8 @@ class Operator:
             prepared = self._prepared(invocation, tensors)
             as_torch = _check_callable(tensors, prepared.names)
             prepared.call(tensors, as_torch, stream)
-            if prepared.device == "cpu" and prepared is self._plans.get(invocation):
+            usual = prepared is self._plans.get(invocation) and not isinstance(out, list | tuple)
+            if prepared.device == "cpu" and usual:
                 learn(self._shortcuts, key, prepared, len(addresses), as_torch)
         except AclnnError as error:
             raise self._located(error, arguments, outputs, platform) from error.__cause__

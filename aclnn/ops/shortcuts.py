@@ -32,6 +32,8 @@ _Array = np.ndarray
 # Set once a call has shown that torch is loaded.
 _Tensor: Any = None
 _Parameter: Any = None
+_Size: Any = None
+_Dtype: Any = None
 _forward_mode: Any = None
 _is_tracing: Any = None
 _count_modes: Any = None
@@ -54,15 +56,23 @@ def identify(key: list[Any], arguments: Sequence[Any], addresses: list[int]) -> 
             if address <= 8 * offset or not each.is_cpu or each.is_neg():
                 return None
             addresses.append(address)
-        elif kind in _PLAIN:
+        elif kind in _PLAIN or kind is _Dtype:
             key += kind, each
         elif kind is _Array and each.base is None:
             addresses.append(address := address_of(each))
             key += kind, each.shape, each.strides, each.dtype, each.flags.writeable, address & 7
         elif kind is float:
             key += kind, each.hex()
-        elif (kind is tuple or kind is list) and {int}.issuperset(map(type, each)):
-            key += kind, tuple(each)
+        elif kind is tuple or kind is list or kind is _Size:
+            kinds = set(map(type, each))
+            if kinds <= {int}:
+                key += kind, tuple(each)
+            elif kinds <= {_Tensor, _Parameter, _Array}:
+                key += kind, len(each)
+                if type(found := identify(key, each, addresses)) is not tuple:
+                    return found
+            else:
+                return None
         elif kind is Quantized:
             key += kind, each._quantization
             if identify(key, (each.values,), addresses) is None:
@@ -78,11 +88,12 @@ def learn(
     shortcuts: Memo[Shortcut], key: Hashable, prepared: Prepared, given: int, as_torch: bool
 ) -> None:
     """Remember a call on `given` tensors that passed every check, and in which none overlapped."""
-    global _Tensor, _Parameter, _forward_mode, _is_tracing, _count_modes
+    global _Tensor, _Parameter, _Size, _Dtype, _forward_mode, _is_tracing, _count_modes
     if as_torch and _Tensor is None:
         torch = sys.modules["torch"]
         _is_tracing, _count_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
         _forward_mode, _Parameter = torch.autograd.forward_ad, torch.nn.Parameter
+        _Size, _Dtype = torch.Size, torch.dtype
         _Tensor = torch.Tensor  # last, as other threads take it to mean that the rest are set
     if key is None:
         return
