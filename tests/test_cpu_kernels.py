@@ -105,6 +105,19 @@ def test_streaming_stores_take_any_address(name, dtype):
     assert "movnt" in assembly(executor.plan.launches[0].source, RUNNABLE[name])
 
 
+@pytest.mark.parametrize("width", [32, 64, 65, 300])
+def test_rows_that_change_places_past_the_cache(width):
+    x = generator.normal(size=(2, 9, 6, width)).astype(np.float32)
+    shifted = aclnn.compose(lambda x, row: aclnn.permute(x + row, (0, 2, 1, 3)))
+    expected = (x + x[0, 0]).transpose(0, 2, 1, 3)
+    with planning_for(evolve(RUNNABLE["host"], cache_bytes=0)):
+        for offset in (0, 4):
+            memory = against_a_guard_page(np.zeros(x.size + offset, np.float32), at_end=False)
+            out = memory[offset:].reshape(expected.shape)
+            np.testing.assert_array_equal(shifted(x, x[0, 0], out=out), expected)
+            assert not memory[:offset].any()
+
+
 @pytest.mark.parametrize("dtype", [np.bool_, np.int16, np.float32, np.float64])
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_transposed_and_masked_accesses_stay_inside_their_tensors(name, dtype):

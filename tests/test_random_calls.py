@@ -8,6 +8,7 @@ import pytest
 from attrs import evolve, field, frozen
 
 from aclnn.dtypes import FLOAT64
+from aclnn.kernels.cpu.machine import host
 from aclnn.layout import dense_strides
 from aclnn.platform.loading import ASCEND
 from aclnn.selftest.cases import Case
@@ -17,7 +18,7 @@ from aclnn.selftest.rows import Input, dtype_of, leaves
 from aclnn.selftest.runner import Outcome, Trial
 from aclnn.selftest.table import TABLE
 from tests.junk import EFFORT
-from tests.machines import against_a_guard_page
+from tests.machines import against_a_guard_page, planning_for
 from tests.oracle import to_numpy, torch_result
 
 CALLS = {"cpu": 3 * EFFORT, "cuda:0": EFFORT // 10}
@@ -164,7 +165,10 @@ def test_random_calls_match_pytorch(name, device):
         chooser = random.Random(seed)
         trial = random_trial(chooser, row, device)
         platform = chooser.choice(["native"] * 6 + list(ASCEND))
-        result = trial.run(platform, fuse=chooser.random() < 0.8)
+        # Without a cache, small tensors get the schedules of large ones.
+        far = device == "cpu" and chooser.random() < 0.25
+        with planning_for(evolve(host(), cache_bytes=0) if far else host()):
+            result = trial.run(platform, fuse=chooser.random() < 0.8)
         outcomes[result.outcome] += 1
         if result.outcome is Outcome.FAILED:
             shapes = [each.initial.shape for each in trial.inputs.values()]

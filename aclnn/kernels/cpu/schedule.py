@@ -8,6 +8,7 @@ from attrs import evolve
 
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.stencil_schedule import schedule_stencil
+from aclnn.kernels.cpu.streaming import MIN_STREAMING_ROW_BYTES
 from aclnn.kernels.cpu.structure import (
     CACHE_LINE,
     MAX_PANEL_ROW,
@@ -28,8 +29,6 @@ from aclnn.kernels.passes import varying, worth_keeping
 MAX_PANELS = 3
 # Up to this length, gathering across rows beats a mostly empty vector for each.
 TINY_ROW = 4
-# A shorter row would be mostly the partial cache lines at its ends, unless it has none.
-MIN_STREAMING_ROW_BYTES = 1024
 
 
 def schedule(nest: Nest, machine: Machine) -> Section:
@@ -44,6 +43,9 @@ def schedule(nest: Nest, machine: Machine) -> Section:
         axes[-2:] = axes[-1], axes[-2]
     vector = axes.pop(nest.parallel - 1 if style is Style.COLUMNS else -1) if axes else None
     loops = [axis for axis in axes if axis >= nest.parallel]
+    far = nest.bytes_moved > machine.cache_bytes
+    if far and style is Style.MAP and vector is not None and len(axes) > 1:
+        axes = _in_reading_order(nest, axes, vector)
     outer: list[int | None] = [axis for axis in axes if axis < nest.parallel]
     run = outer.pop() if outer else None
 
@@ -61,7 +63,6 @@ def schedule(nest: Nest, machine: Machine) -> Section:
         for number, access in enumerate(nest.accesses)
         if any(access.strides[nest.parallel :])
     )
-    far = nest.bytes_moved > machine.cache_bytes
     streams = far and machine.is_x86 and _streams(nest, length)
     structure = Structure(
         nest.body, style, len(outer) + 2, len(loops), strides, in_row, (), far, streams
@@ -107,9 +108,22 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     parameters, units = pack_parameters(nest, vector, block, [*outer, run], len(outer), loops)
     units_per_call = nest.group or max(1, task_elements * units // elements)
     if structure.panels:
-        rows = 64 if style is Style.MAP else 32  # whole panels, and whole cache lines
-        units_per_call = -(-units_per_call // rows) * rows
+        height = 64 if style is Style.MAP else 32  # whole panels, and whole cache lines
+        units_per_call = -(-units_per_call // height) * height
     return Section(structure, parameters, units, units_per_call, work)
+
+
+def _in_reading_order(nest: Nest, axes: list[int], vector: int) -> list[int]:
+    """Where rows change places, it is the stores that jump: nothing waits for a store."""
+    strided = any(each.strides[vector] not in (0, 1) for each in nest.accesses)
+    if strided or nest.windows or nest.group or not nest.loads:
+        return axes
+    source = max(nest.loads, key=nest.footprint)
+    order = sorted(axes, key=lambda axis: -abs(source.strides[axis]))
+    row_bytes = nest.extents[vector] * min(each.dtype.itemsize for each in nest.stores)
+    reads_once = all(source.strides[axis] for axis in axes)
+    long_runs = row_bytes >= 2 * CACHE_LINE and nest.extents[order[-1]] > TINY_ROW
+    return order if reads_once and long_runs else axes
 
 
 def _with_panels(structure: Structure, turned: list[int]) -> Structure:

@@ -9,6 +9,8 @@ from aclnn.kernels.cpu.structure import CACHE_LINE
 
 PAGE = 4096
 ALIASING_BYTES = 256
+# A shorter row would be mostly the partial cache lines at its ends, unless it has none.
+MIN_STREAMING_ROW_BYTES = 1024
 
 
 def streams_freely(stores: Sequence[Register], loads: Sequence[Register]) -> Register:

@@ -12,7 +12,7 @@ from aclnn.kernels.cpu.formula_tables import look_up
 from aclnn.kernels.cpu.ir import Function, Register, Variable
 from aclnn.kernels.cpu.masking import masked_load, masked_store
 from aclnn.kernels.cpu.pairing import paired_conversions
-from aclnn.kernels.cpu.streaming import stream, streams_freely
+from aclnn.kernels.cpu.streaming import MIN_STREAMING_ROW_BYTES, stream, streams_freely
 from aclnn.kernels.cpu.structure import CACHE_LINE, Stride, Structure, Style, stack_length
 from aclnn.kernels.loops import TRANSCENDENTAL, Store, is_exact, needed
 from aclnn.kernels.passes import varying
@@ -336,7 +336,9 @@ class Sweeper:
             sources = [pointers[access] for access in loaded if access in self._from_memory]
             free = streams_freely([pointers[store.access] for store in streamed], sources)
             to_boundary = -pointers[streamed[0].access].cast("ptrtoint", "i64") & (CACHE_LINE - 1)
-            head = to_boundary.binary("udiv", self.instructions[streamed[0].value].dtype.itemsize)
+            itemsize = self.instructions[streamed[0].value].dtype.itemsize
+            free &= to_boundary.equals(0) | (length * itemsize > MIN_STREAMING_ROW_BYTES - 1)
+            head = free.choose(to_boundary.binary("udiv", itemsize), 0)
         self.sweep(self.function.constant(0), length, step, head)
 
     def prefetcher(
