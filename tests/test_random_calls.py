@@ -2,6 +2,7 @@
 
 import collections
 import random
+import re
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from aclnn.kernels.cpu.machine import host
 from aclnn.layout import dense_strides
 from aclnn.platform.loading import ASCEND
 from aclnn.selftest.cases import Case
+from aclnn.selftest.comparison import unit_roundoff
 from aclnn.selftest.memory import SENTINEL_BYTES, Guarded, Placement, host_view
 from aclnn.selftest.references import rounded, wide
 from aclnn.selftest.rows import Input, dtype_of, leaves
@@ -27,6 +29,8 @@ EXTENTS = [*range(1, 10), 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 100, 127, 128,
 MAX_ELEMENTS = 150_000
 # A few elements can be unluckier than the table's larger samples.
 SAFETY_FACTOR = 4
+# Their results can be the small difference of terms near 1, in PyTorch's float64 too.
+CANCELLING = {"gelu", "gelu_backward", "layer_norm_backward"}
 
 
 class Fenced:
@@ -123,6 +127,8 @@ def resized(chooser, sample):
 def with_pytorch_as_reference(row):
     def reference(**arguments):
         dtypes = [rule(arguments) for rule in row.outputs.values()]
+        if row.name == "cast" and dtypes[0].is_half:  # PyTorch rounds twice, through float32
+            return row.reference(**arguments)
 
         def widened(name, value):
             if isinstance(value, list):
@@ -154,6 +160,15 @@ def random_trial(chooser, row, device):
             continue
 
 
+def only_cancels(trial, result):
+    """Whether a relative error is the one fault, and is a few roundings of a term near 1."""
+    fault = re.fullmatch(r"`(\w+)`: NMSE \S+ exceeds [^;]+", result.detail)
+    if not fault or trial.case.row.name not in CANCELLING:
+        return False
+    error = wide(trial.outputs[fault[1]].read()[0]) - trial.references[fault[1]]
+    return np.abs(error).max() < 8 * unit_roundoff(trial.case.dtype.compute)
+
+
 @pytest.mark.parametrize("name", TABLE)
 def test_random_calls_match_pytorch(name, device):
     row, failures, outcomes = with_pytorch_as_reference(TABLE[name]), [], collections.Counter()
@@ -169,8 +184,9 @@ def test_random_calls_match_pytorch(name, device):
         far = device == "cpu" and chooser.random() < 0.25
         with planning_for(evolve(host(), cache_bytes=0) if far else host()):
             result = trial.run(platform, fuse=chooser.random() < 0.8)
-        outcomes[result.outcome] += 1
-        if result.outcome is Outcome.FAILED:
+        outcome = Outcome.OK if only_cancels(trial, result) else result.outcome
+        outcomes[outcome] += 1
+        if outcome is Outcome.FAILED:
             shapes = [each.initial.shape for each in trial.inputs.values()]
             failures.append(f"{seed}: {trial.case.name} {shapes} on {platform}: {result.detail}")
     assert not failures, "\n".join(failures)
