@@ -107,6 +107,20 @@ def test_float32_powers_are_within_2_ulp_and_follow_c_at_the_edges(machine):
     np.testing.assert_array_equal(np.signbit(result[exact == 0]), np.signbit(exact[exact == 0]))
 
 
+def test_a_lone_special_power_is_noticed_and_leaves_its_neighbours_alone(machine):
+    edges = [*SPECIAL, 2, -2, 3, -3, 2.5, 1e-42, 3e38, -3e38]
+    pairs = np.array(np.meshgrid(edges, edges), np.float32).reshape(2, -1)
+    rows = np.arange(pairs.shape[1])
+    operands = np.random.default_rng(0).uniform(0.1, 9, (2, len(rows), 128)).astype(np.float32)
+    expected = aclnn.pow(*operands)
+    operands[:, rows, rows % 64] = pairs
+    result = aclnn.pow(*operands)
+    lone = result[rows, rows % 64]
+    assert worst_ulp(lone, torch.pow(*torch.tensor(pairs).double()).numpy()) <= 2
+    expected[rows, rows % 64] = lone
+    np.testing.assert_array_equal(result, expected)
+
+
 @pytest.mark.parametrize("source", [np.float32, np.float64])
 @pytest.mark.parametrize("dtype", HALVES)
 def test_narrowing_rounds_once_to_nearest_even(source, dtype, machine):

@@ -331,15 +331,21 @@ def power(base: Register, exponent: Register) -> Register:
     function = base.function
     if base.element == "double":
         return _from_libm("pow", [base, exponent], function.constant(1, "i1", base.lanes), base)
-    size = base.intrinsic("fabs")
     # The exponent magnifies the logarithm's error, so that part is done in float64.
-    twos, f = (part.cast("fpext", "double") for part in _decompose(size))
+    twos, f = (part.cast("fpext", "double") for part in _decompose(base.intrinsic("fabs")))
     s = f / (f + 2)
     logarithm = fma(s, polynomial(s * s, coefficients.LOG2), twos)
-    result = _exp2(at_most(at_least(logarithm * exponent.cast("fpext", "double"), -200), 200))
-    result = (size.equals(1) & exponent.intrinsic("fabs").equals(math.inf)).choose(1, result)
+    wide = logarithm * exponent.cast("fpext", "double")
+    result = Variable(_exp2(at_most(at_least(wide, -200), 200)))
+    with function.when(any_unusual(base) | any_beyond(exponent.intrinsic("fabs"), 2.0**127)):
+        result.set(_special_powers(base, exponent, result.get()))
+    return result.get()
 
+
+def _special_powers(base: Register, exponent: Register, result: Register) -> Register:
+    """C's rules for signs, zeros, infinities and NaN, applied to the power of the base's size."""
     magnitude = exponent.intrinsic("fabs")
+    result = (base.intrinsic("fabs").equals(1) & magnitude.equals(math.inf)).choose(1, result)
     truncated = (magnitude < 2.0**24).choose(magnitude, 0).cast("fptosi", "i32")
     whole = truncated.cast("sitofp", "float").equals(magnitude) | ~(magnitude < 2.0**24)
     odd = whole & (truncated & 1).equals(1)
