@@ -105,6 +105,14 @@ def test_streaming_stores_take_any_address(name, dtype):
     assert "movnt" in assembly(executor.plan.launches[0].source, RUNNABLE[name])
 
 
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_short_and_long_sums_past_the_cache(name):
+    with planning_for(evolve(RUNNABLE[name], cache_bytes=0)):
+        for width in (70, 1024, 1025, 5001):
+            x = against_a_guard_page(generator.integers(-9, 9, (5, width)).astype(np.float32), True)
+            np.testing.assert_array_equal(aclnn.reduce_sum(x, 1), x.sum(1, np.float64))
+
+
 @pytest.mark.parametrize("width", [32, 64, 65, 300])
 def test_rows_that_change_places_past_the_cache(width):
     x = generator.normal(size=(2, 9, 6, width)).astype(np.float32)

@@ -66,7 +66,9 @@ class RowWriter:
         if not unit.loops and len(passes) + bool(in_row) > 1:
             prefetches[1] = sweeper.prefetcher(unit.pointers, unit.next_strides)
         elif not unit.loops:
-            prefetches[0] = sweeper.ahead(unit.pointers, unit.length, unit.next_strides)
+            prefetches[0] = sweeper.ahead(
+                unit.pointers, unit.length, unit.next_strides, long_rows=not self._only_adds(passes)
+            )
         for reductions, prefetch in zip(passes, prefetches):
             self._reduce(reductions, prefetch)
         # Computed before anything is written, since an output may be one of the inputs.
@@ -80,6 +82,14 @@ class RowWriter:
             write(
                 unit.pointers[store.access], self.known[store.value], Cursor(unit.length.like(0), 1)
             )
+
+    def _only_adds(self, passes: Sequence[Sequence[int]]) -> bool:
+        """Such a loop's own loads run far ahead in a long row, and prefetches get in their way."""
+        reductions = [self.instructions[number] for each in passes for number in each]
+        return bool(reductions) and all(
+            each.op == "reduce_sum" and self.instructions[each.operands[0]].op == "load"
+            for each in reductions
+        )
 
     def _reduce(self, reductions: Sequence[int], prefetch: Callable[[Cursor], None]) -> None:
         sweeper, function, length = self.sweeper, self.function, self.unit.length

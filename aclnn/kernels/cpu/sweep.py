@@ -358,16 +358,26 @@ class Sweeper:
         return prefetch
 
     def ahead(
-        self, pointers: Sequence[Register], length: Register, next_strides: Sequence[Register]
+        self,
+        pointers: Sequence[Register],
+        length: Register,
+        next_strides: Sequence[Register],
+        long_rows: bool = True,
     ) -> Callable[[Cursor], None]:
         """For a kernel that passes once: further along a long row, or some short rows on."""
         if not self.structure.far:
             return nothing
         rows = length.like(AHEAD_BYTES // 2).binary("udiv", length)
         short = rows > 1
-        return self.prefetcher(
+        prefetch = self.prefetcher(
             pointers, [short.choose(each * rows, AHEAD_BYTES) for each in next_strides]
         )
+
+        def if_short(cursor: Cursor) -> None:
+            with self.function.when(short):
+                prefetch(cursor)
+
+        return prefetch if long_rows else if_short
 
     def prefetch_line(self, address: Register, level: int) -> None:
         """Into that level of the cache. It never faults."""
