@@ -186,6 +186,13 @@ def test_warm_calls_with_sizes_dtypes_and_lists_are_read_only_once(monkeypatch):
             torch.testing.assert_close(call(), expected)
 
 
+@pytest.mark.parametrize("x", [np.ones((2, 3)), torch.ones(2, 3)])
+def test_an_array_of_sizes_is_no_tensor_to_a_warm_call(x):
+    for sizes in ([3, 2], [3, 2], [3, 2], [1, 6], [6, 1]):
+        given = np.array(sizes)
+        assert list(aclnn.reshape(x, given).shape) == given.tolist() == sizes
+
+
 def test_a_warm_list_still_records_autograd():
     x = torch.ones(3)
     for _ in range(3):

@@ -183,9 +183,11 @@ class Operator:
                 return self._record(arguments, stream, profile, fuse)
             prepared = self._prepared(invocation, tensors)
             as_torch = _check_callable(tensors, prepared.names)
+            # An array may also have stood for a list of numbers, which the key does not hold.
+            only_tensors = len(addresses) == len(tensors)
             prepared.call(tensors, as_torch, stream)
             usual = prepared is self._plans.get(invocation) and not isinstance(out, list | tuple)
-            if prepared.device == "cpu" and usual:
+            if prepared.device == "cpu" and usual and (only_tensors or key is None):
                 learn(self._shortcuts, key, prepared, len(addresses), as_torch)
         except AclnnError as error:
             raise self._located(error, arguments, outputs, platform) from error.__cause__
