@@ -82,7 +82,7 @@ def test_an_unresolved_symbol_is_an_error_and_not_a_crash():
         declare void @aclnn_has_no_such_function()
     """
     with pytest.raises(aclnn.AclnnError, match="cannot be loaded") as caught:
-        jit.Code(source, "kernel", host())
+        jit.Code(source, ["kernel"], host())
     assert caught.value.status == 361001
 
 

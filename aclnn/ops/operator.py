@@ -14,7 +14,6 @@ from aclnn.lru import LruCache, Memo
 from aclnn.ops import parameters
 from aclnn.ops.parameters import Marker, Reader
 from aclnn.ops.preparation import Invocation, prepare
-from aclnn.ops.shortcuts import NEEDS_GRADIENT, Shortcut, identify, learn
 from aclnn.planner.plan import Plan
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
@@ -22,6 +21,7 @@ from aclnn.runtime.executor import Executor
 from aclnn.runtime.intake.torch_tensors import is_recording, needs_gradient
 from aclnn.runtime.overlap import find_overlaps
 from aclnn.runtime.prepared import Prepared
+from aclnn.runtime.shortcuts import Shortcuts
 from aclnn.runtime.tensor import Origin, Tensor
 
 
@@ -36,6 +36,7 @@ tracer: ContextVar[Tracer | None] = ContextVar("aclnn_tracer", default=None)
 
 FORWARD_MODE = "must not need a gradient in forward mode, which is not recorded"
 
+_NEEDS_GRADIENT = object()  # a shortcut's answer
 _modules = sys.modules
 _library: Any = None
 
@@ -76,7 +77,7 @@ class Operator:
         self._inferred = (Marker.INFER,) * len(outputs)
         # Its own, so that a composed operator and all that it captured can be collected.
         self._plans: LruCache[Prepared] = LruCache(512)
-        self._shortcuts: Memo[Shortcut] = Memo(256)
+        self._shortcuts = Shortcuts(256)
         self._gradients: Memo[Operator] = Memo(64)  # autograd's, by what they stop
 
     def __repr__(self) -> str:
@@ -94,7 +95,8 @@ class Operator:
                 raise invalid(
                     "executor", f"must come from {self.name}.get_workspace_size", received
                 )
-            executor._run(workspace, stream)
+            if stream is not None or executor._take(workspace, executor._watched) is None:
+                executor._run(workspace, stream)
         except AclnnError as error:
             own = type(executor) is Executor and executor._operator is self
             platform = (
@@ -164,31 +166,25 @@ class Operator:
         try:
             # A backward pass gives the profile that its forward pass resolved.
             profile = platform if type(platform) is Profile else resolve_platform(platform)
-            addresses: list[int] = []
-            given = arguments if out is None else (*arguments, out)
-            key = identify(
-                [profile, fuse if fuse is None else parameters.flag(fuse, "fuse", [])],
-                given,
-                addresses,
-            )
-            shortcut = self._shortcuts.get(key)
-            if shortcut and stream is None and (result := shortcut(addresses, out)) is not None:
-                return result
+            if stream is None:
+                result = self._shortcuts.take(profile, fuse, arguments, out)
+                if result is _NEEDS_GRADIENT:
+                    return self._record(arguments, stream, profile, fuse)
+                if result is not None:
+                    return result
             if out is not None:
                 outputs = self._spread(out)
-            elif key is NEEDS_GRADIENT:
-                return self._record(arguments, stream, profile, fuse)
             invocation, tensors = self._read(arguments, outputs, profile, fuse)
+            whole_call = profile, fuse, arguments, out
             if out is None and any(map(_requires_grad, tensors)):
+                if tensors[0].layout.device == "cpu" and self._plans.get(invocation):
+                    self._shortcuts.learn_answer(whole_call, tensors, _NEEDS_GRADIENT)
                 return self._record(arguments, stream, profile, fuse)
             prepared = self._prepared(invocation, tensors)
             as_torch = _check_callable(tensors, prepared.names)
-            # An array may also have stood for a list of numbers, which the key does not hold.
-            only_tensors = len(addresses) == len(tensors)
+            if prepared.called and prepared.device == "cpu":
+                self._shortcuts.learn_call(whole_call, prepared, tensors)
             prepared.call(tensors, as_torch, stream)
-            usual = prepared is self._plans.get(invocation) and not isinstance(out, list | tuple)
-            if prepared.device == "cpu" and usual and (only_tensors or key is None):
-                learn(self._shortcuts, key, prepared, len(addresses), as_torch)
         except AclnnError as error:
             raise self._located(error, arguments, outputs, platform) from error.__cause__
         return prepared.returned(tensors)

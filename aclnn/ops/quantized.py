@@ -14,6 +14,7 @@ from aclnn.dtypes import INT8, INT16, DType, as_dtype
 from aclnn.errors import brief, invalid
 from aclnn.runtime.intake import read_tensor
 from aclnn.runtime.prepared import Slot, Wrapped, WrappedSlot
+from aclnn.runtime.shortcuts import look_inside
 from aclnn.tosa.quantization import MAX_SCALE, MIN_SCALE, Quantization, covering
 
 # Both pass for integers.
@@ -49,6 +50,9 @@ class Quantized:
             rule = f"must still hold values of {self._quantization.dtype}"
             raise invalid(name, rule, tensor.layout.dtype)
         return tensor
+
+
+look_inside(Quantized, ("values", "scale", "zero_point"))
 
 
 def checked_dtype(name: str, dtype: DType) -> DType:

@@ -9,6 +9,7 @@ from aclnn.dtypes import UINT8
 from aclnn.errors import AclnnError, brief, invalid, missing
 from aclnn.layout import checked_layout
 from aclnn.planner.plan import Plan
+from aclnn.runtime import shortcuts
 from aclnn.runtime.backend import Launcher, backend_for
 from aclnn.runtime.intake import read_buffer, read_tensor, torch_tensors
 from aclnn.runtime.overlap import may_overlap
@@ -26,8 +27,11 @@ class Executor:
         "_operator",
         "_prepare",
         "_prepared",
+        "_shortcuts",
+        "_take",
         "_tensors",
         "_watch",
+        "_watched",
     )
 
     def __init__(
@@ -43,8 +47,13 @@ class Executor:
         self._launch: Launcher | None = None
         if all(tensor.origin is not Origin.SPEC for tensor in tensors):
             self._launch = prepared.program.bind(tensors)
+            if prepared.device == "cpu":
+                shortcuts.load()  # now, since `run` compiles nothing
+        self._shortcuts: shortcuts.Shortcuts | None = None
+        self._take: Callable[[Any, Any], Any] = shortcuts.unknown
+        self._watched = tuple([each.owner for each in tensors if each.origin is Origin.TORCH])
         self._watch = None
-        if any(tensor.origin is Origin.TORCH for tensor in tensors):
+        if self._watched:
             self._watch = TorchWatch(tensors, prepared.names, prepared.input_count)
 
     @property
@@ -99,18 +108,29 @@ class Executor:
             raise invalid(name, f"must stay {brief(slots)}, as it was planned", brief(value))
 
     def _run(self, workspace: Any, stream: object) -> None:
-        """Phase 2. Every line before the launch is on the path that tiny tensors pay for."""
+        """Phase 2 with every check. CUDA has no shortcuts, so its tiny launches pay for these."""
         if self._launch is None:
             raise self._unbound()
         watch = self._watch
         if watch is not None:
             watch.check()
-        if workspace is None and not self._prepared.plan.workspace_size:
-            self._launch(None, stream)
-        else:
-            self._launch(self._checked_workspace(workspace), stream)
+        prepared, buffer = self._prepared, None
+        if workspace is not None or prepared.plan.workspace_size:
+            buffer = self._checked_workspace(workspace)
+        if prepared.device == "cpu":
+            self._learn(workspace, buffer)
+        self._launch(buffer, stream)
         if watch is not None:
             watch.bump(watch.outputs)
+
+    def _learn(self, workspace: Any, buffer: Tensor | None) -> None:
+        """From the second run on, since many executors run only once."""
+        if self._shortcuts is None:
+            self._shortcuts = shortcuts.Shortcuts(8)
+        else:
+            arguments = workspace, self._watched
+            self._shortcuts.learn_run(arguments, self._prepared, self._tensors, buffer)
+            self._take = self._shortcuts.take
 
     def _unbound(self) -> AclnnError:
         pairs = zip(self._prepared.names, self._tensors)

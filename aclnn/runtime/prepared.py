@@ -62,6 +62,7 @@ class Prepared:
         self.input_count = input_count
         self.slots = slots
         self.results = results  # what the one-call form returns
+        self.called = False  # by the one-call form
         self._allocators: dict[bool, list[Callable[[], Tensor]]] = {}
 
     @cached_attribute
@@ -82,6 +83,7 @@ class Prepared:
         for allocate in allocators:
             tensors.append(allocate())
         program.call(tensors, stream)
+        self.called = True
         if as_torch and given > self.input_count:
             outputs = tensors[self.input_count : given]
             written = [each.owner for each in outputs if each.origin is Origin.TORCH]
@@ -103,10 +105,10 @@ def _array_allocator(layout: Layout) -> Callable[[], Tensor]:
     return allocate
 
 
-def gather(slots: Slots, tensors: Sequence[Any], first: int = 0) -> Any:
-    """A nest of slots with the tensors in their place. `tensors` starts at slot `first`."""
+def gather(slots: Slots, tensors: Sequence[Any]) -> Any:
+    """A nest of slots with the tensors in their place."""
     if isinstance(slots, Slot):
-        return tensors[slots - first]
+        return tensors[slots]
     if isinstance(slots, WrappedSlot):
-        return slots.wrap(tensors[slots.slot - first])
-    return None if slots is None else type(slots)([gather(each, tensors, first) for each in slots])
+        return slots.wrap(tensors[slots.slot])
+    return None if slots is None else type(slots)([gather(each, tensors) for each in slots])

@@ -123,6 +123,13 @@ class Register:
     def store(self, value: Register) -> None:
         self.function.write(f"store {value}, {self}, align 1")
 
+    def word(self, field: Register | int, element: str = "i64") -> Register:
+        """From the array of 64-bit words that this points to."""
+        return self.offset(field, "i64").load(element)
+
+    def set_word(self, field: Register | int, value: Register) -> None:
+        self.offset(field, "i64").store(value)
+
     def __add__(self, other: Operand) -> Register:
         return self.binary("fadd" if self.is_float else "add", other)
 
@@ -215,7 +222,11 @@ class Function:
             # Or spilled registers would straddle cache lines.
             attributes += " alignstack(32)"
         head = [f"define {signature} {attributes} {{", "entry:", *self._allocations]
-        return "\n".join([*head, *self._lines, "  ret void", "}", ""])
+        end = "ret void" if "void @" in signature else "unreachable"
+        return "\n".join([*head, *self._lines, f"  {end}", "}", ""])
+
+    def arguments(self, **elements: str) -> list[Register]:
+        return [Register(self, element, 0, f"%{name}") for name, element in elements.items()]
 
     def write(self, line: str) -> None:
         self._lines.append(f"  {line}")
@@ -259,11 +270,26 @@ class Function:
         result = type_name(element, lanes)
         types = ", ".join(argument.type for argument in arguments)
         self.declarations[f"declare {result} @{name}({types})"] = None
-        text = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        return Register(self, element, lanes, self.invoke(result, f"@{name}", arguments).name)
+
+    def invoke(
+        self, element: str, callee: Register | str, arguments: Sequence[Register]
+    ) -> Register:
+        """Call a pointer, or one of the module's own functions."""
+        name = callee if isinstance(callee, str) else callee.name
+        text = f"call {element} {name}({', '.join(map(str, arguments))})"
         if element != "void":
-            return self.emit(element, lanes, text)
+            return self.emit(element, 0, text)
         self.write(text)
         return Register(self, element, 0, "")
+
+    def return_now(self, value: Register) -> None:
+        self.write(f"ret {value}")
+        self.label(self.fresh("unreached"))
+
+    def return_if(self, condition: Register, value: Register) -> None:
+        with self.when(condition, rarely=True):
+            self.return_now(value)
 
     def label(self, name: str) -> None:
         self._lines.append(f"{name}:")

@@ -45,7 +45,7 @@ def _code_for(structure: Structure, machine: Machine) -> jit.Code:
     key = structure, machine
     with jit.lock:
         return _KERNELS.get(key) or _KERNELS.put(
-            key, jit.Code(write_kernel(structure, machine), ENTRY, machine)
+            key, jit.Code(write_kernel(structure, machine), [ENTRY], machine)
         )
 
 
@@ -77,12 +77,15 @@ class CpuProgram:
     def __init__(self, plan: Plan) -> None:
         pool = thread_pool()
         self._workspace_size = plan.workspace_size
-        self._alignment = target(plan.device).alignment
+        self.alignment = target(plan.device).alignment
         self._alive: list[object] = []
         kernels = [launch.kernel for launch in plan.launches]
         # OpenMP's workers would spin for milliseconds on the cores that the BLAS's own need.
         uses_blas = any(isinstance(kernel, BlasCall) for kernel in kernels)
+        checks = any(isinstance(kernel, CpuKernel) and kernel.checks for kernel in kernels)
         stages: list[Callable[[Any], None]] = []
+        # A function and its first argument, if one native call does all that `launch` does.
+        self.native = 0, 0
         for _, run in itertools.groupby(kernels, type):
             launches = []
             for kernel in run:
@@ -94,9 +97,11 @@ class CpuProgram:
             if launches:
                 record = _pack([pool.address, uses_blas, len(launches), *launches])
                 stages.append(functools.partial(pool.run, record))
-        self._run = stages[0] if len(stages) == 1 else functools.partial(_run_all, stages)
-        if any(isinstance(kernel, CpuKernel) and kernel.checks for kernel in kernels):
-            self._run = functools.partial(_run_checked, stages)
+                if not (uses_blas or checks):
+                    self.native = pool.function, self._keep(record)
+        self.launch = stages[0] if len(stages) == 1 else functools.partial(_run_all, stages)
+        if checks:
+            self.launch = functools.partial(_run_checked, stages)
 
     def _launch_record(self, kernel: CpuKernel) -> int:
         tasks, count = kernel.tasks, len(kernel.sections)
@@ -104,7 +109,7 @@ class CpuProgram:
         for index, section in enumerate(kernel.sections):
             code = _code_for(section.structure, kernel.machine)
             self._alive.append(code)
-            words += [code.address, self._keep(section.parameters), section.units]
+            words += [code.addresses[ENTRY], self._keep(section.parameters), section.units]
             words += [section.units_per_call, section.calls, index * tasks // count]
             words.append(any(store.accumulates for store in section.structure.body.stores))
         return self._keep(_pack(words))
@@ -115,7 +120,7 @@ class CpuProgram:
         return words.buffer_info()[0]
 
     def _aligned(self, address: int) -> int:
-        return -(-address // self._alignment) * self._alignment
+        return -(-address // self.alignment) * self.alignment
 
     def bind(self, tensors: Sequence[Tensor]) -> Launcher:
         bases = _pack([tensor.address for tensor in tensors])
@@ -124,9 +129,9 @@ class CpuProgram:
             if stream is not None:
                 raise _bad_stream(stream)
             if workspace is None:
-                self._run(bases)
+                self.launch(bases)
             else:
-                self._run(bases + _pack([self._aligned(workspace.address)]))
+                self.launch(bases + _pack([self._aligned(workspace.address)]))
 
         return launch
 
@@ -140,4 +145,4 @@ class CpuProgram:
         if self._workspace_size:
             workspace = empty_workspace(self._workspace_size, "cpu")
             bases += _pack([self._aligned(address_of(workspace))])
-        self._run(bases)
+        self.launch(bases)

@@ -9,7 +9,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import llvmlite
@@ -24,7 +24,7 @@ from aclnn.runtime.signals import signals_deferred
 # Part of every cache key: change it along with `compile_object`.
 _PIPELINE = "sroa simplifycfg rotate, O2 code generation, v1"
 # What LLVM's code generator may call without being asked.
-_IMPLICIT = ("memcpy", "memmove", "memset")
+_IMPLICIT = ("memcpy", "memmove", "memset", "memcmp")
 
 # LLVM's global context serves one thread at a time. `fork` waits for it, so that a child never
 # inherits half a compilation.
@@ -93,12 +93,12 @@ def _engine() -> Any:
 
 
 class Code:
-    """One loaded function. It stays loaded for as long as this object lives."""
+    """Loaded functions. They stay loaded for as long as this object lives."""
 
     def __init__(
         self,
         source: str,
-        entry: str,
+        entries: Sequence[str],
         machine: Machine,
         imports: Mapping[str, int] | None = None,
         *,
@@ -112,15 +112,17 @@ class Code:
             image = cache.cached(
                 (*key, source), lambda: compile_object(source, machine), is_kernel=is_kernel
             )
-            library = _link(image, entry, imports or {})
+            library = _link(image, entries, imports or {})
             _libraries[weakref.ref(self, _unused.append)] = library
-            self.address: int = library[entry]
+            self.addresses: dict[str, int] = {name: library[name] for name in entries}
 
 
-def _link(image: bytes, entry: str, imports: Mapping[str, int]) -> Any:
+def _link(image: bytes, entries: Sequence[str], imports: Mapping[str, int]) -> Any:
     # The object sees only these symbols, so any other that it needs fails the link. The older
     # JIT would load it, and jump to address zero.
-    builder = binding.JITLibraryBuilder().add_object_img(image).export_symbol(entry)
+    builder = binding.JITLibraryBuilder().add_object_img(image)
+    for name in entries:
+        builder.export_symbol(name)
     for name, address in {**_c_functions(), **imports}.items():
         builder.import_symbol(name, address)
     try:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from aclnn.kernels.cpu.ir import Function, Register, Variable, module_text
 from aclnn.kernels.cpu.machine import Machine
@@ -79,16 +79,8 @@ def write_launcher(machine: Machine) -> str:
     return module_text({write(function): function for write, function in zip(writers, functions)})
 
 
-def _arguments(function: Function, **elements: str) -> list[Register]:
-    return [Register(function, element, 0, f"%{name}") for name, element in elements.items()]
-
-
 def _word(record: Register, field: int | Register) -> Register:
     return record.offset(field, "i64")
-
-
-def _get(record: Register, field: int | Register, element: str = "i64") -> Register:
-    return _word(record, field).load(element)
 
 
 def _atomic(op: str, address: Register, value: Register | int) -> Register:
@@ -106,11 +98,6 @@ def _swap_if(address: Register, expected: Register | int, value: int) -> Registe
     old = function.constant(0).like(expected)
     pair = function.emit("{i64, i1}", 0, f"cmpxchg {address}, {old}, i64 {value} seq_cst seq_cst")
     return function.emit("i1", 0, f"extractvalue {pair}, 1")
-
-
-def _invoke(function: Function, callee: Register | str, arguments: Sequence[Register]) -> None:
-    name = callee if isinstance(callee, str) else callee.name
-    function.write(f"call void {name}({', '.join(map(str, arguments))})")
 
 
 def _pause(function: Function) -> None:
@@ -141,30 +128,28 @@ def _default_float_mode(function: Function) -> Iterator[None]:
 
 def _do_tasks(function: Function) -> str:
     """The same fraction of every section, so that the pieces of a row stay with one thread."""
-    launch, bases, low, high = _arguments(
-        function, launch="ptr", bases="ptr", low="i64", high="i64"
-    )
-    with function.count(0, _get(launch, Launch.SECTIONS)) as index:
+    launch, bases, low, high = function.arguments(launch="ptr", bases="ptr", low="i64", high="i64")
+    with function.count(0, launch.word(Launch.SECTIONS)) as index:
         section = _word(launch, index * len(Section) + Launch.SECTIONS + 1)
-        calls, span = _get(section, Section.CALLS), _get(section, Section.UNITS_PER_CALL)
+        calls, span = section.word(Section.CALLS), section.word(Section.UNITS_PER_CALL)
         first, stop = (
-            (each * calls + _get(section, Section.PHASE)).binary("udiv", _get(launch, Launch.TASKS))
+            (each * calls + section.word(Section.PHASE)).binary("udiv", launch.word(Launch.TASKS))
             for each in (low, high)
         )
         # Consecutive calls become one, unless each is a group of rows.
-        step = _get(section, Section.GROUPED).equals(0).choose(stop - first, 1)
+        step = section.word(Section.GROUPED).equals(0).choose(stop - first, 1)
         with function.count(first, stop, step) as call:
-            end = ((call + step) * span).intrinsic("smin", _get(section, Section.UNITS))
-            arguments = [_get(section, Section.PARAMETERS, "ptr"), bases, call * span, end]
-            _invoke(function, _get(section, Section.KERNEL, "ptr"), arguments)
+            end = ((call + step) * span).intrinsic("smin", section.word(Section.UNITS))
+            arguments = [section.word(Section.PARAMETERS, "ptr"), bases, call * span, end]
+            function.invoke("void", section.word(Section.KERNEL, "ptr"), arguments)
     return f"internal void @do_tasks({launch}, {bases}, {low}, {high})"
 
 
 def _work(function: Function) -> str:
     """Do one's own share, which stays in one's cache from run to run, then help with the others."""
-    job, own = _arguments(function, job="ptr", own="i64")
-    launch, bases = _get(job, Job.LAUNCH, "ptr"), _get(job, Job.BASES, "ptr")
-    threads, tasks = _get(job, Job.THREADS), _get(launch, Launch.TASKS)
+    job, own = function.arguments(job="ptr", own="i64")
+    launch, bases = job.word(Job.LAUNCH, "ptr"), job.word(Job.BASES, "ptr")
+    threads, tasks = job.word(Job.THREADS), launch.word(Launch.TASKS)
     with _default_float_mode(function), function.count(0, threads) as turn:
         owner = (own + turn).binary("urem", threads)
         first, stop = ((tasks * each).binary("udiv", threads) for each in (owner, owner + 1))
@@ -172,22 +157,22 @@ def _work(function: Function) -> str:
         with function.repeat() as loop:
             task = first + _atomic("add", _word(job, owner * LINE_WORDS + Job.COUNTERS), batch)
             loop.proceed_if(task < stop)
-            _invoke(
-                function, "@do_tasks", [launch, bases, task, (task + batch).intrinsic("smin", stop)]
+            function.invoke(
+                "void", "@do_tasks", [launch, bases, task, (task + batch).intrinsic("smin", stop)]
             )
     return f"internal void @work({job}, {own})"
 
 
 def _openmp_member(function: Function) -> str:
-    (job,) = _arguments(function, job="ptr")
-    ask = _get(_get(job, Job.POOL, "ptr"), Pool.OPENMP_NUMBER, "ptr")
-    number = function.emit("i32", 0, f"call i32 {ask.name}()")
-    _invoke(function, "@work", [job, number.cast("zext", "i64")])
+    (job,) = function.arguments(job="ptr")
+    ask = job.word(Job.POOL, "ptr").word(Pool.OPENMP_NUMBER, "ptr")
+    number = function.invoke("i32", ask, [])
+    function.invoke("void", "@work", [job, number.cast("zext", "i64")])
     return f"internal void @openmp_member({job})"
 
 
 def _worker_main(function: Function) -> str:
-    (worker,) = _arguments(function, worker="ptr")
+    (worker,) = function.arguments(worker="ptr")
     mailbox = _word(worker, Worker.JOB)
     with function.repeat() as forever:
         forever.proceed_if(function.constant(1, "i1"))
@@ -197,49 +182,51 @@ def _worker_main(function: Function) -> str:
             spins.set(spins.get() + 1)
             _pause(function)
         with function.when(_swap_if(mailbox, 0, ASLEEP)):
-            semaphore, blocking = _get(worker, Worker.SEMAPHORE, "ptr"), function.constant(1, "i32")
+            semaphore, blocking = worker.word(Worker.SEMAPHORE, "ptr"), function.constant(1, "i32")
             function.call("i32", 0, "PyThread_acquire_lock", [semaphore, blocking])
         # Empty if the caller finished first and took the job back.
         job = _atomic("xchg", mailbox, 0)
         with function.when(job > ASLEEP):
-            _invoke(function, "@work", [job.cast("inttoptr", "ptr"), _get(worker, Worker.NUMBER)])
-            _atomic("sub", _word(_get(worker, Worker.POOL, "ptr"), Pool.PENDING), 1)
+            function.invoke(
+                "void", "@work", [job.cast("inttoptr", "ptr"), worker.word(Worker.NUMBER)]
+            )
+            _atomic("sub", _word(worker.word(Worker.POOL, "ptr"), Pool.PENDING), 1)
     return f"internal void @worker_main({worker})"
 
 
 def _use_workers(function: Function) -> str:
     """Do a job with our own workers. The caller holds the pool."""
-    pool, job = _arguments(function, pool="ptr", job="ptr")
-    wanted = _get(job, Job.THREADS) - 1
+    pool, job = function.arguments(pool="ptr", job="ptr")
+    wanted = job.word(Job.THREADS) - 1
 
     def worker_at(index: Register) -> Register:
         return _word(pool, index * LINE_WORDS + Pool.WORKERS)
 
-    with function.count(_get(pool, Pool.STARTED), wanted) as index:
+    with function.count(pool.word(Pool.STARTED), wanted) as index:
         worker, semaphore = worker_at(index), function.call("ptr", 0, "PyThread_allocate_lock", [])
         # If the system refuses a thread, the others do its share.
         with function.when(
-            index.equals(_get(pool, Pool.STARTED)) & ~semaphore.cast("ptrtoint", "i64").equals(0)
+            index.equals(pool.word(Pool.STARTED)) & ~semaphore.cast("ptrtoint", "i64").equals(0)
         ):
             function.call(
                 "i32", 0, "PyThread_acquire_lock", [semaphore, function.constant(1, "i32")]
             )
             for field, value in zip(Worker, (index.like(0), semaphore, pool, index + 1)):
-                _word(worker, field).store(value)
+                worker.set_word(field, value)
             start = Register(function, "ptr", 0, "@worker_main")
             thread = function.call("i32", 0, "PyThread_start_new_thread", [start, worker])
-            _word(pool, Pool.STARTED).store(thread.equals(-1).choose(index, index + 1))
+            pool.set_word(Pool.STARTED, thread.equals(-1).choose(index, index + 1))
 
-    helpers = wanted.intrinsic("smin", _get(pool, Pool.STARTED))
+    helpers = wanted.intrinsic("smin", pool.word(Pool.STARTED))
     pending, address = _word(pool, Pool.PENDING), job.cast("ptrtoint", "i64")
     _atomic("xchg", pending, helpers)
     with function.count(0, helpers) as index:
         worker = worker_at(index)
         with function.when(_atomic("xchg", _word(worker, Worker.JOB), address).equals(ASLEEP)):
             function.call(
-                "void", 0, "PyThread_release_lock", [_get(worker, Worker.SEMAPHORE, "ptr")]
+                "void", 0, "PyThread_release_lock", [worker.word(Worker.SEMAPHORE, "ptr")]
             )
-    _invoke(function, "@work", [job, function.constant(0)])
+    function.invoke("void", "@work", [job, function.constant(0)])
     # Do not wait for a worker that has not even woken up.
     with (
         function.count(0, helpers) as index,
@@ -257,39 +244,39 @@ def _use_workers(function: Function) -> str:
 
 
 def _run(function: Function) -> str:
-    program, bases = _arguments(function, program="ptr", bases="ptr")
-    pool = _get(program, Program.POOL, "ptr")
+    program, bases = function.arguments(program="ptr", bases="ptr")
+    pool = program.word(Program.POOL, "ptr")
     job = function.allocate(f"[{Job.COUNTERS + MAX_THREADS * LINE_WORDS} x i64]")
-    with function.count(0, _get(program, Program.LAUNCHES)) as index:
-        launch = _get(program, index + Program.LAUNCHES + 1, "ptr")
+    with function.count(0, program.word(Program.LAUNCHES)) as index:
+        launch = program.word(index + Program.LAUNCHES + 1, "ptr")
         count = Variable(function.constant(1))
-        with function.when(_get(launch, Launch.TASKS) > 1):
-            count.set(_get(pool, Pool.THREADS))
+        with function.when(launch.word(Launch.TASKS) > 1):
+            count.set(pool.word(Pool.THREADS))
             with function.when(count.get().equals(0)):
-                ask = _get(pool, Pool.OPENMP_THREADS, "ptr")
-                count.set(function.emit("i32", 0, f"call i32 {ask.name}()").cast("zext", "i64"))
+                ask = pool.word(Pool.OPENMP_THREADS, "ptr")
+                count.set(function.invoke("i32", ask, []).cast("zext", "i64"))
         threads = count.get().intrinsic("smin", MAX_THREADS)
         for field, value in zip(Job, (launch, bases, threads, pool)):
-            _word(job, field).store(value)
+            job.set_word(field, value)
         with function.count(0, threads) as thread:
-            _word(job, thread * LINE_WORDS + Job.COUNTERS).store(function.constant(0))
+            job.set_word(thread * LINE_WORDS + Job.COUNTERS, function.constant(0))
 
         alone = Variable(function.constant(1, "i1"))
-        shared = _get(program, Program.AVOIDS_OPENMP).equals(0)
-        parallel = shared.choose(_get(pool, Pool.OPENMP_PARALLEL), 0)
+        shared = program.word(Program.AVOIDS_OPENMP).equals(0)
+        parallel = shared.choose(pool.word(Pool.OPENMP_PARALLEL), 0)
         with function.when((threads > 1) & ~parallel.equals(0)):
             member = Register(function, "ptr", 0, "@openmp_member")
             options = [threads.cast("trunc", "i32"), function.constant(0, "i32")]
-            _invoke(function, parallel.cast("inttoptr", "ptr"), [member, job, *options])
+            function.invoke("void", parallel.cast("inttoptr", "ptr"), [member, job, *options])
             alone.set(function.constant(0, "i1"))
         # While another thread has the workers, the processors are in use anyway.
         with (
             function.when((threads > 1) & parallel.equals(0)),
             function.when(_swap_if(_word(pool, Pool.BUSY), 0, 1)),
         ):
-            _invoke(function, "@use_workers", [pool, job])
+            function.invoke("void", "@use_workers", [pool, job])
             _atomic("xchg", _word(pool, Pool.BUSY), 0)
             alone.set(function.constant(0, "i1"))
         with function.when(alone.get()):
-            _invoke(function, "@work", [job, function.constant(0)])
+            function.invoke("void", "@work", [job, function.constant(0)])
     return f"void @{ENTRY}({program}, {bases})"

@@ -41,9 +41,10 @@ class ThreadPool:
         imports = {name: jit.symbol_address(ctypes.pythonapi, name) for name in _THREAD_API}
         library, name = ("kernel32", "SwitchToThread") if os.name == "nt" else (None, "sched_yield")
         imports["yield_processor"] = jit.symbol_address(ctypes.CDLL(library), name)
-        self._code = jit.Code(write_launcher(host()), ENTRY, host(), imports, is_kernel=False)
+        self._code = jit.Code(write_launcher(host()), [ENTRY], host(), imports, is_kernel=False)
+        self.function = self._code.addresses[ENTRY]
         # ctypes passes bytes as pointers faster than it converts integers.
-        self.run: Callable[[bytes, bytes], None] = ctypes.CFUNCTYPE(None)(self._code.address)
+        self.run: Callable[[bytes, bytes], None] = ctypes.CFUNCTYPE(None)(self.function)
         # Workers outlive the interpreter's clean-up, and so must their code and their records.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         if hasattr(os, "register_at_fork"):

@@ -1,0 +1,208 @@
+"""The two functions that Python calls, written against CPython's stable C API."""
+
+from __future__ import annotations
+
+from aclnn.kernels.cpu.ir import Function, Register, Variable, module_text
+from aclnn.kernels.cpu.machine import Machine
+from aclnn.runtime.shortcuts.facts import (
+    Walker,
+    array_address,
+    is_null,
+    write_describe,
+    write_walk,
+)
+from aclnn.runtime.shortcuts.records import (
+    MAX_SLOTS,
+    Apart,
+    Entry,
+    Found,
+    Given,
+    Known,
+    Route,
+    Walk,
+)
+
+IDENTIFY, TAKE = "identify", "take"
+
+
+def write_builtins(machine: Machine) -> str:
+    writers = write_describe, write_walk, _identify, _follow, _take
+    functions = [Function(machine) for _ in writers]
+    return module_text({write(function): function for write, function in zip(writers, functions)})
+
+
+def _new_walker(function: Function) -> Walker:
+    return Walker(function.allocate(f"[{Walk.TENSORS + MAX_SLOTS * len(Found)} x i64]"))
+
+
+def _none_if(walker: Walker, condition: Register) -> None:
+    with walker.function.when(condition):
+        none = walker.known(Known.NONE, "ptr")
+        walker.python("void", "Py_IncRef", none)
+        walker.function.return_now(none)
+
+
+def _hash_and_facts(walk: Register) -> tuple[Register, Register]:
+    """Their address, and their size in bytes."""
+    return walk.offset(Walk.HASH, "i64"), (walk.word(Walk.FACT_COUNT) + 1) * 8
+
+
+def _identify(function: Function) -> str:
+    """`identify(*arguments)` gives None, or bytes: each tensor's `Found`, the hash, the facts.
+
+    A word before them counts the tensors.
+    """
+    known, items, count = function.arguments(known="ptr", items="ptr", count="i64")
+    walker = _new_walker(function)
+    walk, zero = walker.walk, function.constant(0)
+    _none_if(walker, ~function.invoke("i1", "@walk", [walk, known, items, count]))
+    pieces = [
+        (walk.offset(Walk.TENSOR_COUNT, "i64"), zero + 8),
+        (walker.tensor(zero), walk.word(Walk.TENSOR_COUNT) * (8 * len(Found))),
+        _hash_and_facts(walk),
+    ]
+    total = sum((size for _, size in pieces), zero)
+    result = walker.python("ptr", "PyBytes_FromStringAndSize", zero.cast("inttoptr", "ptr"), total)
+    function.return_if(is_null(result), result)
+    target = walker.python("ptr", "PyBytes_AsString", result)
+    for source, size in pieces:
+        function.call("ptr", 0, "memcpy", [target, source, size])
+        target = target.offset(size)
+    function.return_now(result)
+    return f"ptr @{IDENTIFY}({known}, {items}, {count})"
+
+
+def _take(function: Function) -> str:
+    """`take(table, *arguments)` gives the call's result, or None having done nothing."""
+    known, items, count = function.arguments(known="ptr", items="ptr", count="i64")
+    walker = _new_walker(function)
+    walk, python = walker.walk, walker.python
+    walked = function.invoke("i1", "@walk", [walk, known, items.offset(1, "ptr"), count - 1])
+    _none_if(walker, ~walked)
+    key = python("ptr", "PyLong_FromLongLong", walk.word(Walk.HASH))
+    function.return_if(is_null(key), key)
+    entry = python("ptr", "PyDict_GetItem", items.word(0, "ptr"), key)
+    python("void", "Py_DecRef", key)
+    _none_if(walker, is_null(entry))
+    facts, (ours, size) = _item(walker, entry, Entry.FACTS), _hash_and_facts(walk)
+    _none_if(walker, ~python("i64", "PyBytes_Size", facts).equals(size))
+    theirs = python("ptr", "PyBytes_AsString", facts)
+    _none_if(walker, ~function.call("i32", 0, "memcmp", [ours, theirs, size]).equals(0))
+
+    route = python("ptr", "PyBytes_AsString", _item(walker, entry, Entry.ROUTE))
+    bases = function.allocate(f"[{MAX_SLOTS} x i64]")
+    _place(walker, route, bases)
+
+    # From here on Python code may run, on this thread or another.
+    python("void", "Py_IncRef", entry)
+    with function.count(0, walk.word(Walk.TENSOR_COUNT)) as index:
+        python("void", "Py_IncRef", walker.tensor(index).word(Found.OBJECT, "ptr"))
+    last = items.word(count - 1, "ptr")
+    result = function.invoke("ptr", "@follow", [walk, entry, route, bases, last])
+    with function.count(0, walk.word(Walk.TENSOR_COUNT)) as index:
+        python("void", "Py_DecRef", walker.tensor(index).word(Found.OBJECT, "ptr"))
+    python("void", "Py_DecRef", entry)
+    function.return_now(result)
+    return f"ptr @{TAKE}({known}, {items}, {count})"
+
+
+def _item(walker: Walker, entry: Register, field: Entry) -> Register:
+    return walker.python("ptr", "PyTuple_GetItem", entry, walker.function.constant(field))
+
+
+def _given(route: Register, index: Register) -> Register:
+    return route.offset(index * len(Given) + route.word(Route.SLOTS) + len(Route), "i64")
+
+
+def _place(walker: Walker, route: Register, bases: Register) -> None:
+    """Put the given tensors in their slots, after the checks that depend on where they lie."""
+    function, count = walker.function, walker.walk.word(Walk.TENSOR_COUNT)
+    with function.count(0, route.word(Route.SLOTS)) as slot:
+        bases.set_word(slot, route.word(slot + len(Route)))
+    with function.count(0, count) as index:
+        given, found = _given(route, index), walker.tensor(index)
+        slot, address = given.word(Given.SLOT), found.word(Found.ADDRESS)
+        before, after = found.word(Found.BEFORE), found.word(Found.AFTER)
+        outside = (before < given.word(Given.BEFORE)) | (after < given.word(Given.AFTER))
+        capacity = given.word(Given.CAPACITY)
+        moved = ~(address.equals(bases.word(slot)) & capacity.equals(before + after))
+        _none_if(walker, outside | (moved & (capacity > -1)))
+        bases.set_word(slot, address)
+    with function.count(0, route.word(Route.APARTS)) as index:
+        apart = _given(route, count).offset(index * len(Apart), "i64")
+        distance = bases.word(apart.word(Apart.FIRST)) - bases.word(apart.word(Apart.SECOND))
+        _none_if(walker, (distance > apart.word(Apart.LOW)) & (distance < apart.word(Apart.HIGH)))
+
+
+def _follow(function: Function) -> str:
+    """Allocate, launch and return. Each new tensor joins the walk, whose owner releases it."""
+    arguments = function.arguments(walk="ptr", shortcut="ptr", route="ptr", bases="ptr", last="ptr")
+    walk, entry, route, bases, last = arguments
+    walker, given = Walker(walk), walk.word(Walk.TENSOR_COUNT)
+    python = walker.python
+
+    def checked(name: str, *operands: Register) -> Register:
+        result = python("ptr", name, *operands)
+        function.return_if(is_null(result), result)
+        return result
+
+    def call(callee: Register, argument: Register) -> Register:
+        """It takes over the reference to `argument`."""
+        result = python("ptr", "PyObject_CallOneArg", callee, argument)
+        python("void", "Py_DecRef", argument)
+        function.return_if(is_null(result), result)
+        return result
+
+    def gathered(first: Register, count: Register) -> Register:
+        """A tuple of some of the tensors."""
+        objects = checked("PyTuple_New", count)
+        with function.count(0, count) as index:
+            item = walker.tensor(first + index).word(Found.OBJECT, "ptr")
+            python("void", "Py_IncRef", item)
+            python("i32", "PyTuple_SetItem", objects, index, item)
+        return objects
+
+    makers = _item(walker, entry, Entry.MAKERS)
+    with function.count(0, python("i64", "PyTuple_Size", makers)) as index:
+        made = checked("PyObject_CallNoArgs", python("ptr", "PyTuple_GetItem", makers, index))
+        walker.tensor(given + index).set_word(Found.OBJECT, made)
+        walk.set_word(Walk.TENSOR_COUNT, given + index + 1)
+        bases.set_word(given + index, _address(walker, made))
+    slots, alignment = route.word(Route.SLOTS), route.word(Route.ALIGNMENT)
+    bases.set_word(slots - 1, (bases.word(slots - 1) + alignment - 1) & -alignment)
+
+    native = route.word(Route.FUNCTION, "ptr")
+    for in_python in function.either(is_null(native)):
+        if in_python:
+            packed = checked("PyBytes_FromStringAndSize", bases, slots * 8)
+            python("void", "Py_DecRef", call(_item(walker, entry, Entry.LAUNCH), packed))
+        else:
+            thread = python("ptr", "PyEval_SaveThread")
+            function.invoke("void", native, [route.word(Route.PROGRAM, "ptr"), bases])
+            python("void", "PyEval_RestoreThread", thread)
+
+    with (
+        function.count(0, given) as index,
+        function.when(_given(route, index).word(Given.VERSIONED).equals(1)),
+    ):
+        increment = walker.known(Known.INCREMENT_VERSION, "ptr")
+        python("void", "Py_DecRef", call(increment, gathered(index, index.like(1))))
+
+    finish, chosen = _item(walker, entry, Entry.FINISH), route.word(Route.RESULT)
+    with function.when(~walker.is_a(finish, Known.NONE_TYPE)):
+        function.return_now(call(finish, gathered(given.like(0), walk.word(Walk.TENSOR_COUNT))))
+    tensor = walker.tensor(chosen.intrinsic("smax", 0)).word(Found.OBJECT, "ptr")
+    result = (chosen < 0).choose(last, tensor)
+    python("void", "Py_IncRef", result)
+    function.return_now(result)
+    return f"internal ptr @follow({', '.join(map(str, arguments))})"
+
+
+def _address(walker: Walker, made: Register) -> Register:
+    address = Variable(walker.function.constant(0))
+    for is_array in walker.function.either(walker.is_a(made, Known.ARRAY)):
+        if is_array:
+            address.set(array_address(made))
+        else:
+            address.set(walker.ask_torch(Known.GET_DATA_PTR, made, "i64")[0])
+    return address.get()

@@ -1,0 +1,273 @@
+"""Native code that lists all that the checks could ask about a call's arguments.
+
+It calls no Python code, so nothing that it has borrowed can go away meanwhile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from aclnn.kernels.cpu.ir import Function, Register, Variable
+from aclnn.layout import MAX_RANK
+from aclnn.runtime.shortcuts.records import MAX_FACTS, MAX_SLOTS, Found, Known, Walk
+
+MAX_DEPTH = 4
+MAX_TEXT = 32
+_ONE_OBJECT = 8 + max(MAX_TEXT, 2 * MAX_RANK)  # facts, at most
+_UNBOUNDED = 1 << 61
+
+_HEAD = object.__basicsize__  # which ends with the type
+# NumPy's stable ABI fixes these fields of an array, and the word of a dtype that holds its kind,
+# its byte order and its number.
+_DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEAD, _HEAD + 56, 8)
+_DTYPE_WORD = _HEAD + 8
+_OWNS_DATA, _WRITEABLE = 0x4, 0x400
+
+
+def number(pointer: Register) -> Register:
+    return pointer.cast("ptrtoint", "i64")
+
+
+def is_null(pointer: Register) -> Register:
+    return number(pointer).equals(0)
+
+
+class Walker:
+    """Writes one function's reads and writes of a `Walk`."""
+
+    def __init__(self, walk: Register) -> None:
+        self.function = walk.function
+        self.walk = walk
+
+    def known(self, field: Known, element: str = "i64") -> Register:
+        return self.walk.word(Walk.KNOWN, "ptr").word(field, element)
+
+    def is_a(self, item: Register, *kinds: Known) -> Register:
+        kind, found = item.offset(_HEAD - 8).load("i64"), self.function.constant(0, "i1")
+        for each in kinds:
+            found |= kind.equals(self.known(each))
+        return found
+
+    def python(self, element: str, name: str, *arguments: Register) -> Register:
+        return self.function.call(element, 0, name, arguments)
+
+    def tensor(self, index: Register) -> Register:
+        return self.walk.offset(index * len(Found) + Walk.TENSORS, "i64")
+
+    def refuse_if(self, condition: Register) -> None:
+        self.function.return_if(condition, self.function.constant(0, "i1"))
+
+    def accept(self) -> None:
+        self.function.return_now(self.function.constant(1, "i1"))
+
+    def note(self, *facts: Register) -> None:
+        count = self.walk.word(Walk.FACT_COUNT)
+        for index, fact in enumerate(facts):
+            self.walk.set_word(count + Walk.FACTS + index, fact.cast("zext", "i64"))
+        self.walk.set_word(Walk.FACT_COUNT, count + len(facts))
+
+    def note_axes(self, rank: Register, shape: Register, strides: Register) -> None:
+        self.refuse_if(rank > MAX_RANK)
+        self.note(rank)
+        with self.function.count(0, rank) as axis:
+            self.note(shape.word(axis), strides.word(axis))
+
+    def note_tensor(self, *fields: Register) -> None:
+        """Takes a `Found`. Of the address, only its alignment is a fact."""
+        count = self.walk.word(Walk.TENSOR_COUNT)
+        self.refuse_if(count > MAX_SLOTS - 2)
+        for field, value in zip(Found, fields, strict=True):
+            self.tensor(count).set_word(field, value)
+        self.walk.set_word(Walk.TENSOR_COUNT, count + 1)
+        self.note(fields[Found.ADDRESS] & 7)
+
+    def describe(self, item: Register, depth: Register) -> Register:
+        return self.function.invoke("i1", "@describe", [self.walk, item, depth])
+
+    def ask_torch(self, question: Known, item: Register, element: str) -> tuple[Register, Register]:
+        """Its answer, and whether it failed."""
+        handle, answer = (
+            item.offset(self.known(Known.HANDLE_OFFSET)),
+            self.function.allocate(element),
+        )
+        status = self.function.invoke("i32", self.known(question, "ptr"), [handle, answer])
+        return answer.load(element), ~status.equals(0)
+
+
+def array_address(array: Register) -> Register:
+    return array.offset(_DATA).load("i64")
+
+
+def write_describe(function: Function) -> str:
+    """Adds one object to a walk, and returns whether it is of a kind that is understood."""
+    walk, item, depth = function.arguments(walk="ptr", item="ptr", depth="i64")
+    walker = Walker(walk)
+    walker.refuse_if(
+        (walk.word(Walk.FACT_COUNT) > MAX_FACTS - 2 * _ONE_OBJECT) | (depth > MAX_DEPTH)
+    )
+    with function.when(walker.is_a(item, Known.TENSOR, Known.PARAMETER)):
+        _torch_tensor(walker, item)
+    # A shortcut keeps its profile alive, and the others never die.
+    with function.when(walker.is_a(item, Known.NONE_TYPE, Known.BOOL, Known.PROFILE, Known.DTYPE)):
+        walker.note(number(item))
+        walker.accept()
+    walker.note(item.offset(_HEAD - 8).load("i64"))
+    for kinds, write in (
+        ((Known.TUPLE, Known.SIZE), _items("PyTuple")),
+        ((Known.LIST,), _items("PyList")),
+        ((Known.INT,), _integer),
+        ((Known.FLOAT,), _float),
+        ((Known.STR,), _text),
+        ((Known.ARRAY,), _array),
+        ((Known.WRAPPER,), _wrapper),
+    ):
+        with function.when(walker.is_a(item, *kinds)):
+            write(walker, item, depth + 1)
+            walker.accept()
+    function.return_now(function.constant(0, "i1"))
+    return f"internal i1 @describe({walk}, {item}, {depth})"
+
+
+def _items(family: str) -> Callable[[Walker, Register, Register], None]:
+    def write(walker: Walker, sequence: Register, depth: Register) -> None:
+        length = walker.python("i64", f"{family}_Size", sequence)
+        walker.note(length)
+        with walker.function.count(0, length) as index:
+            item = walker.python("ptr", f"{family}_GetItem", sequence, index)
+            walker.refuse_if(is_null(item))
+            walker.refuse_if(~walker.describe(item, depth))
+
+    return write
+
+
+def _integer(walker: Walker, item: Register, depth: Register) -> None:
+    overflow = walker.function.allocate("i32")
+    walker.note(walker.python("i64", "PyLong_AsLongLongAndOverflow", item, overflow))
+    walker.refuse_if(~overflow.load("i32").equals(0))
+
+
+def _float(walker: Walker, item: Register, depth: Register) -> None:
+    walker.note(walker.python("double", "PyFloat_AsDouble", item).bits())
+
+
+def _text(walker: Walker, item: Register, depth: Register) -> None:
+    length = walker.python("i64", "PyUnicode_GetLength", item)
+    walker.refuse_if(length > MAX_TEXT)
+    walker.note(length)
+    with walker.function.count(0, length) as index:
+        walker.note(walker.python("i32", "PyUnicode_ReadChar", item, index))
+
+
+def _attribute(walker: Walker, item: Register, name: Register) -> Register:
+    """A new reference."""
+    value = walker.python("ptr", "PyObject_GetAttr", item, name)
+    with walker.function.when(is_null(value), rarely=True):
+        walker.python("void", "PyErr_Clear")
+    walker.refuse_if(is_null(value))
+    return value
+
+
+def _wrapper(walker: Walker, item: Register, depth: Register) -> None:
+    names = walker.known(Known.WRAPPER_FIELDS, "ptr")
+    with walker.function.count(0, walker.python("i64", "PyTuple_Size", names)) as index:
+        value = _attribute(walker, item, walker.python("ptr", "PyTuple_GetItem", names, index))
+        walker.python("void", "Py_DecRef", value)  # the wrapper still holds it
+        walker.refuse_if(~walker.describe(value, depth))
+
+
+def _array(walker: Walker, array: Register, depth: Register) -> None:
+    function, address, base = walker.function, array_address(array), array.offset(_BASE).load("ptr")
+    before, after = (Variable(function.constant(_UNBOUNDED)) for _ in range(2))
+    with function.when(~is_null(base)):
+        walker.refuse_if(~walker.is_a(base, Known.ARRAY))
+        owns = ~(base.offset(_FLAGS).load("i32") & _OWNS_DATA).equals(0)
+        walker.refuse_if(~(owns & is_null(base.offset(_BASE).load("ptr"))))
+        size = _attribute(walker, base, walker.known(Known.NBYTES, "ptr"))
+        before.set(address - array_address(base))
+        after.set(walker.python("i64", "PyLong_AsSsize_t", size) - before.get())
+        walker.python("void", "Py_DecRef", size)
+    dtype = array.offset(_DTYPE).load("ptr").offset(_DTYPE_WORD).load("i64")
+    walker.note(dtype, array.offset(_FLAGS).load("i32") & _WRITEABLE)
+    rank = array.offset(_RANK).load("i32").cast("zext", "i64")
+    walker.note_axes(rank, *(array.offset(field).load("ptr") for field in (_SHAPE, _STRIDES)))
+    walker.note_tensor(array, address, before.get(), after.get())
+
+
+def _torch_tensor(walker: Walker, item: Register) -> None:
+    """The dispatch keys come first: any other device, layout or lazy view has others."""
+    function = walker.function
+    implementation = item.offset(walker.known(Known.HANDLE_OFFSET)).load("ptr")
+    keys = implementation.offset(walker.known(Known.KEYS_OFFSET)).load("i64")
+    plain = keys.equals(walker.known(Known.PLAIN_KEYS))
+    walker.refuse_if(~(plain | keys.equals(walker.known(Known.INFERENCE_KEYS))))
+
+    def ask(question: Known, element: str = "i64") -> Register:
+        answer, failed = walker.ask_torch(question, item, element)
+        walker.refuse_if(failed)
+        return answer
+
+    def call(element: str, callee: Known, *arguments: Register) -> Register:
+        return function.invoke(element, walker.known(callee, "ptr"), arguments)
+
+    dtype = ask(Known.GET_DTYPE, "i32")
+    records = call("i8", Known.REQUIRES_GRAD, implementation)
+    records &= call("i8", Known.GRAD_MODE_IS_ENABLED)
+    walker.note(walker.known(Known.TENSOR), dtype, records & 1)
+    walker.note_axes(ask(Known.GET_DIM), ask(Known.GET_SIZES, "ptr"), ask(Known.GET_STRIDES, "ptr"))
+    address = ask(Known.GET_DATA_PTR)
+    before = ask(Known.GET_STORAGE_OFFSET) * call("i64", Known.DTYPE_ELEMENT_SIZE, dtype)
+    # A storage without memory starts at 0.
+    after = (address > before).choose(ask(Known.GET_STORAGE_SIZE) - before, 0)
+    walker.note_tensor(item, address, before, after)
+    walker.walk.set_word(Walk.SAW_TORCH, function.constant(1))
+    walker.accept()
+
+
+def write_walk(function: Function) -> str:
+    """Fills a walk from arguments, and returns whether a shortcut may be taken."""
+    walk, known, items, count = function.arguments(
+        walk="ptr", known="ptr", items="ptr", count="i64"
+    )
+    walker, zero = Walker(walk), function.constant(0)
+    walk.set_word(Walk.KNOWN, walker.python("ptr", "PyByteArray_AsString", known))
+    for field in (Walk.TENSOR_COUNT, Walk.FACT_COUNT, Walk.SAW_TORCH):
+        walk.set_word(field, zero)
+    with function.count(0, count) as index:
+        walker.refuse_if(~walker.describe(items.word(index, "ptr"), zero))
+    with function.when(walk.word(Walk.SAW_TORCH).equals(1)):
+        _refuse_modes(walker)
+
+    # An output that is exactly one of the inputs may have a plan of its own.
+    last = walk.word(Walk.TENSOR_COUNT) - 1
+    with function.count(0, last) as index:
+        first, second = (walker.tensor(each).word(Found.ADDRESS) for each in (index, last))
+        with function.when(first.equals(second)):
+            walker.refuse_if(walk.word(Walk.FACT_COUNT) > MAX_FACTS - 1)
+            walker.note(index)
+
+    mixed = Variable(zero)
+    with function.count(0, walk.word(Walk.FACT_COUNT)) as index:
+        product = (mixed.get() ^ walk.word(index + Walk.FACTS)) * 0x9E3779B97F4A7C15
+        mixed.set(product ^ product.binary("lshr", 32))
+    walk.set_word(Walk.HASH, mixed.get())
+    walker.accept()
+    return f"internal i1 @walk({walk}, {known}, {items}, {count})"
+
+
+def _refuse_modes(walker: Walker) -> None:
+    """Tracing, dispatch modes and forward-mode gradients each need a closer look."""
+    for question in (Known.IS_TRACING, Known.COUNT_MODES):
+        answer = walker.python("ptr", "PyObject_CallNoArgs", walker.known(question, "ptr"))
+        with walker.function.when(is_null(answer), rarely=True):
+            walker.python("void", "PyErr_Clear")
+        walker.refuse_if(is_null(answer))
+        active = walker.python("i32", "PyObject_IsTrue", answer)
+        walker.python("void", "Py_DecRef", answer)
+        walker.refuse_if(~active.equals(0))
+    names, name = (
+        walker.known(each, "ptr") for each in (Known.FORWARD_GLOBALS, Known.FORWARD_LEVEL)
+    )
+    level = walker.python("ptr", "PyDict_GetItem", names, name)
+    walker.refuse_if(is_null(level))
+    walker.refuse_if(~walker.is_a(level, Known.INT))
+    walker.refuse_if(walker.python("i64", "PyLong_AsSsize_t", level) > -1)

@@ -1,0 +1,127 @@
+"""Loading the native functions, and telling them where Python's and torch's things are."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from aclnn.kernels.cpu.machine import host
+from aclnn.platform.profile import Profile
+from aclnn.runtime.cpu import jit
+from aclnn.runtime.shortcuts.builtins import IDENTIFY, TAKE, write_builtins
+from aclnn.runtime.shortcuts.records import Known
+
+_FASTCALL = 0x80
+_REQUIRES_GRAD = "_ZNK3c1010TensorImpl13requires_gradEv"
+_IMPLEMENTATION_BYTES = 176  # no TensorImpl is smaller
+_word_at = ctypes.c_uint64.from_address
+
+
+class _Method(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("code", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+class Natives:
+    """`identify` and `take` are built-in functions, so calling them costs next to nothing."""
+
+    def __init__(self) -> None:
+        self._known = bytearray(8 * len(Known))
+        self._alive: list[object] = []
+        self._met_torch = False
+        kinds = int, float, str, tuple, list, np.ndarray
+        self.tell(dict(zip(Known, (None, *kinds, "nbytes", type(None), bool, Profile))))
+
+        source = write_builtins(host())
+        names = re.findall(r"^declare \w+ @(Py\w+)", source, re.MULTILINE)
+        imports = {name: jit.symbol_address(ctypes.pythonapi, name) for name in names}
+        self._code = jit.Code(source, [IDENTIFY, TAKE], host(), imports, is_kernel=False)
+        self.identify, self.take = map(self._builtin, (IDENTIFY, TAKE))
+        # Other threads may be inside them while the interpreter shuts down.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+    def _builtin(self, name: str) -> Callable[..., Any]:
+        self._alive.append(method := _Method(name.encode(), self._code.addresses[name], _FASTCALL))
+        pointer, item = ctypes.c_void_p, ctypes.py_object
+        make = ctypes.PYFUNCTYPE(item, pointer, item, pointer)
+        builtin: Callable[..., Any] = make(("PyCFunction_NewEx", ctypes.pythonapi))(
+            ctypes.addressof(method), self._known, None
+        )
+        return builtin
+
+    def tell(self, values: Mapping[Known, object]) -> None:
+        """Integers as they are, and any other object by its address."""
+        words = memoryview(self._known).cast("Q")
+        for field, value in values.items():
+            self._alive.append(value)
+            words[field] = value if type(value) is int else id(value)
+
+    def meet_torch(self) -> None:
+        """Until then, and for a build that is laid out otherwise, its tensors take the long way."""
+        if not self._met_torch:
+            self.tell(_about_torch(sys.modules["torch"]))
+            self._met_torch = True
+
+
+def _about_torch(torch: Any) -> dict[Known, object]:
+    """Tensors are read through torch's stable C interface, but for their dispatch keys."""
+    native, samples = torch._C, []
+    for inference in (False, True, False):
+        with torch.inference_mode(inference):
+            samples.append(native._dynamo.guards._empty_strided_cpu((1,), (1,), torch.float32))
+    with native.DisableTorchFunction():
+        native._set_neg(samples[-1], True)
+        keys = [native._dispatch_keys(each).raw_repr() for each in samples]
+        implementations = [each._cdata for each in samples]
+    handle = _offset_of(implementations, list(map(id, samples)), native.TensorBase.__basicsize__)
+    keys_offset = _offset_of(keys, implementations, _IMPLEMENTATION_BYTES)
+    try:
+        library = ctypes.CDLL(native.__file__)
+        functions = {
+            field: jit.symbol_address(library, f"aoti_torch_{field.name.lower()}")
+            for field in Known
+            if Known.GET_DIM <= field <= Known.GRAD_MODE_IS_ENABLED
+        }
+        functions[Known.REQUIRES_GRAD] = jit.symbol_address(library, _REQUIRES_GRAD)
+    except (OSError, AttributeError):
+        return {}
+    if handle is None or keys_offset is None:
+        return {}
+    return {
+        **functions,
+        Known.HANDLE_OFFSET: handle,
+        Known.KEYS_OFFSET: keys_offset,
+        Known.PLAIN_KEYS: keys[0],
+        Known.INFERENCE_KEYS: keys[1],
+        Known.IS_TRACING: native._is_tracing,
+        Known.COUNT_MODES: native._len_torch_dispatch_stack,
+        Known.FORWARD_GLOBALS: vars(torch.autograd.forward_ad),
+        Known.FORWARD_LEVEL: "_current_level",
+        Known.INCREMENT_VERSION: native._increment_version,
+        Known.SIZE: torch.Size,
+        Known.DTYPE: torch.dtype,
+        # Last, as a walk on another thread needs all the rest once it knows these.
+        Known.PARAMETER: torch.nn.Parameter,
+        Known.TENSOR: torch.Tensor,
+    }
+
+
+def _offset_of(words: Sequence[int], objects: Sequence[int], size: int) -> int | None:
+    """Where each of the objects holds its word."""
+    for offset in range(0, size, 8):
+        if all(_word_at(each + offset).value == word for each, word in zip(objects, words)):
+            return offset
+    return None
+
+
+natives = functools.cache(Natives)

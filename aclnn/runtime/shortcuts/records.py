@@ -1,0 +1,110 @@
+"""The arrays of 64-bit words that Python and the native code of shortcuts share."""
+
+from __future__ import annotations
+
+import enum
+
+# A call with more takes the long way.
+MAX_FACTS = 2048
+MAX_SLOTS = 256
+
+
+class Known(enum.IntEnum):
+    """What the process holds: the addresses of objects and functions. torch's are 0 without it."""
+
+    NONE = 0
+    INT = enum.auto()
+    FLOAT = enum.auto()
+    STR = enum.auto()
+    TUPLE = enum.auto()
+    LIST = enum.auto()
+    ARRAY = enum.auto()
+    NBYTES = enum.auto()  # that name
+    NONE_TYPE = enum.auto()
+    BOOL = enum.auto()
+    PROFILE = enum.auto()
+    WRAPPER = enum.auto()  # a type that is described by some of its attributes
+    WRAPPER_FIELDS = enum.auto()  # a tuple of their names
+
+    TENSOR = enum.auto()
+    PARAMETER = enum.auto()
+    SIZE = enum.auto()
+    DTYPE = enum.auto()
+    HANDLE_OFFSET = enum.auto()  # of the C++ tensor in its Python object
+    KEYS_OFFSET = enum.auto()  # of the dispatch keys in its implementation
+    PLAIN_KEYS = enum.auto()
+    INFERENCE_KEYS = enum.auto()
+    IS_TRACING = enum.auto()
+    COUNT_MODES = enum.auto()
+    FORWARD_GLOBALS = enum.auto()
+    FORWARD_LEVEL = enum.auto()  # the name among those
+    INCREMENT_VERSION = enum.auto()
+    GET_DIM = enum.auto()
+    GET_SIZES = enum.auto()
+    GET_STRIDES = enum.auto()
+    GET_DTYPE = enum.auto()
+    GET_DATA_PTR = enum.auto()
+    GET_STORAGE_OFFSET = enum.auto()
+    GET_STORAGE_SIZE = enum.auto()
+    DTYPE_ELEMENT_SIZE = enum.auto()
+    GRAD_MODE_IS_ENABLED = enum.auto()
+    REQUIRES_GRAD = enum.auto()
+
+
+class Walk(enum.IntEnum):
+    """What a walk over a call's arguments has found."""
+
+    KNOWN = 0
+    TENSOR_COUNT = 1
+    FACT_COUNT = 2
+    SAW_TORCH = 3
+    HASH = 4
+    FACTS = 5
+    TENSORS = FACTS + MAX_FACTS
+
+
+class Found(enum.IntEnum):
+    """One tensor of a walk."""
+
+    OBJECT = 0
+    ADDRESS = 1
+    BEFORE = 2  # the bytes of its storage before that address
+    AFTER = 3  # and from it on
+
+
+class Entry(enum.IntEnum):
+    """The items of a shortcut, which is a tuple."""
+
+    FACTS = 0  # bytes
+    ROUTE = 1  # bytes
+    MAKERS = 2  # functions that each return a new tensor, for the slots after the given ones
+    LAUNCH = 3  # takes the packed addresses, if the route names no native function
+    FINISH = 4  # None, or makes the result from the given tensors and the new ones
+
+
+class Route(enum.IntEnum):
+    """Followed by the slots' fixed addresses, a `Given` for each tensor, and each `Apart`."""
+
+    FUNCTION = 0  # takes PROGRAM and the addresses
+    PROGRAM = 1
+    SLOTS = 2  # the last is the workspace's
+    ALIGNMENT = 3  # of the workspace
+    RESULT = 4  # which of the tensors, or -1 for the last argument
+    APARTS = 5
+
+
+class Given(enum.IntEnum):
+    SLOT = 0
+    BEFORE = 1  # the least that it needs
+    AFTER = 2
+    CAPACITY = 3  # -1, or what its storage must hold while it lies at its slot's fixed address
+    VERSIONED = 4  # whether it is a torch tensor that is written
+
+
+class Apart(enum.IntEnum):
+    """One slot's address minus another's must not lie strictly between two bounds."""
+
+    FIRST = 0
+    SECOND = 1
+    LOW = 2
+    HIGH = 3
