@@ -33,6 +33,11 @@ class Machine:
         return self.features >= {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 
     @property
+    def streams_unaided(self) -> bool:
+        """Whether prefetch instructions only slow a loop that does little but read on and on."""
+        return self.cpu in ("znver4", "znver5")
+
+    @property
     def converts_float16(self) -> bool:
         return self.is_arm or "f16c" in self.features
 

@@ -126,7 +126,10 @@ class Sweeper:
     ) -> dict[int, Register]:
         """`known`, and whatever else `roots` need that is the same all along the vector axis."""
         wanted = needed(self.instructions, roots, {*known, *self.saved})
-        still = [number for number in wanted if number not in self.varying]
+        # LLVM folds a constant into what uses it only within one block.
+        still = [
+            n for n in wanted if n not in self.varying and self.instructions[n].op != "constant"
+        ]
         cursor = Cursor(self.function.constant(0), 1)
         known = {**known, **self.evaluate(still, pointers, known, cursor)}
         # LLVM would repeat the broadcast in every iteration.
@@ -367,6 +370,8 @@ class Sweeper:
         """For a kernel that passes once: further along a long row, or some short rows on."""
         if not self.structure.far:
             return nothing
+        if self.function.machine.streams_unaided:
+            long_rows &= any(each.op in TRANSCENDENTAL for each in self.instructions)
         rows = length.like(AHEAD_BYTES // 2).binary("udiv", length)
         short = rows > 1
         prefetch = self.prefetcher(
