@@ -58,7 +58,10 @@ def fits():
     yield ("EXP", "exp(r) = 1 + r + r^2 P(r), for |r| <= log(2) / 2", (4, 10),
            lambda r: (mp.exp(r) - 1 - r) / r**2, -half_log, half_log,
            lambda r: r**2 / mp.exp(r) + 1e-4)  # fmt: skip
-    yield ("EXPM1", "The same, to an error relative to exp(r) - 1", (4,),
+    yield ("REDUCED_EXP", "The same, for |r| <= log(2) / 32", (1,),
+           lambda r: (mp.exp(r) - 1 - r) / r**2, -half_log / 16, half_log / 16,
+           lambda r: r**2 / mp.exp(r))  # fmt: skip
+    yield ("EXPM1", "As EXP, to an error relative to exp(r) - 1", (4,),
            lambda r: (mp.expm1(r) - r) / r**2, -half_log, half_log,
            lambda r: r**2 / abs(mp.expm1(r)))  # fmt: skip
     yield ("LOG", "2 atanh(s) = 2 s + s^3 P(s^2), for |s| <= 3 - 2 sqrt(2)", (2, 6),

@@ -19,6 +19,8 @@ _LOWER_THEN_UPPER = [0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15] * 2
 
 
 def widen(x: Register) -> Register:
+    if x.function.machine.has_avx512 and x.lanes >= 32:
+        return join([_widen_avx512(piece, half) for piece in x.pieces(32) for half in (0, 16)])
     if x.function.machine.lanes != 8 or x.lanes < 16:
         return (x.cast("zext", "i32") << 16).cast("bitcast", "float")
     # A load fills both halves of a register for nothing, which leaves one instruction.
@@ -74,6 +76,15 @@ def _narrow_avx2(first: Register, second: Register) -> Register:
     masks = [_ones_if_nan(first), _ones_if_nan(second)]
     result = _round(upper, lower) | first.function.call("i16", 16, "llvm.x86.avx2.packssdw", masks)
     return _view(_view(result, "i64").shuffle([0, 2, 1, 3]), "i16")
+
+
+def _widen_avx512(x: Register, first: int) -> Register:
+    """Half of a register, with one masked permutation."""
+    function, name = x.function, "llvm.x86.avx512.permvar.hi.512"
+    order = function.vector([first + lane // 2 for lane in range(32)], "i16")
+    # With a mask that it can see, LLVM would pick the slower permutation of two registers.
+    upper = function.hidden_mask([lane % 2 for lane in range(32)])
+    return _view(upper.choose(function.call("i16", 32, name, [x, order]), 0), "float")
 
 
 def _narrow_avx512(x: Register) -> Register:

@@ -24,7 +24,15 @@ EXP = {
     ),
 }
 
-# The same, to an error relative to exp(r) - 1
+# The same, for |r| <= log(2) / 32
+REDUCED_EXP = {
+    "float": (
+        0.5000162265602464,
+        0.1666685459035855,
+    ),
+}
+
+# As EXP, to an error relative to exp(r) - 1
 EXPM1 = {
     "float": (
         0.49999998141768304,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from aclnn.dtypes import BOOL, FLOAT64, DType
 from aclnn.kernels.cpu import conversions, tables, transcendental
+from aclnn.kernels.cpu.approximation import per_register
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.ir import Function, Register, Variable
 from aclnn.kernels.loops import Instruction, lookup_entries
@@ -71,6 +72,11 @@ def _compare(op: str, dtype: DType, x: Register, y: Register | int) -> Register:
 
 
 def _extreme(op: str, dtype: DType, x: Register, y: Register) -> Register:
+    function = x.function
+    if x.element == "float" and function.machine.has_avx512 and x.lanes >= 16:
+        name, rounding = f"llvm.x86.avx512.{op}.ps.512", function.constant(4, "i32")
+        result = per_register(lambda a, b: function.call("float", 16, name, [b, a, rounding]), x, y)
+        return y.compare("uno", y).choose(y, result)  # which becomes that instruction's mask
     result = _compare("lt" if op == "max" else "gt", dtype, x, y).choose(y, x)
     if not dtype.is_float:
         return result

@@ -261,6 +261,15 @@ class Function:
         self._allocations.append(f"  {name} = alloca {type_text}, align 64")
         return Register(self, "ptr", 0, name)
 
+    def hidden_mask(self, values: Sequence[int]) -> Register:
+        """A constant in one of AVX-512's mask registers, of which LLVM knows nothing."""
+        mask = self.vector(values, "i1")
+        name = f"%mask{''.join(map(str, values))}"
+        line = f'  {name} = call {mask.type} asm "", "=^Yk,0"({mask}) nounwind memory(none)'
+        if line not in self._allocations:
+            self._allocations.append(line)
+        return Register(self, "i1", mask.lanes, name)
+
     def zeros(self) -> Register:
         """Enough of them for the widest vector: what a load reads in place of a bad address."""
         self.declarations["@zeros = private constant [512 x i8] zeroinitializer, align 64"] = None

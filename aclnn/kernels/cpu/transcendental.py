@@ -68,6 +68,27 @@ def _scale(x: Register, exponent: Register, whole: Register) -> Register:
     return x
 
 
+def _scale_avx512(x: Register, exponent: Register) -> Register:
+    """The instruction rounds the exponent down."""
+    function, name = x.function, "llvm.x86.avx512.mask.scalef.ps.512"
+    options = function.constant(-1, "i16"), function.constant(4, "i32")
+    return per_register(
+        lambda a, b: function.call("float", 16, name, [a, b, a, *options]), x, exponent
+    )
+
+
+def _sixteenths(x: Register, scale: float) -> tuple[Register, Register]:
+    """n = x * scale rounded to a sixteenth, and 2 to the power of its fraction."""
+    function, shifter = x.function, FORMATS["float"].shifter / 16
+    shifted = fma(x, scale, shifter)
+    roots = function.vector([2 ** (each / 16) for each in range(16)], "float")
+    name = "llvm.x86.avx512.permvar.sf.512"
+    root = per_register(
+        lambda bits: function.call("float", 16, name, [roots, bits]), shifted.bits()
+    )
+    return shifted - shifter, root
+
+
 def _lowered_series(x: Register, series: Sequence[float]) -> Register:
     """The polynomial over 2^headroom, so that one product scales it even to a subnormal number."""
     return horner(x, [each * 2.0 ** -FORMATS[x.element].headroom for each in series])
@@ -80,6 +101,12 @@ def exp(x: Register) -> Register:
         return fma(exponent, -form.log_2[1], fma(exponent, -form.log_2[0], x))
 
     x = at_least(x, form.exp_range[0])
+    if _has_avx512(x):
+        x = at_most(x, form.exp_range[1])
+        exponent, root = _sixteenths(x, 1 / math.log(2))
+        left = rest(exponent)
+        series = horner(left, (1, *coefficients.REDUCED_EXP["float"]))
+        return _scale_avx512(fma(root * left, series, root), exponent)
     if x.function.machine.has_avx512:
         x = at_most(x, form.exp_range[1])
         exponent, whole = nearest_integer(x, 1 / math.log(2))
@@ -293,30 +320,17 @@ def _sine_and_cosine(x: Register, turns: Register) -> tuple[Register, Register]:
 
 
 def _sine(x: Register, name: str, quarter_turns: int) -> Register:
-    if x.function.machine.has_avx512:
-        return _sine_avx512(x, name, quarter_turns)
     form, size, top = FORMATS[x.element], x.intrinsic("fabs"), BITS[x.element] - 1
     shifter = form.shifter + quarter_turns
     shifted = fma(size, 2 / math.pi, shifter)
     sine, cosine = _sine_and_cosine(size, shifted - shifter)
-    # Without mask registers, a bit is cheapest to act on as a sign.
+    # A bit is cheapest to act on as a sign.
     odd, signs = shifted.bits() << top, shifted.bits() << top - 1
     signs = (signs if quarter_turns else signs ^ x.bits()) & 1 << top
     result = Variable(((odd < 0).choose(cosine, sine).bits() ^ signs).cast("bitcast", x.element))
     with x.function.when(any_beyond(size, form.sine_limit), rarely=True):
         result.set(_from_libm(name, [x], size > form.sine_limit, result.get()))
     return result.get()
-
-
-def _sine_avx512(x: Register, name: str, quarter_turns: int) -> Register:
-    turns, quadrant = nearest_integer(x, 2 / math.pi)
-    sine, cosine = _sine_and_cosine(x, turns)
-    quadrant = quadrant + quarter_turns
-    result = (quadrant & 1).equals(0).choose(sine, cosine)
-    result = (quadrant & 2).equals(0).choose(result, -result)
-    if not quarter_turns:
-        result = x.equals(0).choose(x, result)  # keeps the sign of -0
-    return _from_libm(name, [x], x.intrinsic("fabs") > FORMATS[x.element].sine_limit, result)
 
 
 def sin(x: Register) -> Register:
