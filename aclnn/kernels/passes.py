@@ -10,18 +10,21 @@ from aclnn.kernels.loops import REDUCTIONS, Body, cost, needed
 KEEP_ABOVE_COST = 6
 
 
+def passes_before(body: Body) -> list[int]:
+    """For each instruction, how many passes must finish before its value is known."""
+    counts: list[int] = []
+    for op, _, operands, _ in body.instructions:
+        counts.append(max((counts[each] for each in operands), default=0) + (op in REDUCTIONS))
+    return counts
+
+
 def reduction_passes(body: Body) -> list[list[int]]:
     """The reductions, grouped so that each group needs only the results of earlier ones."""
-    passes: list[list[int]] = []
-    ready: list[int] = []  # for each instruction, how many passes must finish first
+    counts = passes_before(body)
+    passes: list[list[int]] = [[] for _ in range(max(counts, default=0))]
     for number, instruction in enumerate(body.instructions):
-        after = max((ready[operand] for operand in instruction.operands), default=0)
         if instruction.op in REDUCTIONS:
-            if after == len(passes):
-                passes.append([])
-            passes[after].append(number)
-            after += 1
-        ready.append(after)
+            passes[counts[number] - 1].append(number)
     return passes
 
 

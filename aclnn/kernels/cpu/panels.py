@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from aclnn.kernels.cpu.ir import Register
-from aclnn.kernels.cpu.reductions import Unit, advance
+from aclnn.kernels.cpu.ir import BITS, Register
 from aclnn.kernels.cpu.structure import CACHE_LINE, MAX_PANEL_ROW, TRANSPOSED_BLOCK, Style
 from aclnn.kernels.cpu.sweep import Sweeper, stored_element
+from aclnn.kernels.cpu.units import Unit, advance
 
 PREFETCH_LINES = 2
 
@@ -17,7 +17,7 @@ def write_panels(
     first: Unit,
     run: Register,
     rows_left: Register,
-    write_row: Callable[[Unit], None],
+    write_rows: Callable[[Unit, Register], None],
 ) -> None:
     """`run` rows, starting at `first`, of the `rows_left` that their axis still has.
 
@@ -49,11 +49,12 @@ def write_panels(
                 sweeper.steps[access],
                 first.length,
             )
-        with function.count(top, (top + lanes).intrinsic("smin", run)) as row:
-            pointers = advance(first.pointers, first.next_strides, row)
-            for access, panel in panels.items():
-                pointers[access] = panel.offset((row - start) * pitch, elements[access])
-            write_row(first._replace(pointers=pointers))
+        pointers, strides = advance(first.pointers, first.next_strides, top), [*first.next_strides]
+        for access, panel in panels.items():
+            pointers[access] = panel.offset((top - start) * pitch, elements[access])
+            strides[access] = top.like(pitch * BITS[elements[access]] // 8)
+        rows = first._replace(pointers=pointers, next_strides=strides)
+        write_rows(rows, (run - top).intrinsic("smin", lanes))
 
 
 def _fill(

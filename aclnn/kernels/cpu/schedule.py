@@ -73,6 +73,9 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     structure = structure._replace(
         every_other=frozenset(n for n in loads if steps[n] == 2), formulas=formulas
     )
+    if run is not None and (style is Style.ROWS or (far and style is Style.MAP)):
+        repeated = frozenset(n for n in loads if not stride(nest.accesses[n], run))
+        structure = structure._replace(repeated=repeated)
     if style is Style.ROWS and _turns_rows(nest, machine):
         structure = _with_panels(
             structure, [n for n in loads if _is_turned(nest, nest.accesses[n])]

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, Variable, join
-from aclnn.kernels.cpu.reductions import Unit, walk
 from aclnn.kernels.cpu.structure import Stencil
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, first_lanes, write
 from aclnn.kernels.cpu.taps import RUN, VECTOR, Scope, Taps, is_contracted
+from aclnn.kernels.cpu.units import Unit, walk
 from aclnn.kernels.loops import REDUCTIONS, needed
 
 

@@ -84,6 +84,7 @@ class Structure(NamedTuple):
     panels: frozenset[int] = frozenset()  # transposed loads, which read as UNIT from a panel
     every_other: frozenset[int] = frozenset()  # the OTHER loads that step by two elements
     stencil: Stencil | None = None
+    repeated: frozenset[int] = frozenset()  # the loads that are the same for the next unit
     formulas: tuple[Formula, ...] = ()
 
     @property

@@ -72,7 +72,7 @@ class Sweeper:
         displaced = {
             each.payload for each in self.instructions if each.op == "load" and each.operands[1:]
         }
-        self._from_memory = contiguous - structure.panels - displaced
+        self._from_memory = contiguous - structure.panels - structure.repeated - displaced
         self.saved: dict[int, Register] = {}  # instructions that wait in a stack array
         self._splats: dict[str, Register] = {}  # of what was last hoisted
 
@@ -324,14 +324,15 @@ class Sweeper:
         def step(cursor: Cursor) -> None:
             also(cursor)
             values = self.evaluate(roots, pointers, known, cursor)
-            for store in stores:
-                value, pointer = values[store.value], pointers[store.access]
-                if store.accumulates:
-                    dtype = self.instructions[store.value].dtype
-                    value = self.load(store.access, dtype, pointer, cursor) + value
-                self.store(
-                    store.access, value, pointer, cursor, free if store in streamed else None
-                )
+            # Loads first: one that follows a store to the same place in another page must wait.
+            results = [values[store.value] for store in stores]
+            for index, (access, number, accumulates) in enumerate(stores):
+                if accumulates:
+                    dtype = self.instructions[number].dtype
+                    results[index] += self.load(access, dtype, pointers[access], cursor)
+            for store, value in zip(stores, results):
+                streams = free if store in streamed else None
+                self.store(store.access, value, pointers[store.access], cursor, streams)
 
         head = free = None
         if streamed:

@@ -10,10 +10,10 @@ from collections.abc import Collection, Sequence
 from aclnn.dtypes import BOOL
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, join
-from aclnn.kernels.cpu.reductions import Unit
 from aclnn.kernels.cpu.structure import Stencil
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, stored_element
 from aclnn.kernels.cpu.transcendental import fma
+from aclnn.kernels.cpu.units import Unit
 from aclnn.kernels.loops import REDUCTIONS, Instruction
 
 # What a value may change along, besides the reduced axes, which go by their numbers.

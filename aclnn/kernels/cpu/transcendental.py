@@ -105,8 +105,8 @@ def exp(x: Register) -> Register:
         x = at_most(x, form.exp_range[1])
         exponent, root = _sixteenths(x, 1 / math.log(2))
         left = rest(exponent)
-        series = horner(left, (1, *coefficients.REDUCED_EXP["float"]))
-        return _scale_avx512(fma(root * left, series, root), exponent)
+        slope = horner(left, (1, *coefficients.REDUCED_EXP["float"]))
+        return _scale_avx512(fma(root * left, slope, root), exponent)
     if x.function.machine.has_avx512:
         x = at_most(x, form.exp_range[1])
         exponent, whole = nearest_integer(x, 1 / math.log(2))

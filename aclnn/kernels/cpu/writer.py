@@ -7,15 +7,17 @@ import itertools
 from collections.abc import Sequence
 
 from aclnn.dtypes import DType
+from aclnn.kernels.cpu.columns import ColumnWriter
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.formula_tables import fill_once
 from aclnn.kernels.cpu.ir import SAME_WIDTH_INTEGER, Function, Register, Variable, module_text
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.panels import write_panels
-from aclnn.kernels.cpu.reductions import ColumnWriter, LoopAxis, RowWriter, Unit, advance, walk
+from aclnn.kernels.cpu.rows import RowWriter
 from aclnn.kernels.cpu.stencil import StencilWriter
 from aclnn.kernels.cpu.structure import Structure, Style
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing
+from aclnn.kernels.cpu.units import LoopAxis, Unit, advance, walk
 
 ENTRY = "kernel"
 
@@ -80,27 +82,28 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
         if stencil:
             stencil.write(unit, run)
         elif structure.panels:
-            write_panels(sweeper, unit, run, rows_left, functools.partial(_write_unit, sweeper))
+            write_panels(sweeper, unit, run, rows_left, functools.partial(_write_units, sweeper))
         else:
-            with function.count(0, run) as step:
-                _write_unit(
-                    sweeper, unit._replace(pointers=advance(pointers, unit.next_strides, step))
-                )
+            _write_units(sweeper, unit, run)
         done.set(first + run)
     if structure.streams:
         function.call("void", 0, "llvm.x86.sse.sfence", [])
     return module_text({f"void @{ENTRY}({parameters}, {bases}, {begin}, {end})": function})
 
 
-def _write_unit(sweeper: Sweeper, unit: Unit) -> None:
-    if sweeper.structure.style is Style.MAP:
-        ahead = sweeper.ahead(unit.pointers, unit.length, unit.next_strides)
-        also = nothing if sweeper.structure.panels else ahead
-        sweeper.store_all(sweeper.structure.body.stores, unit.pointers, {}, unit.length, also)
-    elif sweeper.structure.style is Style.ROWS:
-        RowWriter(sweeper, unit).write()
-    else:
-        ColumnWriter(sweeper, unit).write()
+def _write_units(sweeper: Sweeper, first: Unit, run: Register) -> None:
+    structure = sweeper.structure
+    if structure.style is Style.ROWS:
+        RowWriter(sweeper).write(first, run)
+        return
+    with sweeper.function.count(0, run) as step:
+        unit = first.later(step)
+        if structure.style is Style.COLUMNS:
+            ColumnWriter(sweeper, unit).write()
+        else:
+            ahead = sweeper.ahead(unit.pointers, unit.length, unit.next_strides)
+            also = nothing if structure.panels else ahead
+            sweeper.store_all(structure.body.stores, unit.pointers, {}, unit.length, also)
 
 
 def _unravel(unit: Register, extents: Sequence[Register]) -> list[Register]:

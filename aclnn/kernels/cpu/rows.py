@@ -1,0 +1,189 @@
+"""Reductions along contiguous rows. Each pass sweeps a row, which is then in the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from aclnn.kernels.cpu.conversions import element_of
+from aclnn.kernels.cpu.instructions import Accumulator
+from aclnn.kernels.cpu.ir import Register, Variable
+from aclnn.kernels.cpu.structure import Stride
+from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing, read, stored_element, write
+from aclnn.kernels.cpu.units import Unit, walk
+from aclnn.kernels.loops import REDUCTIONS, needed
+from aclnn.kernels.passes import passes_before, reduction_passes, varying
+
+# How many terms a lane adds in the reduction's own dtype before they join the total.
+ROW_BLOCK = 16
+# A batch stays in the first level of the cache, beside the next one.
+MAX_BATCH = 8
+BATCH_BYTES = 16 << 10
+
+
+class RowWriter:
+    def __init__(self, sweeper: Sweeper) -> None:
+        self.sweeper = sweeper
+        self.function = sweeper.function
+        self.structure = structure = sweeper.structure
+        self.instructions = sweeper.instructions
+        self.passes = reduction_passes(structure.body)
+        self.in_row = [each for each in structure.body.stores if each.access in structure.in_row]
+        self.sweeps = max(1, len(self.passes) + bool(self.in_row))
+        self.kept = {
+            number: sweeper.stack_array(element_of(self.instructions[number].dtype))
+            for number in structure.kept
+        }
+
+    def write(self, first: Unit, run: Register) -> None:
+        """`run` rows from `first` on."""
+        if self.sweeps > 2:
+            self._write_batches(first, run)
+            return
+        with self.function.count(0, run) as row:
+            unit, known = first.later(row), dict[int, Register]()
+            for sweep in range(self.sweeps):
+                known = self._sweep(sweep, unit, known, self.kept, run.like(1))
+
+    def _write_batches(self, first: Unit, run: Register) -> None:
+        """Several rows take each sweep together.
+
+        A pass ends in a long chain of dependent instructions, for which the same row's next sweep
+        would wait. With only one such chain, it is better to keep loads and stores side by side.
+        """
+        function, sweeper = self.function, self.sweeper
+        dtypes = [each.dtype for each in self.instructions]
+        pitch = (first.length + (sweeper.lanes - 1)) & -sweeper.lanes
+        batch = run.like(BATCH_BYTES).binary("udiv", pitch * self._element_bytes())
+        for loop in first.loops:
+            batch = batch.binary("udiv", loop.extent)
+        batch = batch.intrinsic("smin", MAX_BATCH).intrinsic("smax", 1)
+        results: dict[int, Register] = {}  # of earlier passes, with an element for each row
+        with function.count(0, run, batch) as top:
+            for sweep in range(self.sweeps):
+                with function.count(0, batch.intrinsic("smin", run - top)) as row:
+                    unit, cursor = first.later(top + row), Cursor(row, 1)
+                    known = {n: read(each, dtypes[n], cursor) for n, each in results.items()}
+                    kept = {
+                        n: each.offset(row * pitch, stored_element(dtypes[n]))
+                        for n, each in self.kept.items()
+                    }
+                    sweeper.saved = {number: kept[number] for number in sweeper.saved}
+                    known = self._sweep(sweep, unit, known, kept, batch)
+                    wanted = self._results_of(sweep) if sweep < self.sweeps - 1 else []
+                    known = sweeper.hoist(wanted, unit.pointers, known)
+                    for number in wanted:
+                        array_type = f"[{MAX_BATCH} x {stored_element(dtypes[number])}]"
+                        results[number] = function.allocate(array_type)
+                        write(results[number], known[number], cursor)
+
+    def _element_bytes(self) -> int:
+        """What one element of a row takes in the cache."""
+        structure, instructions = self.structure, self.instructions
+        touched = {each.payload: each.dtype for each in instructions if each.op == "load"}
+        touched |= {each.access: instructions[each.value].dtype for each in self.in_row}
+        dtypes = [
+            dtype
+            for access, dtype in touched.items()
+            if structure.strides[access] is not Stride.STILL and access not in structure.repeated
+        ]
+        dtypes += [instructions[number].dtype for number in structure.kept]
+        return max(1, sum(each.itemsize for each in dtypes))
+
+    def _results_of(self, sweep: int) -> list[int]:
+        """What that pass makes known of a whole row, for later ones to use."""
+        body = self.structure.body
+        ready = {number for number, count in enumerate(passes_before(body)) if count == sweep + 1}
+        ready -= varying(body, self.structure.in_row)
+        others = (each for number, each in enumerate(self.instructions) if number not in ready)
+        used = {n for each in others for n in each.operands} | {each.value for each in body.stores}
+        return sorted(ready & used)
+
+    def _sweep(
+        self,
+        sweep: int,
+        unit: Unit,
+        known: dict[int, Register],
+        kept: Mapping[int, Register],
+        batch: Register,
+    ) -> dict[int, Register]:
+        """Returns `known` and what this sweep adds to it. The last one writes the results."""
+        sweeper, prefetch = self.sweeper, self._prefetch(sweep, unit, batch)
+        if sweep < len(self.passes):
+            known = self._reduce(self.passes[sweep], unit, known, kept, prefetch)
+        if sweep < self.sweeps - 1:
+            return known
+        once = [each for each in self.structure.body.stores if each not in self.in_row]
+        # Computed before anything is written, since an output may be one of the inputs.
+        known = sweeper.hoist([store.value for store in once], unit.pointers, known)
+        if self.in_row:
+            with walk(unit.pointers, unit.loops) as pointers:
+                sweeper.store_all(self.in_row, pointers, known, unit.length, prefetch)
+        for store in once:
+            write(unit.pointers[store.access], known[store.value], Cursor(unit.length.like(0), 1))
+        return known
+
+    def _prefetch(self, sweep: int, unit: Unit, batch: Register) -> Callable[[Cursor], None]:
+        """The first sweep waits for memory. The second keeps it busy with the next batch."""
+        if unit.loops or sweep != min(1, self.sweeps - 1):
+            return nothing
+        if self.sweeps > 1:
+            return self.sweeper.prefetcher(unit.pointers, [n * batch for n in unit.next_strides])
+        long_rows = not self._only_adds()
+        return self.sweeper.ahead(unit.pointers, unit.length, unit.next_strides, long_rows)
+
+    def _only_adds(self) -> bool:
+        """Such a loop's own loads run far ahead in a long row, and prefetches get in their way."""
+        reductions = [each for each in self.instructions if each.op in REDUCTIONS]
+        return bool(reductions) and all(
+            each.op == "reduce_sum" and self.instructions[each.operands[0]].op == "load"
+            for each in reductions
+        )
+
+    def _reduce(
+        self,
+        reductions: Sequence[int],
+        unit: Unit,
+        before: dict[int, Register],
+        kept: Mapping[int, Register],
+        prefetch: Callable[[Cursor], None],
+    ) -> dict[int, Register]:
+        sweeper, function, length = self.sweeper, self.function, unit.length
+        terms = [self.instructions[number].operands[0] for number in reductions]
+        computed = needed(self.instructions, terms, {*before, *sweeper.saved})
+        keeping = {number: array for number, array in kept.items() if number in computed}
+        accumulators = [Accumulator(function, self.instructions[number]) for number in reductions]
+        totals = [list(map(Variable, each.empty_total(sweeper.lanes))) for each in accumulators]
+        block = ROW_BLOCK * sweeper.wide
+
+        with walk(unit.pointers, unit.loops) as pointers:
+            known = sweeper.hoist(terms, pointers, before)
+            with function.count(0, length, block) as start:
+                whole = [Variable(each.identity(sweeper.wide)) for each in accumulators]
+                partial = [Variable(each.identity(sweeper.lanes)) for each in accumulators]
+
+                def step(cursor: Cursor) -> None:
+                    prefetch(cursor)
+                    values = sweeper.evaluate([*terms, *keeping], pointers, known, cursor)
+                    for number, array in keeping.items():
+                        write(array, values[number], cursor)
+                    for index, accumulator in enumerate(accumulators):
+                        running = (whole if cursor.lanes == sweeper.wide else partial)[index]
+                        result = accumulator.combine(running.get(), values[terms[index]])
+                        running.set(
+                            cursor.mask.choose(result, running.get()) if cursor.mask else result
+                        )
+
+                sweeper.sweep(start, (start + block).intrinsic("smin", length), step)
+                for accumulator, total, first, rest in zip(accumulators, totals, whole, partial):
+                    folded = accumulator.combine(
+                        accumulator.fold(first.get(), sweeper.lanes), rest.get()
+                    )
+                    updated = accumulator.add_block([each.get() for each in total], folded)
+                    for variable, value in zip(total, updated):
+                        variable.set(value)
+
+        sweeper.saved.update(keeping)
+        after = dict(before if unit.loops else known)
+        for number, accumulator, total in zip(reductions, accumulators, totals):
+            after[number] = accumulator.finish([each.get() for each in total], 1)
+        return after
