@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, Variable
+from aclnn.kernels.cpu.prefetching import prefetcher
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, read, write
 from aclnn.kernels.cpu.units import Unit, advance, walk
 from aclnn.kernels.loops import cost, needed
@@ -100,7 +101,7 @@ class ColumnWriter:
             with function.count(first, (first + COLUMN_BLOCK).intrinsic("smin", rows)) as row:
                 here = advance(pointers, strides, row)
                 if self.structure.far:
-                    sweeper.prefetcher(here, [each * COLUMN_BLOCK for each in strides])(cursor)
+                    prefetcher(sweeper, here, [each * COLUMN_BLOCK for each in strides])(cursor)
                 values = sweeper.evaluate(terms, here, {}, cursor)
                 for accumulator, block, term in zip(accumulators, blocks, terms):
                     block.set(accumulator.combine(block.get(), values[term]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from aclnn.kernels.cpu.ir import BITS, Register
+from aclnn.kernels.cpu.prefetching import prefetch_line
 from aclnn.kernels.cpu.structure import CACHE_LINE, MAX_PANEL_ROW, TRANSPOSED_BLOCK, Style
 from aclnn.kernels.cpu.sweep import Sweeper, stored_element
 from aclnn.kernels.cpu.units import Unit, advance
@@ -74,7 +75,7 @@ def _fill(
             for lane in range(lanes)
         ]
         for column in columns:
-            sweeper.prefetch_line(column.offset(PREFETCH_LINES * CACHE_LINE), level=2)
+            prefetch_line(column.offset(PREFETCH_LINES * CACHE_LINE), level=2)
         for row, vector in enumerate(_transposed([each.load(element, lanes) for each in columns])):
             panel.offset(left + row * pitch, element).store(vector)
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, Variable
+from aclnn.kernels.cpu.prefetching import ahead, prefetcher
 from aclnn.kernels.cpu.structure import Stride
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing, read, stored_element, write
 from aclnn.kernels.cpu.units import Unit, walk
-from aclnn.kernels.loops import REDUCTIONS, needed
+from aclnn.kernels.loops import needed
 from aclnn.kernels.passes import passes_before, reduction_passes, varying
 
 # How many terms a lane adds in the reduction's own dtype before they join the total.
@@ -127,17 +128,8 @@ class RowWriter:
         if unit.loops or sweep != min(1, self.sweeps - 1):
             return nothing
         if self.sweeps > 1:
-            return self.sweeper.prefetcher(unit.pointers, [n * batch for n in unit.next_strides])
-        long_rows = not self._only_adds()
-        return self.sweeper.ahead(unit.pointers, unit.length, unit.next_strides, long_rows)
-
-    def _only_adds(self) -> bool:
-        """Such a loop's own loads run far ahead in a long row, and prefetches get in their way."""
-        reductions = [each for each in self.instructions if each.op in REDUCTIONS]
-        return bool(reductions) and all(
-            each.op == "reduce_sum" and self.instructions[each.operands[0]].op == "load"
-            for each in reductions
-        )
+            return prefetcher(self.sweeper, unit.pointers, [n * batch for n in unit.next_strides])
+        return ahead(self.sweeper, unit)
 
     def _reduce(
         self,

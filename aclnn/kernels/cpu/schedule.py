@@ -29,6 +29,7 @@ from aclnn.kernels.passes import varying, worth_keeping
 MAX_PANELS = 3
 # Up to this length, gathering across rows beats a mostly empty vector for each.
 TINY_ROW = 4
+FILL_CACHES = 4
 
 
 def schedule(nest: Nest, machine: Machine) -> Section:
@@ -63,7 +64,7 @@ def schedule(nest: Nest, machine: Machine) -> Section:
         for number, access in enumerate(nest.accesses)
         if any(access.strides[nest.parallel :])
     )
-    streams = far and machine.is_x86 and _streams(nest, length)
+    streams = far and machine.is_x86 and _streams(nest, length, machine)
     structure = Structure(
         nest.body, style, len(outer) + 2, len(loops), strides, in_row, (), far, streams
     )
@@ -181,8 +182,11 @@ def _style(nest: Nest, machine: Machine) -> Style:
     return Style.ROWS
 
 
-def _streams(nest: Nest, length: int) -> bool:
+def _streams(nest: Nest, length: int, machine: Machine) -> bool:
     """Past the cache, an ordinary store first reads the line that it is about to overwrite."""
+    # With no loads to compete, those reads are free, and the cache still absorbs many writes.
+    if not nest.loads and nest.bytes_moved < FILL_CACHES * machine.cache_bytes:
+        return False
     largest = max(nest.stores, key=nest.footprint)
     row_bytes = length * largest.dtype.itemsize
     whole_lines = row_bytes >= MIN_STREAMING_ROW_BYTES or row_bytes % (2 * CACHE_LINE) == 0

@@ -17,8 +17,6 @@ from aclnn.kernels.cpu.structure import CACHE_LINE, Stride, Structure, Style, st
 from aclnn.kernels.loops import TRANSCENDENTAL, Store, is_exact, needed
 from aclnn.kernels.passes import varying
 
-# How far ahead to prefetch past the cache. The processor's own prefetcher stops at each page's end.
-AHEAD_BYTES = 4096
 # These are spelt for one lane or for whole registers, and a short row has neither.
 _WHOLE_REGISTERS = TRANSCENDENTAL | {"rsqrt", "lookup"}
 
@@ -72,7 +70,14 @@ class Sweeper:
         displaced = {
             each.payload for each in self.instructions if each.op == "load" and each.operands[1:]
         }
-        self._from_memory = contiguous - structure.panels - structure.repeated - displaced
+        fresh = contiguous - structure.panels - structure.repeated - displaced
+        # The contiguous loads that bring in new data, with their item sizes.
+        self.from_memory = {
+            each.payload: each.dtype.itemsize
+            for each in self.instructions
+            if each.op == "load" and each.payload in fresh
+        }
+        self.is_costly = any(each.op in TRANSCENDENTAL for each in self.instructions)
         self.saved: dict[int, Register] = {}  # instructions that wait in a stack array
         self._splats: dict[str, Register] = {}  # of what was last hoisted
 
@@ -107,7 +112,9 @@ class Sweeper:
                 step(first_lanes(here, self.lanes, count))
                 position.set(here + count)
 
-        if head is None:
+        if head is None or not self.structure.streams:
+            if head is not None:
+                masked(start + head)
             whole()
             # A short row is all tail, in every pass, and only AVX-512 masks for nothing.
             short_rows = self.structure.style is Style.ROWS and not function.machine.has_avx512
@@ -336,59 +343,34 @@ class Sweeper:
 
         head = free = None
         if streamed:
-            loaded = [each.payload for each in self.instructions if each.op == "load"]
-            sources = [pointers[access] for access in loaded if access in self._from_memory]
+            sources = [pointers[access] for access in self.from_memory]
             free = streams_freely([pointers[store.access] for store in streamed], sources)
-            to_boundary = -pointers[streamed[0].access].cast("ptrtoint", "i64") & (CACHE_LINE - 1)
-            itemsize = self.instructions[streamed[0].value].dtype.itemsize
-            free &= to_boundary.equals(0) | (length * itemsize > MIN_STREAMING_ROW_BYTES - 1)
-            head = free.choose(to_boundary.binary("udiv", itemsize), 0)
+            head, long = self._to_boundary(streamed[0], pointers, length)
+            free &= head.equals(0) | long
+            head = free.choose(head, 0)
+        elif self._gains_by_alignment(stores[0]):
+            head, long = self._to_boundary(stores[0], pointers, length)
+            head = long.choose(head, 0)
         self.sweep(self.function.constant(0), length, step, head)
 
-    def prefetcher(
-        self, pointers: Sequence[Register], distances: Sequence[Register]
-    ) -> Callable[[Cursor], None]:
-        """Asks for the lines that each contiguous load would touch, that many bytes further on."""
-        # Lines from memory would otherwise hold the first level's few buffers while they travel.
-        level = 2 if self.structure.far else 1
+    def _to_boundary(
+        self, store: Store, pointers: Sequence[Register], length: Register
+    ) -> tuple[Register, Register]:
+        """How many elements precede a cache line, and whether the row is worth aligning."""
+        itemsize = self.instructions[store.value].dtype.itemsize
+        distance = -pointers[store.access].cast("ptrtoint", "i64") & (CACHE_LINE - 1)
+        return distance.binary("udiv", itemsize), length * itemsize > MIN_STREAMING_ROW_BYTES - 1
 
-        def prefetch(cursor: Cursor) -> None:
-            for op, dtype, _, access in self.instructions if cursor.mask is None else ():
-                if op == "load" and access in self._from_memory:
-                    here = pointers[access].offset(cursor.position * dtype.itemsize)
-                    for line in range(0, cursor.lanes * dtype.itemsize, CACHE_LINE):
-                        self.prefetch_line(here.offset(distances[access] + line), level)
-
-        return prefetch
-
-    def ahead(
-        self,
-        pointers: Sequence[Register],
-        length: Register,
-        next_strides: Sequence[Register],
-        long_rows: bool = True,
-    ) -> Callable[[Cursor], None]:
-        """For a kernel that passes once: further along a long row, or some short rows on."""
-        if not self.structure.far:
-            return nothing
-        if self.function.machine.streams_unaided:
-            long_rows &= any(each.op in TRANSCENDENTAL for each in self.instructions)
-        rows = length.like(AHEAD_BYTES // 2).binary("udiv", length)
-        short = rows > 1
-        prefetch = self.prefetcher(
-            pointers, [short.choose(each * rows, AHEAD_BYTES) for each in next_strides]
+    def _gains_by_alignment(self, store: Store) -> bool:
+        """Each of AVX-512's misaligned stores touches two lines, which a cheap loop notices."""
+        structure = self.structure
+        return (
+            self.function.machine.has_avx512
+            and structure.style in (Style.MAP, Style.ROWS)
+            and structure.strides[store.access] is Stride.UNIT
+            and self.instructions[store.value].dtype.itemsize >= 4
+            and not (self.is_costly or structure.gathers or structure.panels)
         )
-
-        def if_short(cursor: Cursor) -> None:
-            with self.function.when(short):
-                prefetch(cursor)
-
-        return prefetch if long_rows else if_short
-
-    def prefetch_line(self, address: Register, level: int) -> None:
-        """Into that level of the cache. It never faults."""
-        options = [self.function.constant(each, "i32") for each in (0, 4 - level, 1)]
-        self.function.call("void", 0, "llvm.prefetch.p0", [address, *options])
 
 
 def _gather(addresses: Register, dtype: DType) -> Register:

@@ -13,6 +13,7 @@ from aclnn.kernels.cpu.formula_tables import fill_once
 from aclnn.kernels.cpu.ir import SAME_WIDTH_INTEGER, Function, Register, Variable, module_text
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.panels import write_panels
+from aclnn.kernels.cpu.prefetching import ahead
 from aclnn.kernels.cpu.rows import RowWriter
 from aclnn.kernels.cpu.stencil import StencilWriter
 from aclnn.kernels.cpu.structure import Structure, Style
@@ -101,8 +102,7 @@ def _write_units(sweeper: Sweeper, first: Unit, run: Register) -> None:
         if structure.style is Style.COLUMNS:
             ColumnWriter(sweeper, unit).write()
         else:
-            ahead = sweeper.ahead(unit.pointers, unit.length, unit.next_strides)
-            also = nothing if structure.panels else ahead
+            also = nothing if structure.panels else ahead(sweeper, unit)
             sweeper.store_all(structure.body.stores, unit.pointers, {}, unit.length, also)
 
 
