@@ -107,6 +107,13 @@ def test_float32_powers_are_within_2_ulp_and_follow_c_at_the_edges(machine):
     np.testing.assert_array_equal(np.signbit(result[exact == 0]), np.signbit(exact[exact == 0]))
 
 
+def test_float32_powers_that_float32_can_hold_are_exact(machine):
+    base, exponent = np.meshgrid(np.arange(-300.0, 300), np.arange(16.0))
+    held = np.abs(base**exponent) < 2**24
+    result = aclnn.pow(base.astype(np.float32), exponent.astype(np.float32))
+    np.testing.assert_array_equal(result[held], (base**exponent)[held])
+
+
 def test_a_lone_special_power_is_noticed_and_leaves_its_neighbours_alone(machine):
     edges = [*SPECIAL, 2, -2, 3, -3, 2.5, 1e-42, 3e38, -3e38]
     pairs = np.array(np.meshgrid(edges, edges), np.float32).reshape(2, -1)

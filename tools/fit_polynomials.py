@@ -84,6 +84,10 @@ def fits():
            lambda x: x * mp.erfc(x) / mp.erf(x))  # fmt: skip
     yield ("EXP2", "2^r = 1 + r P(r), for |r| <= 1 / 2", (5,),
            lambda r: (2**r - 1) / r, -0.5, 0.5, lambda r: abs(r) / 2**r + 1e-3)  # fmt: skip
+    yield ("REDUCED_EXP2", "The same, for |r| <= 1 / 32", (2,),
+           lambda r: (2**r - 1) / r, -1.01 / 32, 1.01 / 32, lambda r: abs(r) / 2**r)  # fmt: skip
+    yield ("LOG2_NEAR_1", "log2(1 + r) = r / log(2) + r^2 P(r), for |r| <= 1 / 36", (3,),
+           lambda r: (mp.log1p(r) - r) / r**2 / mp.log(2), -1 / 36, 1 / 36, abs)  # fmt: skip
     yield ("TAIL_EXPONENT", "Phi(-a) = 2^(a P(a) - 1), for 0 <= a <= 15", (11,),
            lambda a: (mp.log(mp.ncdf(-a), 2) + 1) / a, 0, 15,
            lambda a: a * (mp.ncdf(-a) + 1 / (200 + 20 * a * a)))  # fmt: skip

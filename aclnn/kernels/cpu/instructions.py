@@ -10,6 +10,7 @@ from aclnn.kernels.cpu import conversions, tables, transcendental
 from aclnn.kernels.cpu.approximation import per_register
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.ir import Function, Register, Variable
+from aclnn.kernels.cpu.power import power
 from aclnn.kernels.loops import Instruction, lookup_entries
 
 _ANY_DTYPE: dict[str, Callable[..., Register]] = {
@@ -55,7 +56,7 @@ def spell(instruction: Instruction, source: DType, operands: Sequence[Register])
             x.intrinsic("fabs") if source.is_float else _compare("lt", source, x, 0).choose(-x, x)
         )
     if op == "pow":
-        return transcendental.power(*operands) if source.is_float else _power(source, *operands)
+        return power(*operands) if source.is_float else _integer_power(source, *operands)
     if op == "lookup":
         return tables.lookup(x, lookup_entries(instruction), instruction.dtype)
     if op == "shift_right":
@@ -85,7 +86,7 @@ def _extreme(op: str, dtype: DType, x: Register, y: Register) -> Register:
     return (result.bits() | ones).cast("bitcast", result.element)
 
 
-def _power(dtype: DType, base: Register, exponent: Register) -> Register:
+def _integer_power(dtype: DType, base: Register, exponent: Register) -> Register:
     """By squaring. A negative exponent counts only by its parity, for a base of 1 or -1."""
     negative = _compare("lt", dtype, exponent, 0)
     result, square = Variable(base.like(1)), Variable(base)

@@ -10,6 +10,7 @@ from aclnn.kernels.cpu import bfloat16, instructions
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.formula_tables import look_up
 from aclnn.kernels.cpu.ir import Function, Register, Variable
+from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.masking import masked_load, masked_store
 from aclnn.kernels.cpu.pairing import paired_conversions
 from aclnn.kernels.cpu.streaming import MIN_STREAMING_ROW_BYTES, stream, streams_freely
@@ -39,6 +40,21 @@ def nothing(cursor: Cursor) -> None:
     pass
 
 
+def _registers(structure: Structure, machine: Machine) -> int:
+    """Several at a time hide latency, and fill a whole one with 16-bit floats."""
+    instructions, stores = structure.body
+    sizes = {each.dtype.itemsize for each in instructions}
+    if structure.gathers:
+        return 1
+    if structure.style is Style.STENCIL:
+        return 4 if machine.has_avx512 else 2
+    if structure.style is Style.MAP:
+        return 8 if sizes == {1} and not machine.has_avx512 else 4
+    # The processor's prefetcher follows a load better the shorter its steps are.
+    only_reads = min(sizes) >= 4 and not any(each.access in structure.in_row for each in stores)
+    return 2 if only_reads and structure.far and machine.streams_unaided else 4
+
+
 class Sweeper:
     """Writes the vector loops of one kernel."""
 
@@ -57,12 +73,7 @@ class Sweeper:
         self.steps = steps  # of each access along the vector axis, in bytes
         self.scalars = scalars
         self.lanes = function.machine.lanes
-        # Several registers at a time hide latency, and fill a whole one with 16-bit floats.
-        registers = 4 if function.machine.has_avx512 or structure.style is not Style.STENCIL else 2
-        only_bytes = all(each.dtype.itemsize == 1 for each in self.instructions)
-        if only_bytes and structure.style is Style.MAP and not function.machine.has_avx512:
-            registers *= 2
-        self.wide = self.lanes * (1 if structure.gathers else registers)
+        self.wide = self.lanes * _registers(structure, function.machine)
         moving = [n for n, stride in enumerate(structure.strides) if stride is not Stride.STILL]
         across_rows = structure.style in (Style.COLUMNS, Style.STENCIL)
         self.varying = varying(structure.body, moving, reductions=across_rows)

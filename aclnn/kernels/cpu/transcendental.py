@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from aclnn.kernels.cpu import coefficients
+from aclnn.kernels.cpu import avx512, coefficients
 from aclnn.kernels.cpu.approximation import (
     FORMATS,
     any_beyond,
@@ -36,21 +36,14 @@ def _has_avx512(x: Register) -> bool:
 
 def _piecewise(size: Register, table: tuple[float, Sequence[Sequence[float]]]) -> Register:
     """A polynomial for each of 32 pieces. AVX-512 looks up a coefficient in one instruction."""
-    function, (step, powers) = size.function, table
+    step, powers = table
     size = at_most(size, 31 * step)
     shifted = fma(size, 1 / step, 1.5 * 2**23)  # its low bits are the piece
     offset = fma(shifted - 1.5 * 2**23, -step, size)
 
-    def look_up(row: Sequence[float]) -> Register:
-        low, high = function.vector(row[:16], "float"), function.vector(row[16:], "float")
-        name = "llvm.x86.avx512.vpermi2var.ps.512"
-        return per_register(
-            lambda piece: function.call("float", 16, name, [low, piece, high]), shifted.bits()
-        )
-
-    result = look_up(powers[-1])
+    result = avx512.look_up(powers[-1], shifted.bits())
     for row in reversed(powers[:-1]):
-        result = fma(result, offset, look_up(row))
+        result = fma(result, offset, avx512.look_up(row, shifted.bits()))
     return result
 
 
@@ -68,27 +61,6 @@ def _scale(x: Register, exponent: Register, whole: Register) -> Register:
     return x
 
 
-def _scale_avx512(x: Register, exponent: Register) -> Register:
-    """The instruction rounds the exponent down."""
-    function, name = x.function, "llvm.x86.avx512.mask.scalef.ps.512"
-    options = function.constant(-1, "i16"), function.constant(4, "i32")
-    return per_register(
-        lambda a, b: function.call("float", 16, name, [a, b, a, *options]), x, exponent
-    )
-
-
-def _sixteenths(x: Register, scale: float) -> tuple[Register, Register]:
-    """n = x * scale rounded to a sixteenth, and 2 to the power of its fraction."""
-    function, shifter = x.function, FORMATS["float"].shifter / 16
-    shifted = fma(x, scale, shifter)
-    roots = function.vector([2 ** (each / 16) for each in range(16)], "float")
-    name = "llvm.x86.avx512.permvar.sf.512"
-    root = per_register(
-        lambda bits: function.call("float", 16, name, [roots, bits]), shifted.bits()
-    )
-    return shifted - shifter, root
-
-
 def _lowered_series(x: Register, series: Sequence[float]) -> Register:
     """The polynomial over 2^headroom, so that one product scales it even to a subnormal number."""
     return horner(x, [each * 2.0 ** -FORMATS[x.element].headroom for each in series])
@@ -103,10 +75,10 @@ def exp(x: Register) -> Register:
     x = at_least(x, form.exp_range[0])
     if _has_avx512(x):
         x = at_most(x, form.exp_range[1])
-        exponent, root = _sixteenths(x, 1 / math.log(2))
-        left = rest(exponent)
+        exponent, index = avx512.sixteenths(x, 1 / math.log(2))
+        left, root = rest(exponent), avx512.look_up(avx512.ROOTS, index)
         slope = horner(left, (1, *coefficients.REDUCED_EXP["float"]))
-        return _scale_avx512(fma(root * left, slope, root), exponent)
+        return avx512.scale(fma(root * left, slope, root), exponent)
     if x.function.machine.has_avx512:
         x = at_most(x, form.exp_range[1])
         exponent, whole = nearest_integer(x, 1 / math.log(2))
@@ -131,7 +103,7 @@ def _expm1(x: Register) -> Register:
     return fma(scale, fma(rest * rest, polynomial(rest, coefficients.EXPM1), rest), scale - 1)
 
 
-def _exp2(x: Register) -> Register:
+def exp2(x: Register) -> Register:
     """A float32 result, from a float32 or a float64 in [-200, 200]."""
     exponent, whole = nearest_integer(x, 1)
     rest = (x - exponent).cast("fptrunc", "float")
@@ -139,7 +111,7 @@ def _exp2(x: Register) -> Register:
     return _scale(series, exponent.cast("fptrunc", "float"), whole.cast("trunc", "i32"))
 
 
-def _decompose(x: Register) -> tuple[Register, Register]:
+def decompose(x: Register) -> tuple[Register, Register]:
     """x as 2^exponent * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
 
     The exponent is -inf for 0 and inf for infinity. For NaN or a negative x, one part is NaN.
@@ -184,7 +156,7 @@ def _decompose_any(x: Register) -> tuple[Register, Register]:
 
 def log(x: Register) -> Register:
     high, low = FORMATS[x.element].log_2
-    exponent, f = _decompose(x)
+    exponent, f = decompose(x)
     # log(1 + f) = 2 atanh(s), rearranged so that the exact f is added last.
     s = f / (f + 2)
     square = s * s
@@ -263,7 +235,7 @@ def _normal_tail(size: Register) -> Register:
     """The probability that a standard normal variable exceeds `size`, which is not negative."""
     if _has_avx512(size):
         size = at_most(size, 15)
-        return _exp2(fma(size, polynomial(size, coefficients.TAIL_EXPONENT), -1))
+        return exp2(fma(size, polynomial(size, coefficients.TAIL_EXPONENT), -1))
     if size.element == "float":
         size = at_most(size, 14.22)  # where the exponent is -151, and the scale exactly 0
         logarithm = fma(size, polynomial(size, coefficients.TAIL_EXPONENT), -1)
@@ -292,7 +264,7 @@ def normal_cdf(x: Register) -> Register:
     return (x < 0).choose(tail, 1 - tail)
 
 
-def _from_libm(
+def from_libm(
     name: str, arguments: Sequence[Register], wanted: Register, rest: Register
 ) -> Register:
     """`rest`, with the `wanted` lanes replaced by a float64 libm function of the arguments."""
@@ -329,7 +301,7 @@ def _sine(x: Register, name: str, quarter_turns: int) -> Register:
     signs = (signs if quarter_turns else signs ^ x.bits()) & 1 << top
     result = Variable(((odd < 0).choose(cosine, sine).bits() ^ signs).cast("bitcast", x.element))
     with x.function.when(any_beyond(size, form.sine_limit), rarely=True):
-        result.set(_from_libm(name, [x], size > form.sine_limit, result.get()))
+        result.set(from_libm(name, [x], size > form.sine_limit, result.get()))
     return result.get()
 
 
@@ -339,30 +311,3 @@ def sin(x: Register) -> Register:
 
 def cos(x: Register) -> Register:
     return _sine(x, "cos", 1)
-
-
-def power(base: Register, exponent: Register) -> Register:
-    function = base.function
-    if base.element == "double":
-        return _from_libm("pow", [base, exponent], function.constant(1, "i1", base.lanes), base)
-    # The exponent magnifies the logarithm's error, so that part is done in float64.
-    twos, f = (part.cast("fpext", "double") for part in _decompose(base.intrinsic("fabs")))
-    s = f / (f + 2)
-    logarithm = fma(s, polynomial(s * s, coefficients.LOG2), twos)
-    wide = logarithm * exponent.cast("fpext", "double")
-    result = Variable(_exp2(at_most(at_least(wide, -200), 200)))
-    with function.when(any_unusual(base) | any_beyond(exponent.intrinsic("fabs"), 2.0**127)):
-        result.set(_special_powers(base, exponent, result.get()))
-    return result.get()
-
-
-def _special_powers(base: Register, exponent: Register, result: Register) -> Register:
-    """C's rules for signs, zeros, infinities and NaN, applied to the power of the base's size."""
-    magnitude = exponent.intrinsic("fabs")
-    result = (base.intrinsic("fabs").equals(1) & magnitude.equals(math.inf)).choose(1, result)
-    truncated = (magnitude < 2.0**24).choose(magnitude, 0).cast("fptosi", "i32")
-    whole = truncated.cast("sitofp", "float").equals(magnitude) | ~(magnitude < 2.0**24)
-    odd = whole & (truncated & 1).equals(1)
-    result = odd.choose(result.intrinsic("copysign", base), result)
-    result = ((base < 0) & (base > -math.inf) & ~whole).choose(math.nan, result)
-    return (exponent.equals(0) | base.equals(1)).choose(1, result)
