@@ -1,0 +1,132 @@
+"""What the native code is to do for a call that has passed every check."""
+
+from __future__ import annotations
+
+import array
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aclnn.layout import Layout
+from aclnn.runtime.intake.arrays import array_maker
+from aclnn.runtime.prepared import Prepared, Slot, Wrapped, gather
+from aclnn.runtime.shortcuts.records import MAX_SLOTS
+from aclnn.runtime.tensor import Origin, Tensor
+
+_LAST_ARGUMENT = -1
+_ANY_CAPACITY = -1
+
+Record = tuple[int, ...]  # a `Given` or an `Apart`
+
+
+class Shortcut(NamedTuple):
+    """An `Entry` after its facts."""
+
+    route: bytes
+    makers: tuple[Callable[[], Any], ...]
+    launch: Callable[[bytes], None]
+    finish: Callable[[Sequence[Any]], Any] | None
+    program: object  # the route holds addresses in it
+
+
+def for_call(prepared: Prepared, tensors: Sequence[Tensor], out: Any) -> Shortcut | None:
+    """For a one-call on `tensors`, which end with those in `out`."""
+    count, outputs = len(tensors), range(prepared.input_count, len(tensors))
+    # That a tensor starts where the last one does is among the facts.
+    aparts = [
+        _apart(other, slot, tensors[other].layout, tensors[slot].layout)
+        for slot in outputs
+        for other in range(slot)
+        if slot < count - 1 or tensors[other].address != tensors[slot].address
+    ]
+    if any(low < tensors[a].address - tensors[b].address < high for a, b, low, high in aparts):
+        return None  # the plan depends on how they overlap
+
+    result, finish = _LAST_ARGUMENT, None
+    if any(isinstance(tensors[slot], Wrapped) for slot in outputs):
+        # The native code sees a wrapper's tensor, and has only `out` itself to return.
+        if getattr(tensors[-1], "wrapper", None) is not out or count < len(prepared.layouts):
+            return None
+    elif isinstance(prepared.results, Slot):
+        result = prepared.results
+    else:
+        finish = functools.partial(gather, prepared.results)
+
+    as_torch = any(each.origin is Origin.TORCH for each in tensors)
+    makers = [_maker(layout, as_torch) for layout in prepared.layouts[count:]]
+    if size := prepared.plan.workspace_size:
+        makers.append(functools.partial(np.empty, size, np.uint8))
+    given = [_given(slot, each, slot in outputs) for slot, each in enumerate(tensors)]
+    shortcut = _shortcut(prepared, result, [0] * len(prepared.layouts), given, aparts)
+    return shortcut and shortcut._replace(makers=tuple(makers), finish=finish)
+
+
+def for_run(
+    prepared: Prepared, tensors: Sequence[Tensor], workspace: Tensor | None, *, spare: bool
+) -> Shortcut | None:
+    """For a run that is given a workspace, or a `spare` one, and then the torch `tensors`."""
+    last = len(tensors)
+    given: list[Record] = [_unused(last)] if spare else []
+    aparts = []
+    if workspace is not None:
+        given.append(_given(last, workspace, False))
+        aparts = [_apart(n, last, each.layout, workspace.layout) for n, each in enumerate(tensors)]
+    given += [
+        _given(slot, each, slot >= prepared.input_count, capacity=each.state[-1])
+        for slot, each in enumerate(tensors)
+        if each.origin is Origin.TORCH
+    ]
+    return _shortcut(prepared, _LAST_ARGUMENT, [each.address for each in tensors], given, aparts)
+
+
+def for_answer(answer: object, tensors: int) -> Shortcut:
+    """It launches nothing, and returns `answer`."""
+    route = _packed((0, 0, 1, 1, _LAST_ARGUMENT, 0), (0,), *[_unused(0)] * tensors)
+    return Shortcut(route, (), lambda bases: None, lambda tensors: answer, None)
+
+
+def _shortcut(
+    prepared: Prepared,
+    result: int,
+    fixed: Sequence[int],
+    given: Sequence[Record],
+    aparts: Sequence[Record],
+) -> Shortcut | None:
+    program: Any = prepared.program  # the CPU's
+    slots = *fixed, 0
+    if len(slots) > MAX_SLOTS:
+        return None
+    head = *program.native, len(slots), program.alignment, result, len(aparts)
+    return Shortcut(_packed(head, slots, *given, *aparts), (), program.launch, None, program)
+
+
+def _packed(*records: Record) -> bytes:
+    return array.array("q", itertools.chain(*records)).tobytes()
+
+
+def _given(slot: int, tensor: Tensor, written: bool, capacity: int = _ANY_CAPACITY) -> Record:
+    versioned = written and tensor.origin is Origin.TORCH
+    return slot, -tensor.layout.low, tensor.layout.high, capacity, versioned
+
+
+def _unused(slot: int) -> Record:
+    return slot, 0, 0, _ANY_CAPACITY, False
+
+
+def _apart(first: int, second: int, ours: Layout, theirs: Layout) -> Record:
+    if not (ours.high and theirs.high):
+        return first, second, 0, 0
+    return first, second, theirs.low - ours.high, theirs.high - ours.low
+
+
+def _maker(layout: Layout, as_torch: bool) -> Callable[[], Any]:
+    if not as_torch:
+        return array_maker(layout)
+    torch = sys.modules["torch"]
+    # Inductor's allocator skips the dispatcher, and takes half the time.
+    empty = torch._C._dynamo.guards._empty_strided_cpu
+    return functools.partial(empty, layout.shape, layout.strides, getattr(torch, layout.dtype))
