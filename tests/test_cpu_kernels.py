@@ -113,6 +113,37 @@ def test_short_and_long_sums_past_the_cache(name):
             np.testing.assert_array_equal(aclnn.reduce_sum(x, 1), x.sum(1, np.float64))
 
 
+@pytest.mark.parametrize("cache_bytes", [0, 1 << 30])
+@pytest.mark.parametrize("dtype", [np.int8, ml_dtypes.bfloat16, np.float32, np.float64])
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_short_rows_beside_broadcast_rows(name, dtype, cache_bytes):
+    def small(*shape):
+        return against_a_guard_page(generator.integers(-9, 9, shape).astype(dtype), at_end=True)
+
+    formula = aclnn.compose(lambda x, mean, scale, mask: aclnn.where(mask, (x - mean) * scale, x))
+    with planning_for(evolve(RUNNABLE[name], cache_bytes=cache_bytes)):
+        for period in (2, 3, 24, 31):
+            x, out = small(3, 8300, period)[:, 5:], small(3, 8295, period)
+            mean, scale, mask = small(period), small(2 * period)[::-2], small(period) > 0
+            _, executor = formula.get_workspace_size(x, mean, scale, mask, out=out)
+            assert executor.plan.launches[0].kernel.sections[0].structure.periodic
+            formula.run(None, executor)
+            np.testing.assert_array_equal(out, np.where(mask, (x - mean) * scale, x))
+            expected = out + mean
+            np.testing.assert_array_equal(aclnn.add(out, mean, out=out), expected)
+
+
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_a_row_in_a_batch_gets_the_bits_that_it_gets_alone(name):
+    with planning_for(RUNNABLE[name]):
+        for width in (5, 16, 100, 333, 700):
+            x = against_a_guard_page(generator.normal(size=(21, width)).astype("f4"), at_end=True)
+            for operator in (aclnn.softmax, lambda x: aclnn.layer_norm(x, x.shape[-1])[0]):
+                np.testing.assert_array_equal(operator(x), [operator(row) for row in x])
+            expected = aclnn.softmax(x)
+            np.testing.assert_array_equal(aclnn.softmax(x, out=x), expected)
+
+
 @pytest.mark.parametrize("width", [32, 64, 65, 300])
 def test_rows_that_change_places_past_the_cache(width):
     x = generator.normal(size=(2, 9, 6, width)).astype(np.float32)

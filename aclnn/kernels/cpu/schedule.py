@@ -7,6 +7,7 @@ import math
 from attrs import evolve
 
 from aclnn.kernels.cpu.machine import Machine
+from aclnn.kernels.cpu.periods import block_for, joined_rows
 from aclnn.kernels.cpu.stencil_schedule import schedule_stencil
 from aclnn.kernels.cpu.streaming import MIN_STREAMING_ROW_BYTES
 from aclnn.kernels.cpu.structure import (
@@ -38,13 +39,14 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     # AVX-512 computes twice as many lanes at a time, and a lookup gains nothing from it.
     body, formulas = (nest.body, ()) if machine.has_avx512 else tabulated(nest.body)
     nest = (evolve(nest, body=body) if formulas else nest).in_memory_order()
+    far, separate = nest.bytes_moved > machine.cache_bytes, nest
+    nest, periodic = joined_rows(nest)
     axes = list(range(len(nest.extents)))
     style = _style(nest, machine)
     if style is Style.MAP and len(axes) > 1 and nest.extents[-1] <= TINY_ROW < nest.extents[-2]:
         axes[-2:] = axes[-1], axes[-2]
     vector = axes.pop(nest.parallel - 1 if style is Style.COLUMNS else -1) if axes else None
     loops = [axis for axis in axes if axis >= nest.parallel]
-    far = nest.bytes_moved > machine.cache_bytes
     if far and style is Style.MAP and vector is not None and len(axes) > 1:
         axes = _in_reading_order(nest, axes, vector)
     outer: list[int | None] = [axis for axis in axes if axis < nest.parallel]
@@ -58,13 +60,14 @@ def schedule(nest: Nest, machine: Machine) -> Section:
 
     length = extent(vector)
     steps = [1 if vector is None else access.strides[vector] for access in nest.accesses]
+    steps = [1 if number in periodic else step for number, step in enumerate(steps)]
     strides = tuple(map(Stride.of, steps))
     in_row = frozenset(
         number
         for number, access in enumerate(nest.accesses)
         if any(access.strides[nest.parallel :])
     )
-    streams = far and machine.is_x86 and _streams(nest, length, machine)
+    streams = far and machine.is_x86 and _streams(separate, length, machine)
     structure = Structure(
         nest.body, style, len(outer) + 2, len(loops), strides, in_row, (), far, streams
     )
@@ -72,7 +75,9 @@ def schedule(nest: Nest, machine: Machine) -> Section:
         each.payload for each in nest.body.instructions if each.op == "load" and not each.operands
     }
     structure = structure._replace(
-        every_other=frozenset(n for n in loads if steps[n] == 2), formulas=formulas
+        every_other=frozenset(n for n in loads if steps[n] == 2),
+        periodic=periodic,
+        formulas=formulas,
     )
     if run is not None and (style is Style.ROWS or (far and style is Style.MAP)):
         repeated = frozenset(n for n in loads if not stride(nest.accesses[n], run))
@@ -86,35 +91,39 @@ def schedule(nest: Nest, machine: Machine) -> Section:
         structure = keeping if length <= stack_length(keeping) else structure
 
     elements = math.prod(nest.extents)
-    work = work_of(nest, structure.gathers)
+    work = work_of(separate, structure.gathers)
     task_elements = max(1, TASK_WORK * elements // work)
     transposed = any(
         kind is Stride.OTHER and stride(access, run) == 1
         for access, kind in zip(nest.accesses, strides)
     )
-    if style is Style.MAP and transposed and extent(run) >= machine.lanes:
+    if style is Style.MAP and transposed and not periodic and extent(run) >= machine.lanes:
         turned = (
             n for n in loads if strides[n] is Stride.OTHER and stride(nest.accesses[n], run) == 1
         )
         structure = _with_panels(structure, sorted(turned)[:MAX_PANELS])
-    if style is Style.ROWS:
-        block = length
-    elif style is Style.COLUMNS:
-        block = stack_length(structure)
-    elif transposed:
-        block = TRANSPOSED_BLOCK
+    period = separate.extents[-1:] if periodic else ()
+    if periodic:
+        block = block_for(*period)
+    elif style is Style.MAP:
+        block = TRANSPOSED_BLOCK if transposed else _map_block(length, elements, task_elements)
     else:
-        # Whole rows where there are enough of them, since blocks are walked down the rows.
-        block = length if length <= 16 * task_elements else -(-task_elements // 64) * 64
-    if style is Style.MAP and not transposed and elements // length < 16:
-        block = min(block, -(-task_elements // 64) * 64)
+        block = length if style is Style.ROWS else stack_length(structure)
 
-    parameters, units = pack_parameters(nest, vector, block, [*outer, run], len(outer), loops)
+    unit_axes = [*outer, run]
+    parameters, units = pack_parameters(nest, vector, block, unit_axes, len(outer), loops, period)
     units_per_call = nest.group or max(1, task_elements * units // elements)
     if structure.panels:
         height = 64 if style is Style.MAP else 32  # whole panels, and whole cache lines
         units_per_call = -(-units_per_call // height) * height
     return Section(structure, parameters, units, units_per_call, work)
+
+
+def _map_block(length: int, elements: int, task_elements: int) -> int:
+    """Whole rows where there are enough of them, since blocks are walked down the rows."""
+    if elements // length >= 16 and length <= 16 * task_elements:
+        return length
+    return min(length, -(-task_elements // 64) * 64)
 
 
 def _in_reading_order(nest: Nest, axes: list[int], vector: int) -> list[int]:

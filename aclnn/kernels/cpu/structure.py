@@ -85,6 +85,7 @@ class Structure(NamedTuple):
     every_other: frozenset[int] = frozenset()  # the OTHER loads that step by two elements
     stencil: Stencil | None = None
     repeated: frozenset[int] = frozenset()  # the loads that are the same for the next unit
+    periodic: frozenset[int] = frozenset()  # short rows, which read as UNIT from a repetition
     formulas: tuple[Formula, ...] = ()
 
     @property
@@ -105,6 +106,7 @@ class Section(NamedTuple):
     length of one; the extents of the unit axes and loop axes; for each access its slot, its offset
     and its strides along the unit axes, loop axes and vector axis, in bytes; and the scalars.
     A stencil then has two for each risky access and each test: see `stencil_schedule.py`.
+    Periodic loads add their period.
     """
 
     structure: Structure

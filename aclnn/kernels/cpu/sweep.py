@@ -81,7 +81,7 @@ class Sweeper:
         displaced = {
             each.payload for each in self.instructions if each.op == "load" and each.operands[1:]
         }
-        fresh = contiguous - structure.panels - structure.repeated - displaced
+        fresh = contiguous - structure.panels - structure.repeated - structure.periodic - displaced
         # The contiguous loads that bring in new data, with their item sizes.
         self.from_memory = {
             each.payload: each.dtype.itemsize

@@ -13,6 +13,7 @@ from aclnn.kernels.cpu.formula_tables import fill_once
 from aclnn.kernels.cpu.ir import SAME_WIDTH_INTEGER, Function, Register, Variable, module_text
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.panels import write_panels
+from aclnn.kernels.cpu.periods import repeat_rows
 from aclnn.kernels.cpu.prefetching import ahead
 from aclnn.kernels.cpu.rows import RowWriter
 from aclnn.kernels.cpu.stencil import StencilWriter
@@ -61,6 +62,14 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
         fill_once(function, structure.formulas)
     sweeper = Sweeper(function, structure, steps, scalars, bases)
     stencil = StencilWriter(sweeper, starts, words) if structure.stencil else None
+    if structure.periodic:
+        starts, zero = repeat_rows(sweeper, starts, *words(1)), function.constant(0)
+        unit_strides = [
+            tuple(
+                zero if access in structure.periodic else each for access, each in enumerate(along)
+            )
+            for along in unit_strides
+        ]
     for store in structure.body.stores:
         if store.accumulates:
             dtype = structure.body.instructions[store.value].dtype
