@@ -46,7 +46,7 @@ def _alternating():
 
 def _speed_up(label, ours, eager):
     contestants.check(f"aclnn's {label}", contestants.as_list(ours())[0], eager())
-    times = timing.race({"aclnn": ours, "eager": eager}, rounds=3)
+    times = timing.race({"aclnn": ours, "eager": eager})
     return times["eager"] / times["aclnn"]
 
 
@@ -67,16 +67,21 @@ def main():
 
 
 def _scaling():
-    print(
-        "\nAt ten times the rows, past the cache:\n\n| operator | time | workspace |\n|---|--:|--:|"
-    )
+    """The cache still holds a good part of the first size, and little of the second."""
+    print("\nAt ten times the rows, past the cache:\n")
+    print("| operator | time, from 64 MiB | time, from 256 MiB | workspace |\n|---|--:|--:|--:|")
     for name in ("gelu", "softmax", "reduce_sum"):
-        operator, runs, sizes = aclnn.operators[name], {}, []
-        for rows in (4096, 40960):
-            x = torch.ones(rows, 4096)
-            size, executor = operator.get_workspace_size(x, out=operator(x))
-            runs[rows] = functools.partial(operator.run, aclnn.empty_workspace(executor), executor)
-            sizes.append(size)
-        small, large = timing.race(runs, rounds=3).values()
-        growth = f"{sizes[1] / sizes[0]:.1f}" if sizes[0] else "none"
-        print(f"| {name} | {large / small:.1f} | {growth} |", flush=True)
+        operator = aclnn.operators[name]
+        (near, _), (far, growth) = (_tenfold(operator, rows) for rows in (4096, 16384))
+        print(f"| {name} | {near:.1f} | {far:.1f} | {growth} |", flush=True)
+
+
+def _tenfold(operator, rows):
+    runs, sizes = {}, []
+    for count in (rows, 10 * rows):
+        x = torch.ones(count, 4096)
+        size, executor = operator.get_workspace_size(x, out=operator(x))
+        runs[count] = functools.partial(operator.run, aclnn.empty_workspace(executor), executor)
+        sizes.append(size)
+    small, large = timing.race(runs).values()
+    return large / small, f"{sizes[1] / sizes[0]:.1f}" if sizes[0] else "none"

@@ -1,12 +1,14 @@
 """Timing several contestants on one job, fairly."""
 
+import bisect
 import ctypes
-import math
 import statistics
 import sys
 import time
 
 ROUNDS = 5
+MAX_ROUNDS = 20
+REPEATS = 1.05  # the second best round over the best
 BATCHES = 3
 BATCH_SECONDS = 0.004
 # Thread pools spin after their work. This lets the last contestant's threads go to sleep.
@@ -39,11 +41,17 @@ def _median_time(function, settle):
 
 
 def race(contestants, rounds=ROUNDS, settle=SETTLE_SECONDS):
-    """Seconds a call for each: the best, over interleaved rounds, of the median of its batches."""
-    best = dict.fromkeys(contestants, math.inf)
+    """Seconds a call for each: the best, over interleaved rounds, of the median of its batches.
+
+    A shared machine has quick spells, and one that only some contestants met would decide the race.
+    So it goes on, up to `MAX_ROUNDS`, until each has all but repeated its best round.
+    """
+    times = {name: [] for name in contestants}
     order = list(contestants)
-    for _ in range(rounds):
+    for done in range(1, max(rounds, MAX_ROUNDS) + 1):
         for name in order:
-            best[name] = min(best[name], _median_time(contestants[name], settle))
+            bisect.insort(times[name], _median_time(contestants[name], settle))
         order.reverse()  # so that nobody always follows the same neighbour
-    return best
+        if done >= max(rounds, 2) and all(each[1] < REPEATS * each[0] for each in times.values()):
+            break
+    return {name: each[0] for name, each in times.items()}
