@@ -272,3 +272,11 @@ def is_exact(instructions: Sequence[Instruction], number: int, half: DType, dept
         chosen = operands[1:] if op == "select" else operands
         return all(is_exact(instructions, operand, half, depth - 1) for operand in chosen)
     return op == f"round_{half}" or (op == "convert" and instructions[operands[0]].dtype is half)
+
+
+def is_never_positive(instructions: Sequence[Instruction], number: int) -> bool:
+    """Whether a float is -|x|, or x less the largest x of its row."""
+    op, _, operands, _ = instructions[number]
+    if op == "sub":
+        return instructions[operands[1]][::2] == ("reduce_max", operands[:1])
+    return op == "neg" and instructions[operands[0]].op == "abs"

@@ -15,7 +15,7 @@ from aclnn.kernels.cpu.masking import masked_load, masked_store
 from aclnn.kernels.cpu.pairing import paired_conversions
 from aclnn.kernels.cpu.streaming import MIN_STREAMING_ROW_BYTES, stream, streams_freely
 from aclnn.kernels.cpu.structure import CACHE_LINE, Stride, Structure, Style, stack_length
-from aclnn.kernels.loops import TRANSCENDENTAL, Store, is_exact, needed
+from aclnn.kernels.loops import TRANSCENDENTAL, Store, is_exact, is_never_positive, needed
 from aclnn.kernels.passes import varying
 
 # These are spelt for one lane or for whole registers, and a short row has neither.
@@ -216,6 +216,8 @@ class Sweeper:
             return operands[0]
         if dtype is BFLOAT16 and self._narrows_exactly(number):
             return bfloat16.upper_half(operands[0])
+        if op == "exp" and is_never_positive(self.instructions, numbers[0]):
+            instruction = instruction._replace(op="decay")
         source, lanes = self.instructions[numbers[-1]].dtype, operands[0].lanes
         if 1 < lanes < self.lanes and op in _WHOLE_REGISTERS:
             operands = [each.shuffle([*range(lanes)] * (self.lanes // lanes)) for each in operands]

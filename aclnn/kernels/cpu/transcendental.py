@@ -66,26 +66,28 @@ def _lowered_series(x: Register, series: Sequence[float]) -> Register:
     return horner(x, [each * 2.0 ** -FORMATS[x.element].headroom for each in series])
 
 
-def exp(x: Register) -> Register:
+def exp(x: Register, *, may_be_positive: bool = True) -> Register:
     form, series = FORMATS[x.element], (1, 1, *coefficients.EXP[x.element])
 
     def rest(exponent: Register) -> Register:
         return fma(exponent, -form.log_2[1], fma(exponent, -form.log_2[0], x))
 
     x = at_least(x, form.exp_range[0])
-    if _has_avx512(x):
+    if may_be_positive and x.function.machine.has_avx512:
         x = at_most(x, form.exp_range[1])
+    if _has_avx512(x):
         exponent, index = avx512.sixteenths(x, 1 / math.log(2))
         left, root = rest(exponent), avx512.look_up(avx512.ROOTS, index)
         slope = horner(left, (1, *coefficients.REDUCED_EXP["float"]))
         return avx512.scale(fma(root * left, slope, root), exponent)
     if x.function.machine.has_avx512:
-        x = at_most(x, form.exp_range[1])
         exponent, whole = nearest_integer(x, 1 / math.log(2))
         return _scale(horner(rest(exponent), series), exponent, whole)
     exponent, shifted = nearest_exponent(x, 1 / math.log(2), form.headroom)
     lowered = _lowered_series(rest(exponent), series)
     result = Variable(lowered * power_of_two(shifted))
+    if not may_be_positive:
+        return result.get()
     # The headroom leaves the largest results, from e^71 in float32, to a second product.
     top = form.shifter + 2 * form.bias
     with x.function.when(any_beyond(shifted, top), rarely=True):
