@@ -38,7 +38,7 @@ def test_each_instruction_set_compiles_to_vector_code_without_calls(name, regist
         _, executor = aclnn.glu_backward.get_workspace_size(grad, x, -1, x)
         source = executor.plan.launches[0].source
     text = assembly(source, machine)
-    assert register in text
+    assert (".2d" if (name, dtype) == ("neon", "float64") else register) in text
     assert not {"callq", "bl"} & set(text.split())
 
 

@@ -4,6 +4,7 @@ import gc
 import sys
 import weakref
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -14,6 +15,8 @@ import aclnn
 from aclnn import AclnnError
 from aclnn.ops.operator import Operator
 from aclnn.runtime.executor import Executor
+
+CODES = torch.int16, torch.int8
 
 
 def warm(call):
@@ -58,6 +61,11 @@ def test_every_plain_kind_of_call_has_a_shortcut(quickly, wrap):
         np.testing.assert_allclose(result, expected)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.uint8, np.int64])
+def test_arrays_of_each_family_of_dtypes_have_a_shortcut(quickly, dtype):
+    assert quickly(lambda: aclnn.add(np.ones(2, dtype), 1)).tolist() == [2, 2]
+
+
 def test_products_indices_and_codes_have_shortcuts(quickly):
     x, indices = np.arange(1 << 14, dtype=np.float64).reshape(128, 128) % 7, np.array([3, 1])
     np.testing.assert_array_equal(quickly(lambda: aclnn.matmul(x, x)), x @ x)
@@ -97,6 +105,28 @@ def test_warm_outputs_must_still_be_apart():
         with pytest.raises(AclnnError, match="share no element"):
             out = memory[:8].view(2, 4), memory[start : start + 2].view(2, 1)
             aclnn.rms_norm(x, gamma, out=out)
+
+
+def test_a_quantized_output_keeps_its_place_among_masked_results():
+    x, out = np.ones((2, 4), "f4"), aclnn.Quantized(np.empty((2, 4), "i1"), 0.1)
+    _, mean, rstd = aclnn.layer_norm(x, 4)
+    arguments = x, x, [4], mean, rstd, x[0], x[0], (True, False, False)
+    assert warm(lambda: aclnn.layer_norm_backward(*arguments, out=out)) == (out, None, None)
+
+
+def test_warm_codes_must_still_have_their_dtype():
+    wide, changed = (aclnn.Quantized(torch.ones(4, dtype=each), 0.5) for each in CODES)
+    changed.values.data = wide.values
+    warm(lambda: aclnn.neg(wide))
+    with pytest.raises(AclnnError, match="must still hold values of int8"):
+        aclnn.neg(changed)
+
+
+def test_a_constant_under_a_function_transform_is_the_same_cold_and_warm():
+    constant, negate = torch.ones(7), aclnn.compose(lambda x: -x)
+    for _ in range(4):
+        gradient = torch.func.grad(lambda y: (y * negate(constant)).sum())(torch.ones(7))
+        assert gradient.tolist() == [-1] * 7
 
 
 def shrunk(size):
@@ -190,6 +220,13 @@ def test_a_warm_run_takes_any_workspace_like_its_last(quickly, unfused):
     torch.testing.assert_close(out, x * 2 + 1)
     assert (memory[:8] == 0xA5).all() and (memory[8 + size :] == 0xA5).all()
     assert out._version == version + 4
+
+
+def test_a_warm_run_measures_a_workspace_whose_items_have_any_size(unfused):
+    executor = unfused[-1]
+    warm(lambda: two_steps.run(np.empty((), f"V{executor.workspace_size}"), executor))
+    with pytest.raises(AclnnError, match="must hold at least"):
+        two_steps.run(np.empty((), "V1"), executor)
 
 
 def test_a_warm_run_refuses_a_workspace_over_a_tensor():

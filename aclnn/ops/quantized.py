@@ -32,6 +32,11 @@ class Quantized:
     scale: float
     zero_point: int
     _quantization: Quantization = field(repr=False)
+    _itemsize: int = field(init=False, repr=False)  # as a shortcut can read it
+
+    @_itemsize.default
+    def _itemsize_of_codes(self) -> int:
+        return self._quantization.dtype.itemsize
 
     def __init__(self, values: Any, scale: float, zero_point: int = 0) -> None:
         dtype = checked_dtype("values", read_tensor(values, "values").layout.dtype)
@@ -52,7 +57,7 @@ class Quantized:
         return tensor
 
 
-look_inside(Quantized, ("values", "scale", "zero_point"))
+look_inside(Quantized, ("values", "scale", "zero_point", "_itemsize"))
 
 
 def checked_dtype(name: str, dtype: DType) -> DType:

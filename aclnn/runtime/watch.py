@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from aclnn.errors import invalid
-from aclnn.runtime.intake.torch_tensors import read_torch_subclass
+from aclnn.runtime.intake.torch_tensors import capacity_of, read_torch_subclass
 from aclnn.runtime.tensor import Origin, Tensor
 
 
@@ -23,7 +23,7 @@ class TorchWatch:
             if tensor.origin is Origin.TORCH
         ]
         self._tensors = tuple(tensor.owner for tensor, _, _ in self._bound)
-        self._memory = [(each.owner, each.address, each.state[-1]) for each, _, _ in self._bound]
+        self._memory = [(each.owner, each.address, capacity_of(each)) for each, _, _ in self._bound]
         self.outputs = tuple(tensor.owner for tensor, _, written in self._bound if written)
         self.bump = torch._C._increment_version
         # torch.compile's guard compares all the metadata in one native call. It is stricter than
@@ -62,4 +62,4 @@ def _check(bound: Tensor, name: str, written: bool) -> None:
 
 
 def _describe(tensor: Tensor) -> str:
-    return f"{tensor.layout} at {tensor.address:#x} in {tensor.state[-1]} bytes"
+    return f"{tensor.layout} at {tensor.address:#x} in {capacity_of(tensor)} bytes"

@@ -26,6 +26,7 @@ def block_for(period: int) -> int:
 
 def joined_rows(nest: Nest) -> tuple[Nest, frozenset[int]]:
     """The nest with its last two axes as one, and the loads that then repeat. Or as it was."""
+    # With windows, a gather may share a load's access, and would index the stack array.
     if nest.reduced or nest.windows or len(nest.extents) < 2:
         return nest, frozenset()
     *outer, rows, period = nest.extents

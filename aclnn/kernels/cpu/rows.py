@@ -8,7 +8,7 @@ from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, Variable
 from aclnn.kernels.cpu.prefetching import ahead, prefetcher
-from aclnn.kernels.cpu.structure import Stride
+from aclnn.kernels.cpu.structure import STACK_BYTES, Stride
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing, read, stored_element, write
 from aclnn.kernels.cpu.units import Unit, walk
 from aclnn.kernels.loops import needed
@@ -16,9 +16,10 @@ from aclnn.kernels.passes import passes_before, reduction_passes, varying
 
 # How many terms a lane adds in the reduction's own dtype before they join the total.
 ROW_BLOCK = 16
-# A batch stays in the first level of the cache, beside the next one.
+# A batch stays in the first level of the cache, beside the next one. So its kept values also fit
+# in their stack arrays.
 MAX_BATCH = 8
-BATCH_BYTES = 16 << 10
+BATCH_BYTES = STACK_BYTES // 4
 
 
 class RowWriter:

@@ -81,13 +81,24 @@ def is_recording() -> bool:
     )
 
 
-def allocator(layout: Layout) -> Callable[[], Tensor]:
-    """Makes new torch tensors with a dense layout."""
+def capacity_of(tensor: Tensor) -> int:
+    """The size of its storage when it was read."""
+    return int(tensor.state[-1])
+
+
+def tensor_maker(layout: Layout) -> Callable[[], Any]:
+    """Makes new torch tensors with a layout that has no gaps."""
     torch = sys.modules["torch"]
-    dtype, device, plain = getattr(torch, layout.dtype), torch.device(layout.device), torch.Tensor
-    empty = functools.partial(
-        torch.empty_strided, layout.shape, layout.strides, dtype=dtype, device=device
-    )
+    shape, strides, dtype = layout.shape, layout.strides, getattr(torch, layout.dtype)
+    if layout.device == "cpu":
+        # Inductor's allocator skips the dispatcher, and takes half the time.
+        return functools.partial(torch._C._dynamo.guards._empty_strided_cpu, shape, strides, dtype)
+    device = torch.device(layout.device)
+    return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
+
+
+def allocator(layout: Layout) -> Callable[[], Tensor]:
+    empty, plain = tensor_maker(layout), sys.modules["torch"].Tensor
 
     def allocate() -> Tensor:
         tensor = empty()

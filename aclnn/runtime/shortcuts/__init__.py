@@ -98,6 +98,7 @@ class Shortcuts:
         """The arguments are the user's workspace, and those of the `tensors` that are torch's."""
         checked = [workspace] if workspace else []
         checked += [each for each in tensors if each.origin is Origin.TORCH]
+        # A workspace that the plan has no use for is the first tensor, and was not read.
         spare = workspace is None and arguments[0] is not None
         identity = _identify(arguments, checked)
         if (

@@ -21,6 +21,8 @@ _HEAD = object.__basicsize__  # which ends with the type
 # its byte order and its number.
 _DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEAD, _HEAD + 56, 8)
 _DTYPE_WORD = _HEAD + 8
+# Only for numbers does that word settle the item size. bfloat16 is among the registered ones.
+_OBJECT, _HALF, _FIRST_REGISTERED = 17, 23, 256
 _OWNS_DATA, _WRITEABLE = 0x4, 0x400
 
 
@@ -187,6 +189,9 @@ def _array(walker: Walker, array: Register, depth: Register) -> None:
         after.set(walker.python("i64", "PyLong_AsSsize_t", size) - before.get())
         walker.python("void", "Py_DecRef", size)
     dtype = array.offset(_DTYPE).load("ptr").offset(_DTYPE_WORD).load("i64")
+    kind = dtype.binary("lshr", 32)
+    registered = (kind > _FIRST_REGISTERED - 1) & (kind < 2 * _FIRST_REGISTERED)
+    walker.refuse_if(~((kind < _OBJECT) | kind.equals(_HALF) | registered))
     walker.note(dtype, array.offset(_FLAGS).load("i32") & _WRITEABLE)
     rank = array.offset(_RANK).load("i32").cast("zext", "i64")
     walker.note_axes(rank, *(array.offset(field).load("ptr") for field in (_SHAPE, _STRIDES)))
@@ -210,9 +215,9 @@ def _torch_tensor(walker: Walker, item: Register) -> None:
         return function.invoke(element, walker.known(callee, "ptr"), arguments)
 
     dtype = ask(Known.GET_DTYPE, "i32")
-    records = call("i8", Known.REQUIRES_GRAD, implementation)
-    records &= call("i8", Known.GRAD_MODE_IS_ENABLED)
-    walker.note(walker.known(Known.TENSOR), dtype, records & 1)
+    needs_gradient = call("i8", Known.REQUIRES_GRAD, implementation)
+    needs_gradient &= call("i8", Known.GRAD_MODE_IS_ENABLED)
+    walker.note(walker.known(Known.TENSOR), dtype, needs_gradient & 1)
     walker.note_axes(ask(Known.GET_DIM), ask(Known.GET_SIZES, "ptr"), ask(Known.GET_STRIDES, "ptr"))
     address = ask(Known.GET_DATA_PTR)
     before = ask(Known.GET_STORAGE_OFFSET) * call("i64", Known.DTYPE_ELEMENT_SIZE, dtype)

@@ -20,6 +20,24 @@ from aclnn.runtime.shortcuts.records import Known
 _FASTCALL = 0x80
 _REQUIRES_GRAD = "_ZNK3c1010TensorImpl13requires_gradEv"
 _IMPLEMENTATION_BYTES = 176  # no TensorImpl is smaller
+_SHIMS = (
+    *(Known.GET_DIM, Known.GET_SIZES, Known.GET_STRIDES, Known.GET_DTYPE, Known.GET_DATA_PTR),
+    *(Known.GET_STORAGE_OFFSET, Known.GET_STORAGE_SIZE, Known.DTYPE_ELEMENT_SIZE),
+    Known.GRAD_MODE_IS_ENABLED,
+)
+_ABOUT_PYTHON: dict[Known, object] = {
+    Known.NONE: None,
+    Known.INT: int,
+    Known.FLOAT: float,
+    Known.STR: str,
+    Known.TUPLE: tuple,
+    Known.LIST: list,
+    Known.ARRAY: np.ndarray,
+    Known.NBYTES: "nbytes",
+    Known.NONE_TYPE: type(None),
+    Known.BOOL: bool,
+    Known.PROFILE: Profile,
+}
 _word_at = ctypes.c_uint64.from_address
 
 
@@ -39,8 +57,7 @@ class Natives:
         self._known = bytearray(8 * len(Known))
         self._alive: list[object] = []
         self._met_torch = False
-        kinds = int, float, str, tuple, list, np.ndarray
-        self.tell(dict(zip(Known, (None, *kinds, "nbytes", type(None), bool, Profile))))
+        self.tell(_ABOUT_PYTHON)
 
         source = write_builtins(host())
         names = re.findall(r"^declare \w+ @(Py\w+)", source, re.MULTILINE)
@@ -89,8 +106,7 @@ def _about_torch(torch: Any) -> dict[Known, object]:
         library = ctypes.CDLL(native.__file__)
         functions = {
             field: jit.symbol_address(library, f"aoti_torch_{field.name.lower()}")
-            for field in Known
-            if Known.GET_DIM <= field <= Known.GRAD_MODE_IS_ENABLED
+            for field in _SHIMS
         }
         functions[Known.REQUIRES_GRAD] = jit.symbol_address(library, _REQUIRES_GRAD)
     except (OSError, AttributeError):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import array
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,8 @@ import numpy as np
 
 from aclnn.layout import Layout
 from aclnn.runtime.intake.arrays import array_maker
-from aclnn.runtime.prepared import Prepared, Slot, Wrapped, gather
+from aclnn.runtime.intake.torch_tensors import capacity_of, tensor_maker
+from aclnn.runtime.prepared import Prepared, Slot, Wrapped, WrappedSlot, gather
 from aclnn.runtime.shortcuts.records import MAX_SLOTS
 from aclnn.runtime.tensor import Origin, Tensor
 
@@ -49,7 +49,8 @@ def for_call(prepared: Prepared, tensors: Sequence[Tensor], out: Any) -> Shortcu
     result, finish = _LAST_ARGUMENT, None
     if any(isinstance(tensors[slot], Wrapped) for slot in outputs):
         # The native code sees a wrapper's tensor, and has only `out` itself to return.
-        if getattr(tensors[-1], "wrapper", None) is not out or count < len(prepared.layouts):
+        alone = isinstance(prepared.results, WrappedSlot)
+        if not (alone and getattr(tensors[-1], "wrapper", None) is out):
             return None
     elif isinstance(prepared.results, Slot):
         result = prepared.results
@@ -57,7 +58,7 @@ def for_call(prepared: Prepared, tensors: Sequence[Tensor], out: Any) -> Shortcu
         finish = functools.partial(gather, prepared.results)
 
     as_torch = any(each.origin is Origin.TORCH for each in tensors)
-    makers = [_maker(layout, as_torch) for layout in prepared.layouts[count:]]
+    makers = list(map(tensor_maker if as_torch else array_maker, prepared.layouts[count:]))
     if size := prepared.plan.workspace_size:
         makers.append(functools.partial(np.empty, size, np.uint8))
     given = [_given(slot, each, slot in outputs) for slot, each in enumerate(tensors)]
@@ -76,7 +77,7 @@ def for_run(
         given.append(_given(last, workspace, False))
         aparts = [_apart(n, last, each.layout, workspace.layout) for n, each in enumerate(tensors)]
     given += [
-        _given(slot, each, slot >= prepared.input_count, capacity=each.state[-1])
+        _given(slot, each, slot >= prepared.input_count, capacity_of(each))
         for slot, each in enumerate(tensors)
         if each.origin is Origin.TORCH
     ]
@@ -85,7 +86,7 @@ def for_run(
 
 def for_answer(answer: object, tensors: int) -> Shortcut:
     """It launches nothing, and returns `answer`."""
-    route = _packed((0, 0, 1, 1, _LAST_ARGUMENT, 0), (0,), *[_unused(0)] * tensors)
+    route = _route((0, 0), 1, _LAST_ARGUMENT, [], [_unused(0)] * tensors, [])
     return Shortcut(route, (), lambda bases: None, lambda tensors: answer, None)
 
 
@@ -97,15 +98,24 @@ def _shortcut(
     aparts: Sequence[Record],
 ) -> Shortcut | None:
     program: Any = prepared.program  # the CPU's
-    slots = *fixed, 0
-    if len(slots) > MAX_SLOTS:
+    if len(fixed) >= MAX_SLOTS:
         return None
-    head = *program.native, len(slots), program.alignment, result, len(aparts)
-    return Shortcut(_packed(head, slots, *given, *aparts), (), program.launch, None, program)
+    route = _route(program.native, program.alignment, result, fixed, given, aparts)
+    return Shortcut(route, (), program.launch, None, program)
 
 
-def _packed(*records: Record) -> bytes:
-    return array.array("q", itertools.chain(*records)).tobytes()
+def _route(
+    native: tuple[int, int],
+    alignment: int,
+    result: int,
+    fixed: Sequence[int],
+    given: Sequence[Record],
+    aparts: Sequence[Record],
+) -> bytes:
+    """Laid out as `Route` says."""
+    slots = *fixed, 0
+    head = *native, len(slots), alignment, result, len(aparts)
+    return array.array("q", itertools.chain(head, slots, *given, *aparts)).tobytes()
 
 
 def _given(slot: int, tensor: Tensor, written: bool, capacity: int = _ANY_CAPACITY) -> Record:
@@ -121,12 +131,3 @@ def _apart(first: int, second: int, ours: Layout, theirs: Layout) -> Record:
     if not (ours.high and theirs.high):
         return first, second, 0, 0
     return first, second, theirs.low - ours.high, theirs.high - ours.low
-
-
-def _maker(layout: Layout, as_torch: bool) -> Callable[[], Any]:
-    if not as_torch:
-        return array_maker(layout)
-    torch = sys.modules["torch"]
-    # Inductor's allocator skips the dispatcher, and takes half the time.
-    empty = torch._C._dynamo.guards._empty_strided_cpu
-    return functools.partial(empty, layout.shape, layout.strides, getattr(torch, layout.dtype))
