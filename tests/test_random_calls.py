@@ -6,8 +6,10 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from attrs import evolve, field, frozen
 
+import aclnn
 from aclnn.dtypes import FLOAT64
 from aclnn.kernels.cpu.machine import host
 from aclnn.layout import dense_strides
@@ -190,3 +192,53 @@ def test_random_calls_match_pytorch(name, device):
             shapes = [each.initial.shape for each in trial.inputs.values()]
             failures.append(f"{seed}: {trial.case.name} {shapes} on {platform}: {result.detail}")
     assert not failures, "\n".join(failures)
+
+
+def in_plain_memory(value, as_torch):
+    """A copy with the same strides, of a kind that shortcuts recognise."""
+    if isinstance(value, list):
+        return [in_plain_memory(each, as_torch) for each in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    strides = [abs(each) for each in value.strides] if as_torch else value.strides
+    reaches = [stride * max(extent - 1, 0) for stride, extent in zip(strides, value.shape)]
+    memory = np.zeros(sum(map(abs, reaches)) + value.itemsize, np.uint8)
+    copy = np.ndarray(value.shape, value.dtype, memory, -sum(min(n, 0) for n in reaches), strides)
+    copy[...] = value
+    if not as_torch:
+        return copy
+    flat = torch.from_numpy(memory).view(getattr(torch, value.dtype.name))
+    return flat.as_strided(value.shape, [stride // value.itemsize for stride in strides])
+
+
+def described(result):
+    if isinstance(result, list | tuple):
+        return type(result), [described(each) for each in result]
+    if isinstance(result, torch.Tensor):
+        return result.stride(), described(to_numpy(result.contiguous()))
+    return result if result is None else (result.dtype, result.strides, result.tobytes())
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_random_warm_calls_and_runs_repeat_cold_ones(name):
+    row, operator = with_pytorch_as_reference(TABLE[name]), aclnn.operators[name]
+    for seed in range(max(1, EFFORT // 2)):
+        chooser = random.Random(f"{name} warm {seed}")
+        given, as_torch = random_trial(chooser, row, "cpu").arguments, chooser.random() < 0.5
+        options = {"fuse": chooser.random() < 0.7}
+        calls = []
+        for _ in range(3):
+            arguments = {key: in_plain_memory(each, as_torch) for key, each in given.items()}
+            outputs = [] if name.startswith("inplace") else row.outputs
+            inputs = {key: each for key, each in arguments.items() if key not in outputs}
+            calls.append(described(operator(**inputs, **options)))
+        assert calls[0] == calls[2], seed
+
+        _, executor = operator.get_workspace_size(**arguments, **options)
+        written, runs = [arguments[key] for key in row.outputs if key in arguments], []
+        for _ in range(3):
+            for each in (each for value in written for each in leaves(value) if each is not None):
+                each[...] = 1
+            operator.run(aclnn.empty_workspace(executor), executor)
+            runs.append(described(written))
+        assert runs[0] == runs[2], seed
