@@ -34,7 +34,7 @@ class Machine:
 
     @property
     def streams_unaided(self) -> bool:
-        """Whether prefetch instructions only slow a loop that does little but read on and on."""
+        """Whether plain streams of loads and stores run best with no prefetch and no precaution."""
         return self.cpu in ("znver4", "znver5")
 
     @property

@@ -18,9 +18,11 @@ def streams_freely(stores: Sequence[Register], loads: Sequence[Register]) -> Reg
 
     On Zen 3, two streams take three times as long if they run just ahead of a load, counted within
     a page. Tensors that were allocated one after the other do just that.
+    Zen 4 does not mind.
     """
-    free = stores[0].function.constant(1, "i1")
-    for store in stores if len(stores) > 1 else ():
+    function = stores[0].function
+    free = function.constant(1, "i1")
+    for store in stores if len(stores) > 1 and not function.machine.streams_unaided else ():
         for load in loads:
             distance = store.cast("ptrtoint", "i64") - load.cast("ptrtoint", "i64")
             free &= ((distance - 1) & (PAGE - 1)) > ALIASING_BYTES - 2
