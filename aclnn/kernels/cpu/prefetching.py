@@ -63,7 +63,7 @@ def ahead(sweeper: Sweeper, unit: Unit) -> Callable[[Cursor], None]:
 def _outruns_prefetches(sweeper: Sweeper) -> bool:
     """Such a loop's own loads run far ahead in one stream, and prefetches get in their way."""
     if sweeper.function.machine.streams_unaided:
-        return not sweeper.is_costly
+        return not sweeper.is_costly and len(sweeper.from_memory) == 1
     instructions = sweeper.instructions
     reductions = [each for each in instructions if each.op in REDUCTIONS]
     return bool(reductions) and all(
