@@ -218,9 +218,9 @@ class Function:
         # LLVM would otherwise split 512-bit vectors on the processors that it thinks dislike them.
         width = 32 * self.machine.lanes
         attributes = f'nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
-        if self.machine.lanes == 8:
+        if self.machine.lanes >= 8:
             # Or spilled registers would straddle cache lines.
-            attributes += " alignstack(32)"
+            attributes += f" alignstack({width // 8})"
         head = [f"define {signature} {attributes} {{", "entry:", *self._allocations]
         end = "ret void" if "void @" in signature else "unreachable"
         return "\n".join([*head, *self._lines, f"  {end}", "}", ""])
