@@ -51,10 +51,10 @@ class Executor:
                 shortcuts.load()  # now, since `run` compiles nothing
         self._shortcuts: shortcuts.Shortcuts | None = None
         self._take: Callable[[Any, Any], Any] = shortcuts.unknown
-        self._watched = tuple([each.owner for each in tensors if each.origin is Origin.TORCH])
         self._watch = None
-        if self._watched:
+        if any(tensor.origin is Origin.TORCH for tensor in tensors):
             self._watch = TorchWatch(tensors, prepared.names, prepared.input_count)
+        self._watched = self._watch.tensors if self._watch else ()
 
     @property
     def plan(self) -> Plan:

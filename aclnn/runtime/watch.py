@@ -13,7 +13,7 @@ from aclnn.runtime.tensor import Origin, Tensor
 class TorchWatch:
     """The torch tensors of one executor."""
 
-    __slots__ = ("_bound", "_memory", "_tensors", "_unchanged", "bump", "outputs")
+    __slots__ = ("_bound", "_memory", "_unchanged", "bump", "outputs", "tensors")
 
     def __init__(self, tensors: Sequence[Tensor], names: Sequence[str], input_count: int) -> None:
         torch = sys.modules["torch"]
@@ -22,7 +22,7 @@ class TorchWatch:
             for slot, tensor in enumerate(tensors)
             if tensor.origin is Origin.TORCH
         ]
-        self._tensors = tuple(tensor.owner for tensor, _, _ in self._bound)
+        self.tensors = tuple(tensor.owner for tensor, _, _ in self._bound)
         self._memory = [(each.owner, each.address, capacity_of(each)) for each, _, _ in self._bound]
         self.outputs = tuple(tensor.owner for tensor, _, written in self._bound if written)
         self.bump = torch._C._increment_version
@@ -36,11 +36,11 @@ class TorchWatch:
         )
         if current and not any(output.requires_grad for output in self.outputs):
             self._unchanged = torch._C._dynamo.guards.TensorGuards(
-                *self._tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+                *self.tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
             ).check
 
     def check(self) -> None:
-        if self._unchanged is not None and self._unchanged(*self._tensors):
+        if self._unchanged is not None and self._unchanged(*self.tensors):
             for tensor, address, capacity in self._memory:
                 if tensor.data_ptr() != address or tensor.untyped_storage().nbytes() != capacity:
                     break

@@ -25,6 +25,7 @@ _ANY_DTYPE: dict[str, Callable[..., Register]] = {
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "rsqrt": transcendental.rsqrt,
     "exp": transcendental.exp,
+    # An exp whose argument the sweep knows to be at most 0.
     "decay": lambda x: transcendental.exp(x, may_be_positive=False),
     "log": transcendental.log,
     "tanh": transcendental.tanh,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from aclnn.kernels.cpu.machine import Machine
@@ -363,3 +363,9 @@ def module_text(functions: Mapping[str, Function]) -> str:
     bodies = [function.text(signature) for signature, function in functions.items()]
     declarations = {line: None for function in functions.values() for line in function.declarations}
     return "\n".join([*bodies, *declarations, "!0 = !{i32 1}", ""])
+
+
+def write_module(machine: Machine, *writers: Callable[[Function], str]) -> str:
+    """Each writer fills a new function, and returns its signature."""
+    functions = [Function(machine) for _ in writers]
+    return module_text({write(function): function for write, function in zip(writers, functions)})

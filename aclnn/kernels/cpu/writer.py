@@ -30,14 +30,12 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
     One that checks its indices sets the word before `bases` when it meets a bad one.
     """
     function = Function(machine)
-    parameters, bases = (
-        Register(function, "ptr", 0, f"%{name}") for name in ("parameters", "bases")
-    )
-    begin, end = (Register(function, "i64", 0, f"%{name}") for name in ("begin", "end"))
+    parameters, bases = function.arguments(parameters="ptr", bases="ptr")
+    begin, end = function.arguments(begin="i64", end="i64")
     cursor = itertools.count()
 
     def words(count: int) -> list[Register]:
-        return [parameters.offset(next(cursor), "i64").load("i64") for _ in range(count)]
+        return [parameters.word(next(cursor)) for _ in range(count)]
 
     length, block, group, row_length = words(4)
     unit_extents, loop_extents = words(structure.unit_axes), words(structure.loop_axes)

@@ -10,7 +10,7 @@ import contextlib
 import enum
 from collections.abc import Iterator
 
-from aclnn.kernels.cpu.ir import Function, Register, Variable, module_text
+from aclnn.kernels.cpu.ir import Function, Register, Variable, write_module
 from aclnn.kernels.cpu.machine import Machine
 
 ENTRY = "run"
@@ -74,9 +74,7 @@ class Job(enum.IntEnum):
 
 def write_launcher(machine: Machine) -> str:
     """`run(program, bases)`."""
-    writers = _do_tasks, _work, _openmp_member, _worker_main, _use_workers, _run
-    functions = [Function(machine) for _ in writers]
-    return module_text({write(function): function for write, function in zip(writers, functions)})
+    return write_module(machine, _do_tasks, _work, _openmp_member, _worker_main, _use_workers, _run)
 
 
 def _word(record: Register, field: int | Register) -> Register:

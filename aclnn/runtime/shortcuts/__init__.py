@@ -13,6 +13,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from aclnn.lru import Memo
 from aclnn.platform.profile import Profile
 from aclnn.runtime.prepared import Prepared
 from aclnn.runtime.shortcuts import routes
@@ -69,11 +70,10 @@ def _identify(arguments: Sequence[Any], tensors: Sequence[Tensor]) -> _Identity 
 class Shortcuts:
     """`take(*arguments)` returns a call's result, or None having done nothing."""
 
-    __slots__ = ("_capacity", "_entries", "take")
+    __slots__ = ("_entries", "take")
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._entries: dict[int, tuple[Any, ...]] = {}
+        self._entries: Memo[tuple[Any, ...]] = Memo(capacity)
         self.take: Callable[..., Any] = unknown
 
     def clear(self) -> None:
@@ -118,8 +118,6 @@ class Shortcuts:
     def _put(self, identity: _Identity, shortcut: routes.Shortcut | None) -> None:
         if shortcut is None:
             return
-        if len(self._entries) >= self._capacity:
-            self.clear()
         key = int.from_bytes(identity.facts[:8], sys.byteorder, signed=True)
-        self._entries[key] = identity.facts, *shortcut, identity.profiles
+        self._entries.put(key, (identity.facts, *shortcut, identity.profiles))
         self.take = types.MethodType(load().take, self._entries)

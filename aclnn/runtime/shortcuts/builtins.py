@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aclnn.kernels.cpu.ir import Function, Register, Variable, module_text
+from aclnn.kernels.cpu.ir import Function, Register, Variable, write_module
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.runtime.shortcuts.facts import (
     Walker,
@@ -26,9 +26,7 @@ IDENTIFY, TAKE = "identify", "take"
 
 
 def write_builtins(machine: Machine) -> str:
-    writers = write_describe, write_walk, _identify, _follow, _take
-    functions = [Function(machine) for _ in writers]
-    return module_text({write(function): function for write, function in zip(writers, functions)})
+    return write_module(machine, write_describe, write_walk, _identify, _follow, _take)
 
 
 def _new_walker(function: Function) -> Walker:
