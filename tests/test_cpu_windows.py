@@ -1,15 +1,19 @@
 """The CPU's window kernels, whose unguarded loads must never leave their tensors."""
 
+import random
+
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from attrs import evolve
 from torch.nn import functional
 
 import aclnn
 from aclnn.kernels.cpu.machine import host
 from aclnn.l0ops import convolution
 from aclnn.runtime.cpu import jit
+from tests.junk import EFFORT
 from tests.machines import MACHINES, RUNNABLE, against_a_guard_page, planning_for
 
 generator = np.random.default_rng(0)
@@ -52,6 +56,54 @@ def test_windows_stay_inside_their_tensors(name, dtype, channels_last):
             expected = torch.ops.aten.avg_pool2d_backward(wide(out), wide(x), *options)
             aclnn.avg_pool2d_backward(out, x, *options, out=x)
             assert torch.equal(wide(x), expected)
+
+
+def check_random_window(chooser):
+    """Yields the strips in its plans."""
+
+    def pair(*choices):
+        return tuple(chooser.choice(choices) for _ in range(2))
+
+    kernel, stride, dilation = pair(2, 3, 3, 4, 5), pair(1, 1, 1, 2, 3), pair(1, 1, 1, 2)
+    padding = tuple(chooser.randint(0, each // 2) for each in kernel)
+    sides = [
+        (k - 1) * d + chooser.choice([1, 4, 5, 7, 10, 19, 37]) for k, d in zip(kernel, dilation)
+    ]
+    shape = chooser.randint(1, 2), chooser.choice([1, 3, 8, 19, 32, 70]), *sides
+    dtype = chooser.choice([np.float32, np.float32, ml_dtypes.bfloat16, np.float16, np.float64])
+    layout = pair(False, True)
+    x = small_integers(shape, dtype, *layout)
+    x = x[:, :, :: chooser.choice([1, 1, 1, -1]), :: chooser.choice([1, 1, 1, -1])]
+    weight = small_integers((shape[1], 1, *kernel), dtype, False, layout[1])
+    window = stride, padding, dilation
+    sums = functional.conv2d(wide(x), wide(weight), None, *window, shape[1])
+    other, out = (small_integers(sums.shape, dtype, *layout) for _ in range(2))
+
+    def convolve(x, weight, other):
+        return aclnn.relu(aclnn.conv_depthwise2d(x, weight, kernel, None, *window)) + other
+
+    def pool(x, weight, other):
+        return aclnn.max_pool2d(-x, kernel, *window) * other
+
+    maxima = functional.max_pool2d(-wide(x), kernel, *window)
+    for function, expected in ((convolve, sums.relu() + wide(other)), (pool, maxima * wide(other))):
+        operator = aclnn.compose(function)
+        _, executor = operator.get_workspace_size(x, weight, other, out=out)
+        operator.run(aclnn.empty_workspace(executor), executor)
+        np.testing.assert_array_equal(wide(out), expected)
+        for section in executor.plan.launches[-1].kernel.sections:
+            yield section.structure.stencil and section.structure.stencil.strip
+
+
+def test_strips_of_rows_share_only_what_their_windows_have_in_common():
+    strips = []
+    for seed in range(16 * EFFORT):
+        chooser = random.Random(seed)
+        machine = chooser.choice(list(RUNNABLE.values()))
+        with planning_for(evolve(machine, cache_bytes=chooser.choice([0, 1 << 30]))):
+            strips += filter(None, check_random_window(chooser))
+    assert {(1, 0), (0, 1)} <= {each.shift for each in strips}
+    assert any(each.prefetches for each in strips)
 
 
 @aclnn.compose

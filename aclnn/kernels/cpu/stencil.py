@@ -3,19 +3,22 @@
 Both load whole vectors and ignore the guards, since a cell in the padding is usually some other
 cell of the same tensor. The few rows that would reach outside it take the general, guarded code.
 A row's last vector overlaps the one before, so only a row shorter than one is masked.
+Where windows overlap, a strip of rows goes together, and loads what they have in common once.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, Variable, join
-from aclnn.kernels.cpu.structure import Stencil
-from aclnn.kernels.cpu.sweep import Cursor, Sweeper, first_lanes, write
-from aclnn.kernels.cpu.taps import RUN, VECTOR, Scope, Taps, is_contracted
-from aclnn.kernels.cpu.units import Unit, walk
+from aclnn.kernels.cpu.prefetching import AHEAD_BYTES, prefetch_line
+from aclnn.kernels.cpu.structure import CACHE_LINE, STRIP_ROWS, Stencil
+from aclnn.kernels.cpu.sweep import Cursor, Sweeper, first_lanes, read, write
+from aclnn.kernels.cpu.taps import RUN, VECTOR, Scope, Taps, as_strip, is_contracted
+from aclnn.kernels.cpu.units import LoopAxis, Unit, walk
 from aclnn.kernels.loops import REDUCTIONS, needed
 
 
@@ -34,32 +37,54 @@ class StencilWriter:
         self.spans = {access: words(2) for access in stencil.risky}
         self.rooms = {number: words(2) for number in stencil.tests}
         self.taps = Taps(sweeper, stencil)
+        self.across = [number for number in stencil.tests if VECTOR in self.taps.axes[number]]
+        self.down = [number for number in stencil.tests if number not in self.across]
         staging = (self.instructions[each] for each in needed(self.instructions, self.taps.arrays))
         self.staged_accesses = [each.payload for each in staging if each.op in ("load", "index")]
         # The length and the addresses that the stack arrays were last filled for.
         self.staged_for = [Variable(function.constant(0)) for _ in (0, *self.staged_accesses)]
 
     def write(self, first: Unit, rows: Register) -> None:
-        function, tests = self.function, self.stencil.tests
+        function = self.function
         if self.taps.arrays:
             self._stage(first)
         run = Scope(self.taps, first)
         run.hoist({VECTOR, RUN})
-        across = [number for number in tests if VECTOR in self.taps.axes[number]]
-        down = [number for number in tests if number not in across]
-        pointers = list(map(Variable, first.pointers))
-        with function.count(0, rows):
+        pointers, left = list(map(Variable, first.pointers)), Variable(rows)
+        with function.repeat() as loop:
+            loop.proceed_if(left.get() > 0)
             unit = first._replace(pointers=[pointer.get() for pointer in pointers])
-            for access in sorted(self.stencil.running):
-                pointers[access].set(unit.pointers[access].offset(first.next_strides[access]))
-            for safe in self._branches(self._is_safe(unit), usually=True):
-                if not safe:
+            for count in self._write_next(run, unit, left.get()):
+                left.set(left.get() - count)
+                for access in sorted(self.stencil.running):
+                    pointers[access].set(self._later(unit, count).pointers[access])
+
+    def _write_next(self, run: Scope, unit: Unit, left: Register) -> Iterator[int]:
+        """A strip or one row. Each way to do it yields how many rows it took."""
+        strips = self.stencil.strip is not None
+        units = [self._later(unit, row) for row in range(STRIP_ROWS if strips else 1)]
+        ends = [units[0], units[-1]] if strips else units
+        fits = _all([left > STRIP_ROWS - 1 if strips else None, *map(self._is_safe, ends)])
+        for whole in self._branches(fits, usually=True):
+            if whole:
+                holds = _all([self._all_hold(self.down, each, None) for each in ends])
+                for inside in self._branches(holds):
+                    self._rows(run, units, inside=inside)
+                yield len(units)
+                continue
+            # The rows that strips leave over are too few to deserve an interior of their own.
+            for safe in self._branches(self._is_safe(unit), usually=True) if strips else [False]:
+                if safe:
+                    self._rows(run, [unit], inside=False)
+                else:
                     self._guarded_row(unit)
-                    continue
-                for inside in self._branches(self._all_hold(down, unit, None)):
-                    row = run.within(unit, holding=down if inside else ())
-                    row.hoist({VECTOR})
-                    self._row(row, unit, across if inside else ())
+            yield 1
+
+    def _later(self, unit: Unit, rows: int) -> Unit:
+        pointers = list(unit.pointers)
+        for access in sorted(self.stencil.running) if rows else ():
+            pointers[access] = pointers[access].offset(unit.next_strides[access] * rows)
+        return unit._replace(pointers=pointers)
 
     def _branches(self, condition: Register | None, *, usually: bool = False) -> Iterator[bool]:
         """Write the code for where it holds, then for where it does not. None always holds."""
@@ -100,13 +125,37 @@ class StencilWriter:
         with self.function.count(0, unit.length, lanes) as position:
             yield Cursor(position.intrinsic("smin", last), lanes)
 
-    def _row(self, row: Scope, unit: Unit, tests: Sequence[int]) -> None:
-        for cursor in self._cursors(unit):
-            for inside in self._branches(self._all_hold(tests, unit, cursor.position)):
-                scope = row.within(
-                    unit, Cursor(cursor.position, cursor.lanes), holding=tests if inside else ()
-                )
-                self._store([scope.vector(store.value) for store in self.stores], unit, cursor)
+    def _rows(self, run: Scope, units: Sequence[Unit], *, inside: bool) -> None:
+        """`inside` says that no tap falls above or below the tensor."""
+        down, across = (self.down, self.across) if inside else ((), ())
+        rows = as_strip([run.within(unit, holding=down) for unit in units])
+        for row in rows:
+            row.hoist({VECTOR})
+        for cursor in self._cursors(units[0]):
+            whole = Cursor(cursor.position, cursor.lanes)
+            if self.stencil.strip and self.stencil.strip.prefetches:
+                self._prefetch(rows, cursor)
+            for between in self._branches(self._all_hold(across, units[0], cursor.position)):
+                holding = across if between else ()
+                scopes = as_strip([row.within(row.unit, whole, holding=holding) for row in rows])
+                results = [[each.vector(store.value) for store in self.stores] for each in scopes]
+                for values, unit in zip(results, units):
+                    self._store(values, unit, cursor)
+
+    def _prefetch(self, rows: Sequence[Scope], cursor: Cursor) -> None:
+        """What later strips will be the first to touch. The processor sees no stream in strips."""
+        sizes = {
+            each.payload: each.dtype.itemsize for each in self.instructions if each.op == "load"
+        }
+        sizes |= {each.access: self.instructions[each.value].dtype.itemsize for each in self.stores}
+        last_tap = self.taps.of()[-1]
+        for row, (access, size) in itertools.product(rows, sizes.items()):
+            if access in self.stencil.running and self.stencil.steps[access] == 1:
+                ahead = row.unit.next_strides[access] * (2 * STRIP_ROWS)
+                ahead = ahead.intrinsic("smax", AHEAD_BYTES // 2) + cursor.position * size
+                first = row.moved(access, last_tap, size).offset(ahead)
+                for line in range(0, cursor.lanes * size, CACHE_LINE):
+                    prefetch_line(first.offset(line), level=2)
 
     def _store(self, values: Sequence[Register], unit: Unit, cursor: Cursor) -> None:
         phases = self.stencil.phases
@@ -126,14 +175,23 @@ class StencilWriter:
         sweeper, instructions = self.sweeper, self.instructions
         reductions = [n for n, each in enumerate(instructions) if each.op in REDUCTIONS]
         accumulators = {n: Accumulator(self.function, instructions[n]) for n in reductions}
+        # The staged arrays are walked as further accesses.
+        arrays, loops = {number: self.taps.arrays[number] for number in self.stencil.staged}, []
+        for axis, (extent, strides) in enumerate(unit.loops):
+            more = (extent.like(self.taps.array_stride(number, axis)) for number in arrays)
+            loops.append(LoopAxis(extent, [*strides, *more]))
         for cursor in self._cursors(unit):
             totals = {n: Variable(each.identity(cursor.lanes)) for n, each in accumulators.items()}
-            with walk(unit.pointers, unit.loops) as pointers:
+            with walk([*unit.pointers, *arrays.values()], loops) as pointers:
+                staged = {
+                    number: read(array, instructions[number].dtype, cursor)
+                    for number, array in zip(arrays, pointers[len(unit.pointers) :])
+                }
                 for number, total in totals.items():
                     (term,) = instructions[number].operands
                     contracted = is_contracted(instructions, number)
                     roots = instructions[term].operands if contracted else (term,)
-                    values = sweeper.evaluate(roots, pointers, {}, cursor)
+                    values = sweeper.evaluate(roots, pointers, staged, cursor)
                     parts = [values[root] for root in roots]
                     total.set(self.taps.accumulate(accumulators[number], total.get(), parts))
             known = {number: total.get() for number, total in totals.items()}
@@ -167,5 +225,7 @@ def _number(pointer: Register) -> Register:
     return pointer.cast("ptrtoint", "i64")
 
 
-def _all(conditions: Sequence[Register]) -> Register | None:
-    return functools.reduce(Register.__and__, conditions) if conditions else None
+def _all(conditions: Sequence[Register | None]) -> Register | None:
+    """None stands for a condition that always holds."""
+    real = [each for each in conditions if each is not None]
+    return functools.reduce(Register.__and__, real) if real else None

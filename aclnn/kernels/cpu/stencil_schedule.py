@@ -14,11 +14,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from aclnn.kernels.builder import unrolled
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.structure import (
+    CACHE_LINE,
     STACK_BYTES,
+    STRIP_ROWS,
     TASK_WORK,
     Section,
     Stencil,
     Stride,
+    Strip,
     Structure,
     Style,
     pack_parameters,
@@ -39,6 +42,8 @@ STAGE_BYTES = 16 << 10
 MAX_STAGED = 2
 MIN_BLOCK = 128
 MAX_BLOCK = 4096
+# A smaller window has too little to share.
+MIN_STRIP_TAPS = 6
 
 
 def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
@@ -72,7 +77,8 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
     )
     if lanes > length and (phases > 1 or rowless):
         lanes //= 2
-    while lanes < machine.lanes * (2 if bordered else 4) and (
+    strip = None if run is None else _strip(nest, vector, run, machine)
+    while lanes < machine.lanes * (2 if bordered or strip else 4) and (
         length >= 8 * lanes or length % (2 * lanes) == 0
     ):
         lanes *= 2
@@ -128,8 +134,10 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
         certain=frozenset(certain),
         staged=staged,
         masks=tuple(masks),
-        stage_length=longest,
+        # With a power of two, the taps would all compete for a few sets of the cache.
+        stage_length=longest + CACHE_LINE // 4,
         phases=phases,
+        strip=strip,
     )
     structure = Structure(
         nest.body, Style.STENCIL, len(outer) + 2, len(loops), strides, frozenset(), (), False, False
@@ -138,7 +146,36 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
         nest, vector, block, [*outer, run], structure.block_axis, loops, words
     )
     work = work_of(nest)
-    return Section(structure, parameters, units, max(1, TASK_WORK * units // work), work)
+    per_call = max(1, TASK_WORK * units // work)
+    if strip and run is not None:
+        # A call's last rows may fill no strip, so short runs are not divided.
+        is_short = nest.extents[run] <= 8 * max(per_call, STRIP_ROWS)
+        per_call += -per_call % (nest.extents[run] if is_short else STRIP_ROWS)
+    return Section(structure, parameters, units, per_call, work)
+
+
+def _strip(nest: Nest, vector: int, run: int, machine: Machine) -> Strip | None:
+    """If the next row's window on the largest input is this one's, some taps further on."""
+    positions = (each for each in nest.accesses if each.buffer == POSITION)
+    slanted = any(each.strides[vector] and each.strides[run] for each in positions)
+    small = nest.extents[run] < STRIP_ROWS or nest.row_length < MIN_STRIP_TAPS
+    if slanted or small or not nest.loads:
+        return None
+    strides = max(nest.loads, key=nest.footprint).strides
+    loops, far = range(nest.parallel, len(nest.extents)), nest.bytes_moved > machine.cache_bytes
+    for axis in (each for each in loops if strides[each] and strides[run] % strides[each] == 0):
+        taps = strides[run] // strides[axis]
+        # A strip reads memory out of order. Past the cache, only the closest windows repay that.
+        if 0 < abs(taps) < min(nest.extents[axis], 2 if far else MAX_TAPS):
+            sliding = frozenset(
+                number
+                for number, access in enumerate(nest.accesses)
+                if access.strides[run] == taps * access.strides[axis]
+            )
+            along_channels = all(abs(strides[each]) != abs(strides[vector]) for each in loops)
+            shift = tuple(taps * (each == axis) for each in loops)
+            return Strip(shift, sliding, prefetches=far and along_channels)
+    return None
 
 
 def _can_unroll(nest: Nest) -> bool:

@@ -25,6 +25,8 @@ TRANSPOSED_BLOCK = 128
 # A kernel that reduces needs whole rows in its panel.
 MAX_PANEL_ROW = 4096
 CACHE_LINE = 64
+# With two registers each, more rows would spill their sums.
+STRIP_ROWS = 4
 
 
 class Style(enum.Enum):
@@ -46,6 +48,14 @@ class Stride(enum.Enum):
         return Stride.STILL if step == 0 else Stride.UNIT if step == 1 else Stride.OTHER
 
 
+class Strip(NamedTuple):
+    """`STRIP_ROWS` rows are computed together, since their windows overlap."""
+
+    shift: Shape  # from a tap of one row to the tap that the row before has in the same place
+    sliding: frozenset[int]  # the accesses for which that is so
+    prefetches: bool
+
+
 class Stencil(NamedTuple):
     """What an unrolled kernel fixes. A step is in elements, or None if it is left to run time."""
 
@@ -62,6 +72,7 @@ class Stencil(NamedTuple):
     masks: tuple[int, ...]  # the tests whose results are the same in each row, and kept likewise
     stage_length: int
     phases: int  # how many runs of stores take turns in memory
+    strip: Strip | None
 
 
 class Structure(NamedTuple):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections import ChainMap
 from collections.abc import Collection, Sequence
 
-from aclnn.dtypes import BOOL
+from aclnn.dtypes import BFLOAT16, BOOL
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, join
 from aclnn.kernels.cpu.structure import Stencil
@@ -15,6 +16,7 @@ from aclnn.kernels.cpu.sweep import Cursor, Sweeper, stored_element
 from aclnn.kernels.cpu.transcendental import fma
 from aclnn.kernels.cpu.units import Unit
 from aclnn.kernels.loops import REDUCTIONS, Instruction
+from aclnn.kernels.passes import varying
 
 # What a value may change along, besides the reduced axes, which go by their numbers.
 VECTOR = -1
@@ -45,6 +47,11 @@ class Taps:
                 axes = {axis for operand in operands for axis in self.axes[operand]}
             self.axes.append(frozenset(axes & {VECTOR, RUN} if op in REDUCTIONS else axes))
         instructions = sweeper.instructions
+        # The values that a strip's first row has too, at another tap.
+        sliding = stencil.strip.sliding if stencil.strip else frozenset()
+        fixed = set(range(len(stencil.steps))) - sliding
+        self.sliding = set(range(len(instructions)))
+        self.sliding -= varying(sweeper.structure.body, fixed, reductions=True)
         # LLVM narrows and widens vectors of bools at every turn, so these are integer masks.
         self.conditions = set(stencil.tests)
         for number, (op, dtype, operands, _) in enumerate(instructions):
@@ -84,6 +91,20 @@ class Taps:
         )
         return list(itertools.product(*map(range, extents)))
 
+    def array_stride(self, number: int, axis: int) -> int:
+        """Of a staged value along a reduced axis, in bytes."""
+        axes, stencil = self.axes[number], self.stencil
+        inner = math.prod(stencil.taps[each] for each in axes if each > axis)
+        itemsize = self.sweeper.instructions[number].dtype.itemsize
+        return inner * stencil.stage_length * itemsize if axis in axes else 0
+
+    def slid(self, tap: Tap, row: int) -> Tap:
+        """The tap that a strip's first row has where that row has this one."""
+        if not row:
+            return tap
+        assert self.stencil.strip is not None
+        return tuple(step + row * shift for step, shift in zip(tap, self.stencil.strip.shift))
+
     @staticmethod
     def accumulate(
         accumulator: Accumulator, total: Register, parts: Sequence[Register]
@@ -103,6 +124,8 @@ class Scope:
         self.cursor = Cursor(self.function.constant(0), 1)
         self.holding: frozenset[int] = frozenset()  # the conditions that are known to be true
         self.values: ChainMap[tuple[int, Tap, int], Register] = ChainMap()
+        self.strip: Sequence[Scope] = [self]
+        self.row = 0  # its place in that
 
     def within(
         self, unit: Unit, cursor: Cursor | None = None, *, holding: Collection[int]
@@ -146,6 +169,10 @@ class Scope:
         if self._holds(number, tap):
             return self.function.constant(-1, self.taps.mask_element, lanes)
         axes = self.taps.axes[number]
+        if self.row and RUN not in axes:
+            return self.strip[0]._get(number, tap, lanes)
+        if self.row and number in self.taps.sliding:
+            return self.strip[0]._get(number, self.taps.slid(tap, self.row), lanes)
         tap = tuple(step if axis in axes else 0 for axis, step in enumerate(tap))
         key = number, tap, lanes
         if key not in self.values:
@@ -175,9 +202,11 @@ class Scope:
             return self._load(number, tap, cursor)
         if op == "mul" and number in self.taps.conditions:
             return self._get(operands[0], tap, lanes) & self._get(operands[1], tap, lanes)
+        if op == "convert" and dtype is BFLOAT16 and lanes > 1 and number not in self.taps.sliding:
+            return self._round(number, tap, lanes)
         pointers = list(self.unit.pointers)
         if op == "index":
-            pointers[payload] = self._moved(payload, tap, 1)
+            pointers[payload] = self.moved(payload, tap, 1)
         values = [self._value(operand, tap, lanes) for operand in operands]
         result = self.taps.sweeper.compute(number, values, pointers, cursor)
         return (
@@ -185,6 +214,19 @@ class Scope:
             if number in self.taps.conditions
             else result
         )
+
+    def _round(self, number: int, tap: Tap, lanes: int) -> Register:
+        """For all the rows at once: it branches, and LLVM would move later rows past the branch."""
+        (operand,), rows = self.instructions[number].operands, self._sharing(number)
+        joined = join([row._value(operand, tap, lanes) for row in rows])
+        result = self.taps.sweeper.compute(number, [joined], (), self.cursor)
+        for row, piece in zip(rows, result.pieces(lanes)):
+            row.values[number, tap, lanes] = piece
+        return self.values[number, tap, lanes]
+
+    def _sharing(self, number: int) -> Sequence[Scope]:
+        """The rows that each have their own such value."""
+        return self.strip if RUN in self.taps.axes[number] else [self]
 
     def _pad(self, number: int, tap: Tap, lanes: int) -> Register:
         condition, inside, outside = self.instructions[number].operands
@@ -197,7 +239,7 @@ class Scope:
             return (bits & mask).cast("bitcast", value.element)
         return (mask < 0).choose(value, self._value(outside, tap, lanes))
 
-    def _moved(self, access: int, tap: Tap, itemsize: int) -> Register:
+    def moved(self, access: int, tap: Tap, itemsize: int) -> Register:
         pointer = self.unit.pointers[access]
         for times, step, loop in zip(tap, self.taps.stencil.tap_steps[access], self.unit.loops):
             if times:
@@ -210,13 +252,13 @@ class Scope:
         _, dtype, _, access = self.instructions[number]
         step, tap_steps = self.taps.stencil.steps[access], self.taps.stencil.tap_steps[access]
         if step is None or step <= 1:
-            pointer = self._moved(access, tap, dtype.itemsize)
+            pointer = self.moved(access, tap, dtype.itemsize)
             return self.taps.sweeper.load(access, dtype, pointer, cursor)
         # Neighbouring taps share their loads, and each takes its own phase from them.
         phase = tap[-1] % step if tap_steps[-1:] == (1,) else 0
         tap = (*tap[:-1], tap[-1] - phase) if phase else tap
         element, lanes = stored_element(dtype), cursor.lanes
-        first = self._moved(access, tap, dtype.itemsize).offset(cursor.position * step, element)
+        first = self.moved(access, tap, dtype.itemsize).offset(cursor.position * step, element)
         pieces = [
             first.offset(piece * lanes, element).load(element, lanes) for piece in range(step)
         ]
@@ -232,13 +274,24 @@ class Scope:
         )
         if op == "reduce_max" and dtype.is_float:
             return _maximum([self._get(term, tap, lanes) for tap in self.taps.of()])
-        accumulator = Accumulator(self.function, instruction)
-        total = accumulator.identity(lanes)
-        for tap in self.taps.of():
-            total = self.taps.accumulate(
-                accumulator, total, [self._value(each, tap, lanes) for each in roots]
-            )
-        return total
+        accumulator, taps = Accumulator(self.function, instruction), self.taps
+        rows = self._sharing(number)
+        totals = {each: accumulator.identity(lanes) for each in rows}
+        # All the uses of a value come together, so that few registers are needed.
+        terms = itertools.product(rows, taps.of())
+        for row, tap in sorted(terms, key=lambda pair: taps.slid(pair[1], pair[0].row)):
+            parts = [row._value(each, tap, lanes) for each in roots]
+            totals[row] = taps.accumulate(accumulator, totals[row], parts)
+        for row, total in totals.items():
+            row.values[number, (0,) * len(taps.stencil.taps), lanes] = total
+        return totals[self]
+
+
+def as_strip(rows: Sequence[Scope]) -> Sequence[Scope]:
+    """Let the scopes of neighbouring rows share their values."""
+    for row, scope in enumerate(rows):
+        scope.strip, scope.row = rows, row
+    return rows
 
 
 def _maximum(terms: Sequence[Register]) -> Register:
