@@ -144,6 +144,32 @@ def test_a_row_in_a_batch_gets_the_bits_that_it_gets_alone(name):
             np.testing.assert_array_equal(aclnn.softmax(x, out=x), expected)
 
 
+def _short_row_formula(x, shift):
+    """`shift` has an element for each row, so what follows from it cannot be folded."""
+    top = aclnn.amax(x, -1, True)
+    total = aclnn.reduce_sum(x - (top + shift), -1, True)
+    return aclnn.where(top > 5, x * total, shift), total, top > 5
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 1 << 30])
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_short_rows_that_are_folded_together_each_get_their_own_result(name, cache_bytes):
+    formula = aclnn.compose(_short_row_formula)
+    with planning_for(evolve(RUNNABLE[name], cache_bytes=cache_bytes)):
+        for width in (5, 8, 15, 16, 17, 32, 63, 64, 100, 128, 129):
+            for rows in (1, 16, 37, 1000):
+                x, shift = (
+                    against_a_guard_page(generator.integers(-9, 7, shape).astype("f4"), True)
+                    for shape in ((rows, width), (rows, 1))
+                )
+                x[rows // 2, width // 2] = np.nan
+                top = x.max(-1, keepdims=True)
+                total = (x - (top + shift)).sum(-1, np.float64, keepdims=True)
+                expected = np.where(top > 5, x * total, shift), total, top > 5
+                for result, each in zip(formula(x, shift), expected, strict=True):
+                    np.testing.assert_array_equal(result, each)
+
+
 @pytest.mark.parametrize("width", [32, 64, 65, 300])
 def test_rows_that_change_places_past_the_cache(width):
     x = generator.normal(size=(2, 9, 6, width)).astype(np.float32)

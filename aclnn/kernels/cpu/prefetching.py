@@ -14,6 +14,8 @@ from aclnn.kernels.loops import REDUCTIONS
 AHEAD_BYTES = 4096
 MAX_SHORT_ROW_BYTES = 2 * AHEAD_BYTES
 
+Prefetch = Callable[[Cursor], None]
+
 
 def prefetch_line(address: Register, level: int) -> None:
     """Into that level of the cache. It never faults."""
@@ -23,7 +25,7 @@ def prefetch_line(address: Register, level: int) -> None:
 
 def prefetcher(
     sweeper: Sweeper, pointers: Sequence[Register], distances: Sequence[Register]
-) -> Callable[[Cursor], None]:
+) -> Prefetch:
     """Asks for the lines that each contiguous load would touch, that many bytes further on."""
     # Lines from memory would otherwise hold the first level's few buffers while they travel.
     level = 2 if sweeper.structure.far else 1
@@ -37,7 +39,7 @@ def prefetcher(
     return prefetch
 
 
-def ahead(sweeper: Sweeper, unit: Unit) -> Callable[[Cursor], None]:
+def ahead(sweeper: Sweeper, unit: Unit) -> Prefetch:
     """For a kernel that passes once: further along a long row, or some short rows on."""
     function, length = sweeper.function, unit.length
     if not (sweeper.structure.far and sweeper.from_memory):

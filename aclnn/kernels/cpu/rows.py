@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, Variable
-from aclnn.kernels.cpu.prefetching import ahead, prefetcher
+from aclnn.kernels.cpu.prefetching import Prefetch, ahead, prefetcher
 from aclnn.kernels.cpu.structure import STACK_BYTES, Stride
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing, read, stored_element, write
 from aclnn.kernels.cpu.units import Unit, walk
@@ -35,6 +35,8 @@ class RowWriter:
             number: sweeper.stack_array(element_of(self.instructions[number].dtype))
             for number in structure.kept
         }
+        # What earlier passes found, with an element for each row of a batch.
+        self.results: dict[int, Register] = {}
 
     def write(self, first: Unit, run: Register) -> None:
         """`run` rows from `first` on."""
@@ -53,30 +55,45 @@ class RowWriter:
         would wait. With only one such chain, it is better to keep loads and stores side by side.
         """
         function, sweeper = self.function, self.sweeper
-        dtypes = [each.dtype for each in self.instructions]
-        pitch = (first.length + (sweeper.lanes - 1)) & -sweeper.lanes
-        batch = run.like(BATCH_BYTES).binary("udiv", pitch * self._element_bytes())
-        for loop in first.loops:
-            batch = batch.binary("udiv", loop.extent)
-        batch = batch.intrinsic("smin", MAX_BATCH).intrinsic("smax", 1)
-        results: dict[int, Register] = {}  # of earlier passes, with an element for each row
+        batch = self._batch_size(first, MAX_BATCH)
         with function.count(0, run, batch) as top:
             for sweep in range(self.sweeps):
                 with function.count(0, batch.intrinsic("smin", run - top)) as row:
                     unit, cursor = first.later(top + row), Cursor(row, 1)
-                    known = {n: read(each, dtypes[n], cursor) for n, each in results.items()}
-                    kept = {
-                        n: each.offset(row * pitch, stored_element(dtypes[n]))
-                        for n, each in self.kept.items()
-                    }
-                    sweeper.saved = {number: kept[number] for number in sweeper.saved}
+                    known, kept = self._known(cursor), self._kept_for(row, first.length)
                     known = self._sweep(sweep, unit, known, kept, batch)
                     wanted = self._results_of(sweep) if sweep < self.sweeps - 1 else []
                     known = sweeper.hoist(wanted, unit.pointers, known)
-                    for number in wanted:
-                        array_type = f"[{MAX_BATCH} x {stored_element(dtypes[number])}]"
-                        results[number] = function.allocate(array_type)
-                        write(results[number], known[number], cursor)
+                    self._remember({number: known[number] for number in wanted}, cursor, MAX_BATCH)
+
+    def _pitch(self, length: Register) -> Register:
+        return (length + (self.sweeper.lanes - 1)) & -self.sweeper.lanes
+
+    def _batch_size(self, unit: Unit, most: int) -> Register:
+        row_bytes = self._pitch(unit.length) * self._element_bytes()
+        batch = row_bytes.like(BATCH_BYTES).binary("udiv", row_bytes)
+        for loop in unit.loops:
+            batch = batch.binary("udiv", loop.extent)
+        return batch.intrinsic("smin", most).intrinsic("smax", 1)
+
+    def _kept_for(self, row: Register, length: Register) -> dict[int, Register]:
+        """Turns to that row's part of each stack array."""
+        start = row * self._pitch(length)
+        kept = {
+            number: array.offset(start, stored_element(self.instructions[number].dtype))
+            for number, array in self.kept.items()
+        }
+        self.sweeper.saved = {number: kept[number] for number in self.sweeper.saved}
+        return kept
+
+    def _remember(self, values: Mapping[int, Register], rows: Cursor, capacity: int) -> None:
+        for number, value in values.items():
+            element = stored_element(self.instructions[number].dtype)
+            self.results[number] = self.function.allocate(f"[{capacity} x {element}]")
+            write(self.results[number], value, rows)
+
+    def _known(self, rows: Cursor) -> dict[int, Register]:
+        return {n: read(each, self.instructions[n].dtype, rows) for n, each in self.results.items()}
 
     def _element_bytes(self) -> int:
         """What one element of a row takes in the cache."""
@@ -109,11 +126,15 @@ class RowWriter:
         batch: Register,
     ) -> dict[int, Register]:
         """Returns `known` and what this sweep adds to it. The last one writes the results."""
-        sweeper, prefetch = self.sweeper, self._prefetch(sweep, unit, batch)
+        prefetch = self._prefetch(sweep, unit, batch)
         if sweep < len(self.passes):
             known = self._reduce(self.passes[sweep], unit, known, kept, prefetch)
-        if sweep < self.sweeps - 1:
-            return known
+        if sweep == self.sweeps - 1:
+            self._store(unit, known, prefetch)
+        return known
+
+    def _store(self, unit: Unit, known: dict[int, Register], prefetch: Prefetch) -> None:
+        sweeper = self.sweeper
         once = [each for each in self.structure.body.stores if each not in self.in_row]
         # Computed before anything is written, since an output may be one of the inputs.
         known = sweeper.hoist([store.value for store in once], unit.pointers, known)
@@ -122,9 +143,8 @@ class RowWriter:
                 sweeper.store_all(self.in_row, pointers, known, unit.length, prefetch)
         for store in once:
             write(unit.pointers[store.access], known[store.value], Cursor(unit.length.like(0), 1))
-        return known
 
-    def _prefetch(self, sweep: int, unit: Unit, batch: Register) -> Callable[[Cursor], None]:
+    def _prefetch(self, sweep: int, unit: Unit, batch: Register) -> Prefetch:
         """The first sweep waits for memory. The second keeps it busy with the next batch."""
         if unit.loops or sweep != min(1, self.sweeps - 1):
             return nothing
@@ -138,12 +158,11 @@ class RowWriter:
         unit: Unit,
         before: dict[int, Register],
         kept: Mapping[int, Register],
-        prefetch: Callable[[Cursor], None],
+        prefetch: Prefetch,
     ) -> dict[int, Register]:
         sweeper, function, length = self.sweeper, self.function, unit.length
         terms = [self.instructions[number].operands[0] for number in reductions]
-        computed = needed(self.instructions, terms, {*before, *sweeper.saved})
-        keeping = {number: array for number, array in kept.items() if number in computed}
+        keeping = self._kept_by(terms, before, kept)
         accumulators = [Accumulator(function, self.instructions[number]) for number in reductions]
         totals = [list(map(Variable, each.empty_total(sweeper.lanes))) for each in accumulators]
         block = ROW_BLOCK * sweeper.wide
@@ -151,27 +170,10 @@ class RowWriter:
         with walk(unit.pointers, unit.loops) as pointers:
             known = sweeper.hoist(terms, pointers, before)
             with function.count(0, length, block) as start:
-                whole = [Variable(each.identity(sweeper.wide)) for each in accumulators]
-                partial = [Variable(each.identity(sweeper.lanes)) for each in accumulators]
-
-                def step(cursor: Cursor) -> None:
-                    prefetch(cursor)
-                    values = sweeper.evaluate([*terms, *keeping], pointers, known, cursor)
-                    for number, array in keeping.items():
-                        write(array, values[number], cursor)
-                    for index, accumulator in enumerate(accumulators):
-                        running = (whole if cursor.lanes == sweeper.wide else partial)[index]
-                        result = accumulator.combine(running.get(), values[terms[index]])
-                        running.set(
-                            cursor.mask.choose(result, running.get()) if cursor.mask else result
-                        )
-
-                sweeper.sweep(start, (start + block).intrinsic("smin", length), step)
-                for accumulator, total, first, rest in zip(accumulators, totals, whole, partial):
-                    folded = accumulator.combine(
-                        accumulator.fold(first.get(), sweeper.lanes), rest.get()
-                    )
-                    updated = accumulator.add_block([each.get() for each in total], folded)
+                span = start, (start + block).intrinsic("smin", length)
+                vectors = self._reduce_block(reductions, pointers, span, known, keeping, prefetch)
+                for accumulator, total, vector in zip(accumulators, totals, vectors):
+                    updated = accumulator.add_block([each.get() for each in total], vector)
                     for variable, value in zip(total, updated):
                         variable.set(value)
 
@@ -180,3 +182,42 @@ class RowWriter:
         for number, accumulator, total in zip(reductions, accumulators, totals):
             after[number] = accumulator.finish([each.get() for each in total], 1)
         return after
+
+    def _kept_by(
+        self, terms: Sequence[int], known: Mapping[int, Register], kept: Mapping[int, Register]
+    ) -> dict[int, Register]:
+        """The stack arrays that a pass over those terms fills."""
+        computed = needed(self.instructions, terms, {*known, *self.sweeper.saved})
+        return {number: array for number, array in kept.items() if number in computed}
+
+    def _reduce_block(
+        self,
+        reductions: Sequence[int],
+        pointers: Sequence[Register],
+        span: tuple[Register, Register],
+        known: Mapping[int, Register],
+        keeping: Mapping[int, Register],
+        prefetch: Prefetch,
+    ) -> list[Register]:
+        """One register for each reduction, whose lanes are yet to be folded."""
+        sweeper = self.sweeper
+        terms = [self.instructions[number].operands[0] for number in reductions]
+        accumulators = [Accumulator(self.function, self.instructions[n]) for n in reductions]
+        whole = [Variable(each.identity(sweeper.wide)) for each in accumulators]
+        partial = [Variable(each.identity(sweeper.lanes)) for each in accumulators]
+
+        def step(cursor: Cursor) -> None:
+            prefetch(cursor)
+            values = sweeper.evaluate([*terms, *keeping], pointers, known, cursor)
+            for number, array in keeping.items():
+                write(array, values[number], cursor)
+            for index, accumulator in enumerate(accumulators):
+                running = (whole if cursor.lanes == sweeper.wide else partial)[index]
+                result = accumulator.combine(running.get(), values[terms[index]])
+                running.set(cursor.mask.choose(result, running.get()) if cursor.mask else result)
+
+        sweeper.sweep(*span, step)
+        return [
+            accumulator.combine(accumulator.fold(first.get(), sweeper.lanes), rest.get())
+            for accumulator, first, rest in zip(accumulators, whole, partial)
+        ]

@@ -6,6 +6,7 @@ import math
 
 from attrs import evolve
 
+from aclnn.dtypes import FLOAT32
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.periods import block_for, joined_rows
 from aclnn.kernels.cpu.stencil_schedule import schedule_stencil
@@ -15,6 +16,7 @@ from aclnn.kernels.cpu.structure import (
     MAX_PANEL_ROW,
     TASK_WORK,
     TRANSPOSED_BLOCK,
+    Rows,
     Section,
     Stride,
     Structure,
@@ -24,13 +26,16 @@ from aclnn.kernels.cpu.structure import (
     work_of,
 )
 from aclnn.kernels.cpu.tabulation import tabulated
-from aclnn.kernels.loops import Access, Nest
+from aclnn.kernels.loops import REDUCTIONS, Access, Nest
 from aclnn.kernels.passes import varying, worth_keeping
 
 MAX_PANELS = 3
 # Up to this length, gathering across rows beats a mostly empty vector for each.
 TINY_ROW = 4
 FILL_CACHES = 4
+# Longer rows gain a little in the cache from being folded together, and lose past it. The limit is
+# the same for both, so that a row's bits do not depend on the number of rows.
+SHORT_ROW = 128
 
 
 def schedule(nest: Nest, machine: Machine) -> Section:
@@ -89,6 +94,7 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     if style is Style.ROWS and not loops:
         keeping = structure._replace(kept=_kept(structure))
         structure = keeping if length <= stack_length(keeping) else structure
+        structure = structure._replace(rows=_rows(nest, machine))
 
     elements = math.prod(nest.extents)
     work = work_of(separate, structure.gathers)
@@ -200,6 +206,13 @@ def _streams(nest: Nest, length: int, machine: Machine) -> bool:
     row_bytes = length * largest.dtype.itemsize
     whole_lines = row_bytes >= MIN_STREAMING_ROW_BYTES or row_bytes % (2 * CACHE_LINE) == 0
     return whole_lines and 8 * nest.footprint(largest) > nest.bytes_moved
+
+
+def _rows(nest: Nest, machine: Machine) -> Rows:
+    dtypes = {each.dtype for each in nest.body.instructions if each.op in REDUCTIONS}
+    if dtypes != {FLOAT32} or nest.row_length > SHORT_ROW:
+        return Rows.LONG
+    return Rows.NARROW if nest.row_length < 4 * machine.lanes else Rows.SHORT
 
 
 def _kept(structure: Structure) -> tuple[int, ...]:

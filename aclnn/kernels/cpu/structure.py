@@ -36,6 +36,14 @@ class Style(enum.Enum):
     STENCIL = "stencil"  # as COLUMNS, with short rows unrolled
 
 
+class Rows(enum.Enum):
+    """The length of a reduced row, as far as the code depends on it."""
+
+    LONG = "long"
+    SHORT = "short"  # the reductions of several rows are folded together
+    NARROW = "narrow"  # likewise, and too short for a loop that takes several registers a step
+
+
 class Stride(enum.Enum):
     """How an access moves along the vector axis."""
 
@@ -98,6 +106,7 @@ class Structure(NamedTuple):
     repeated: frozenset[int] = frozenset()  # the loads that are the same for the next unit
     periodic: frozenset[int] = frozenset()  # short rows, which read as UNIT from a repetition
     formulas: tuple[Formula, ...] = ()
+    rows: Rows = Rows.LONG
 
     @property
     def gathers(self) -> int:

@@ -14,7 +14,7 @@ from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.masking import masked_load, masked_store
 from aclnn.kernels.cpu.pairing import paired_conversions
 from aclnn.kernels.cpu.streaming import MIN_STREAMING_ROW_BYTES, stream, streams_freely
-from aclnn.kernels.cpu.structure import CACHE_LINE, Stride, Structure, Style, stack_length
+from aclnn.kernels.cpu.structure import CACHE_LINE, Rows, Stride, Structure, Style, stack_length
 from aclnn.kernels.loops import TRANSCENDENTAL, Store, is_exact, is_never_positive, needed
 from aclnn.kernels.passes import varying
 
@@ -44,7 +44,7 @@ def _registers(structure: Structure, machine: Machine) -> int:
     """Several at a time hide latency, and fill a whole one with 16-bit floats."""
     instructions, stores = structure.body
     sizes = {each.dtype.itemsize for each in instructions}
-    if structure.gathers:
+    if structure.gathers or structure.rows is Rows.NARROW:
         return 1
     if structure.style is Style.STENCIL:
         return 4 if machine.has_avx512 else 2
@@ -131,7 +131,12 @@ class Sweeper:
             short_rows = self.structure.style is Style.ROWS and not function.machine.has_avx512
             if short_rows and self.wide > self.lanes:
                 whole(self.lanes)
-            masked(stop)
+            if self.structure.rows is Rows.NARROW and head is None:
+                left = (stop - start) & (self.lanes - 1)
+                with function.when(left > 0):
+                    step(first_lanes(stop - left, self.lanes, left))
+            else:
+                masked(stop)
             return
         # One copy of the masked code serves both ends.
         with function.count(0, 2) as phase:
@@ -380,6 +385,7 @@ class Sweeper:
         return (
             self.function.machine.has_avx512
             and structure.style in (Style.MAP, Style.ROWS)
+            and structure.rows is Rows.LONG
             and structure.strides[store.access] is Stride.UNIT
             and self.instructions[store.value].dtype.itemsize >= 4
             and not (self.is_costly or structure.gathers or structure.panels)

@@ -16,8 +16,9 @@ from aclnn.kernels.cpu.panels import write_panels
 from aclnn.kernels.cpu.periods import repeat_rows
 from aclnn.kernels.cpu.prefetching import ahead
 from aclnn.kernels.cpu.rows import RowWriter
+from aclnn.kernels.cpu.short_rows import ShortRowWriter
 from aclnn.kernels.cpu.stencil import StencilWriter
-from aclnn.kernels.cpu.structure import Structure, Style
+from aclnn.kernels.cpu.structure import Rows, Structure, Style
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing
 from aclnn.kernels.cpu.units import LoopAxis, Unit, advance, walk
 
@@ -102,7 +103,7 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
 def _write_units(sweeper: Sweeper, first: Unit, run: Register) -> None:
     structure = sweeper.structure
     if structure.style is Style.ROWS:
-        RowWriter(sweeper).write(first, run)
+        (RowWriter if structure.rows is Rows.LONG else ShortRowWriter)(sweeper).write(first, run)
         return
     with sweeper.function.count(0, run) as step:
         unit = first.later(step)
