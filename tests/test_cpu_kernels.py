@@ -170,6 +170,16 @@ def test_short_rows_that_are_folded_together_each_get_their_own_result(name, cac
                     np.testing.assert_array_equal(result, each)
 
 
+def test_an_index_from_a_short_row_is_checked_only_in_rows_that_exist():
+    formula = aclnn.compose(
+        lambda x, table: aclnn.embedding(table, aclnn.cast(aclnn.reduce_sum(x, -1), "int64"))
+    )
+    x, table = np.eye(3, 20, dtype=np.float32), np.array([[5], [7]], np.float32)
+    np.testing.assert_array_equal(formula(x, table), [[7]] * 3)
+    with pytest.raises(aclnn.AclnnError):
+        formula(2 * x, table)
+
+
 @pytest.mark.parametrize("width", [32, 64, 65, 300])
 def test_rows_that_change_places_past_the_cache(width):
     x = generator.normal(size=(2, 9, 6, width)).astype(np.float32)
