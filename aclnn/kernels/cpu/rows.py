@@ -8,7 +8,7 @@ from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, Variable
 from aclnn.kernels.cpu.prefetching import Prefetch, ahead, prefetcher
-from aclnn.kernels.cpu.structure import STACK_BYTES, Stride
+from aclnn.kernels.cpu.structure import BATCH_BYTES, Rows, Stride
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing, read, stored_element, write
 from aclnn.kernels.cpu.units import Unit, walk
 from aclnn.kernels.loops import needed
@@ -16,10 +16,7 @@ from aclnn.kernels.passes import passes_before, reduction_passes, varying
 
 # How many terms a lane adds in the reduction's own dtype before they join the total.
 ROW_BLOCK = 16
-# A batch stays in the first level of the cache, beside the next one. So its kept values also fit
-# in their stack arrays.
 MAX_BATCH = 8
-BATCH_BYTES = STACK_BYTES // 4
 
 
 class RowWriter:
@@ -147,6 +144,8 @@ class RowWriter:
     def _prefetch(self, sweep: int, unit: Unit, batch: Register) -> Prefetch:
         """The first sweep waits for memory. The second keeps it busy with the next batch."""
         if unit.loops or sweep != min(1, self.sweeps - 1):
+            return nothing
+        if self.structure.rows is Rows.VAST:
             return nothing
         if self.sweeps > 1:
             return prefetcher(self.sweeper, unit.pointers, [n * batch for n in unit.next_strides])

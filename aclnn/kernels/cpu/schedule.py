@@ -12,6 +12,7 @@ from aclnn.kernels.cpu.periods import block_for, joined_rows
 from aclnn.kernels.cpu.stencil_schedule import schedule_stencil
 from aclnn.kernels.cpu.streaming import MIN_STREAMING_ROW_BYTES
 from aclnn.kernels.cpu.structure import (
+    BATCH_BYTES,
     CACHE_LINE,
     MAX_PANEL_ROW,
     TASK_WORK,
@@ -94,7 +95,7 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     if style is Style.ROWS and not loops:
         keeping = structure._replace(kept=_kept(structure))
         structure = keeping if length <= stack_length(keeping) else structure
-        structure = structure._replace(rows=_rows(nest, machine))
+        structure = structure._replace(rows=_rows(nest, far, machine))
 
     elements = math.prod(nest.extents)
     work = work_of(separate, structure.gathers)
@@ -208,11 +209,12 @@ def _streams(nest: Nest, length: int, machine: Machine) -> bool:
     return whole_lines and 8 * nest.footprint(largest) > nest.bytes_moved
 
 
-def _rows(nest: Nest, machine: Machine) -> Rows:
+def _rows(nest: Nest, far: bool, machine: Machine) -> Rows:
     dtypes = {each.dtype for each in nest.body.instructions if each.op in REDUCTIONS}
-    if dtypes != {FLOAT32} or nest.row_length > SHORT_ROW:
-        return Rows.LONG
-    return Rows.NARROW if nest.row_length < 4 * machine.lanes else Rows.SHORT
+    if dtypes == {FLOAT32} and nest.row_length <= SHORT_ROW:
+        return Rows.NARROW if nest.row_length < 4 * machine.lanes else Rows.SHORT
+    vast = nest.bytes_moved > BATCH_BYTES * math.prod(nest.extents[:-1])
+    return Rows.VAST if vast and not far else Rows.LONG
 
 
 def _kept(structure: Structure) -> tuple[int, ...]:

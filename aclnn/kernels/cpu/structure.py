@@ -19,6 +19,9 @@ INSTRUCTIONS_PER_BYTE = 3
 TASK_WORK = 64 << 10
 # What one kernel may keep on its thread's stack.
 STACK_BYTES = 64 << 10
+# A batch of rows stays in the first level of the cache, beside the next one. So its kept values
+# also fit in their stack arrays.
+BATCH_BYTES = STACK_BYTES // 4
 MAX_COLUMNS = 1024
 # Walking down a block of this many columns uses up each cache line that a transposed access loads.
 TRANSPOSED_BLOCK = 128
@@ -39,9 +42,14 @@ class Style(enum.Enum):
 class Rows(enum.Enum):
     """The length of a reduced row, as far as the code depends on it."""
 
+    VAST = "vast"  # in the cache, where prefetching the next row would only evict this one
     LONG = "long"
     SHORT = "short"  # the reductions of several rows are folded together
     NARROW = "narrow"  # likewise, and too short for a loop that takes several registers a step
+
+    @property
+    def fold_together(self) -> bool:
+        return self in (Rows.SHORT, Rows.NARROW)
 
 
 class Stride(enum.Enum):

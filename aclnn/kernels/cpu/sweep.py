@@ -385,7 +385,7 @@ class Sweeper:
         return (
             self.function.machine.has_avx512
             and structure.style in (Style.MAP, Style.ROWS)
-            and structure.rows is Rows.LONG
+            and not structure.rows.fold_together
             and structure.strides[store.access] is Stride.UNIT
             and self.instructions[store.value].dtype.itemsize >= 4
             and not (self.is_costly or structure.gathers or structure.panels)

@@ -18,7 +18,7 @@ from aclnn.kernels.cpu.prefetching import ahead
 from aclnn.kernels.cpu.rows import RowWriter
 from aclnn.kernels.cpu.short_rows import ShortRowWriter
 from aclnn.kernels.cpu.stencil import StencilWriter
-from aclnn.kernels.cpu.structure import Rows, Structure, Style
+from aclnn.kernels.cpu.structure import Structure, Style
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing
 from aclnn.kernels.cpu.units import LoopAxis, Unit, advance, walk
 
@@ -103,7 +103,7 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
 def _write_units(sweeper: Sweeper, first: Unit, run: Register) -> None:
     structure = sweeper.structure
     if structure.style is Style.ROWS:
-        (RowWriter if structure.rows is Rows.LONG else ShortRowWriter)(sweeper).write(first, run)
+        (ShortRowWriter if structure.rows.fold_together else RowWriter)(sweeper).write(first, run)
         return
     with sweeper.function.count(0, run) as step:
         unit = first.later(step)
