@@ -107,6 +107,13 @@ def test_float32_powers_are_within_2_ulp_and_follow_c_at_the_edges(machine):
     np.testing.assert_array_equal(np.signbit(result[exact == 0]), np.signbit(exact[exact == 0]))
 
 
+def test_float32_powers_are_within_2_ulp_where_the_logarithm_is_least_accurate(machine):
+    generator = np.random.default_rng(0)
+    base = generator.choice([0.5**0.5, 2**0.5], 200_000) + generator.uniform(-0.02, 0.02, 200_000)
+    base, exponent = base.astype("f4"), generator.uniform(-210, 210, 200_000).astype("f4")
+    assert worst_ulp(aclnn.pow(base, exponent), base.astype(np.float64) ** exponent) <= 2
+
+
 def test_float32_powers_that_float32_can_hold_are_exact(machine):
     base, exponent = np.meshgrid(np.arange(-300.0, 300), np.arange(16.0))
     held = np.abs(base**exponent) < 2**24

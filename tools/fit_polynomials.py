@@ -70,6 +70,9 @@ def fits():
     yield ("LOG2", "2 atanh(s) / log(2) = s P(s^2), likewise, to 36 bits", (None, 4),
            lambda z: 2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) / mp.log(2), 0, ratio,
            lambda z: 1)  # fmt: skip
+    yield ("LOG2_REST", "The same is 2 s / log(2) + s^3 P(s^2)", (2,),
+           lambda z: 2 * (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z / mp.log(2), 0, ratio,
+           lambda z: z * mp.sqrt(z))  # fmt: skip
     yield "TANH", "tanh(x) = x + x^3 P(x^2), for |x| <= 1", (None, 15), tanh, 0, 1, tanh_weight
     yield ("REDUCED_TANH", "The same, for |x| <= log(2) / 4", (2,),
            tanh, 0, (half_log / 2) ** 2, tanh_weight)  # fmt: skip

@@ -15,13 +15,16 @@ from aclnn.kernels.cpu.approximation import (
     at_most,
     fma,
     horner,
+    nearest_exponent,
     polynomial,
+    power_of_two,
 )
 from aclnn.kernels.cpu.ir import Register, Variable
-from aclnn.kernels.cpu.transcendental import decompose, exp2, from_libm
+from aclnn.kernels.cpu.transcendental import decompose, decompose_normal, exp2, from_libm
 
 # Beyond 2 to this power or its inverse, a float32 is infinite or 0.
 _LIMIT = 200
+_NORMAL_LIMIT = 125  # and within this one, it is a normal number
 # The bits of the float32 from which an octave is cut into 32 pieces. 1 is in the middle of one.
 _PIECE = 1 << 18
 _FIRST = 0x3F800000 - 16 * _PIECE - _PIECE // 2
@@ -32,21 +35,42 @@ def power(base: Register, exponent: Register) -> Register:
     if base.element == "double":
         return from_libm("pow", [base, exponent], function.constant(1, "i1", base.lanes), base)
     size = base.intrinsic("fabs")
-    if not function.machine.has_avx512:
-        result = Variable(_through_float64(size, exponent))
-        with function.when(any_unusual(base) | any_beyond(exponent.intrinsic("fabs"), 2.0**127)):
-            result.set(_special_powers(base, exponent, result.get()))
-        return result.get()
-    usual, logarithm = _through_tables(size, exponent)
-    # The larger size, where NaN is the largest. The tables' error grows with the exponent.
-    sizes = [each.intrinsic("fabs").bits() for each in (logarithm, exponent)]
+    # The logarithm's error grows with the exponent, and is larger without the tables.
+    if function.machine.has_avx512:
+        usual, logarithm = _through_tables(size, exponent)
+        strain, limit = exponent, _LIMIT
+    else:
+        usual, logarithm = _through_series(size, exponent)
+        strain, limit = exponent + exponent, _NORMAL_LIMIT
+    # The larger size, where NaN is the largest.
+    sizes = [each.intrinsic("fabs").bits() for each in (logarithm, strain)]
     result, reach = Variable(usual), sizes[0].intrinsic("umax", sizes[1]).cast("bitcast", "float")
-    with function.when(any_unusual(base) | any_beyond(reach, _LIMIT)):
-        fits = size.compare("oge", 2.0**-126) & (size < math.inf) & reach.compare("ole", _LIMIT)
-        with function.when((~fits).any()):
-            result.set(fits.choose(usual, _through_float64(size, exponent)))
+    with function.when(any_unusual(base) | any_beyond(reach, limit)):
+        fits = size.compare("oge", 2.0**-126) & (size < math.inf) & reach.compare("ole", limit)
+        vanishes = size.equals(0) & (exponent > 0)  # which is common after a relu
+        result.set(vanishes.choose(0, usual))
+        left = ~(fits | vanishes)
+        with function.when(left.any()):
+            result.set(left.choose(_through_float64(size, exponent), result.get()))
         result.set(_special_powers(base, exponent, result.get()))
     return result.get()
+
+
+def _through_series(size: Register, exponent: Register) -> tuple[Register, Register]:
+    """As `_through_tables`, from log(1 + f) = 2 atanh(f / (f + 2))."""
+    twos, f = decompose_normal(size)
+    s = f / (f + 2)
+    remainder = fma(-s, f, fma(s, -2, f))  # of that division
+    slope, square = float(np.float32(2 / math.log(2))), s * s
+    high = fma(s, slope, twos)
+    curve = horner(square, (2 / math.log(2) - slope, *coefficients.LOG2_REST["float"]))
+    low = fma(s, curve, fma(s, slope, twos - high))
+    low = fma(remainder, fma(s, -slope / 2, slope / 2), low)
+
+    logarithm = exponent * (high + low)
+    rounded, shifted = nearest_exponent(logarithm, 1)
+    left = fma(exponent, low, fma(exponent, high, -rounded))
+    return horner(left, (1, *coefficients.EXP2["float"])) * power_of_two(shifted), logarithm
 
 
 def _through_float64(size: Register, exponent: Register) -> Register:

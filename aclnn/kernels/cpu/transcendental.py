@@ -134,14 +134,14 @@ def decompose(x: Register) -> tuple[Register, Register]:
         return large.choose(exponent + 1, exponent), large.choose(mantissa * 0.5, mantissa) - 1
     if function.machine.has_avx512:
         return _decompose_any(x)
-    parts = list(map(Variable, _decompose_normal(x)))
+    parts = list(map(Variable, decompose_normal(x)))
     with function.when(any_unusual(x), rarely=True):
         for part, value in zip(parts, _decompose_any(x)):
             part.set(value)
     return parts[0].get(), parts[1].get()
 
 
-def _decompose_normal(x: Register) -> tuple[Register, Register]:
+def decompose_normal(x: Register) -> tuple[Register, Register]:
     bits, mantissa_bits = x.bits(), FORMATS[x.element].mantissa_bits
     whole = (bits - x.like(math.sqrt(0.5)).bits()) >> mantissa_bits
     f = (bits - (whole << mantissa_bits)).cast("bitcast", x.element) - 1
@@ -151,7 +151,7 @@ def _decompose_normal(x: Register) -> tuple[Register, Register]:
 def _decompose_any(x: Register) -> tuple[Register, Register]:
     form = FORMATS[x.element]
     subnormal = x < 2.0 ** (1 - form.bias)
-    exponent, f = _decompose_normal(subnormal.choose(x * 2.0**form.mantissa_bits, x))
+    exponent, f = decompose_normal(subnormal.choose(x * 2.0**form.mantissa_bits, x))
     exponent = (x < math.inf).choose(subnormal.choose(exponent - form.mantissa_bits, exponent), x)
     return (x < 0).choose(math.nan, x.equals(0).choose(-math.inf, exponent)), f
 
