@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from aclnn.kernels.cpu.ir import Register
-from aclnn.kernels.cpu.structure import CACHE_LINE
+from aclnn.kernels.cpu.structure import CACHE_LINE, Rows
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing
 from aclnn.kernels.cpu.units import Unit
 from aclnn.kernels.loops import REDUCTIONS
@@ -64,11 +64,14 @@ def ahead(sweeper: Sweeper, unit: Unit) -> Prefetch:
 
 def _outruns_prefetches(sweeper: Sweeper) -> bool:
     """Such a loop's own loads run far ahead in one stream, and prefetches get in their way."""
-    if sweeper.function.machine.streams_unaided:
-        return not sweeper.is_costly and len(sweeper.from_memory) == 1
     instructions = sweeper.instructions
     reductions = [each for each in instructions if each.op in REDUCTIONS]
-    return bool(reductions) and all(
+    only_sums = bool(reductions) and all(
         each.op == "reduce_sum" and instructions[each.operands[0]].op == "load"
         for each in reductions
     )
+    if not sweeper.function.machine.streams_unaided:
+        return only_sums
+    if only_sums and sweeper.structure.rows is Rows.VAST:
+        return False  # Zen 4's one exception, by measurement
+    return not sweeper.is_costly and len(sweeper.from_memory) == 1

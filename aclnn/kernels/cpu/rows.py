@@ -145,8 +145,8 @@ class RowWriter:
         """The first sweep waits for memory. The second keeps it busy with the next batch."""
         if unit.loops or sweep != min(1, self.sweeps - 1):
             return nothing
-        if self.structure.rows is Rows.VAST:
-            return nothing
+        if self.structure.rows is Rows.VAST and not self.structure.far:
+            return nothing  # it would only evict this row
         if self.sweeps > 1:
             return prefetcher(self.sweeper, unit.pointers, [n * batch for n in unit.next_strides])
         return ahead(self.sweeper, unit)

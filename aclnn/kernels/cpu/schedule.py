@@ -95,7 +95,7 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     if style is Style.ROWS and not loops:
         keeping = structure._replace(kept=_kept(structure))
         structure = keeping if length <= stack_length(keeping) else structure
-        structure = structure._replace(rows=_rows(nest, far, machine))
+        structure = structure._replace(rows=_rows(nest, machine))
 
     elements = math.prod(nest.extents)
     work = work_of(separate, structure.gathers)
@@ -209,12 +209,12 @@ def _streams(nest: Nest, length: int, machine: Machine) -> bool:
     return whole_lines and 8 * nest.footprint(largest) > nest.bytes_moved
 
 
-def _rows(nest: Nest, far: bool, machine: Machine) -> Rows:
+def _rows(nest: Nest, machine: Machine) -> Rows:
     dtypes = {each.dtype for each in nest.body.instructions if each.op in REDUCTIONS}
     if dtypes == {FLOAT32} and nest.row_length <= SHORT_ROW:
         return Rows.NARROW if nest.row_length < 4 * machine.lanes else Rows.SHORT
     vast = nest.bytes_moved > BATCH_BYTES * math.prod(nest.extents[:-1])
-    return Rows.VAST if vast and not far else Rows.LONG
+    return Rows.VAST if vast else Rows.LONG
 
 
 def _kept(structure: Structure) -> tuple[int, ...]:

@@ -42,7 +42,7 @@ class Style(enum.Enum):
 class Rows(enum.Enum):
     """The length of a reduced row, as far as the code depends on it."""
 
-    VAST = "vast"  # in the cache, where prefetching the next row would only evict this one
+    VAST = "vast"  # two do not fit in the first level of the cache
     LONG = "long"
     SHORT = "short"  # the reductions of several rows are folded together
     NARROW = "narrow"  # likewise, and too short for a loop that takes several registers a step
