@@ -10,6 +10,7 @@ from attrs import frozen
 
 # Assumed where the system does not say.
 DEFAULT_CACHE_BYTES = 32 << 20
+MAX_CACHE_SHARE = 32 << 20
 
 
 @frozen(cache_hash=True)
@@ -31,6 +32,19 @@ class Machine:
     @property
     def has_avx512(self) -> bool:
         return self.features >= {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+
+    @property
+    def is_zen(self) -> bool:
+        return self.cpu.startswith("znver")
+
+    @property
+    def usable_cache_bytes(self) -> int:
+        """How much of the last level a kernel can count on.
+
+        Zen's serves a few cores. A Xeon reports hundreds of megabytes, but dozens of cores share
+        them, and they take stores more slowly than memory takes a stream.
+        """
+        return self.cache_bytes if self.is_zen else min(self.cache_bytes, MAX_CACHE_SHARE)
 
     @property
     def streams_unaided(self) -> bool:

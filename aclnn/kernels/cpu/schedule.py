@@ -45,7 +45,7 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     # AVX-512 computes twice as many lanes at a time, and a lookup gains nothing from it.
     body, formulas = (nest.body, ()) if machine.has_avx512 else tabulated(nest.body)
     nest = (evolve(nest, body=body) if formulas else nest).in_memory_order()
-    far, separate = nest.bytes_moved > machine.cache_bytes, nest
+    far, separate = nest.bytes_moved > machine.usable_cache_bytes, nest
     nest, periodic = joined_rows(nest)
     axes = list(range(len(nest.extents)))
     style = _style(nest, machine)
@@ -201,7 +201,7 @@ def _style(nest: Nest, machine: Machine) -> Style:
 def _streams(nest: Nest, length: int, machine: Machine) -> bool:
     """Past the cache, an ordinary store first reads the line that it is about to overwrite."""
     # With no loads to compete, those reads are free, and the cache still absorbs many writes.
-    if not nest.loads and nest.bytes_moved < FILL_CACHES * machine.cache_bytes:
+    if not nest.loads and nest.bytes_moved < FILL_CACHES * machine.usable_cache_bytes:
         return False
     largest = max(nest.stores, key=nest.footprint)
     row_bytes = length * largest.dtype.itemsize

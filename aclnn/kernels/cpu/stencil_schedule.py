@@ -162,7 +162,8 @@ def _strip(nest: Nest, vector: int, run: int, machine: Machine) -> Strip | None:
     if slanted or small or not nest.loads:
         return None
     strides = max(nest.loads, key=nest.footprint).strides
-    loops, far = range(nest.parallel, len(nest.extents)), nest.bytes_moved > machine.cache_bytes
+    loops = range(nest.parallel, len(nest.extents))
+    far = nest.bytes_moved > machine.usable_cache_bytes
     for axis in (each for each in loops if strides[each] and strides[run] % strides[each] == 0):
         taps = strides[run] // strides[axis]
         # A strip reads memory out of order. Past the cache, only the closest windows repay that.
