@@ -71,7 +71,7 @@ def _outruns_prefetches(sweeper: Sweeper) -> bool:
         for each in reductions
     )
     if not sweeper.function.machine.streams_unaided:
-        return only_sums
+        return only_sums and sweeper.function.machine.is_zen
     if only_sums and sweeper.structure.rows is Rows.VAST:
         return False  # Zen 4's one exception, by measurement
     return not sweeper.is_costly and len(sweeper.from_memory) == 1

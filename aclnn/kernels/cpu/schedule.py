@@ -200,8 +200,8 @@ def _style(nest: Nest, machine: Machine) -> Style:
 
 def _streams(nest: Nest, length: int, machine: Machine) -> bool:
     """Past the cache, an ordinary store first reads the line that it is about to overwrite."""
-    # With no loads to compete, those reads are free, and the cache still absorbs many writes.
-    if not nest.loads and nest.bytes_moved < FILL_CACHES * machine.usable_cache_bytes:
+    # With no loads to compete, Zen gets those reads free, and its cache still absorbs many writes.
+    if machine.is_zen and not nest.loads and nest.bytes_moved < FILL_CACHES * machine.cache_bytes:
         return False
     largest = max(nest.stores, key=nest.footprint)
     row_bytes = length * largest.dtype.itemsize

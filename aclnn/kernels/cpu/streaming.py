@@ -22,7 +22,8 @@ def streams_freely(stores: Sequence[Register], loads: Sequence[Register]) -> Reg
     """
     function = stores[0].function
     free = function.constant(1, "i1")
-    for store in stores if len(stores) > 1 and not function.machine.streams_unaided else ():
+    minds = function.machine.is_zen and not function.machine.streams_unaided
+    for store in stores if minds and len(stores) > 1 else ():
         for load in loads:
             distance = store.cast("ptrtoint", "i64") - load.cast("ptrtoint", "i64")
             free &= ((distance - 1) & (PAGE - 1)) > ALIASING_BYTES - 2
