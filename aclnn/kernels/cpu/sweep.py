@@ -366,7 +366,7 @@ class Sweeper:
             head, long = self._to_boundary(streamed[0], pointers, length)
             free &= head.equals(0) | long
             head = free.choose(head, 0)
-        elif self._gains_by_alignment(stores[0]):
+        elif self._gains_by_alignment(stores[0], known):
             head, long = self._to_boundary(stores[0], pointers, length)
             head = long.choose(head, 0)
         self.sweep(self.function.constant(0), length, step, head)
@@ -379,16 +379,18 @@ class Sweeper:
         distance = -pointers[store.access].cast("ptrtoint", "i64") & (CACHE_LINE - 1)
         return distance.binary("udiv", itemsize), length * itemsize > MIN_STREAMING_ROW_BYTES - 1
 
-    def _gains_by_alignment(self, store: Store) -> bool:
+    def _gains_by_alignment(self, store: Store, known: Mapping[int, Register]) -> bool:
         """Each of AVX-512's misaligned stores touches two lines, which a cheap loop notices."""
         structure = self.structure
+        left = needed(self.instructions, [store.value], {*known, *self.saved})
+        costly = any(self.instructions[number].op in TRANSCENDENTAL for number in left)
         return (
             self.function.machine.has_avx512
             and structure.style in (Style.MAP, Style.ROWS)
             and not structure.rows.fold_together
             and structure.strides[store.access] is Stride.UNIT
             and self.instructions[store.value].dtype.itemsize >= 4
-            and not (self.is_costly or structure.gathers or structure.panels)
+            and not (costly or structure.gathers or structure.panels)
         )
 
 
