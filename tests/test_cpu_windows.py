@@ -58,6 +58,24 @@ def test_windows_stay_inside_their_tensors(name, dtype, channels_last):
             assert torch.equal(wide(x), expected)
 
 
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_interleaved_rows_are_written_in_bands(name):
+    with planning_for(RUNNABLE[name]):
+        for seed in range(6 * EFFORT):
+            chooser = random.Random(seed)
+            stride = [chooser.choice([2, 3]), chooser.choice([1, 2, 3, 5])]
+            kernel = [each + chooser.choice([0, 0, 1]) for each in stride]
+            sides = chooser.choice([7, 67, 130]), chooser.choice([4, 7, 19])
+            shape = 2, chooser.choice([1, 15]), *(n * step for n, step in zip(sides, stride))
+            layout = np.float32, chooser.random() < 0.3, chooser.random() < 0.5
+            x = small_integers(shape, *layout)
+            grad = small_integers(functional.avg_pool2d(wide(x), kernel, stride).shape, *layout)
+            options = kernel, stride, [0, 0], False, True, 2
+            expected = torch.ops.aten.avg_pool2d_backward(wide(grad), wide(x), *options)
+            aclnn.avg_pool2d_backward(grad, x, *options, out=x)
+            assert torch.equal(wide(x), expected)
+
+
 def check_random_window(chooser):
     """Yields the strips in its plans."""
 

@@ -28,7 +28,7 @@ from aclnn.kernels.cpu.structure import (
     work_of,
 )
 from aclnn.kernels.index import bounds
-from aclnn.kernels.loops import MAX_TAPS, POSITION, Access, Nest, cost, needed
+from aclnn.kernels.loops import MAX_TAPS, POSITION, Access, Axis, Nest, cost, needed
 from aclnn.kernels.passes import reduction_passes, varying
 from aclnn.layout import Shape
 
@@ -44,6 +44,7 @@ MIN_BLOCK = 128
 MAX_BLOCK = 4096
 # A smaller window has too little to share.
 MIN_STRIP_TAPS = 6
+MAX_BAND = 64
 
 
 def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
@@ -56,6 +57,7 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
     phases = _phases(nest)
     if phases > 1:
         nest = unrolled(nest, nest.parallel - 1)
+    nest = _in_bands(nest)
     long_axes = [axis for axis in range(nest.parallel) if nest.extents[axis] >= MIN_LENGTH]
     vector = long_axes[-1] if long_axes else nest.parallel - 1
     others = [axis for axis in range(nest.parallel) if axis != vector]
@@ -152,6 +154,24 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
         is_short = nest.extents[run] <= 8 * max(per_call, STRIP_ROWS)
         per_call += -per_call % (nest.extents[run] if is_short else STRIP_ROWS)
     return Section(structure, parameters, units, per_call, work)
+
+
+def _in_bands(nest: Nest) -> Nest:
+    """Divides a long run of rows that a short axis interleaves with others.
+
+    Or one thread would write the even rows and another the odd ones, in the same cache lines.
+    """
+    long_axes = [axis for axis in range(nest.parallel) if nest.extents[axis] >= MIN_LENGTH]
+    if len(long_axes) < 2 or long_axes[-2] + 1 == long_axes[-1]:
+        return nest
+    run = long_axes[-2]
+    extent = nest.extents[run]
+    band = next((n for n in range(MAX_BAND, MIN_LENGTH - 1, -1) if extent % n == 0), extent)
+    if band == extent:
+        return nest
+    axes = [Axis(length, axis, 1) for axis, length in enumerate(nest.extents)]
+    axes[run : run + 1] = Axis(extent // band, run, band), Axis(band, run, 1)
+    return nest.with_axes(axes, nest.reduced)
 
 
 def _strip(nest: Nest, vector: int, run: int, machine: Machine) -> Strip | None:
