@@ -117,6 +117,19 @@ def test_only_zen_counts_on_the_whole_of_a_large_cache(cpu, rows, streams):
     assert ("nontemporal !0" in executor.plan.launches[0].source) == streams
 
 
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_columns_that_fill_one_to_four_registers(name, dtype):
+    lanes = RUNNABLE[name].lanes
+    with planning_for(RUNNABLE[name]):
+        for width in (lanes, 2 * lanes - 1, 2 * lanes, 4 * lanes - 1, 4 * lanes):
+            x = against_a_guard_page(generator.integers(-9, 9, (2, 21, width)).astype(dtype), True)
+            exact = x.astype(np.float64)
+            np.testing.assert_array_equal(aclnn.reduce_sum(x, 1), exact.sum(1))
+            expected = np.exp(exact) / np.exp(exact).sum(1, keepdims=True)
+            np.testing.assert_allclose(aclnn.softmax(x, 1).astype(np.float64), expected, rtol=5e-3)
+
+
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_short_and_long_sums_past_the_cache(name):
     with planning_for(evolve(RUNNABLE[name], cache_bytes=0)):

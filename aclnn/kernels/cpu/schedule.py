@@ -96,6 +96,8 @@ def schedule(nest: Nest, machine: Machine) -> Section:
         keeping = structure._replace(kept=_kept(structure))
         structure = keeping if length <= stack_length(keeping) else structure
         structure = structure._replace(rows=_rows(nest, machine))
+    if style is Style.COLUMNS and machine.lanes <= length < 4 * machine.lanes:
+        structure = structure._replace(column_registers=1 if length < 2 * machine.lanes else 2)
 
     elements = math.prod(nest.extents)
     work = work_of(separate, structure.gathers)

@@ -115,6 +115,7 @@ class Structure(NamedTuple):
     periodic: frozenset[int] = frozenset()  # short rows, which read as UNIT from a repetition
     formulas: tuple[Formula, ...] = ()
     rows: Rows = Rows.LONG
+    column_registers: int = 4  # fewer where the columns would not fill them
 
     @property
     def gathers(self) -> int:

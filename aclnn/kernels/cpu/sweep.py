@@ -46,6 +46,8 @@ def _registers(structure: Structure, machine: Machine) -> int:
     sizes = {each.dtype.itemsize for each in instructions}
     if structure.gathers or structure.rows is Rows.NARROW:
         return 1
+    if structure.column_registers < 4:
+        return structure.column_registers
     if structure.style is Style.STENCIL:
         return 4 if machine.has_avx512 else 2
     if structure.style is Style.MAP:
