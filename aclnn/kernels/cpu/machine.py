@@ -10,6 +10,7 @@ from attrs import frozen
 
 # Assumed where the system does not say.
 DEFAULT_CACHE_BYTES = 32 << 20
+# Of a last level that many cores share.
 MAX_CACHE_SHARE = 32 << 20
 
 

@@ -64,14 +64,16 @@ def ahead(sweeper: Sweeper, unit: Unit) -> Prefetch:
 
 def _outruns_prefetches(sweeper: Sweeper) -> bool:
     """Such a loop's own loads run far ahead in one stream, and prefetches get in their way."""
-    instructions = sweeper.instructions
+    machine, instructions = sweeper.function.machine, sweeper.instructions
+    if not machine.is_zen:
+        return False
     reductions = [each for each in instructions if each.op in REDUCTIONS]
     only_sums = bool(reductions) and all(
         each.op == "reduce_sum" and instructions[each.operands[0]].op == "load"
         for each in reductions
     )
-    if not sweeper.function.machine.streams_unaided:
-        return only_sums and sweeper.function.machine.is_zen
+    if not machine.streams_unaided:
+        return only_sums
     if only_sums and sweeper.structure.rows is Rows.VAST:
         return False  # Zen 4's one exception, by measurement
-    return not sweeper.is_costly and len(sweeper.from_memory) == 1
+    return not sweeper.is_costly(range(len(instructions))) and len(sweeper.from_memory) == 1

@@ -44,6 +44,7 @@ MIN_BLOCK = 128
 MAX_BLOCK = 4096
 # A smaller window has too little to share.
 MIN_STRIP_TAPS = 6
+# In rows. A band's lines are still in the cache when the rows between them are written.
 MAX_BAND = 64
 
 
@@ -58,7 +59,7 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
     if phases > 1:
         nest = unrolled(nest, nest.parallel - 1)
     nest = _in_bands(nest)
-    long_axes = [axis for axis in range(nest.parallel) if nest.extents[axis] >= MIN_LENGTH]
+    long_axes = _long_axes(nest)
     vector = long_axes[-1] if long_axes else nest.parallel - 1
     others = [axis for axis in range(nest.parallel) if axis != vector]
     run = next((axis for axis in reversed(others) if axis in long_axes), max(others, default=None))
@@ -156,12 +157,16 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
     return Section(structure, parameters, units, per_call, work)
 
 
+def _long_axes(nest: Nest) -> list[int]:
+    return [axis for axis in range(nest.parallel) if nest.extents[axis] >= MIN_LENGTH]
+
+
 def _in_bands(nest: Nest) -> Nest:
     """Divides a long run of rows that a short axis interleaves with others.
 
     Or one thread would write the even rows and another the odd ones, in the same cache lines.
     """
-    long_axes = [axis for axis in range(nest.parallel) if nest.extents[axis] >= MIN_LENGTH]
+    long_axes = _long_axes(nest)
     if len(long_axes) < 2 or long_axes[-2] + 1 == long_axes[-1]:
         return nest
     run = long_axes[-2]

@@ -18,7 +18,7 @@ def streams_freely(stores: Sequence[Register], loads: Sequence[Register]) -> Reg
 
     On Zen 3, two streams take three times as long if they run just ahead of a load, counted within
     a page. Tensors that were allocated one after the other do just that.
-    Zen 4 does not mind.
+    Zen 4 and Xeons do not mind.
     """
     function = stores[0].function
     free = function.constant(1, "i1")

@@ -115,7 +115,7 @@ class Structure(NamedTuple):
     periodic: frozenset[int] = frozenset()  # short rows, which read as UNIT from a repetition
     formulas: tuple[Formula, ...] = ()
     rows: Rows = Rows.LONG
-    column_registers: int = 4  # fewer where the columns would not fill them
+    column_registers: int | None = None  # a step, where the columns would not fill the usual number
 
     @property
     def gathers(self) -> int:

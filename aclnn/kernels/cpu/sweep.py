@@ -46,7 +46,7 @@ def _registers(structure: Structure, machine: Machine) -> int:
     sizes = {each.dtype.itemsize for each in instructions}
     if structure.gathers or structure.rows is Rows.NARROW:
         return 1
-    if structure.column_registers < 4:
+    if structure.column_registers:
         return structure.column_registers
     if structure.style is Style.STENCIL:
         return 4 if machine.has_avx512 else 2
@@ -90,9 +90,11 @@ class Sweeper:
             for each in self.instructions
             if each.op == "load" and each.payload in fresh
         }
-        self.is_costly = any(each.op in TRANSCENDENTAL for each in self.instructions)
         self.saved: dict[int, Register] = {}  # instructions that wait in a stack array
         self._splats: dict[str, Register] = {}  # of what was last hoisted
+
+    def is_costly(self, numbers: Iterable[int]) -> bool:
+        return any(self.instructions[number].op in TRANSCENDENTAL for number in numbers)
 
     def stack_array(self, element: str) -> Register:
         """Padded, so that a masked vector can use it whole."""
@@ -385,14 +387,13 @@ class Sweeper:
         """Each of AVX-512's misaligned stores touches two lines, which a cheap loop notices."""
         structure = self.structure
         left = needed(self.instructions, [store.value], {*known, *self.saved})
-        costly = any(self.instructions[number].op in TRANSCENDENTAL for number in left)
         return (
             self.function.machine.has_avx512
             and structure.style in (Style.MAP, Style.ROWS)
             and not structure.rows.fold_together
             and structure.strides[store.access] is Stride.UNIT
             and self.instructions[store.value].dtype.itemsize >= 4
-            and not (costly or structure.gathers or structure.panels)
+            and not (self.is_costly(left) or structure.gathers or structure.panels)
         )
 
 
