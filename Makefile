@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-arm lint bench stub support clean
+.PHONY: run test test-arm test-opinfo lint bench stub support clean
 
 run: .venv-run/installed
 	.venv-run/bin/python examples/glu_backward.py
@@ -13,6 +13,10 @@ test: .venv/test-installed test-arm
 # Arm's reference model pins an older NumPy, so this also tests on that one, without torch.
 test-arm: .venv-arm/installed
 	.venv-arm/bin/python -m pytest -q tests/arm --arm-tools
+
+# All of PyTorch's OpInfo and ModuleInfo samples, of which `make test` runs a seeded slice.
+test-opinfo: .venv/test-installed
+	ACLNN_TEST_OPINFO=all $(BIN)/python -m pytest -q -n auto tests/opinfo
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .

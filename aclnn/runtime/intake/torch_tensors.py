@@ -1,10 +1,13 @@
-"""torch tensors. Nothing here imports torch: whoever has one has imported it."""
+"""torch tensors. Nothing here imports torch: whoever has one has imported it.
+
+torch's private functions serve on the releases that were tested, and its public ones on any other.
+"""
 
 from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from aclnn import dtypes
@@ -13,6 +16,7 @@ from aclnn.layout import Layout, checked_layout
 from aclnn.lru import Memo
 from aclnn.runtime.intake.arrays import check_address
 from aclnn.runtime.tensor import Origin, Tensor, device_name
+from aclnn.runtime.versions import torch_is_tested
 
 _LAYOUTS: Memo[Layout] = Memo()
 _TORCH = Origin.TORCH
@@ -49,8 +53,16 @@ def read_torch_subclass(tensor: Any, name: str) -> Tensor:
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         received = f"a {type(tensor).__name__}, which overrides __torch_dispatch__"
         raise invalid(name, _REAL_STORAGE, received)
-    with torch._C.DisableTorchFunctionSubclass():
-        return read_torch(tensor, name)
+    if torch_is_tested():
+        with torch._C.DisableTorchFunctionSubclass():
+            return read_torch(tensor, name)
+    # A subclass's __torch_function__ could lie about the layout, but does not see this call.
+    plain = (
+        tensor if type(tensor) is torch.Tensor else torch.Tensor.as_subclass(tensor, torch.Tensor)
+    )
+    found = read_torch(plain, name)
+    found.owner = tensor
+    return found
 
 
 def _layout(name: str, shape: Any, strides: Any, dtype: Any, device: Any) -> Layout:
@@ -67,11 +79,15 @@ def needs_gradient(tensor: Any) -> bool:
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
     forward = torch.autograd.forward_ad
-    return forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
+    if torch_is_tested() and forward._current_level < 0:
+        return False
+    return forward.unpack_dual(tensor).tangent is not None
 
 
 def is_recording() -> bool:
     """Whether torch is building a graph, which would hold our output's allocation and no more."""
+    if not torch_is_tested():
+        return _seems_to_record(sys.modules["torch"])
     native = sys.modules["torch._C"]
     if native._is_tracing():
         return True
@@ -79,6 +95,34 @@ def is_recording() -> bool:
     return bool(native._len_torch_dispatch_stack()) and any(
         native._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE)
     )
+
+
+def _seems_to_record(torch: Any) -> bool:
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if torch.jit.is_tracing() or (proxies is not None and proxies.get_proxy_mode() is not None):
+        return True
+    # A fake mode has no public name, but what is made under one has no memory.
+    made = torch.empty(0, device="cpu")
+    return type(made) is not torch.Tensor and made.untyped_storage().device.type == "meta"
+
+
+@functools.cache
+def version_bumper() -> Callable[[Iterable[Any]], None]:
+    """Tells autograd that some tensors were written."""
+    torch = sys.modules["torch"]
+    bump: Callable[[Iterable[Any]], None] = (
+        torch._C._increment_version if torch_is_tested() else torch.autograd.graph.increment_version
+    )
+    return bump
+
+
+def stream_getter(ordinal: int) -> Callable[[], int]:
+    """Gives the handle of torch's current stream on a device."""
+    torch = sys.modules["torch"]
+    if torch_is_tested():
+        # What torch's own compiled kernels ask. `current_stream` takes microseconds.
+        return functools.partial(torch._C._cuda_getCurrentRawStream, ordinal)
+    return lambda: torch.cuda.current_stream(ordinal).cuda_stream
 
 
 def capacity_of(tensor: Tensor) -> int:
@@ -90,7 +134,7 @@ def tensor_maker(layout: Layout) -> Callable[[], Any]:
     """Makes new torch tensors with a layout that has no gaps."""
     torch = sys.modules["torch"]
     shape, strides, dtype = layout.shape, layout.strides, getattr(torch, layout.dtype)
-    if layout.device == "cpu":
+    if layout.device == "cpu" and torch_is_tested():
         # Inductor's allocator skips the dispatcher, and takes half the time.
         return functools.partial(torch._C._dynamo.guards._empty_strided_cpu, shape, strides, dtype)
     device = torch.device(layout.device)
