@@ -14,6 +14,7 @@ from aclnn.platform.selection import use_platform
 from aclnn.pytorch.checker import check, enforce_platform
 from aclnn.pytorch.compiler import explain
 from aclnn.runtime.cache import cache_info
+from aclnn.runtime.cuda.status import synchronize
 from aclnn.runtime.executor import Executor, empty_workspace
 from aclnn.runtime.profiling import profile
 from aclnn.runtime.tensor import TensorSpec
@@ -108,6 +109,7 @@ __all__ = [
     "sub",
     "swiglu",
     "swiglu_backward",
+    "synchronize",
     "tanh",
     "tanh_backward",
     "use_platform",
@@ -1162,7 +1164,7 @@ class _Embedding(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """Rows of `weight`. An index out of range gives zeros, and on the CPU an error."""
+        """Rows of `weight`. An index out of range gives zeros, and an error when it runs."""
     def get_workspace_size(
         self,
         weight: Tensor,

@@ -107,7 +107,9 @@ def test_embedding_sums_repeated_rows_and_keeps_infinities_in_theirs(rows, width
 
 def test_an_index_out_of_range_adds_to_no_row():
     indices = torch.tensor([1, -1, 3, 2**32 + 1, -(2**63), 1])
-    grad, _ = aclnn.vjp(aclnn.embedding)(tensor([[1.0]] * 6), noise(3, 1), indices)
+    grad = noise(3, 1)
+    with pytest.raises(aclnn.AclnnError, match=r"161002.*GatherV2Grad"):
+        aclnn.vjp(aclnn.embedding)(tensor([[1.0]] * 6), noise(3, 1), indices, out=(grad, None))
     assert grad.tolist() == [[0], [2], [0]]
 
 

@@ -57,19 +57,15 @@ OUTSIDE = {"int32": [-1, 5, -(2**31), 2**31 - 1], "int64": [-1, 5, -(2**63), 2**
 @both_ways
 @pytest.mark.parametrize("index_dtype", OUTSIDE)
 @pytest.mark.parametrize("width", [1, 67])
-def test_an_index_out_of_range_gives_zeros_and_on_the_cpu_an_error(
-    index_dtype, width, fuse, device
-):
+def test_an_index_out_of_range_gives_zeros_and_an_error(index_dtype, width, fuse, device):
     table = noise((5, width))
     weight = place(table, device)
     for outside in OUTSIDE[index_dtype]:
         indices = place(array([4, outside, 0], index_dtype), device)
         out = place(array(np.full((3, width), NAN)), device)
-        try:
+        with pytest.raises(aclnn.AclnnError, match="aclnnEmbedding failed with 161002"):
             aclnn.embedding(weight.tensor, indices.tensor, out=out.tensor, fuse=fuse)
-            assert device != "cpu"
-        except aclnn.AclnnError as error:
-            assert device == "cpu" and error.status == 161002 and "aclnnEmbedding" in str(error)
+            aclnn.synchronize()
         assert_same_bits(read(out), np.stack([table[4], np.zeros_like(table[0]), table[0]]))
 
 

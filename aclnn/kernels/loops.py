@@ -23,7 +23,7 @@ Instructions
     tabulated                   only the CPU's schedule makes it: see `cpu/tabulation.py`
     index                       the value, int32 or int64, of the access `payload` to `POSITION`
     within                      (integer, limit): whether 0 <= integer < limit
-    checked                     its bool operand. Where that is false the CPU reports a bad index
+    fails                       the negation of its bool operand. Only a `Nest.check` has it
 
 A load may have operands: a bool guard, and after that an int64 number of elements to add to its
 address. Where the guard is false the address may be invalid, and the value is unspecified.
@@ -47,6 +47,8 @@ REDUCTIONS = frozenset({"reduce_sum", "reduce_max"})
 TRANSCENDENTAL = frozenset({"exp", "log", "tanh", "erf", "normal_cdf", "sin", "cos", "pow"})
 # The buffer of an access that is a coordinate, and no memory. Its items count as one byte each.
 POSITION = -1
+# The buffer of the store by which a check reports. The runtime owns that memory.
+STATUS = -2
 # The largest window that a back end is expected to unroll.
 MAX_TAPS = 64
 _COSTS = {
@@ -99,6 +101,11 @@ class Body(NamedTuple):
     instructions: tuple[Instruction, ...]
     stores: tuple[Store, ...]
 
+    @property
+    def reports(self) -> bool:
+        """Whether it is the body of a check."""
+        return self.instructions[self.stores[0].value].op == "fails"
+
 
 class Access(NamedTuple):
     """The element `offset + sum(stride * coordinate)` of a buffer, counted in elements."""
@@ -117,6 +124,14 @@ class Scalar(NamedTuple):
     bits: int
 
 
+class Check(NamedTuple):
+    """What it means when a nest reports."""
+
+    number: int  # among the plan's checks, and the offset of its store
+    step: int  # its index in the plan
+    detail: str  # the error's message
+
+
 @frozen
 class Nest:
     """A loop nest. No extent is 0 or 1, so a nest of one element has no axes.
@@ -132,6 +147,9 @@ class Nest:
 
     A nest with `windows` pads, slides or gathers. No output of its is ever one of its inputs, so it
     may write an element twice. A `library` nest is a matrix product: see `products.py`.
+
+    A nest with a `check` is a map with one store, to `STATUS`. It writes only where the value is
+    true, and what it writes is the back end's choice.
     """
 
     extents: Shape
@@ -142,6 +160,7 @@ class Nest:
     group: int = 0
     windows: bool = False
     library: bool = False
+    check: Check | None = None
 
     @property
     def parallel(self) -> int:
@@ -167,7 +186,7 @@ class Nest:
 
     def footprint(self, access: Access) -> int:
         """The bytes that an access touches."""
-        if access.buffer == POSITION:
+        if access.buffer in (POSITION, STATUS):
             return 0
         moves = [(extent, stride) for extent, stride in zip(self.extents, access.strides) if stride]
         elements = math.prod(extent for extent, _ in moves)
@@ -247,6 +266,10 @@ class Axis(NamedTuple):
     extent: int
     old: int | None
     step: int
+
+
+def checks_of(nests: Iterable[Nest]) -> tuple[Check, ...]:
+    return tuple(dict.fromkeys(nest.check for nest in nests if nest.check))
 
 
 def needed(

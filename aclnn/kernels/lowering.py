@@ -13,10 +13,22 @@ import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from attrs import evolve
+
 from aclnn.dtypes import BOOL, INT8, INT64, DType, Number
 from aclnn.kernels.builder import NestBuilder
 from aclnn.kernels.index import Affine, Factor, Index, NotAffine, Region, bounds, combine
-from aclnn.kernels.loops import POSITION, Access, Nest, Scalar, lookup_payload
+from aclnn.kernels.loops import (
+    POSITION,
+    STATUS,
+    Access,
+    Body,
+    Check,
+    Instruction,
+    Nest,
+    Scalar,
+    lookup_payload,
+)
 from aclnn.kernels.products import LIBRARY_DOT, is_matrix, product_nest
 from aclnn.l0ops import indexing
 from aclnn.l0ops.graph import CONSTANT, SCALAR, Concat, Elementwise, Reduce, Value, View
@@ -105,6 +117,26 @@ def lower(root: Value, home: Home, homes: Mapping[Value, Home]) -> list[Lowered]
                 raise Cut(divide.concat, "nested concatenations have too many parts") from None
             spans = itertools.pairwise([0, *divide.points, region.extents[divide.axis]])
             regions.extend(reversed([region.narrowed(divide.axis, *span) for span in spans]))
+    return lowered
+
+
+def lower_check(holds: Value, check: Check, homes: Mapping[Value, Home]) -> list[Lowered]:
+    """Nests that report any element of `holds` that is false."""
+    lowered = []
+    for nest, visited in lower(holds, Home(STATUS, (0,) * holds.rank), homes):
+        instructions, (store,) = nest.body
+        fails = Instruction("fails", BOOL, (store.value,))
+        body = Body((*instructions, fails), (store._replace(value=len(instructions)),))
+        accesses = list(nest.accesses)
+        accesses[store.access] = accesses[store.access]._replace(offset=check.number)
+        nest = evolve(nest, body=body, accesses=tuple(accesses), check=check)
+        # Along a broadcast, one element stands for all.
+        moving = [
+            axis
+            for axis in range(len(nest.extents))
+            if any(access.strides[axis] for access in nest.accesses)
+        ]
+        lowered.append(Lowered(nest.collapsed(moving), visited))
     return lowered
 
 
@@ -272,8 +304,6 @@ class _Lowering:
         *where, column = index.coordinates
         row = builder.convert(self.ask(indices, Index(indices.shape, tuple(where))), INT64)
         valid = builder.emit("within", BOOL, (row, self.number(serial, INT64, table.shape[0])))
-        if value.node.attrs["checked"]:
-            valid = builder.emit("checked", BOOL, (valid,))
         found = zero = builder.emit("constant", value.dtype)
         if home and table.size:
             distance = builder.emit(

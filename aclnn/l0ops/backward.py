@@ -10,7 +10,8 @@ from typing import Any
 
 from aclnn.dtypes import promote
 from aclnn.errors import invalid
-from aclnn.l0ops.graph import Composite, Elementwise, Node, Value, elementwise, postorder
+from aclnn.l0ops.bounds import bounds_by_step, with_checks
+from aclnn.l0ops.graph import Composite, Elementwise, Node, Value, constant, elementwise, postorder
 from aclnn.l0ops.movement import BROADCAST, SLICE, among_zeros, contiguous
 from aclnn.l0ops.pointwise import convert, widen
 
@@ -20,10 +21,31 @@ def backpropagate(
 ) -> dict[Value, Value]:
     """The gradients of the `inputs` that are marked True, from pairs of result and cotangent.
 
-    Nothing is followed past any of the inputs. One that no result depends on is left out, and a
-    gradient is in whichever float type it was computed in.
+    Nothing is followed past any of the inputs. One that no result depends on may be left out, and
+    a gradient is in whichever float type it was computed in. An index that the forward steps would
+    report is reported here too, even where no gradient needs it.
     """
     seeds = list(seeds)
+    found = _propagate(seeds, inputs, rounds_once)
+    forward = bounds_by_step(_steps_above(inputs, (result for result, _ in seeds)))
+    if not forward:
+        return found
+    backward = bounds_by_step(_steps_above(inputs, found.values()))
+    kept = {bound.key for bounds in backward.values() for bound in bounds}
+    lost = [step for step, bounds in forward.items() if {each.key for each in bounds} - kept]
+    wanted = [value for value in inputs if inputs[value]]
+    gradients = [found.get(value) or constant(0, value.shape, value.dtype) for value in wanted]
+    return dict(zip(wanted, with_checks(gradients, lost)))
+
+
+def _steps_above(inputs: Collection[Value], results: Iterable[Value]) -> Collection[Node]:
+    values = postorder(results, lambda value: () if value in inputs else value.node.inputs)
+    return dict.fromkeys(value.node for value in values if value not in inputs)
+
+
+def _propagate(
+    seeds: Sequence[tuple[Value, Value]], inputs: Mapping[Value, bool], rounds_once: bool
+) -> dict[Value, Value]:
     active = {value for value, wanted in inputs.items() if wanted}
     nodes: set[Node] = set()
 
@@ -151,7 +173,7 @@ def _through_body(
         # The body is traced anew, since no two steps may share what lies inside one.
         results = op.body(*(each and own[each] for each in node.arguments), **node.attrs)
         seeds = [(result, own[grad]) for result, grad in zip(_as_sequence(results), grads) if grad]
-        found = backpropagate(seeds, {own[each]: inputs[each] for each in inputs}, rounds_once=True)
+        found = _propagate(seeds, {own[each]: inputs[each] for each in inputs}, rounds_once=True)
         return {each: delivered(found[own[each]], each) for each in inputs if own[each] in found}
 
     def delivered(gradient: Value, of: Value) -> Value:

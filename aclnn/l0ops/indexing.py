@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from aclnn.dtypes import INT32, INT64, DType
+from aclnn.l0ops.bounds import Bound, bounds_of
 from aclnn.l0ops.graph import (
     Elementwise,
     Leaf,
@@ -42,20 +44,21 @@ def index_dtype(limit: int) -> DType:
     return INT32 if limit <= INT32.highest else INT64
 
 
-def gather(table: Value, indices: Value, *, checked: bool) -> Value:
-    """Rows of `table`, and zeros for an index outside it, which a `checked` gather reports."""
+def gather(table: Value, indices: Value) -> Value:
+    """Rows of `table`, and zeros for an index outside it."""
     assert table.rank == 2 and indices.dtype in (INT32, INT64)
-    node = Node(GATHER, (table, indices), {"checked": checked})
+    node = Node(GATHER, (table, indices), {})
     return Value(node, (*indices.shape, table.shape[1]), table.dtype)
 
 
 @composite("GatherV2")
 def gather_rows(table: Value, indices: Value, *, checked: bool = True) -> Value:
-    return gather(table, indices, checked=checked)
+    """An index outside the table gives zeros, and an error if the step is `checked`."""
+    return gather(table, indices)
 
 
 @composite("GatherV2Grad")
-def gather_grad(grad: Value, indices: Value, *, rows: int) -> Value:
+def gather_grad(grad: Value, indices: Value, *, rows: int, checked: bool = True) -> Value:
     """For each of the table's `rows`, the sum of the rows of `grad` that were read from it.
 
     It only gathers, so the sums repeat exactly, and an infinity stays in its own row. Within a
@@ -85,7 +88,7 @@ def gather_grad(grad: Value, indices: Value, *, rows: int) -> Value:
         return select(less(last, 0), 0, first + last + 1)
 
     def at(table: Value, places: Value) -> Value:
-        return gather(table, places - 1, checked=False)
+        return gather(table, places - 1)
 
     own = broadcast_to(reshape(keys, (blocks, length, 1)), (blocks, length, length))
     link = narrow(reshape(last_match(own, earlier=True), (keys.size,)), 0, 0, count)
@@ -111,13 +114,24 @@ def _blocks(count: int, rows: int, width: int) -> tuple[int, int]:
     return min(choices, key=work)
 
 
-@vjp_of(GATHER)
+def _index_bounds(indices: Value, rows: int, checked: bool = True) -> list[Bound]:
+    rule = f"must each name one of the table's {rows} rows"
+    return [Bound(indices, rows, "indices", rule)] if checked else []
+
+
+bounds_of(
+    gather_rows, lambda table, indices, **mode: _index_bounds(indices, table.shape[0], **mode)
+)
+bounds_of(gather_grad, lambda grad, indices, **attrs: _index_bounds(indices, **attrs))
+
+
 @vjp_of(gather_rows)
-def _gather_vjp(grad: Value, out: Value, table: Value, indices: Value, **_: bool) -> Value:
-    return gather_grad(grad, indices, rows=table.shape[0])
+def _gather_vjp(grad: Value, out: Value, table: Value, indices: Value, **mode: bool) -> Value:
+    return gather_grad(grad, indices, rows=table.shape[0], **mode)
 
 
-vjp_of(gather_grad)(lambda grad, out, x, indices, rows: gather_rows(grad, indices, checked=False))
+vjp_of(GATHER)(functools.partial(_gather_vjp, checked=False))
+vjp_of(gather_grad)(lambda grad, out, x, indices, rows, **mode: gather_rows(grad, indices, **mode))
 
 
 def lookup(index: Value, entries: Sequence[int], dtype: DType) -> Value:

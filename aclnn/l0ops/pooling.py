@@ -166,7 +166,7 @@ def _gathered_mean(x: Value, axis: int, size: int) -> Value:
     index = start + position(shape, 1, INT64)
     order = (axis, *range(axis), *range(axis + 1, x.rank))
     table = reshape(transpose(x, order), (extent, math.prod(rest)))
-    total = row_sum(gather(table, select(less(index, stop), index, -1), checked=False), (1,))
+    total = row_sum(gather(table, select(less(index, stop), index, -1)), (1,))
     count = reshape(narrow(convert(stop - start, x.dtype), 1, 0, 1), (size, 1, 1))
     means = reshape(total / broadcast_to(count, total.shape), (size, *rest))
     return transpose(means, tuple(map(order.index, range(x.rank))))

@@ -15,7 +15,7 @@ from aclnn.ops.preparation import Output
 
 @operator("Embedding", relation=same)
 def embedding(call: Call, weight: Tensor, indices: Mask, out: Output = REQUIRED) -> Tensor:
-    """Rows of `weight`. An index out of range gives zeros, and on the CPU an error."""
+    """Rows of `weight`. An index out of range gives zeros, and an error when it runs."""
     check_dtype("indices", indices.dtype, (INT32, INT64), "that of an index")
     if weight.rank != 2:
         raise invalid("weight", "must be a matrix", f"shape {list(weight.shape)}")

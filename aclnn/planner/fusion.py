@@ -138,18 +138,21 @@ def _position(group: Group) -> int:
     return group.position
 
 
+def can_join(launch: Sequence[Group], group: Group, target: Target) -> bool:
+    """Whether a launch has room for a group that does not depend on it."""
+    return (
+        launch[0].family == group.family
+        and not (group.nest.library or launch[0].nest.library)
+        and target.fits([each.nest for each in (*launch, group)])
+    )
+
+
 def pack(groups: Sequence[Group], target: Target) -> list[list[Group]]:
     """Let each group share the launch before it, unless it needs that launch's results."""
     launches: list[list[Group]] = []
     written: set[int] = set()
     for group in groups:
-        if (
-            launches
-            and launches[-1][0].family == group.family
-            and not (group.nest.library or launches[-1][0].nest.library)
-            and written.isdisjoint(group.reads)
-            and target.fits([each.nest for each in (*launches[-1], group)])
-        ):
+        if launches and written.isdisjoint(group.reads) and can_join(launches[-1], group, target):
             launches[-1].append(group)
             written |= group.writes
         else:

@@ -10,13 +10,14 @@ from attrs import evolve, frozen
 
 from aclnn.dtypes import UINT8
 from aclnn.errors import invalid
-from aclnn.kernels.loops import Access, Nest
-from aclnn.kernels.lowering import Cut, Home, lower
+from aclnn.kernels.loops import Access, Check, Nest
+from aclnn.kernels.lowering import Cut, Home, Lowered, lower, lower_check
 from aclnn.kernels.target import Library, Target
-from aclnn.l0ops.graph import INPUT, Leaf, Node, Value, postorder, steps_of
+from aclnn.l0ops.graph import INPUT, Leaf, Node, Value, postorder
 from aclnn.l0ops.indexing import POSITION
 from aclnn.l0ops.movement import contiguous
 from aclnn.layout import MAX_BYTES, Layout, dense_strides
+from aclnn.planner.checks import add_checks, find_checks, steps_to_plan
 from aclnn.planner.fusion import Fuser, Group, pack
 from aclnn.planner.orders import Grain, find_grains, strides_along
 from aclnn.planner.partials import divide_reductions
@@ -53,8 +54,9 @@ class Request:
 
 
 def make_plan(request: Request, target: Target) -> Plan:
-    results = [result for result in request.results if result.size]
-    steps = steps_of(results)
+    steps = steps_to_plan(request.results)
+    checks = find_checks(steps)
+    results = [*(result for result in request.results if result.size), *checks]
     notes = assign_products(postorder(results, _operands), target)
     request = evolve(request, notes=tuple(dict.fromkeys((*request.notes, *notes))))
     strides = {value: layout.strides for value, layout in zip(request.inputs, request.layouts)}
@@ -68,14 +70,18 @@ def make_plan(request: Request, target: Target) -> Plan:
         order, grains, turned = survey()
     staged: set[int] = set()
     while True:
-        attempt = _Attempt(request, steps, order, staged, grains)
+        attempt = _Attempt(request, steps, order, staged, grains, checks)
         try:
-            fuser = Fuser(attempt.lower(turned))
+            groups = attempt.lower(turned)
         except Cut as cut:
             # Its readers were lowered for an order of axes that one of them cannot use.
             del grains[cut.value]
             continue
-        launches = pack(fuser.groups(range(len(request.layouts))), target)
+        fuser = Fuser(group for group in groups if not group.nest.check)
+        checking = [group for group in groups if group.nest.check]
+        wanted = set(range(len(request.layouts))).union(*(group.reads for group in checking))
+        launches = pack(fuser.groups(wanted), target)
+        add_checks(launches, checking, target)
         clobbered = _clobbered_inputs(launches, request.overlaps) - staged
         if not clobbered:
             return attempt.finish(launches, fuser.refusals, target)
@@ -114,7 +120,9 @@ class _Attempt:
         order: Sequence[Value],
         staged: set[int],
         grains: Mapping[Value, Grain],
+        checks: Mapping[Value, Check],
     ) -> None:
+        self.checks = checks
         self.grains = grains
         self.request = request
         self.steps = steps
@@ -131,6 +139,7 @@ class _Attempt:
     def _assign_steps(self) -> dict[Value, int]:
         """The step that each value belongs to. One inside a composite takes its user's."""
         step_of = {value: index for index, step in enumerate(self.steps) for value in step.outputs}
+        step_of.update((holds, check.step) for holds, check in self.checks.items())
         for value in reversed(self.order):
             for operand in value.operands:
                 if not isinstance(operand.node.op, Leaf) or operand.node.op is POSITION:
@@ -159,7 +168,7 @@ class _Attempt:
         working = {step for step in self.steps if does_work(step, self.homes)}
         forced = {} if fuse else step_results(self.steps, working)
         forced.update(dict.fromkeys(turned, "it is transposed before its windows are copied"))
-        for value, reason in choose_stored(self.order, results, forced).items():
+        for value, reason in choose_stored(self.order, {*results, *self.checks}, forced).items():
             self._give_home(value, reason)
 
         # From the results backwards, so that only what some nest reads is lowered.
@@ -167,17 +176,10 @@ class _Attempt:
         groups: list[Group] = []
         for value in reversed(self.order):
             home = self.homes.get(value)
-            if home is None or home.buffer not in wanted or value not in self.step_of:
+            is_wanted = home is not None and home.buffer in wanted and value in self.step_of
+            if not (is_wanted or value in self.checks):
                 continue
-            while True:
-                try:
-                    nests = lower(value, home, self.homes)
-                    break
-                except Cut as cut:
-                    if cut.value in self.homes:
-                        raise
-                    self._give_home(cut.value, cut.reason)
-            for nest, visited in reversed(nests):
+            for nest, visited in reversed(self._nests(value)):
                 steps = {self.step_of[each] for each in visited if each in self.step_of}
                 if not fuse:
                     steps = {each for each in steps if self.steps[each] in working} or {max(steps)}
@@ -185,6 +187,17 @@ class _Attempt:
                 wanted |= groups[-1].reads
         groups.reverse()
         return self.staging + sorted(groups, key=lambda group: group.family)
+
+    def _nests(self, value: Value) -> list[Lowered]:
+        while True:
+            try:
+                if value in self.checks:
+                    return lower_check(value, self.checks[value], self.homes)
+                return lower(value, self.homes[value], self.homes)
+            except Cut as cut:
+                if cut.value in self.homes:
+                    raise
+                self._give_home(cut.value, cut.reason)
 
     def finish(
         self, launches: Sequence[Sequence[Group]], refusals: Mapping[int, str], target: Target

@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from aclnn.kernels.loops import cost
 from aclnn.kernels.lowering import Home
 from aclnn.kernels.products import LIBRARY_DOT
+from aclnn.l0ops.bounds import DEPEND
 from aclnn.l0ops.graph import INPUT, Composite, Concat, Elementwise, Leaf, Node, Reduce, Value, View
 from aclnn.l0ops.movement import BROADCAST, CONTIGUOUS, SLICE, VIEW_COPY
 from aclnn.l0ops.products import PRODUCT
@@ -42,7 +43,8 @@ def step_results(steps: Sequence[Node], working: Collection[Node]) -> dict[Value
     origins: dict[Value, Value] = {}
     copied: set[Value] = set()
     for step in steps:
-        read = [origins[value] for value in step.inputs if value in origins]
+        inputs = step.inputs[:1] if step.op is DEPEND else step.inputs
+        read = [origins[value] for value in inputs if value in origins]
         if step in working or step.op is BROADCAST or (step.op is VIEW_COPY and copied & {*read}):
             stored.update(dict.fromkeys(read, "it is the result of a step"))
         if step in working:

@@ -34,6 +34,9 @@ class Clock(Protocol):
 
     def __exit__(self, *exception: object) -> None: ...
 
+    def wait(self) -> None:
+        """Finish the work so far, and raise any error that it found."""
+
     def mark(self) -> None:
         """Note the time at which the work so far is done."""
 
@@ -45,6 +48,9 @@ class _HostClock(contextlib.nullcontext[None]):
     def __init__(self) -> None:
         super().__init__()
         self._marks: list[int] = []
+
+    def wait(self) -> None:
+        """On the CPU, a launch has done both."""
 
     def mark(self) -> None:
         self._marks.append(time.perf_counter_ns())
@@ -107,6 +113,7 @@ def _profile(executor: Executor, workspace: Any, stream: object, repeats: int) -
             snapshot.save(None, stream)
         try:
             executor._run(workspace, stream)  # which also warms the caches
+            clock.wait()
             timed(parts)
             rounds = [(timed([whole]), timed(parts)) for _ in range(repeats)]
         except KeyboardInterrupt:

@@ -137,6 +137,11 @@ def some_indices(shape):
     return array(np.random.default_rng(0).integers(-5, 25, shape), "int64")
 
 
+def assert_an_index_was_reported():
+    with pytest.raises(aclnn.AclnnError, match="GatherV2"):
+        aclnn.synchronize()
+
+
 # What follows the gather, in our terms and in PyTorch's.
 GATHERS = {
     "alone": (lambda x: x, lambda x: x),
@@ -160,6 +165,7 @@ def test_gathered_rows(name, width, layout, cuda):
         some_indices((3, 70)),
         layout=layout,
     )
+    assert_an_index_was_reported()
     structure = structures_of(plan)[0]
     guarded = [structure.operands[each.payload] for each in loads_of(structure) if each.operands]
     assert {each.stride is Stride.VECTOR for each in guarded} == {(width, layout) == (64, "dense")}
@@ -174,6 +180,7 @@ def test_an_index_that_a_reduction_gives(dim, cuda):
         noise((19, 1)),
         some_indices((64, 60)),
     )
+    assert_an_index_was_reported()
 
 
 def test_a_false_guard_reads_nothing(standin_cuda):

@@ -14,6 +14,7 @@ from .state import Device
 
 _LAZY_FROM = 1 << 30  # filling more than this would exhaust the host
 _HOST_ADDRESS_END = 1 << 48
+_DEVICE_MAP = 2
 
 
 class Allocation(NamedTuple):
@@ -23,6 +24,7 @@ class Allocation(NamedTuple):
 
 
 _live: dict[int, Allocation] = {}
+_mapped: dict[int, int] = {}  # device addresses, by the host's
 
 
 def allocate(size: int, device: Device, lazy: bool = False) -> int:
@@ -84,6 +86,27 @@ def allocate_in_stream(out, size, handle):
         _allocate_within_capacity(out, size, stream.device)
     else:
         put(out, 0)
+
+
+@entry("cuMemHostAlloc", "word word unsigned")
+def allocate_mapped(out, size, flags):
+    """The host and the device know it by different addresses, so a mix-up is a fault."""
+    if flags != _DEVICE_MAP:
+        raise unsupported("pinned memory other than that mapped into one device")
+    streams.refuse_if_capturing("allocation")
+    address = allocate(size, state.current_device())
+    host = locate(address, size)
+    _mapped[host] = address
+    put(out, host)
+
+
+@entry("cuMemHostGetDevicePointer", "word word unsigned")
+def mapped_address(out, host, flags):
+    if flags or host not in _mapped:
+        raise DriverError(Status.INVALID_VALUE)
+    owner = _live[_mapped[host]].device.ordinal
+    state.require_same_device("mapped memory", owner, state.current_device().ordinal)
+    put(out, _mapped[host])
 
 
 @entry("cuMemFree", "word")

@@ -15,9 +15,8 @@ from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing
 from aclnn.kernels.cpu.units import Unit
 from aclnn.kernels.loops import needed
 
-# These need a row's own address, or must not see the lanes that have no row. What depends on them
-# is left to the sweep that wants it.
-_ROW_BY_ROW = ("load", "index", "checked")
+# These need a row's own address. What depends on them is left to the sweep that wants it.
+_ROW_BY_ROW = ("load", "index")
 
 
 class ShortRowWriter(RowWriter):

@@ -215,10 +215,8 @@ def _can_unroll(nest: Nest) -> bool:
         and nest.row_length <= MAX_TAPS
         and unrolled <= MAX_UNROLLED_COST
         and not any(any(store.strides[nest.parallel :]) for store in nest.stores)
-        and not any(
-            each.op == "checked" or (each.op == "load" and each.operands[1:])
-            for each in instructions
-        )
+        and not any(each.op == "load" and each.operands[1:] for each in instructions)
+        and not nest.check
     )
 
 

@@ -66,10 +66,8 @@ class Sweeper:
         structure: Structure,
         steps: Sequence[Register],
         scalars: Mapping[int, Register],
-        bases: Register,
     ) -> None:
         self.function = function
-        self.bases = bases
         self.structure = structure
         self.instructions = structure.body.instructions
         self.steps = steps  # of each access along the vector axis, in bytes
@@ -218,11 +216,8 @@ class Sweeper:
             return look_up(payload, operands[0])
         if op == "within":
             return operands[0].compare("ult", operands[1])
-        if op == "checked":
-            bad = ~operands[0] if cursor.mask is None else ~operands[0] & cursor.mask
-            with self.function.when(bad.any(), rarely=True):
-                self.bases.offset(-1, "i64").store(self.function.constant(1))
-            return operands[0]
+        if op == "fails":
+            return ~operands[0]
         if dtype is BFLOAT16 and self._narrows_exactly(number):
             return bfloat16.upper_half(operands[0])
         if op == "exp" and is_never_positive(self.instructions, numbers[0]):
@@ -374,6 +369,19 @@ class Sweeper:
             head, long = self._to_boundary(stores[0], pointers, length)
             head = long.choose(head, 0)
         self.sweep(self.function.constant(0), length, step, head)
+
+    def report(self, pointers: Sequence[Register], length: Register) -> None:
+        """The sweep of a check, which sets its byte if any element fails."""
+        ((access, fails, _),) = self.structure.body.stores
+        known = self.hoist([fails], pointers, {})
+
+        def step(cursor: Cursor) -> None:
+            failed = self.evaluate([fails], pointers, known, cursor)[fails]
+            failed = failed if cursor.mask is None else failed & cursor.mask
+            with self.function.when(failed.any(), rarely=True):
+                pointers[access].store(self.function.constant(1, "i8"))
+
+        self.sweep(self.function.constant(0), length, step)
 
     def _to_boundary(
         self, store: Store, pointers: Sequence[Register], length: Register

@@ -15,7 +15,7 @@ Formula = tuple[Instruction, ...]
 
 _CONSTANT, _SEVERAL = -1, -2
 _WORTHWHILE = 22  # the cost that one lookup has to save
-_IMPURE = REDUCTIONS | {"load", "index", "scalar", "checked"}
+_IMPURE = REDUCTIONS | {"load", "index", "scalar", "fails"}
 
 
 def tabulated(body: Body) -> tuple[Body, tuple[Formula, ...]]:

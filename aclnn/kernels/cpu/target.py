@@ -11,7 +11,7 @@ from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.schedule import schedule
 from aclnn.kernels.cpu.structure import MAX_COLUMNS, TASK_WORK, Section
 from aclnn.kernels.cpu.writer import write_kernel
-from aclnn.kernels.loops import Nest
+from aclnn.kernels.loops import Check, Nest, checks_of
 from aclnn.kernels.products import Gemm, as_gemm
 from aclnn.kernels.target import Library
 from aclnn.layout import describe
@@ -32,6 +32,7 @@ class CpuKernel:
 
     sections: tuple[Section, ...]
     machine: Machine
+    checks: tuple[Check, ...]
 
     @property
     def tasks(self) -> int:
@@ -41,12 +42,6 @@ class CpuKernel:
             return 1
         calls = [section.calls for section in self.sections]
         return min(MAX_TASKS, sum(calls), max(*calls, min(WANTED_TASKS, work // TASK_WORK)))
-
-    @property
-    def checks(self) -> bool:
-        """Whether it may report a bad index."""
-        bodies = (section.structure.body for section in self.sections)
-        return any(each.op == "checked" for body in bodies for each in body.instructions)
 
     @property
     def source(self) -> str:
@@ -89,4 +84,5 @@ class CpuTarget:
     def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> CpuKernel | BlasCall:
         if nests[0].library:
             return BlasCall(as_gemm(nests[0]))
-        return CpuKernel(tuple(schedule(nest, self.machine) for nest in nests), self.machine)
+        sections = tuple(schedule(nest, self.machine) for nest in nests)
+        return CpuKernel(sections, self.machine, checks_of(nests))

@@ -28,7 +28,7 @@ ENTRY = "kernel"
 def write_kernel(structure: Structure, machine: Machine) -> str:
     """`kernel(parameters, bases, begin, end)` does the units from `begin` up to `end`.
 
-    One that checks its indices sets the word before `bases` when it meets a bad one.
+    `bases` has an address for each slot. That of `STATUS`, which is negative, lies before it.
     """
     function = Function(machine)
     parameters, bases = function.arguments(parameters="ptr", bases="ptr")
@@ -59,7 +59,7 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
 
     if structure.formulas:
         fill_once(function, structure.formulas)
-    sweeper = Sweeper(function, structure, steps, scalars, bases)
+    sweeper = Sweeper(function, structure, steps, scalars)
     stencil = StencilWriter(sweeper, starts, words) if structure.stencil else None
     if structure.periodic:
         starts, zero = repeat_rows(sweeper, starts, *words(1)), function.constant(0)
@@ -109,6 +109,8 @@ def _write_units(sweeper: Sweeper, first: Unit, run: Register) -> None:
         unit = first.later(step)
         if structure.style is Style.COLUMNS:
             ColumnWriter(sweeper, unit).write()
+        elif structure.body.reports:
+            sweeper.report(unit.pointers, unit.length)
         else:
             also = nothing if structure.panels else ahead(sweeper, unit)
             sweeper.store_all(structure.body.stores, unit.pointers, {}, unit.length, also)

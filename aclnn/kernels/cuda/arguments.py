@@ -15,10 +15,12 @@ from aclnn.kernels.cuda.products import TILE_SIDE
 from aclnn.kernels.cuda.schedule import Section
 from aclnn.kernels.cuda.structure import TILE_HEIGHT, Structure, Style
 from aclnn.kernels.cuda.windows import most_copies
-from aclnn.kernels.loops import Nest
+from aclnn.kernels.loops import STATUS, Nest
 from aclnn.layout import Shape
 
 WORD = 8
+# Like a slot, whose "address" is the code that the runtime gave the plan's first check.
+FIRST_CODE = STATUS - 1
 
 
 class Arguments(NamedTuple):
@@ -44,7 +46,9 @@ def declare(structure: Structure) -> list[str]:
     for number, operand in enumerate(structure.operands):
         pointer = f"{'' if number in stored else 'const '}{memory_type(operand.dtype)} *"
         start = "long long" if operand.is_position else pointer
-        if operand.follows is None:
+        if number in stored and structure.body.reports:
+            fields += ["int *status;", "long long code;"]
+        elif operand.follows is None:
             fields.append(f"Operand<{start}, Index, {axes}> tensor{number};")
     if count := _scalar_count(structure):
         fields.append(f"unsigned long long scalars[{count}];")
@@ -77,6 +81,10 @@ def pack(section: Section) -> Arguments:
     data, pointers = b"", []
     for access, operand in zip(nest.accesses, structure.operands):
         if operand.follows is not None:
+            continue
+        if access.buffer == STATUS:
+            pointers += [(len(data) // WORD, STATUS), (len(data) // WORD + 1, FIRST_CODE)]
+            data += struct.pack("<2q", 0, access.offset)
             continue
         if not operand.is_position:
             pointers.append((len(data) // WORD, access.buffer))

@@ -40,7 +40,7 @@ _BOOLS = {
     "neg": "{}",
     "abs": "{}",
     "pow": "{} || !{}",
-    "checked": "{}",  # a kernel has no way to raise an error
+    "fails": "!{}",
 }
 _INTEGERS = {
     "add": "wrapping_add({}, {})",

@@ -117,3 +117,8 @@ __device__ __forceinline__ void store_vector(T *to, const T (&values)[LANES], in
     }
   }
 }
+
+// The word lies in the host's memory, which only a failed check touches. An earlier code stays.
+__device__ __forceinline__ void report(volatile int *status, int code) {
+  if (*status == 0) *status = code;
+}

@@ -212,9 +212,16 @@ class MapWriter(PackWriter):
         code.line()
         with code.unrolled("item", "ITEMS"):
             code.line("if (!place[item].valid) continue;")
+            if structure.body.reports:
+                return self._report(*roots)
             self.declare_results(stores)
             with code.unrolled("lane", "LANES"):
                 values = self.compute(roots, self.known)
                 for store in stores:
                     code.line(f"y{store.access}[lane] = {values[store.value]};")
             self.store_results(stores, "place[item]", "place[item].valid")
+
+    def _report(self, fails: int) -> None:
+        with self.code.unrolled("lane", "LANES"):
+            failed = f"{self.compute([fails], self.known)[fails]} && lane < place[item].valid"
+            self.code.line(f"if ({failed}) report(nest.status, (int)nest.code);")

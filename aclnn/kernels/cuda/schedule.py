@@ -56,7 +56,7 @@ def schedule(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Section
     if product := as_product(nest):
         return _in_product_tiles(product)
     nest, style = _arranged(with_windows_unrolled(nest))
-    if style is Style.MAP and nest.windows:
+    if style is Style.MAP and nest.windows and not nest.check:
         nest = with_strips(nest, misaligned, alone=alone)
     structure = packed(nest, style, misaligned)
     steps = list(nest.extents)

@@ -13,7 +13,7 @@ from aclnn.kernels.cuda.cublas import SCRATCH_BYTES, CublasCall, cublas_call
 from aclnn.kernels.cuda.schedule import Section, schedule
 from aclnn.kernels.cuda.structure import Structure
 from aclnn.kernels.cuda.writer import Family, Signature, write_kernel
-from aclnn.kernels.loops import Nest
+from aclnn.kernels.loops import Check, Nest, checks_of
 from aclnn.kernels.target import Library
 
 # cuBLAS wants this of its scratch.
@@ -45,6 +45,7 @@ class CudaKernel:
     signature: Signature
     blocks: int
     arguments: Arguments
+    checks: tuple[Check, ...]
 
     @property
     def threads(self) -> int:
@@ -107,4 +108,6 @@ class CudaTarget:
                 data += packed.data
                 blocks += section.blocks
             data += bytes(len(packed.data) * (capacity - len(sections)))
-        return CudaKernel(tuple(families), blocks, Arguments(data, tuple(pointers)))
+        return CudaKernel(
+            tuple(families), blocks, Arguments(data, tuple(pointers)), checks_of(nests)
+        )

@@ -7,16 +7,17 @@ import ctypes
 import functools
 import itertools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from aclnn.errors import AclnnError, brief, invalid
+from aclnn.errors import AclnnError, Status, brief, invalid
 from aclnn.kernels.cpu.machine import Machine, host
 from aclnn.kernels.cpu.structure import Structure
 from aclnn.kernels.cpu.target import BlasCall, CpuKernel, CpuTarget
 from aclnn.kernels.cpu.writer import ENTRY, write_kernel
+from aclnn.kernels.loops import STATUS, Check
 from aclnn.lru import LruCache
 from aclnn.planner.plan import Plan
 from aclnn.runtime.backend import Launcher
@@ -27,6 +28,7 @@ from aclnn.runtime.intake.arrays import address_of
 from aclnn.runtime.tensor import Tensor
 
 _KERNELS: LruCache[jit.Code] = LruCache(1024)
+_BEFORE_BASES = -8 * STATUS  # where a kernel finds the address of that slot
 
 
 def target(device: str) -> CpuTarget:
@@ -62,13 +64,16 @@ def _run_all(stages: Sequence[Callable[[Any], None]], bases: Any) -> None:
         stage(bases)
 
 
-def _run_checked(stages: Sequence[Callable[[Any], None]], bases: bytes) -> None:
-    """With a word before the bases, which a kernel sets when it meets a bad index."""
-    memory = bytearray(8) + bases
-    _run_all(stages, (ctypes.c_char * len(bases)).from_buffer(memory, 8))
-    if memory[0]:
-        rule = "must each name a row of the table"
-        raise invalid("indices", rule, "one out of range, for which zeros were written")
+def _run_checked(
+    stages: Sequence[Callable[[Any], None]], checks: Mapping[int, Check], count: int, bases: bytes
+) -> None:
+    """Each run has a byte of its own for each check. The first step that fails is blamed."""
+    status = array.array("B", bytes(count))
+    memory = bytearray(_BEFORE_BASES) + bases
+    struct.pack_into("Q", memory, 0, status.buffer_info()[0])
+    _run_all(stages, (ctypes.c_char * len(bases)).from_buffer(memory, _BEFORE_BASES))
+    if 1 in status:
+        raise AclnnError(Status.PARAM_INVALID, checks[status.index(1)].detail)
 
 
 class CpuProgram:
@@ -82,7 +87,8 @@ class CpuProgram:
         kernels = [launch.kernel for launch in plan.launches]
         # OpenMP's workers would spin for milliseconds on the cores that the BLAS's own need.
         uses_blas = any(isinstance(kernel, BlasCall) for kernel in kernels)
-        checks = any(isinstance(kernel, CpuKernel) and kernel.checks for kernel in kernels)
+        generated = (kernel for kernel in kernels if isinstance(kernel, CpuKernel))
+        checks = {check.number: check for kernel in generated for check in kernel.checks}
         stages: list[Callable[[Any], None]] = []
         # A function and its first argument, if one native call does all that `launch` does.
         self.native = 0, 0
@@ -101,7 +107,7 @@ class CpuProgram:
                     self.native = pool.function, self._keep(record)
         self.launch = stages[0] if len(stages) == 1 else functools.partial(_run_all, stages)
         if checks:
-            self.launch = functools.partial(_run_checked, stages)
+            self.launch = functools.partial(_run_checked, stages, checks, max(checks) + 1)
 
     def _launch_record(self, kernel: CpuKernel) -> int:
         tasks, count = kernel.tasks, len(kernel.sections)

@@ -9,6 +9,7 @@ from typing import Any
 
 from aclnn.errors import invalid
 from aclnn.runtime.cuda import driver, streams
+from aclnn.runtime.cuda.status import status_of
 from aclnn.runtime.tensor import Origin, Tensor
 
 
@@ -42,6 +43,10 @@ class StreamClock:
                 driver.api().cuEventDestroy(event)
         finally:
             self._device.__exit__()
+
+    def wait(self) -> None:
+        driver.call("cuStreamSynchronize", self._stream)
+        status_of(self._device).raise_pending()
 
     def mark(self) -> None:
         if self._marks == len(self._events):

@@ -19,6 +19,7 @@ from aclnn.planner.plan import Plan
 from aclnn.runtime.backend import Launcher
 from aclnn.runtime.cuda import cublas, driver, streams
 from aclnn.runtime.cuda.modules import Module, module_for
+from aclnn.runtime.cuda.status import first_code, status_of
 from aclnn.runtime.intake import torch_tensors
 from aclnn.runtime.tensor import Origin, Tensor
 
@@ -45,6 +46,11 @@ class CudaProgram:
         self._workspace_size = plan.workspace_size
 
         kernels = [launch.kernel for launch in plan.launches]
+        generated = (kernel for kernel in kernels if isinstance(kernel, CudaKernel))
+        checks = [check for kernel in generated for check in kernel.checks]
+        self._status = status = status_of(device)
+        # What the slots `FIRST_CODE` and `STATUS` stand for.
+        self._reporting = (first_code(plan, checks), status.address()) if checks else ()
         self._modules: list[Module] = []
         # A function with its blocks, threads and list's byte, or a product with its struct's word.
         self._launches: list[tuple[Any, int, int, int]] = []
@@ -67,7 +73,7 @@ class CudaProgram:
     def _arguments(self, tensors: Sequence[Tensor], workspace: int) -> array.array[int]:
         words = self._words[:]
         bases = [tensor.address for tensor in tensors]
-        bases += -(-workspace // ALIGNMENT) * ALIGNMENT, words.buffer_info()[0]
+        bases += -(-workspace // ALIGNMENT) * ALIGNMENT, *self._reporting, words.buffer_info()[0]
         for word, slot in self._pointers:
             words[word] = (words[word] + bases[slot]) & _ADDRESS_MASK
         return words
@@ -96,7 +102,8 @@ class CudaProgram:
     def _torch_stream(self) -> Callable[[], int]:
         """What torch's own compiled kernels ask. `current_stream` takes microseconds."""
         ask = sys.modules["torch"]._C._cuda_getCurrentRawStream
-        return functools.partial(ask, self._device.ordinal)
+        self._status.torch_stream = current = functools.partial(ask, self._device.ordinal)
+        return current
 
     @cached_attribute
     def _torch_workspace(self) -> Callable[[], Tensor]:
@@ -105,6 +112,8 @@ class CudaProgram:
         return torch_tensors.allocator(layout)
 
     def bind(self, tensors: Sequence[Tensor]) -> Launcher:
+        status = self._status
+        status.raise_pending()
         default_stream, foreign = self._default_stream(tensors), streams.with_producers(tensors)
         enqueue, handle_of = self._enqueue, streams.handle_of
         # The arguments for the latest workspace. They are replaced whole, so threads need no lock.
@@ -113,6 +122,8 @@ class CudaProgram:
         def launch(workspace: Tensor | None, stream: object) -> None:
             nonlocal latest
             handle = default_stream() if stream is None else handle_of(stream)
+            if status.word[0]:
+                status.raise_pending()
             address, words = latest
             producers = foreign
             if workspace is not None:
@@ -133,6 +144,8 @@ class CudaProgram:
         from_torch = [tensor.origin is Origin.TORCH for tensor in tensors]
         current = self._torch_stream() if any(from_torch) else 0
         handle = current if stream is None else streams.handle_of(stream)
+        if self._status.word[0]:
+            self._status.raise_pending()
         if not self._launches:
             return
         # torch's allocator reuses memory only in the order of the current stream.
