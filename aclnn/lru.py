@@ -2,37 +2,50 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections import OrderedDict
+import itertools
+import operator
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 
+_clock = itertools.count()
+
+
+class _Entry(Generic[Item]):
+    __slots__ = ("item", "key", "used")
+
+    def __init__(self, key: Hashable, item: Item) -> None:
+        self.key, self.item, self.used = key, item, next(_clock)
+
 
 class LruCache(Generic[Item]):
-    """Drops the least recently used entry when full.
+    """Drops the least recently used entries when full.
 
     It takes no lock, so `fork` cannot leave one held. Threads that race may both build an entry,
-    which is harmless.
+    which is harmless. Each step is one operation on a plain dict, which is atomic with or without
+    the interpreter lock. An OrderedDict's are not, and a race can corrupt its links.
     """
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._entries: OrderedDict[Hashable, Item] = OrderedDict()
+        self._entries: dict[Hashable, _Entry[Item]] = {}
 
     def get(self, key: Hashable) -> Item | None:
-        try:
-            self._entries.move_to_end(key)
-            return self._entries[key]
-        except KeyError:
+        entry = self._entries.get(key)
+        if entry is None:
             return None
+        entry.used = next(_clock)
+        return entry.item
 
     def put(self, key: Hashable, item: Item) -> Item:
-        self._entries[key] = item
-        while len(self._entries) > self._capacity:
-            with contextlib.suppress(KeyError):
-                self._entries.popitem(last=False)
+        self._entries[key] = _Entry(key, item)
+        if len(self._entries) > self._capacity:
+            entries = list(self._entries.values())
+            entries.sort(key=operator.attrgetter("used"), reverse=True)
+            # Several go at once, to share the cost of sorting.
+            for entry in entries[self._capacity - self._capacity // 16 :]:
+                self._entries.pop(entry.key, None)
         return item
 
     def clear(self) -> None:

@@ -26,18 +26,28 @@ IDENTIFY, TAKE = "identify", "take"
 
 
 def write_builtins(machine: Machine) -> str:
-    return write_module(machine, write_describe, write_walk, _identify, _follow, _take)
+    return write_module(machine, write_describe, write_walk, _identify, _follow, _attempt, _take)
 
 
 def _new_walker(function: Function) -> Walker:
     return Walker(function.allocate(f"[{Walk.TENSORS + MAX_SLOTS * len(Found)} x i64]"))
 
 
+def _none(walker: Walker) -> Register:
+    none = walker.known(Known.NONE, "ptr")
+    walker.python("void", "Py_IncRef", none)
+    return none
+
+
 def _none_if(walker: Walker, condition: Register) -> None:
     with walker.function.when(condition):
-        none = walker.known(Known.NONE, "ptr")
-        walker.python("void", "Py_IncRef", none)
-        walker.function.return_now(none)
+        walker.function.return_now(_none(walker))
+
+
+def _finish(walker: Walker, result: Register) -> None:
+    """The only way out of a function that made a walk."""
+    walker.release()
+    walker.function.return_now(result)
 
 
 def _hash_and_facts(walk: Register) -> tuple[Register, Register]:
@@ -53,7 +63,8 @@ def _identify(function: Function) -> str:
     known, items, count = function.arguments(known="ptr", items="ptr", count="i64")
     walker = _new_walker(function)
     walk, zero = walker.walk, function.constant(0)
-    _none_if(walker, ~function.invoke("i1", "@walk", [walk, known, items, count]))
+    with function.when(~function.invoke("i1", "@walk", [walk, known, items, count])):
+        _finish(walker, _none(walker))
     pieces = [
         (walk.offset(Walk.TENSOR_COUNT, "i64"), zero + 8),
         (walker.tensor(zero), walk.word(Walk.TENSOR_COUNT) * (8 * len(Found))),
@@ -61,12 +72,12 @@ def _identify(function: Function) -> str:
     ]
     total = sum((size for _, size in pieces), zero)
     result = walker.python("ptr", "PyBytes_FromStringAndSize", zero.cast("inttoptr", "ptr"), total)
-    function.return_if(is_null(result), result)
-    target = walker.python("ptr", "PyBytes_AsString", result)
-    for source, size in pieces:
-        function.call("ptr", 0, "memcpy", [target, source, size])
-        target = target.offset(size)
-    function.return_now(result)
+    with function.when(~is_null(result)):
+        target = walker.python("ptr", "PyBytes_AsString", result)
+        for source, size in pieces:
+            function.call("ptr", 0, "memcpy", [target, source, size])
+            target = target.offset(size)
+    _finish(walker, result)
     return f"ptr @{IDENTIFY}({known}, {items}, {count})"
 
 
@@ -76,12 +87,26 @@ def _take(function: Function) -> str:
     walker = _new_walker(function)
     walk, python = walker.walk, walker.python
     walked = function.invoke("i1", "@walk", [walk, known, items.offset(1, "ptr"), count - 1])
-    _none_if(walker, ~walked)
+    with function.when(~walked):
+        _finish(walker, _none(walker))
     key = python("ptr", "PyLong_FromLongLong", walk.word(Walk.HASH))
-    function.return_if(is_null(key), key)
-    entry = python("ptr", "PyDict_GetItem", items.word(0, "ptr"), key)
+    with function.when(is_null(key), rarely=True):
+        _finish(walker, key)
+    entry = walker.look_up(items.word(0, "ptr"), key)
     python("void", "Py_DecRef", key)
-    _none_if(walker, is_null(entry))
+    with function.when(is_null(entry)):
+        _finish(walker, _none(walker))
+    result = function.invoke("ptr", "@attempt", [walk, entry, items.word(count - 1, "ptr")])
+    python("void", "Py_DecRef", entry)
+    _finish(walker, result)
+    return f"ptr @{TAKE}({known}, {items}, {count})"
+
+
+def _attempt(function: Function) -> str:
+    """Follow the entry that has the walk's hash, if its facts and the addresses allow that."""
+    walk, entry, last = function.arguments(walk="ptr", shortcut="ptr", last="ptr")
+    walker = Walker(walk)
+    python = walker.python
     facts, (ours, size) = _item(walker, entry, Entry.FACTS), _hash_and_facts(walk)
     _none_if(walker, ~python("i64", "PyBytes_Size", facts).equals(size))
     theirs = python("ptr", "PyBytes_AsString", facts)
@@ -90,18 +115,8 @@ def _take(function: Function) -> str:
     route = python("ptr", "PyBytes_AsString", _item(walker, entry, Entry.ROUTE))
     bases = function.allocate(f"[{MAX_SLOTS} x i64]")
     _place(walker, route, bases)
-
-    # From here on Python code may run, on this thread or another.
-    python("void", "Py_IncRef", entry)
-    with function.count(0, walk.word(Walk.TENSOR_COUNT)) as index:
-        python("void", "Py_IncRef", walker.tensor(index).word(Found.OBJECT, "ptr"))
-    last = items.word(count - 1, "ptr")
-    result = function.invoke("ptr", "@follow", [walk, entry, route, bases, last])
-    with function.count(0, walk.word(Walk.TENSOR_COUNT)) as index:
-        python("void", "Py_DecRef", walker.tensor(index).word(Found.OBJECT, "ptr"))
-    python("void", "Py_DecRef", entry)
-    function.return_now(result)
-    return f"ptr @{TAKE}({known}, {items}, {count})"
+    function.return_now(function.invoke("ptr", "@follow", [walk, entry, route, bases, last]))
+    return f"internal ptr @attempt({walk}, {entry}, {last})"
 
 
 def _item(walker: Walker, entry: Register, field: Entry) -> Register:

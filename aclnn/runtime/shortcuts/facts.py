@@ -1,11 +1,13 @@
 """Native code that lists all that the checks could ask about a call's arguments.
 
-It calls no Python code, so nothing that it has borrowed can go away meanwhile.
+Without the interpreter lock, another thread may empty a list or a dict at any moment. So only what
+cannot change is borrowed: an argument, a tuple's item, an array's base. A walk owns a reference to
+each tensor that it finds, until `Walker.release`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
 
 from aclnn.kernels.cpu.ir import Function, Register, Variable
 from aclnn.layout import MAX_RANK
@@ -80,8 +82,37 @@ class Walker:
         self.refuse_if(count > MAX_SLOTS - 2)
         for field, value in zip(Found, fields, strict=True):
             self.tensor(count).set_word(field, value)
+        self.python("void", "Py_IncRef", fields[Found.OBJECT])
         self.walk.set_word(Walk.TENSOR_COUNT, count + 1)
         self.note(fields[Found.ADDRESS] & 7)
+
+    def release(self) -> None:
+        with self.function.count(0, self.walk.word(Walk.TENSOR_COUNT)) as index:
+            self.python("void", "Py_DecRef", self.tensor(index).word(Found.OBJECT, "ptr"))
+
+    def look_up(self, table: Register, key: Register) -> Register:
+        """A new reference to a dict's value, or null. Hashing the key must not fail."""
+        if sys.version_info >= (3, 13):
+            found = self.function.allocate("ptr")
+            self.python("i32", "PyDict_GetItemRef", table, key, found)
+            return found.load("ptr")
+        value = self.python("ptr", "PyDict_GetItem", table, key)  # these all have the lock
+        self.python("void", "Py_IncRef", value)
+        return value
+
+    def obtain(self, name: str, *arguments: Register) -> Register:
+        """The new reference that a function returns. If it fails, the walk is refused."""
+        value = self.python("ptr", name, *arguments)
+        with self.function.when(is_null(value), rarely=True):
+            self.python("void", "PyErr_Clear")
+        self.refuse_if(is_null(value))
+        return value
+
+    def describe_owned(self, item: Register, depth: Register) -> None:
+        """It takes over the reference to `item`."""
+        understood = self.describe(item, depth)
+        self.python("void", "Py_DecRef", item)
+        self.refuse_if(~understood)
 
     def describe(self, item: Register, depth: Register) -> Register:
         return self.function.invoke("i1", "@describe", [self.walk, item, depth])
@@ -115,8 +146,8 @@ def write_describe(function: Function) -> str:
         walker.accept()
     walker.note(item.offset(_HEAD - 8).load("i64"))
     for kinds, write in (
-        ((Known.TUPLE, Known.SIZE), _items("PyTuple")),
-        ((Known.LIST,), _items("PyList")),
+        ((Known.TUPLE, Known.SIZE), _tuple),
+        ((Known.LIST,), _list),
         ((Known.INT,), _integer),
         ((Known.FLOAT,), _float),
         ((Known.STR,), _text),
@@ -130,16 +161,20 @@ def write_describe(function: Function) -> str:
     return f"internal i1 @describe({walk}, {item}, {depth})"
 
 
-def _items(family: str) -> Callable[[Walker, Register, Register], None]:
-    def write(walker: Walker, sequence: Register, depth: Register) -> None:
-        length = walker.python("i64", f"{family}_Size", sequence)
-        walker.note(length)
-        with walker.function.count(0, length) as index:
-            item = walker.python("ptr", f"{family}_GetItem", sequence, index)
-            walker.refuse_if(is_null(item))
-            walker.refuse_if(~walker.describe(item, depth))
+def _tuple(walker: Walker, sequence: Register, depth: Register) -> None:
+    length = walker.python("i64", "PyTuple_Size", sequence)
+    walker.note(length)
+    with walker.function.count(0, length) as index:
+        item = walker.python("ptr", "PyTuple_GetItem", sequence, index)
+        walker.refuse_if(is_null(item))
+        walker.refuse_if(~walker.describe(item, depth))
 
-    return write
+
+def _list(walker: Walker, sequence: Register, depth: Register) -> None:
+    length = walker.python("i64", "PyList_Size", sequence)
+    walker.note(length)
+    with walker.function.count(0, length) as index:
+        walker.describe_owned(walker.obtain("PySequence_GetItem", sequence, index), depth)
 
 
 def _integer(walker: Walker, item: Register, depth: Register) -> None:
@@ -160,21 +195,11 @@ def _text(walker: Walker, item: Register, depth: Register) -> None:
         walker.note(walker.python("i32", "PyUnicode_ReadChar", item, index))
 
 
-def _attribute(walker: Walker, item: Register, name: Register) -> Register:
-    """A new reference."""
-    value = walker.python("ptr", "PyObject_GetAttr", item, name)
-    with walker.function.when(is_null(value), rarely=True):
-        walker.python("void", "PyErr_Clear")
-    walker.refuse_if(is_null(value))
-    return value
-
-
 def _wrapper(walker: Walker, item: Register, depth: Register) -> None:
     names = walker.known(Known.WRAPPER_FIELDS, "ptr")
     with walker.function.count(0, walker.python("i64", "PyTuple_Size", names)) as index:
-        value = _attribute(walker, item, walker.python("ptr", "PyTuple_GetItem", names, index))
-        walker.python("void", "Py_DecRef", value)  # the wrapper still holds it
-        walker.refuse_if(~walker.describe(value, depth))
+        name = walker.python("ptr", "PyTuple_GetItem", names, index)
+        walker.describe_owned(walker.obtain("PyObject_GetAttr", item, name), depth)
 
 
 def _array(walker: Walker, array: Register, depth: Register) -> None:
@@ -184,7 +209,7 @@ def _array(walker: Walker, array: Register, depth: Register) -> None:
         walker.refuse_if(~walker.is_a(base, Known.ARRAY))
         owns = ~(base.offset(_FLAGS).load("i32") & _OWNS_DATA).equals(0)
         walker.refuse_if(~(owns & is_null(base.offset(_BASE).load("ptr"))))
-        size = _attribute(walker, base, walker.known(Known.NBYTES, "ptr"))
+        size = walker.obtain("PyObject_GetAttr", base, walker.known(Known.NBYTES, "ptr"))
         before.set(address - array_address(base))
         after.set(walker.python("i64", "PyLong_AsSsize_t", size) - before.get())
         walker.python("void", "Py_DecRef", size)
@@ -201,6 +226,7 @@ def _array(walker: Walker, array: Register, depth: Register) -> None:
 def _torch_tensor(walker: Walker, item: Register) -> None:
     """The dispatch keys come first: any other device, layout or lazy view has others."""
     function = walker.function
+    function.write("fence acquire")  # another thread may just have written what is known of torch
     implementation = item.offset(walker.known(Known.HANDLE_OFFSET)).load("ptr")
     keys = implementation.offset(walker.known(Known.KEYS_OFFSET)).load("i64")
     plain = keys.equals(walker.known(Known.PLAIN_KEYS))
@@ -262,17 +288,19 @@ def write_walk(function: Function) -> str:
 def _refuse_modes(walker: Walker) -> None:
     """Tracing, dispatch modes and forward-mode gradients each need a closer look."""
     for question in (Known.IS_TRACING, Known.COUNT_MODES):
-        answer = walker.python("ptr", "PyObject_CallNoArgs", walker.known(question, "ptr"))
-        with walker.function.when(is_null(answer), rarely=True):
-            walker.python("void", "PyErr_Clear")
-        walker.refuse_if(is_null(answer))
+        answer = walker.obtain("PyObject_CallNoArgs", walker.known(question, "ptr"))
         active = walker.python("i32", "PyObject_IsTrue", answer)
         walker.python("void", "Py_DecRef", answer)
         walker.refuse_if(~active.equals(0))
     names, name = (
         walker.known(each, "ptr") for each in (Known.FORWARD_GLOBALS, Known.FORWARD_LEVEL)
     )
-    level = walker.python("ptr", "PyDict_GetItem", names, name)
+    level = walker.look_up(names, name)
     walker.refuse_if(is_null(level))
-    walker.refuse_if(~walker.is_a(level, Known.INT))
-    walker.refuse_if(walker.python("i64", "PyLong_AsSsize_t", level) > -1)
+    inactive = Variable(walker.function.constant(0, "i1"))
+    with walker.function.when(walker.is_a(level, Known.INT)):
+        overflow = walker.function.allocate("i32")
+        value = walker.python("i64", "PyLong_AsLongLongAndOverflow", level, overflow)
+        inactive.set(value < 0)
+    walker.python("void", "Py_DecRef", level)
+    walker.refuse_if(~inactive.get())
