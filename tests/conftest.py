@@ -42,32 +42,10 @@ def pytest_configure():
     if cuda_driver() == "standin":
         # For the whole session, since plans remember whether there was a cuBLAS.
         cublas._locate = standin.cublas_path
-    allow_older_llvm()
 
 
 def pytest_report_header():
     return f"CUDA driver: {cuda_driver()}"
-
-
-def allow_older_llvm():
-    """Many CUDA tests compare with the CPU, and numba holds a GPU image's llvmlite below our floor.
-
-    Before LLVM 22, a masked access takes its alignment as an argument ahead of the mask.
-    """
-    from llvmlite.binding import llvm_version_info
-
-    from aclnn.kernels.cpu.ir import Function
-
-    call = Function.call
-
-    def with_alignment(self, element, lanes, name, arguments):
-        if name.startswith("llvm.masked."):
-            mask = 2 if element == "void" else 1
-            arguments = [*arguments[:mask], self.constant(1, "i32"), *arguments[mask:]]
-        return call(self, element, lanes, name, arguments)
-
-    if llvm_version_info < (22,):
-        Function.call = with_alignment
 
 
 @pytest.fixture

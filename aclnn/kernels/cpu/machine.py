@@ -31,6 +31,10 @@ class Machine:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def is_windows(self) -> bool:
+        return "-windows-" in self.triple
+
+    @property
     def has_avx512(self) -> bool:
         return self.features >= {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 

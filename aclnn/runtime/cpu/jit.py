@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import ctypes.util
 import functools
 import itertools
 import os
+import re
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -25,6 +25,10 @@ from aclnn.runtime.signals import signals_deferred
 _PIPELINE = "sroa simplifycfg rotate, O2 code generation, v1"
 # What LLVM's code generator may call without being asked.
 _IMPLICIT = ("memcpy", "memmove", "memset", "memcmp")
+# Windows has a function touch each page of a large stack frame through this.
+_STACK_PROBE = "__chkstk"
+# The first with LLVM 22, in which the masked loads and stores took their present form.
+OLDEST_LLVMLITE = (0, 48)
 
 # LLVM's global context serves one thread at a time. `fork` waits for it, so that a child never
 # inherits half a compilation.
@@ -40,13 +44,34 @@ _libraries: dict[weakref.ref[Code], Any] = {}
 _unused: list[weakref.ref[Code]] = []
 
 
+def llvmlite_problem() -> str | None:
+    """Why the installed llvmlite cannot compile kernels. Another package may have held it back."""
+    if tuple(map(int, re.findall(r"\d+", llvmlite.__version__)[:2])) >= OLDEST_LLVMLITE:
+        return None
+    floor = "{}.{}".format(*OLDEST_LLVMLITE)
+    return (
+        f"CPU kernels need llvmlite {floor} or newer, and {llvmlite.__version__} is installed. "
+        f"Upgrade it, with numba if that holds it back: pip install 'llvmlite>={floor}'"
+    )
+
+
+def _object_triple(machine: Machine) -> str:
+    """On Windows too the objects are ELF, which LLVM links best. The calling convention stays."""
+    return f"{machine.triple}-elf" if machine.is_windows else machine.triple
+
+
 @functools.cache
 def target_machine(machine: Machine) -> Any:
+    if problem := llvmlite_problem():
+        raise AclnnError(Status.RUNTIME_ERROR, problem)
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    # Position-independent code reaches its constants wherever the JIT puts them.
-    return binding.Target.from_triple(machine.triple).create_target_machine(
-        cpu=machine.cpu, features=machine.feature_string, opt=2, reloc="pic", codemodel="small"
+    # JITLink maps an object in one piece, so relative addresses reach its constants. On Windows
+    # llvmlite has only the older linker, which maps each section wherever it fits. Large tensors
+    # can leave those more than 2 GB apart, so there every address has 64 bits.
+    reloc, model = ("static", "large") if machine.is_windows else ("pic", "small")
+    return binding.Target.from_triple(_object_triple(machine)).create_target_machine(
+        cpu=machine.cpu, features=machine.feature_string, opt=2, reloc=reloc, codemodel=model
     )
 
 
@@ -54,7 +79,7 @@ def optimized(source: str, machine: Machine) -> Any:
     """The code is vectorised already, and InstCombine would turn its idioms into slower ones."""
     target = target_machine(machine)
     module = binding.parse_assembly(source)
-    module.triple, module.data_layout = machine.triple, str(target.target_data)
+    module.triple, module.data_layout = _object_triple(machine), str(target.target_data)
     module.verify()
     passes = binding.create_new_module_pass_manager()
     passes.add_sroa_pass()
@@ -75,18 +100,24 @@ def symbol_address(library: ctypes.CDLL, name: str) -> int:
     return ctypes.cast(library[name], ctypes.c_void_p).value or 0
 
 
+def system_symbols(machine: Machine) -> dict[str, str | None]:
+    """All that generated code may need of a system, each with its library. None is the process."""
+    if not machine.is_windows:
+        return dict.fromkeys((*LIBM, *_IMPLICIT))
+    return {**dict.fromkeys((*LIBM, *_IMPLICIT), "ucrtbase"), _STACK_PROBE: "ntdll"}
+
+
 @functools.cache
 def _c_functions() -> Mapping[str, int]:
-    library = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
-    return {name: symbol_address(library, name) for name in (*LIBM, *_IMPLICIT)}
+    symbols = system_symbols(host()).items()
+    return {name: symbol_address(ctypes.CDLL(library), name) for name, library in symbols}
 
 
 @functools.cache
 def _engine() -> Any:
-    target_machine(host())
-    # JITLink maps an object in one piece. The older linker maps each section wherever it fits,
-    # and aborts when large tensors leave the code more than 2 GB from its constants.
-    engine = binding.create_lljit_compiler(use_jit_link=os.name != "nt", suppress_errors=True)
+    engine = binding.create_lljit_compiler(
+        target_machine(host()), use_jit_link=not host().is_windows, suppress_errors=True
+    )
     # Threads may be inside this code while the interpreter shuts down, so it is never disposed of.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
     return engine
@@ -104,7 +135,8 @@ class Code:
         *,
         is_kernel: bool = True,
     ) -> None:
-        key = llvmlite.__version__, _PIPELINE, machine.triple, machine.cpu, machine.feature_string
+        triple = _object_triple(machine)
+        key = llvmlite.__version__, _PIPELINE, triple, machine.cpu, machine.feature_string
         # An exception inside llvmlite can leave its own lock held, or an object freed twice.
         with lock, signals_deferred():
             while _unused:
@@ -118,8 +150,8 @@ class Code:
 
 
 def _link(image: bytes, entries: Sequence[str], imports: Mapping[str, int]) -> Any:
-    # The object sees only these symbols, so any other that it needs fails the link. The older
-    # JIT would load it, and jump to address zero.
+    # A symbol that is found nowhere fails the link, where the older JIT would jump to address zero.
+    # LLVM also searches the process, but what that holds varies, so nothing may depend on it.
     builder = binding.JITLibraryBuilder().add_object_img(image)
     for name in entries:
         builder.export_symbol(name)
