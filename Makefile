@@ -1,8 +1,10 @@
 # Each target sets up what it needs, with venv and pip.
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
+FREE_THREADED_PYTHON ?= python3.14t
 BIN := .venv/bin
 
-.PHONY: run test test-arm test-opinfo lint bench stub support clean
+.PHONY: run test test-arm test-opinfo test-oldest test-free-threaded test-aarch64 lint bench stub support clean
 
 run: .venv-run/installed
 	.venv-run/bin/python examples/glu_backward.py
@@ -17,6 +19,17 @@ test-arm: .venv-arm/installed
 # All of PyTorch's OpInfo and ModuleInfo samples, of which `make test` runs a seeded slice.
 test-opinfo: .venv/test-installed
 	ACLNN_TEST_OPINFO=all $(BIN)/python -m pytest -q -n auto tests/opinfo
+
+# The floors of pyproject.toml. For example: make test-oldest ARGS=tests/test_shortcuts.py
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/python -m pytest -q $(or $(ARGS),-n auto)
+
+test-free-threaded: .venv-free-threaded/installed
+	.venv-free-threaded/bin/python -m pytest -q tests/test_races.py tests/test_other_libraries.py
+	.venv-free-threaded/bin/python -m aclnn selftest --coverage quick
+
+test-aarch64:
+	PYTHON=$(PYTHON) tools/check_aarch64.sh
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .
@@ -34,7 +47,7 @@ support: .venv/test-installed
 	$(BIN)/python tools/write_support.py
 
 clean:
-	rm -rf .venv .venv-run .venv-arm .cache build dist *.egg-info
+	rm -rf .venv .venv-* .cache build dist *.egg-info
 
 # The example has an environment of its own, without torch.
 .venv-run/installed: pyproject.toml
@@ -46,6 +59,20 @@ clean:
 	$(PYTHON) -m venv .venv-arm
 	.venv-arm/bin/python -m pip install -q "pip>=25.1"
 	.venv-arm/bin/python -m pip install -q --group arm -e .
+	touch $@
+
+# PyPI's build of torch for Linux brings CUDA's libraries, so this one takes about 5 GB.
+.venv-oldest/installed: pyproject.toml tools/write_floors.py
+	$(OLDEST_PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python tools/write_floors.py > .venv-oldest/floors.txt
+	.venv-oldest/bin/python -m pip install -q "pip>=25.1"
+	.venv-oldest/bin/python -m pip install -q -c .venv-oldest/floors.txt --group suite \
+		transformers -e ".[cuda,torch]"
+	touch $@
+
+.venv-free-threaded/installed: pyproject.toml
+	$(FREE_THREADED_PYTHON) -m venv .venv-free-threaded
+	.venv-free-threaded/bin/python -m pip install -q hypothesis pytest -e .
 	touch $@
 
 .venv/%-installed: pyproject.toml
