@@ -88,3 +88,9 @@ def test_info_describes_this_machine():
     assert all(
         word in printed for word in ("llvmlite", "-bit vectors", "kernel cache", "ascend950")
     )
+
+
+def test_a_selftest_in_which_nothing_could_run_does_not_pass(monkeypatch):
+    assert "Nothing ran" in invoke("selftest -o swiglu --platform 310B", 2)
+    monkeypatch.setattr("llvmlite.__version__", "0.46.0")
+    assert invoke("selftest -o neg", 2).count("need llvmlite 0.48") == 1

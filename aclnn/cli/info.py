@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import importlib.util
 import platform
 from collections.abc import Iterator
 
@@ -41,7 +42,29 @@ def _rows() -> Iterator[tuple[str, str]]:
         f"{machine.cpu}, {32 * machine.lanes}-bit vectors, {machine.cache_bytes >> 20} MiB cache",
     )
     yield "threads", str(requested_threads() or available_processors())
+    yield from _fast_paths()
     yield from diagnose()
     yield "kernel cache", str(cache_info().directory or "none: set ACLNN_CACHE_DIR")
     yield "profiles", ", ".join(BUILT_IN)
     yield "platform", resolve_platform().name
+
+
+def _fast_paths() -> Iterator[tuple[str, str]]:
+    """Whether the code that relies on internals is on. Results are the same either way."""
+    from aclnn.runtime import shortcuts
+    from aclnn.runtime.cpu.jit import llvmlite_problem
+
+    if problem := llvmlite_problem():
+        yield "cpu kernels", f"off: {problem}"
+        return
+    natives = shortcuts.load()
+    yield "fast paths", f"off: {natives.problem}" if natives.problem else "on"
+    if importlib.util.find_spec("torch") is None:
+        return
+    try:
+        importlib.import_module("torch")
+    except Exception as error:  # a broken installation is what this command is for
+        problem = f"torch cannot be imported: {type(error).__name__}: {error}"
+    else:
+        problem = natives.meet_torch()
+    yield "  for torch", f"off: {problem}" if problem else "on"

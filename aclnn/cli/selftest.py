@@ -10,7 +10,7 @@ import typer
 import aclnn
 from aclnn.cli.common import BAD_CALL, exit_on_error
 from aclnn.dtypes import BY_NAME
-from aclnn.errors import brief, invalid
+from aclnn.errors import AclnnError, Status, brief, invalid
 from aclnn.platform.profile import nearest
 from aclnn.platform.selection import resolve_platform
 from aclnn.runtime.tensor import device_name
@@ -70,14 +70,18 @@ def selftest(
     from rich.console import Console
     from rich.progress import track
 
+    from aclnn.runtime.cpu.jit import llvmlite_problem
     from aclnn.selftest.memory import allocate
     from aclnn.selftest.report import Report
-    from aclnn.selftest.runner import run_case
+    from aclnn.selftest.runner import Outcome, run_case
 
     with exit_on_error(BAD_CALL):
         profile, device = resolve_platform(platform), device_name(device)
         cases = _select(operators, dtypes, layouts, match, coverage)
-        allocate(1, device)  # a missing device is reported once, and not for each case
+        # A missing device or compiler is reported once, and not for each case.
+        allocate(1, device)
+        if device == "cpu" and (problem := llvmlite_problem()):
+            raise AclnnError(Status.RUNTIME_ERROR, problem)
 
     choices = {Fusion.ON: [True], Fusion.OFF: [False], Fusion.BOTH: [True, False]}
     runs = [(case, fused) for case in cases for fused in choices.get(fuse, [profile.fuse])]
@@ -91,6 +95,9 @@ def selftest(
         typer.echo(report.to_json())
     else:
         report.show(Console(), every_case=verbose)
+    if all(each.outcome is Outcome.NOT_SUPPORTED for each in results):
+        typer.echo(f"Nothing ran, as {profile.name} supports none of these cases.", err=True)
+        raise typer.Exit(BAD_CALL)
     raise typer.Exit(0 if report.ok else 1)
 
 

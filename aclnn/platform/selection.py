@@ -6,15 +6,20 @@ import contextlib
 import os
 from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import Any
 
+from aclnn.platform.interpreter import untested_python
 from aclnn.platform.loading import built_in, load_profile
 from aclnn.platform.profile import Profile
 
 _chosen: ContextVar[Profile | None] = ContextVar("aclnn_platform", default=None)
 chosen_profile = _chosen.get
 # `os.environ.get` raises and catches two exceptions for an unset name, which takes a microsecond.
-_ENVIRONMENT: dict[object, object] = os.environ._data  # type: ignore[attr-defined]
-_VARIABLE = os.environ.encodekey("ACLNN_PLATFORM")
+# So the dict behind it is asked first, unless `os.environ` has been replaced, as by a mock.
+_ENVIRON: Any = os.environ if not untested_python() and hasattr(os.environ, "_data") else None
+_RAW_ENVIRON, _RAW_NAME = (
+    ({}, None) if _ENVIRON is None else (_ENVIRON._data, _ENVIRON.encodekey("ACLNN_PLATFORM"))
+)
 
 
 def resolve_platform(platform: object = None) -> Profile:
@@ -23,7 +28,8 @@ def resolve_platform(platform: object = None) -> Profile:
     profile = _chosen.get()
     if profile is not None:
         return profile
-    if _VARIABLE in _ENVIRONMENT and (name := os.environ.get("ACLNN_PLATFORM", "").strip()):
+    may_be_set = os.environ is not _ENVIRON or _RAW_NAME in _RAW_ENVIRON
+    if may_be_set and (name := os.environ.get("ACLNN_PLATFORM", "").strip()):
         return load_profile(name, "ACLNN_PLATFORM")
     return built_in("native")
 

@@ -5,6 +5,7 @@ library asks of torch.cuda, memory and the current stream, are faked.
 """
 
 import contextlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import torch
 import aclnn
 from aclnn.runtime.cuda import driver
 from aclnn.runtime.cuda.memory import DeviceBuffer
+from aclnn.runtime.intake import torch_tensors
 from tests import standin
 from tests.calling import assert_same_bits, noise
 from tests.conftest import cuda_driver
@@ -157,6 +159,14 @@ def test_none_means_the_stream_that_is_current_at_the_run(standin_cuda, torch_cu
     assert [launch.stream for launch in standin.launches] == [0] + [stream] * 4
     assert torch_cuda.allocated_on[-2:] == [stream] * 2  # the result and the workspace
     assert standin.counters.allocations == allocations
+
+
+def test_an_untested_torch_is_asked_for_its_stream_in_public(monkeypatch):
+    streams = {1: SimpleNamespace(cuda_stream=1 << 20)}
+    monkeypatch.setattr(torch_tensors, "torch_is_tested", lambda: False)
+    monkeypatch.setattr(torch.cuda, "current_stream", streams.get)
+    monkeypatch.delattr(torch._C, "_cuda_getCurrentRawStream", raising=False)
+    assert torch_tensors.stream_getter(1)() == 1 << 20
 
 
 def test_a_named_stream_waits_for_the_current_one(standin_cuda, torch_cuda, three_launches):

@@ -17,6 +17,7 @@ from aclnn.errors import invalid
 from aclnn.layout import Layout, Shape, checked_layout
 from aclnn.lru import Memo
 from aclnn.runtime.tensor import Origin, Tensor
+from aclnn.runtime.versions import untested_numpy, untested_python
 
 # The data pointer is the first field of an array object, which NumPy's stable ABI fixes. Reading
 # it is five times as fast as asking for it.
@@ -25,8 +26,15 @@ _word_at = ctypes.c_size_t.from_address
 _LAYOUTS: Memo[Layout] = Memo()
 
 
-def address_of(array: np.ndarray[Any, Any]) -> int:
+def _read_address(array: np.ndarray[Any, Any]) -> int:
     return _word_at(id(array) + _DATA_FIELD).value
+
+
+def _ask_for_address(array: np.ndarray[Any, Any]) -> int:
+    return np.asarray(array).ctypes.data  # a subclass could answer anything
+
+
+address_of = _ask_for_address if untested_python() or untested_numpy() else _read_address
 
 
 def read_array(array: np.ndarray[Any, Any], name: str) -> Tensor:

@@ -16,10 +16,12 @@ from aclnn.platform.profile import Profile
 from aclnn.runtime.cpu import jit
 from aclnn.runtime.shortcuts.builtins import IDENTIFY, TAKE, write_builtins
 from aclnn.runtime.shortcuts.records import Known
+from aclnn.runtime.versions import untested_numpy, untested_python, untested_torch
 
 _FASTCALL = 0x80
 _REQUIRES_GRAD = "_ZNK3c1010TensorImpl13requires_gradEv"
-_IMPLEMENTATION_BYTES = 176  # no TensorImpl is smaller
+# The dispatch keys are the last word of a TensorImpl, which has 184 bytes before torch 2.13.
+_IMPLEMENTATION_BYTES = 184
 _SHIMS = (
     *(Known.GET_DIM, Known.GET_SIZES, Known.GET_STRIDES, Known.GET_DTYPE, Known.GET_DATA_PTR),
     *(Known.GET_STORAGE_OFFSET, Known.GET_STORAGE_SIZE, Known.DTYPE_ELEMENT_SIZE),
@@ -50,6 +52,10 @@ class _Method(ctypes.Structure):
     )
 
 
+def _decline(*arguments: Any) -> None:
+    return None
+
+
 class Natives:
     """`identify` and `take` are built-in functions, so calling them costs next to nothing."""
 
@@ -57,6 +63,13 @@ class Natives:
         self._known = bytearray(8 * len(Known))
         self._alive: list[object] = []
         self._met_torch = False
+        self._torch_problem: str | None = None
+        self.identify: Callable[..., Any] = _decline
+        self.take: Callable[..., Any] = _decline
+        # Why every call takes the long way, if it does.
+        self.problem = untested_python() or untested_numpy()
+        if self.problem:
+            return
         self.tell(_ABOUT_PYTHON)
 
         source = write_builtins(host())
@@ -83,16 +96,29 @@ class Natives:
             self._alive.append(value)
             words[field] = value if type(value) is int else id(value)
 
-    def meet_torch(self) -> None:
-        """Until then, and for a build that is laid out otherwise, its tensors take the long way."""
+    def meet_torch(self) -> str | None:
+        """Until then its tensors take the long way. Returns the reason if they always will."""
         if not self._met_torch:
-            self.tell(_about_torch(sys.modules["torch"]))
+            self._torch_problem = self.problem or untested_torch() or self._probe_torch()
             self._met_torch = True
+        return self._torch_problem
+
+    def _probe_torch(self) -> str | None:
+        try:
+            self.tell(_about_torch(sys.modules["torch"]))
+        except (AttributeError, LookupError, OSError, RuntimeError, TypeError) as error:
+            return f"probing this build of torch failed: {error}"
+        return None
 
 
 def _about_torch(torch: Any) -> dict[Known, object]:
     """Tensors are read through torch's stable C interface, but for their dispatch keys."""
     native, samples = torch._C, []
+    library = ctypes.CDLL(native.__file__)
+    functions = {
+        field: jit.symbol_address(library, f"aoti_torch_{field.name.lower()}") for field in _SHIMS
+    }
+    functions[Known.REQUIRES_GRAD] = jit.symbol_address(library, _REQUIRES_GRAD)
     for inference in (False, True, False):
         with torch.inference_mode(inference):
             samples.append(native._dynamo.guards._empty_strided_cpu((1,), (1,), torch.float32))
@@ -102,17 +128,6 @@ def _about_torch(torch: Any) -> dict[Known, object]:
         implementations = [each._cdata for each in samples]
     handle = _offset_of(implementations, list(map(id, samples)), native.TensorBase.__basicsize__)
     keys_offset = _offset_of(keys, implementations, _IMPLEMENTATION_BYTES)
-    try:
-        library = ctypes.CDLL(native.__file__)
-        functions = {
-            field: jit.symbol_address(library, f"aoti_torch_{field.name.lower()}")
-            for field in _SHIMS
-        }
-        functions[Known.REQUIRES_GRAD] = jit.symbol_address(library, _REQUIRES_GRAD)
-    except (OSError, AttributeError):
-        return {}
-    if handle is None or keys_offset is None:
-        return {}
     return {
         **functions,
         Known.HANDLE_OFFSET: handle,
@@ -132,12 +147,12 @@ def _about_torch(torch: Any) -> dict[Known, object]:
     }
 
 
-def _offset_of(words: Sequence[int], objects: Sequence[int], size: int) -> int | None:
+def _offset_of(words: Sequence[int], objects: Sequence[int], size: int) -> int:
     """Where each of the objects holds its word."""
     for offset in range(0, size, 8):
         if all(_word_at(each + offset).value == word for each, word in zip(objects, words)):
             return offset
-    return None
+    raise LookupError("its tensors are laid out in an unknown way")
 
 
 natives = functools.cache(Natives)
