@@ -53,6 +53,13 @@ def driver_version(out):
     put(out, DRIVER_VERSION, c_int)
 
 
+@entry("cuGetProcAddress", "text word int word")
+def find_for_the_runtime(name, out, version, flags):
+    """Only the CUDA runtime asks so. It finds nothing, so a CUDA build of torch has no GPU."""
+    put(out, 0)
+    raise DriverError(Status.NOT_FOUND)
+
+
 @functools.cache  # the caller keeps the pointer
 def _error_text(status: int, readable: bool):
     from cuda.bindings.driver import CUresult  # names any status that a test injects
