@@ -1,6 +1,8 @@
 """Times aclnn on a GPU against PyTorch eager, torch.compile and a device-to-device copy.
 
 python -m benchmarks.gpu [--all] [--only PATTERN]
+
+It exits with 3 if a target is missed.
 """
 
 import argparse
@@ -29,6 +31,7 @@ USUAL = (
 PRODUCTS = "matmul|addmm|convolution|LDP|LDPv2"
 MIN_SHARE_OF_COPY = 0.9
 MAX_HOST_MICROSECONDS = 5
+MISSED = 3  # the exit code. Python has 1 for an error, and argparse 2.
 ROUNDS, CALLS = 7, 20
 COLUMNS = "aclnn", "eager", "compile", "copy"
 
@@ -147,14 +150,14 @@ def chosen_jobs(pattern, tokens, width, device):
         yield from ((job, str(dtype).removeprefix("torch.")) for job in chosen)
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default=USUAL, help="a regular expression for the jobs' names")
     parser.add_argument("--all", dest="only", action="store_const", const=".*")
     parser.add_argument("--tokens", type=int, default=16384, help="a multiple of 256")
     parser.add_argument("--width", type=int, default=4096, help="a multiple of 64")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"], help="cpu rehearses")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     device = options.device
     if device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("torch sees no GPU")
@@ -168,16 +171,20 @@ def main():
     missed = ["host time"] * (host > MAX_HOST_MICROSECONDS)
     print("| job | dtype | aclnn µs | eager µs | compile µs | copy µs | speed-up | of copy |")
     print("|---|---|" + "--:|" * 6)
+    timed = 0
     for job, dtype in chosen_jobs(options.only, options.tokens, options.width, device):
-        times = measure(job, device)
+        times, timed = measure(job, device), timed + 1
         speed_up = min(times["eager"], times.get("compile", math.inf)) / times["aclnn"]
         share = times.get("copy", math.nan) / times["aclnn"]
         cells = [f"{times[each] * 1e6:.1f}" if each in times else "" for each in COLUMNS]
         cells += f"{speed_up:.2f}", f"{share:.0%}" if "copy" in times else ""
         print(f"| {job.name} | {dtype} | {' | '.join(cells)} |", flush=True)
         missed += [f"{job.name} {dtype}"] * (speed_up < 1 or share < MIN_SHARE_OF_COPY)
+    if not timed:
+        parser.error(f"no job's name matches {options.only}")
     print(f"\nTargets missed: {', '.join(missed) or 'none'}")
+    return MISSED if missed else 0
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

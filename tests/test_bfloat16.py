@@ -1,5 +1,7 @@
 """bfloat16 kernels keep their lanes in order and round exactly, however they hold them inside."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -88,18 +90,42 @@ TABULATED = {
 
 @pytest.mark.parametrize("name", TABULATED)
 def test_a_table_holds_what_the_formula_computes_for_every_value(name, monkeypatch):
+    if backend.host().has_avx512:
+        pytest.skip("AVX-512 uses no tables; the next test has it against float64")
+
     def results(tabulate):
-        monkeypatch.setattr(schedule, "tabulated", tabulate)
+        tables = []
+
+        def spy(body):
+            body, formulas = tabulate(body)
+            tables.append(len(formulas))
+            return body, formulas
+
+        monkeypatch.setattr(schedule, "tabulated", spy)
         call = aclnn.compose(TABULATED[name])
-        return [call(x, x[::-1]) for x in (EVERY, EVERY[:, :1003], EVERY[:, ::3], EVERY[:, :1])]
+        found = [call(x, x[::-1]) for x in (EVERY, EVERY[:, :1003], EVERY[:, ::3], EVERY[:, :1])]
+        return found, tables
 
-    found = []
+    looked_up, tables = results(tabulated)
+    computed, no_tables = results(lambda body: (body, ()))
+    assert tables and all(tables) and no_tables == [0] * len(tables)
+    for result, expected in zip(looked_up, computed, strict=True):
+        assert_rounds_to(result, wide(expected))
 
-    def spy(body):
-        found.append(tabulated(body))
-        return found[-1]
 
-    for result, computed in zip(results(spy), results(lambda body: (body, ())), strict=True):
-        assert_rounds_to(result, wide(computed))
-    assert all(formulas for _, formulas in found)
-    assert found or backend.host().has_avx512
+IN_FLOAT64 = {
+    "gelu": lambda x: x / 2 * np.vectorize(math.erfc)(-x / math.sqrt(2)),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "erf": np.vectorize(math.erf),
+    "log": np.log,
+    "sin": np.sin,
+    "tanh": np.tanh,
+}
+
+
+@pytest.mark.parametrize("name", IN_FLOAT64)
+def test_a_costly_function_of_every_finite_value_is_within_one_rounding(name):
+    x = EVERY[np.isfinite(EVERY)]
+    result, exact = aclnn.operators[name](x), IN_FLOAT64[name](x.astype(np.float64))
+    # Half a place of bfloat16, a little for float32's own error, and its underflow.
+    np.testing.assert_allclose(result.astype(np.float64), exact, 2**-8 + 2**-16, 2.0**-120)

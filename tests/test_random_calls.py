@@ -2,7 +2,6 @@
 
 import collections
 import random
-import re
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import torch
 from attrs import evolve, field, frozen
 
 import aclnn
-from aclnn.dtypes import FLOAT64
+from aclnn.dtypes import FLOAT32, FLOAT64
 from aclnn.kernels.cpu.machine import host
 from aclnn.layout import dense_strides
 from aclnn.platform.loading import ASCEND
@@ -20,6 +19,7 @@ from aclnn.selftest.memory import SENTINEL_BYTES, Guarded, Placement, host_view
 from aclnn.selftest.references import rounded, wide
 from aclnn.selftest.rows import Input, dtype_of, leaves
 from aclnn.selftest.runner import Outcome, Trial
+from aclnn.selftest.samples import between
 from aclnn.selftest.table import TABLE
 from tests.junk import EFFORT
 from tests.machines import against_a_guard_page, planning_for
@@ -90,6 +90,19 @@ class RandomTrial(Trial):
         tensors = [each.tensor for each in placed]
         self.arguments[name] = tensors if is_list else tensors[0]
         return placed
+
+    def _judge(self, *arguments):
+        """A cancelling operator also has an absolute tolerance: a few roundings of a term near 1.
+
+        Each reference moves that far towards its result, and every check then applies in full.
+        """
+        slack = 8 * unit_roundoff(self.case.dtype.compute) if self.case.dtype.is_float else 0
+        for label in self.outputs if self.case.row.name in CANCELLING else ():
+            with np.errstate(invalid="ignore"):
+                error = wide(self.outputs[label].read()[0]) - self.references[label]
+            shift = np.where(np.isfinite(error), error.clip(-slack, slack), 0)
+            self.references[label] = np.asarray(self.references[label] + shift)
+        return super()._judge(*arguments)
 
     def _taken_input(self, array):
         for label, each in self.inputs.items():
@@ -162,15 +175,6 @@ def random_trial(chooser, row, device):
             continue
 
 
-def only_cancels(trial, result):
-    """Whether a relative error is the one fault, and is a few roundings of a term near 1."""
-    fault = re.fullmatch(r"`(\w+)`: NMSE \S+ exceeds [^;]+", result.detail)
-    if not fault or trial.case.row.name not in CANCELLING:
-        return False
-    error = wide(trial.outputs[fault[1]].read()[0]) - trial.references[fault[1]]
-    return np.abs(error).max() < 8 * unit_roundoff(trial.case.dtype.compute)
-
-
 @pytest.mark.parametrize("name", TABLE)
 def test_random_calls_match_pytorch(name, device):
     row, failures, outcomes = with_pytorch_as_reference(TABLE[name]), [], collections.Counter()
@@ -186,12 +190,20 @@ def test_random_calls_match_pytorch(name, device):
         far = device == "cpu" and chooser.random() < 0.25
         with planning_for(evolve(host(), cache_bytes=0) if far else host()):
             result = trial.run(platform, fuse=chooser.random() < 0.8)
-        outcome = Outcome.OK if only_cancels(trial, result) else result.outcome
-        outcomes[outcome] += 1
-        if outcome is Outcome.FAILED:
+        outcomes[result.outcome] += 1
+        if result.outcome is Outcome.FAILED:
             shapes = [each.initial.shape for each in trial.inputs.values()]
             failures.append(f"{seed}: {trial.case.name} {shapes} on {platform}: {result.detail}")
     assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize(("error", "outcome"), [(1e-7, Outcome.OK), (1e-5, Outcome.FAILED)])
+def test_the_absolute_tolerance_excuses_no_more_than_it_says(error, outcome):
+    row = TABLE["gelu"]
+    tail = evolve(row.samples[0], arguments={"input": Input((50,), between(-6, -5))})
+    off = evolve(row, reference=lambda **given: row.reference(**given) + error)
+    trial = RandomTrial(Case(off, tail, FLOAT32, "random"), "cpu", chooser=random.Random(0))
+    assert trial.run("native", fuse=True).outcome is outcome
 
 
 def in_plain_memory(value, as_torch):

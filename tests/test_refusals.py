@@ -237,6 +237,7 @@ CHANGES = {
     "strides": lambda tensor: tensor.t_(),
     "dtype": lambda tensor: setattr(tensor, "data", tensor.data.view(torch.int32)),
     "storage": lambda tensor: tensor.untyped_storage().resize_(0),
+    "smaller storage": lambda tensor: tensor.untyped_storage().resize_(32),
     "swap": lambda tensor: torch.utils.swap_tensors(tensor, torch.zeros(4, 4)),
 }
 
@@ -246,11 +247,18 @@ CHANGES = {
 def test_a_torch_tensor_that_changed_since_it_was_bound(change, name):
     tensors = {"input": torch.ones(4, 4), "out": torch.zeros(4, 4)}
     _, executor = aclnn.neg.get_workspace_size(**tensors)
+    out = tensors["out"]
+    aclnn.neg.run(None, executor)
+    assert (out == -1).all()
+    bound = out.zero_().untyped_storage()
     CHANGES[change](tensors[name])
+    version = out._version
     for stale in (executor, executor.rebind()):
         with refused(f"`{name}`"):
             aclnn.neg.run(None, stale)
-    assert name == "out" or not tensors["out"].any()
+    # Neither the memory that was bound nor the one that `out` has now.
+    assert not any(bound.tolist() + out.untyped_storage().tolist())
+    assert out._version == version
 
 
 def test_bad_rebinds():

@@ -80,7 +80,12 @@ def shown(value):
 @pytest.mark.parametrize("name", TABLE)
 def test_an_operator_with_some_arguments_bent(name):
     choice, verdicts = random.Random(name), Verdicts()
-    for _ in range(50 * EFFORT):
+    # A refusal shows something only if the call was right before it was bent.
+    for call in valid_calls(name):
+        assert plan_of(name, call, "native").platform == "native"
+    for turn in range(500 * EFFORT):
+        if turn >= 50 * EFFORT and verdicts.accepted:
+            break
         call, platform = dict(choice.choice(valid_calls(name))), choice.choice(PROFILES)
         for key in choice.choices(list(call), k=choice.choice([1, 1, 2, 3])):
             call[key] = bent(call[key], choice)
@@ -90,6 +95,7 @@ def test_an_operator_with_some_arguments_bent(name):
             verdicts.attempt(label, plan.to_json)
             verdicts.attempt(label, plan.to_html if choice.random() < 0.2 else plan.__str__)
     verdicts.check()
+    assert verdicts.accepted, "no near miss got past the checks, to the planner"
 
 
 def executor():
