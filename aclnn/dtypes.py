@@ -154,27 +154,35 @@ def from_numpy(dtype: np.dtype[Any]) -> DType | None:
 
 
 def as_dtype(value: object, argument: str = "dtype") -> DType:
-    """Read a dtype given as a name, or as torch's or NumPy's object."""
-    found = None
-    if isinstance(value, str):
-        found = BY_NAME.get(value)
-    elif isinstance(value, np.dtype):
-        found = from_numpy(value)
-    elif isinstance(value, type) and issubclass(value, np.generic):
-        found = BY_NAME.get({"longlong": "int64"}.get(value.__name__, value.__name__))
-    elif is_dtype_object(value):
-        found = BY_NAME.get(str(value).removeprefix("torch."))
+    """Read a dtype given as a name, or as NumPy's, torch's, JAX's or TensorFlow's object."""
+    name = value if isinstance(value, str) else _foreign_name(value)
+    found = BY_NAME.get(name or "")
     if found is None:
-        received = value if is_dtype_object(value) else brief(value)
+        received = name if name and name is not value else brief(value)
         raise invalid(argument, f"must be one of {', '.join(ALL)}", received)
     return found
 
 
 def is_dtype_object(value: object) -> bool:
-    if isinstance(value, type):
-        return issubclass(value, np.generic)
+    return _foreign_name(value) is not None
+
+
+def _foreign_name(value: Any) -> str | None:
+    """What another library's dtype is called, or None for any other object."""
     kind = type(value)
-    return isinstance(value, np.dtype) or (kind.__module__, kind.__name__) == ("torch", "dtype")
+    library = str(kind.__module__).partition(".")[0]
+    if (library, kind.__name__) == ("torch", "dtype"):
+        return str(value).removeprefix("torch.")
+    if (library, kind.__name__) == ("tensorflow", "DType"):
+        return str(value.name)
+    if isinstance(value, type):
+        if not issubclass(value, np.generic):
+            value = getattr(value, "dtype", None)  # JAX's scalar types hold NumPy's dtype
+        elif value in np.sctypeDict.values():
+            value = np.dtype(value)  # C's names, such as longlong, mean what they do here
+        else:
+            return f"the class {value.__name__}"
+    return str(from_numpy(value) or value) if isinstance(value, np.dtype) else None
 
 
 def promote(*dtypes: DType) -> DType:
