@@ -9,6 +9,7 @@ import pytest
 
 import aclnn
 from aclnn import TensorSpec
+from tests.calling import assert_near, noise, run
 
 DEVICES = pytest.mark.parametrize("device", ["cpu", "cuda"])
 
@@ -181,3 +182,59 @@ def test_text_json_and_source():
     assert all("define void @kernel" in launch.source for launch in plan.launches)
     infinite = json.loads(plan_of(aclnn.add, TensorSpec(2, "f32"), -np.inf).to_json())
     assert infinite["steps"][1]["inputs"][1]["value"] == "-inf"
+
+
+def launched(plan):
+    idle = "Contiguous", "ViewCopy"
+    return [[f"{s.op}#{s.index}" for s in each.steps if s.op not in idle] for each in plan.launches]
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [
+        ("LayerNorm", lambda x: aclnn.layer_norm(x, 64)[0]),
+        ("Softmax", aclnn.softmax),
+        ("Gelu", aclnn.gelu),
+        ("MatMul", lambda x: x @ x),
+    ],
+)
+def test_reading_a_stored_result_is_no_work_of_its_step(name, first, target):
+    @aclnn.compose
+    def block(x, w):
+        y = first(x)
+        return y @ w + y
+
+    x = TensorSpec((64, 64), "float32", device=target)
+    plan = plan_of(block, x, x)
+    ops = [[each.split("#")[0] for each in steps] for steps in launched(plan)]
+    assert ops == [[name], ["MatMul"], ["Add"]]
+
+
+def test_a_step_is_in_each_launch_that_does_part_of_it():
+    """The CPU widens the operands of a 16-bit product, and rounds its sums afterwards."""
+    x = TensorSpec((64, 64), "float16")
+    plan = plan_of(aclnn.compose(lambda x, w: aclnn.relu(x @ w)), x, x)
+    assert launched(plan) == [["MatMul#2"], ["MatMul#2"], ["MatMul#2", "Relu#3"]]
+    centred = aclnn.compose(lambda x: x - aclnn.amax(x))
+    assert launched(plan_of(centred, TensorSpec((1 << 22,), "float32")))[-1][-1] == "Sub#4"
+    assert "ReduceMax#1" not in launched(plan_of(centred, TensorSpec((1 << 22,), "float32")))[-1]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("layout", ["dense", "sliced"])
+def test_unfused_products_that_share_an_operand_run_in_order(dtype, layout, device):
+    def layers(x, w):
+        return (x - x @ w) @ w, x @ x
+
+    x, w = (noise((64, 64), dtype, 0.25, seed) for seed in (0, 1))
+    operator, exact = aclnn.compose(layers), layers(x.astype(float), w.astype(float))
+    results = run(operator, device, x, w, out_like=(x, x), layout=layout, fuse=False)
+    tolerance = 1e-5 if dtype == "float32" else 2e-2
+    for result, expected in zip(results, exact, strict=True):
+        assert_near(result, expected, tolerance, tolerance)
+    spec = TensorSpec((64, 64), dtype, device=device)
+    steps = launched(plan_of(operator, spec, spec, fuse=False))
+    assert [each for each, _ in itertools.groupby(steps)] == [
+        [each] for each in ("MatMul#2", "Sub#3", "MatMul#4", "MatMul#5")
+    ]

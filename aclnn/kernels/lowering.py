@@ -10,7 +10,7 @@ from __future__ import annotations
 import bisect
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from attrs import evolve
@@ -38,6 +38,8 @@ from aclnn.layout import Shape, view_strides
 
 # Concatenations along different axes multiply the parts of a domain. Past this, one is stored.
 MAX_NESTED_PARTS = 64
+# A cut starts a domain again, so that all of it reads the stored value, unless it has more parts.
+MAX_RESTARTED_PARTS = 2 * MAX_NESTED_PARTS
 
 
 class Home(NamedTuple):
@@ -70,8 +72,23 @@ class Lowered(NamedTuple):
     visited: set[Value]  # the values that it computes
 
 
-def lower(root: Value, home: Home, homes: Mapping[Value, Home]) -> list[Lowered]:
-    """Nests that together write all of `root` to `home`, reading only values in `homes`."""
+def lower(
+    root: Value, home: Home, homes: Mapping[Value, Home], store: Callable[[Cut], None]
+) -> list[Lowered]:
+    """Nests that together write all of `root` to `home`, reading only values in `homes`.
+
+    `store` must add the value of a cut to `homes`.
+    """
+    while True:
+        try:
+            return _lower_parts(root, home, homes, store)
+        except Cut as cut:
+            store(cut)
+
+
+def _lower_parts(
+    root: Value, home: Home, homes: Mapping[Value, Home], store: Callable[[Cut], None]
+) -> list[Lowered]:
     top, shape, strides = root, root.shape, home.strides
     passed = {root}
     # Loop over the shape that is computed, and let the store do the reshaping.
@@ -97,12 +114,21 @@ def lower(root: Value, home: Home, homes: Mapping[Value, Home]) -> list[Lowered]
     regions = [Region.whole(shape, dims)]
     piece_starts: dict[Value, list[int]] = {}
     first_concat = None
+
+    def retry(region: Region, cut: Cut) -> None:
+        if len(lowered) + len(regions) <= MAX_RESTARTED_PARTS:
+            raise cut from None
+        store(cut)
+        regions.append(region)
+
     while regions:
         region = regions.pop()
         lowering = _Lowering(region, homes, piece_starts)
         try:
             nest = lowering.store(top, Home(home.buffer, strides))
             lowered.append(Lowered(nest, lowering.visited | passed))
+        except Cut as cut:
+            retry(region, cut)
         except Factor as factor:
             regions.append(region.factored(factor.axis, factor.inner))
         except _Divide as divide:
@@ -114,21 +140,24 @@ def lower(root: Value, home: Home, homes: Mapping[Value, Home]) -> list[Lowered]
             first_concat = first_concat or divide.concat
             parts = len(lowered) + len(regions) + len(divide.points)
             if divide.concat is not first_concat and parts > MAX_NESTED_PARTS:
-                raise Cut(divide.concat, "nested concatenations have too many parts") from None
+                retry(region, Cut(divide.concat, "nested concatenations have too many parts"))
+                continue
             spans = itertools.pairwise([0, *divide.points, region.extents[divide.axis]])
             regions.extend(reversed([region.narrowed(divide.axis, *span) for span in spans]))
     return lowered
 
 
-def lower_check(holds: Value, check: Check, homes: Mapping[Value, Home]) -> list[Lowered]:
+def lower_check(
+    holds: Value, check: Check, homes: Mapping[Value, Home], store: Callable[[Cut], None]
+) -> list[Lowered]:
     """Nests that report any element of `holds` that is false."""
     lowered = []
-    for nest, visited in lower(holds, Home(STATUS, (0,) * holds.rank), homes):
-        instructions, (store,) = nest.body
-        fails = Instruction("fails", BOOL, (store.value,))
-        body = Body((*instructions, fails), (store._replace(value=len(instructions)),))
+    for nest, visited in lower(holds, Home(STATUS, (0,) * holds.rank), homes, store):
+        instructions, (report,) = nest.body
+        fails = Instruction("fails", BOOL, (report.value,))
+        body = Body((*instructions, fails), (report._replace(value=len(instructions)),))
         accesses = list(nest.accesses)
-        accesses[store.access] = accesses[store.access]._replace(offset=check.number)
+        accesses[report.access] = accesses[report.access]._replace(offset=check.number)
         nest = evolve(nest, body=body, accesses=tuple(accesses), check=check)
         # Along a broadcast, one element stands for all.
         moving = [

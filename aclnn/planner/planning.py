@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ from aclnn.errors import invalid
 from aclnn.kernels.loops import Access, Check, Nest
 from aclnn.kernels.lowering import Cut, Home, Lowered, lower, lower_check
 from aclnn.kernels.target import Library, Target
-from aclnn.l0ops.graph import INPUT, Leaf, Node, Value, postorder
+from aclnn.l0ops.bounds import DEPEND
+from aclnn.l0ops.graph import CONSTANT, INPUT, SCALAR, Composite, Leaf, Node, Value, postorder
 from aclnn.l0ops.indexing import POSITION
 from aclnn.l0ops.movement import contiguous
 from aclnn.layout import MAX_BYTES, Layout, dense_strides
@@ -71,11 +73,8 @@ def make_plan(request: Request, target: Target) -> Plan:
     staged: set[int] = set()
     while True:
         attempt = _Attempt(request, steps, order, staged, grains, checks)
-        try:
-            groups = attempt.lower(turned)
-        except Cut as cut:
-            # Its readers were lowered for an order of axes that one of them cannot use.
-            del grains[cut.value]
+        groups = attempt.lower(turned)
+        if attempt.is_stale:
             continue
         fuser = Fuser(group for group in groups if not group.nest.check)
         checking = [group for group in groups if group.nest.check]
@@ -96,13 +95,17 @@ def _clobbered_inputs(
     launches: Sequence[Sequence[Group]], overlaps: Collection[Overlap]
 ) -> set[int]:
     """The inputs of which some element might be overwritten before its last read."""
-    clobbered = set()
+    by_input: defaultdict[int, list[Overlap]] = defaultdict(list)
+    for overlap in overlaps:
+        by_input[overlap.input].append(overlap)
+    clobbered: set[int] = set()
     written: set[int] = set()
     for launch in launches if overlaps else ():
         written.update(*(group.writes for group in launch))
         for group in launch:
-            for source, output, same_start in overlaps:
-                if source in group.reads and output in written:
+            read = (each for source in group.reads - clobbered for each in by_input[source])
+            for source, output, same_start in read:
+                if output in written:
                     stores = {each[2:] for each in group.nest.stores if each.buffer == output}
                     loads = {each[2:] for each in group.nest.loads if each.buffer == source}
                     if group.nest.windows or not (same_start and loads <= stores):
@@ -119,11 +122,13 @@ class _Attempt:
         steps: Sequence[Node],
         order: Sequence[Value],
         staged: set[int],
-        grains: Mapping[Value, Grain],
+        grains: dict[Value, Grain],
         checks: Mapping[Value, Check],
     ) -> None:
         self.checks = checks
         self.grains = grains
+        # Whether a temporary has changed its layout, so that the attempt must be made again.
+        self.is_stale = False
         self.request = request
         self.steps = steps
         self.order = order
@@ -134,16 +139,19 @@ class _Attempt:
         }
         self.temporaries: dict[int, tuple[Value, str]] = {}
         self.step_of = self._assign_steps()
-        self.staging = [self._stage(request.inputs[slot]) for slot in sorted(staged)]
+        self.staging = self._stage([request.inputs[slot] for slot in sorted(staged)])
 
     def _assign_steps(self) -> dict[Value, int]:
-        """The step that each value belongs to. One inside a composite takes its user's."""
+        """The step that each value belongs to. One inside a composite takes its first user's.
+
+        Products share a widened operand, and without fusion launches follow the order of steps.
+        """
         step_of = {value: index for index, step in enumerate(self.steps) for value in step.outputs}
         step_of.update((holds, check.step) for holds, check in self.checks.items())
         for value in reversed(self.order):
             for operand in value.operands:
                 if not isinstance(operand.node.op, Leaf) or operand.node.op is POSITION:
-                    step_of.setdefault(operand, step_of[value])
+                    step_of[operand] = min(step_of.get(operand, step_of[value]), step_of[value])
         return step_of
 
     def _give_home(self, value: Value, reason: str) -> Home:
@@ -155,12 +163,18 @@ class _Attempt:
         self.homes[value] = home
         return home
 
-    def _stage(self, value: Value) -> Group:
-        original = {value: self.homes[value]}
-        home = self._give_home(value, "it overlaps an output, so it is copied first")
-        ((nest, _),) = lower(contiguous(value), home, original)
-        reader = next(index for index, step in enumerate(self.steps) if value in step.inputs)
-        return Group(nest, {reader}, _STAGING_FAMILY)
+    def _stage(self, inputs: Sequence[Value]) -> list[Group]:
+        first_readers: dict[Value, int] = {}
+        for index, step in enumerate(self.steps if inputs else ()):
+            for value in step.inputs:
+                first_readers.setdefault(value, index)
+        groups = []
+        for value in inputs:
+            original = {value: self.homes[value]}
+            home = self._give_home(value, "it overlaps an output, so it is copied first")
+            ((nest, _),) = lower(contiguous(value), home, original, self._cut)
+            groups.append(Group(nest, {first_readers[value]}, _STAGING_FAMILY))
+        return groups
 
     def lower(self, turned: Sequence[Value]) -> list[Group]:
         """A group for each nest, in an order in which they could run."""
@@ -180,24 +194,45 @@ class _Attempt:
             if not (is_wanted or value in self.checks):
                 continue
             for nest, visited in reversed(self._nests(value)):
-                steps = {self.step_of[each] for each in visited if each in self.step_of}
-                if not fuse:
-                    steps = {each for each in steps if self.steps[each] in working} or {max(steps)}
+                steps = self._steps_done(value, visited, working)
                 groups.append(Group(nest, steps, 0 if fuse else max(steps)))
                 wanted |= groups[-1].reads
         groups.reverse()
         return self.staging + sorted(groups, key=lambda group: group.family)
 
     def _nests(self, value: Value) -> list[Lowered]:
-        while True:
-            try:
-                if value in self.checks:
-                    return lower_check(value, self.checks[value], self.homes)
-                return lower(value, self.homes[value], self.homes)
-            except Cut as cut:
-                if cut.value in self.homes:
-                    raise
-                self._give_home(cut.value, cut.reason)
+        if value in self.checks:
+            return lower_check(value, self.checks[value], self.homes, self._cut)
+        return lower(value, self.homes[value], self.homes, self._cut)
+
+    def _cut(self, cut: Cut) -> None:
+        home = self.homes.get(cut.value)
+        if home is None:
+            self._give_home(cut.value, cut.reason)
+            return
+        # One of its readers cannot use the order of its axes, for which others may be lowered.
+        assert home.movable
+        del self.grains[cut.value]
+        self.homes[cut.value] = Home(home.buffer, dense_strides(cut.value.shape))
+        self.is_stale = True
+
+    def _steps_done(
+        self, root: Value, visited: Iterable[Value], working: Collection[Node]
+    ) -> set[int]:
+        """The steps whose work a nest does, from the values that its lowering went through."""
+        done = set()
+        for value in (each for each in visited if each in self.step_of):
+            step = self.steps[self.step_of[value]]
+            # An alias only leads to the value that is computed, or to where that is stored.
+            computes = value.source is None or value.source.node.op in (CONSTANT, SCALAR)
+            if self.request.fuse:
+                is_view = not isinstance(step.op, Composite) and value.source is step.inputs[0]
+                does = computes or (is_view and step.op is not DEPEND)
+            else:
+                does = step in working and (computes or value.node is step or value is root)
+            if does:
+                done.add(self.step_of[value])
+        return done or {self.step_of[root]}
 
     def finish(
         self, launches: Sequence[Sequence[Group]], refusals: Mapping[int, str], target: Target
