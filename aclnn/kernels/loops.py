@@ -210,13 +210,17 @@ class Nest:
 
     def with_axes(self, axes: Sequence[Axis], reduced: int) -> Nest:
         """The same nest over other axes."""
+        own = [(extent, axis, 1) for axis, extent in enumerate(self.extents)]
+        if reduced == self.reduced and list(axes) == own:
+            return self
+        # Most accesses of a large nest move alike.
+        moved = {
+            strides: tuple(0 if old is None else strides[old] * step for _, old, step in axes)
+            for strides in {access.strides for access in self.accesses}
+        }
         accesses = tuple(
-            access._replace(
-                strides=tuple(
-                    0 if old is None else access.strides[old] * step for _, old, step in axes
-                )
-            )
-            for access in self.accesses
+            Access(buffer, dtype, offset, moved[strides], span)
+            for buffer, dtype, offset, strides, span in self.accesses
         )
         extents = tuple(axis.extent for axis in axes)
         return evolve(self, extents=extents, reduced=reduced, accesses=accesses)

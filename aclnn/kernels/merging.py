@@ -23,6 +23,10 @@ class Refusal(NamedTuple):
     reason: str
 
 
+_OTHER_POSITIONS = Refusal("it is read at other positions than those being written")
+_TOO_MANY_TENSORS = Refusal("one kernel would touch too many tensors")
+
+
 def merge(first: Nest, second: Nest) -> Nest | Refusal:
     """One nest that does the work of both. `second` may read what `first` stores."""
     if first.library or second.library:
@@ -32,20 +36,28 @@ def merge(first: Nest, second: Nest) -> Nest | Refusal:
     if first.group and second.group and first.group != second.group:
         return Refusal("they sum different groups of rows")
     written = {access.buffer for access in first.stores}
+    # Known before any work, which matters where thousands of nests meet kernels that are full.
+    read = {access.buffer for access in (*first.loads, *second.loads)} - written
+    if len(read) > MAX_LOADS or len(first.body.stores) + len(second.body.stores) > MAX_STORES:
+        return _TOO_MANY_TENSORS
     refusal = Refusal("the two loop nests do not line up")
     for anchors in itertools.islice(_anchors(first, second, written), MAX_ANCHORS):
         aligned = _align(first, second, *anchors)
         if isinstance(aligned, Refusal):
             refusal = aligned
             continue
+        stored = set(aligned[0].stores)
+        if any(load.buffer in written and load not in stored for load in aligned[1].loads):
+            refusal = _OTHER_POSITIONS
+            continue
         builder = NestBuilder()
         for nest in aligned:
             builder.absorb(nest, nest.body.stores)
         merged = builder.finish(aligned[0].extents, aligned[0].reduced, first.group or second.group)
         if any(load.buffer in written for load in merged.loads):
-            refusal = Refusal("it is read at other positions than those being written")
-        elif len(merged.loads) > MAX_LOADS or len(merged.stores) > MAX_STORES:
-            return Refusal("one kernel would touch too many tensors")
+            refusal = _OTHER_POSITIONS  # by a guarded load, or as a sum over rows
+        elif len(merged.loads) > MAX_LOADS:
+            return _TOO_MANY_TENSORS
         elif len(reduction_passes(merged.body)) > MAX_PASSES:
             return Refusal(f"one kernel passes over a row at most {MAX_PASSES} times")
         elif merged.windows and _revisits_taps(merged):
@@ -89,7 +101,7 @@ def _align(first: Nest, second: Nest, ours: Access, theirs: Access) -> tuple[Nes
     for left, right in moving:
         assert left.old is not None and right.old is not None
         if ours.strides[left.old] * left.step != theirs.strides[right.old] * right.step:
-            return Refusal("it is read at other positions than those being written")
+            return _OTHER_POSITIONS
 
     rows: list[tuple[Axis, Axis]] = []
     in_row: list[tuple[Axis, Axis]] = []

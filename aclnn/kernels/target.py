@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from aclnn.dtypes import DType
@@ -41,7 +41,7 @@ class Target(Protocol):
     def row_group(self, rows: int) -> int:
         """How many of a kernel's rows to sum into one partial row."""
 
-    def fits(self, nests: Sequence[Nest]) -> bool:
+    def fits(self, nests: Iterable[Nest]) -> bool:
         """Whether these independent nests can share one launch. Asked of two or more."""
 
     def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> Kernel:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import heapq
 import operator
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -114,13 +115,16 @@ class _Cotangents:
 def _rows(pieces: Sequence[tuple[int, Value]], axis: int) -> list[dict[int, Value]]:
     """The pieces dealt into as few rows as keep them from overlapping."""
     rows: list[dict[int, Value]] = []
-    ends: list[int] = []
+    busy: list[tuple[int, int]] = []  # a heap of each row's end and number
+    free: list[int] = []
     for start, piece in sorted(pieces, key=lambda pair: pair[0]):
-        row = next((row for row, end in enumerate(ends) if end <= start), len(rows))
+        while busy and busy[0][0] <= start:
+            heapq.heappush(free, heapq.heappop(busy)[1])
+        row = heapq.heappop(free) if free else len(rows)
         if row == len(rows):
             rows.append({})
-            ends.append(0)
-        rows[row][start], ends[row] = piece, start + piece.shape[axis]
+        rows[row][start] = piece
+        heapq.heappush(busy, (start + piece.shape[axis], row))
     return rows
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import heapq
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
@@ -38,9 +41,11 @@ class Fuser:
     def __init__(self, groups: Iterable[Group]) -> None:
         # Why a buffer's reader could not join its writer.
         self.refusals: dict[int, str] = {}
-        self._live: dict[Group, None] = {}
-        self._readers: defaultdict[int, dict[Group, None]] = defaultdict(dict)
-        self._writers: defaultdict[int, dict[Group, None]] = defaultdict(dict)
+        self._live: dict[int, Group] = {}  # by position
+        self._latest_readers: defaultdict[int, dict[Group, None]] = defaultdict(dict)
+        # For each buffer, positions in order. A concatenation may have thousands of both.
+        self._readers: defaultdict[int, list[int]] = defaultdict(list)
+        self._writers: defaultdict[int, list[int]] = defaultdict(list)
         stage = 0
         for position, group in enumerate(_with_products_consumed_early(groups)):
             stage += group.nest.library
@@ -54,7 +59,7 @@ class Fuser:
         """The merged groups in order, without the stores that nothing reads any more."""
         wanted = set(outputs)
         kept: list[Group] = []
-        for group in sorted(self._live, key=_position)[::-1]:
+        for group in sorted(self._live.values(), key=_position)[::-1]:
             # A group is left with no store when its part of a buffer was never read.
             if not wanted.isdisjoint(group.writes):
                 nest = group.nest
@@ -65,33 +70,39 @@ class Fuser:
         return kept[::-1]
 
     def _enter(self, group: Group) -> None:
-        self._live[group] = None
+        self._live[group.position] = group
         for buffer in group.reads:
-            self._readers[buffer][group] = None
-        for buffer in group.writes:
-            self._writers[buffer][group] = None
+            self._latest_readers[buffer][group] = None
+        for positions in self._lists_of(group):
+            bisect.insort(positions, group.position)
 
     def _leave(self, group: Group) -> None:
-        del self._live[group]
+        del self._live[group.position]
         for buffer in group.reads:
-            del self._readers[buffer][group]
-        for buffer in group.writes:
-            del self._writers[buffer][group]
+            del self._latest_readers[buffer][group]
+        for positions in self._lists_of(group):
+            del positions[bisect.bisect_left(positions, group.position)]
 
-    def _producers(self, group: Group) -> set[Group]:
-        return {writer for buffer in group.reads for writer in self._writers[buffer]}
+    def _lists_of(self, group: Group) -> list[list[int]]:
+        readers = (self._readers[buffer] for buffer in group.reads)
+        return [*readers, *(self._writers[buffer] for buffer in group.writes)]
 
-    def _consumers(self, group: Group) -> set[Group]:
-        return {reader for buffer in group.writes for reader in self._readers[buffer]}
+    def _last_producers(self, group: Group, count: int) -> list[Group]:
+        positions = {each for buffer in group.reads for each in self._writers[buffer][-count:]}
+        return [self._live[each] for each in heapq.nlargest(count, positions)]
+
+    def _first_consumer(self, group: Group) -> float:
+        positions = (each for buffer in group.writes for each in self._readers[buffer][:1])
+        return min(positions, default=math.inf)
 
     def _merge_with_a_neighbour(self, group: Group) -> Group | None:
         siblings = {
             reader
             for buffer in group.reads
-            for reader, _ in zip(reversed(self._readers[buffer]), range(MAX_CANDIDATES))
+            for reader, _ in zip(reversed(self._latest_readers[buffer]), range(MAX_CANDIDATES))
             if reader.stage == group.stage
         }
-        candidates = heapq.nlargest(MAX_CANDIDATES, self._producers(group), key=_position)
+        candidates = self._last_producers(group, MAX_CANDIDATES)
         candidates += heapq.nlargest(MAX_CANDIDATES, siblings - {group, *candidates}, key=_position)
         for other in candidates:
             if other.family == group.family:
@@ -105,9 +116,9 @@ class Fuser:
         return None
 
     def _merged(self, early: Group, late: Group) -> Group | Refusal:
-        if all(each.position <= early.position for each in self._producers(late)):
+        if all(each.position <= early.position for each in self._last_producers(late, 1)):
             position = early.position
-        elif all(each.position >= late.position for each in self._consumers(early)):
+        elif self._first_consumer(early) >= late.position:
             position = late.position
         else:
             return Refusal("another launch must run between its writer and its reader")
@@ -143,7 +154,7 @@ def can_join(launch: Sequence[Group], group: Group, target: Target) -> bool:
     return (
         launch[0].family == group.family
         and not (group.nest.library or launch[0].nest.library)
-        and target.fits([each.nest for each in (*launch, group)])
+        and target.fits(each.nest for each in itertools.chain(launch, [group]))
     )
 
 

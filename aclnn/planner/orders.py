@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -49,26 +50,7 @@ def find_grains(
     grains: dict[Value, Grain] = {}
     copied, turned = _copied_as_columns(order), []
     for value in order:
-        op, operands = value.node.op, value.operands
-        grain = Grain(value.shape, dense_strides(value.shape) if operands else (0,) * value.rank)
-        if not all(each.size for each in (value, *operands)):
-            grain = Grain(value.shape, (0,) * value.rank)
-        elif op is INPUT:
-            grain = Grain(value.shape, tuple(map(abs, inputs[value])))
-        elif value.source is not None or isinstance(op, Elementwise):
-            grain = max((grains[each] for each in operands), key=lambda each: each.elements)
-        elif op is DOT and value.node.attrs["direct"]:
-            # Not yet opened. Its batch axes and its columns are those of the windows.
-            grain = Grain(value.shape, grains[operands[1]].along(operands[1].shape))
-        elif isinstance(op, Reduce | Concat):
-            grain = Grain(value.shape, grains[operands[0]].along(operands[0].shape))
-        elif isinstance(op, View):
-            distances = [0] * value.rank
-            source = grains[operands[0]].along(operands[0].shape)
-            for distance, (_, steps) in zip(source, op.coordinates(value.node)):
-                for axis, step in steps:
-                    distances[axis] += distance * abs(step)
-            grain = Grain(value.shape, tuple(distances))
+        grain = _grain_of(value, grains, inputs)
         if (
             value in copied
             and value.size
@@ -78,6 +60,30 @@ def find_grains(
             turned.append(value)
         grains[value] = grain
     return grains, turned
+
+
+def _grain_of(value: Value, grains: Mapping[Value, Grain], inputs: Mapping[Value, Shape]) -> Grain:
+    op, operands = value.node.op, value.operands
+    grain = Grain(value.shape, dense_strides(value.shape) if operands else (0,) * value.rank)
+    if not all(each.size for each in (value, *operands)):
+        grain = Grain(value.shape, (0,) * value.rank)
+    elif op is INPUT:
+        grain = Grain(value.shape, tuple(map(abs, inputs[value])))
+    elif value.source is not None or isinstance(op, Elementwise):
+        grain = max((grains[each] for each in operands), key=lambda each: each.elements)
+    elif op is DOT and value.node.attrs["direct"]:
+        # Not yet opened. Its batch axes and its columns are those of the windows.
+        grain = Grain(value.shape, grains[operands[1]].along(operands[1].shape))
+    elif isinstance(op, Reduce | Concat):
+        grain = Grain(value.shape, grains[operands[0]].along(operands[0].shape))
+    elif isinstance(op, View):
+        distances = [0] * value.rank
+        source = grains[operands[0]].along(operands[0].shape)
+        for distance, (_, steps) in zip(source, op.coordinates(value.node)):
+            for axis, step in steps:
+                distances[axis] += distance * abs(step)
+        grain = Grain(value.shape, tuple(distances))
+    return grain
 
 
 def _copied_as_columns(order: Sequence[Value]) -> set[Value]:
@@ -95,21 +101,65 @@ def _copied_as_columns(order: Sequence[Value]) -> set[Value]:
     return {each for each in maps if each.node.op is not INPUT}
 
 
+class _Work(enum.IntEnum):
+    """What it takes to compute a value. The highest under it counts."""
+
+    NONE = 0
+    ELEMENTWISE = 1
+    OTHER = 2
+    WINDOWS = 3
+
+
+def _own_work(value: Value) -> _Work:
+    op = value.node.op
+    if value.source is not None or not value.operands or op is BROADCAST:
+        return _Work.NONE
+    if op in (WINDOWS, UNWINDOW):
+        return _Work.WINDOWS
+    return _Work.ELEMENTWISE if isinstance(op, Elementwise) else _Work.OTHER
+
+
+class _OutputOrders:
+    """For the outputs of one call, which may be thousands that share most of their graph."""
+
+    def __init__(self, inputs: Mapping[Value, Shape]) -> None:
+        self.inputs = inputs
+        self._all_dense = all(is_dense(each.shape, strides) for each, strides in inputs.items())
+        self._grains: dict[Value, Grain] = {}
+        self._work: dict[Value, _Work] = {}
+
+    def strides(self, result: Value) -> Shape | None:
+        if not result.size or self._all_dense:
+            return None
+        grains, work = self._grains, self._work
+        for value in postorder([result], lambda value: () if value in work else value.operands):
+            if value not in work:
+                work[value] = max([_own_work(value), *(work[each] for each in value.operands)])
+                grains[value] = _grain_of(value, grains, self.inputs)
+        if work[result] is _Work.ELEMENTWISE:
+            return strides_along(grains[result], result.shape)
+        if work[result] is not _Work.WINDOWS or result.rank != 4 or result.shape[1] == 1:
+            return None
+        # Which maps are transposed for their windows depends on all that lies above them.
+        order = postorder([result], lambda value: value.operands)
+        strides = strides_along(find_grains(order, self.inputs)[0][result], result.shape)
+        return strides if strides[1] == 1 else None
+
+
+_latest = _OutputOrders({})
+
+
 def output_strides(result: Value, inputs: Mapping[Value, Shape]) -> Shape | None:
     """Strides for an output that the one-call form makes, or None for row-major.
 
     As in PyTorch, elementwise work keeps its input's order of axes, and windows keep channels-last.
+    Successive calls with the same `inputs` share their work.
     """
-    if not result.size or all(is_dense(each.shape, strides) for each, strides in inputs.items()):
-        return None
-    order = postorder([result], lambda value: value.operands)
-    ops = {value.node.op for value in order if value.source is None and value.operands}
-    strides = strides_along(find_grains(order, inputs)[0][result], result.shape)
-    if ops & {WINDOWS, UNWINDOW}:
-        channels_last = result.rank == 4 and result.shape[1] > 1 and strides[1] == 1
-        return strides if channels_last else None
-    ops.discard(BROADCAST)
-    return strides if ops and all(isinstance(op, Elementwise) for op in ops) else None
+    global _latest
+    orders = _latest
+    if orders.inputs is not inputs:
+        orders = _latest = _OutputOrders(inputs)
+    return orders.strides(result)
 
 
 def strides_along(grain: Grain, shape: Shape) -> Shape:

@@ -26,6 +26,8 @@ MAX_LOAD_SITES = 16
 # Up to this cost, computing a value twice is cheaper than a trip through memory.
 RECOMPUTE_COST = 6
 MORE_THAN_ONCE = 1.01
+# More nests than this that read one value count as one, with the sum of their shares.
+MAX_OWNERS = 32
 
 
 def does_work(step: Node, homes: Mapping[Value, Home]) -> bool:
@@ -76,6 +78,8 @@ def choose_stored(
             stored.setdefault(value, "a library computes it")
         if value in stored or value in results or value.node.op is LIBRARY_DOT:
             wanted = {value: 1.0}
+        elif len(wanted) > MAX_OWNERS:
+            wanted = {value: sum(wanted.values())}
         for operand in value.operands:
             part = _part_read(value, operand)
             for owner, share in wanted.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from attrs import frozen
 
@@ -78,7 +78,7 @@ class CpuTarget:
     def row_group(self, rows: int) -> int:
         return max(8, min(MAX_ROW_GROUP, rows // 16))
 
-    def fits(self, nests: Sequence[Nest]) -> bool:
+    def fits(self, nests: Iterable[Nest]) -> bool:
         return True
 
     def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> CpuKernel | BlasCall:

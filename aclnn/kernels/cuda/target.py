@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from attrs import frozen
 
@@ -77,7 +77,8 @@ class CudaTarget:
         share = 1 << (2 * rows // WANTED_BLOCKS).bit_length() >> 1
         return max(MIN_ROW_GROUP, min(MAX_ROW_GROUP, share))
 
-    def fits(self, nests: Sequence[Nest]) -> bool:
+    def fits(self, nests: Iterable[Nest]) -> bool:
+        nests = list(nests)
         bodies = {nest.body for nest in nests}
         return (
             len(nests) <= MAX_NESTS
