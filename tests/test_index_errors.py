@@ -210,3 +210,14 @@ def test_pooling_gradients_report_none_of_their_own_indices(device):
     x, grad = torch.ones(1, 1, 50, 70, requires_grad=True), noise((1, 1, 3, 4))
     torch.nn.functional.adaptive_avg_pool2d(x, (3, 4)).backward(torch.from_numpy(grad))
     assert attempt(aclnn.vjp(pool), device, (grad, x.detach().numpy()), (x.grad.numpy(),)) is None
+
+
+def test_a_lookup_that_an_arm_profile_leaves_to_the_host_is_checked(device):
+    @aclnn.compose
+    def unused(table, indices):
+        return -table, aclnn.embedding(table, indices)[:0]
+
+    arguments, expected = (TABLE, array(BAD, "int32")), (-TABLE, np.zeros((0, 4)))
+    assert attempt(unused, device, arguments, expected, platform="tosa_fp+host") == "GatherV2"
+    with pytest.raises(AclnnError, match="needs the step GatherV2"):
+        unused(*arguments, platform="tosa_fp")

@@ -89,6 +89,19 @@ def test_flush_denormal_neither_reaches_a_kernel_nor_is_undone_by_one(threads):
     assert run(WITH_TORCH, SET_UP, program, ACLNN_NUM_THREADS=threads).split() == ["True", "False"]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_flush_denormal_reaches_no_product_in_the_blas(dtype):
+    program = f"""
+        tiny = np.full((64, 64), np.finfo("{dtype}").smallest_subnormal * 8, "{dtype}")
+        identity = np.eye(64, dtype="{dtype}")
+        _, executor = aclnn.matmul.get_workspace_size(tiny, identity, tiny.copy())
+        assert "BLAS" in executor.plan.launches[0].source and torch.set_flush_denormal(True)
+        print(aclnn.matmul(tiny, identity).tobytes() == tiny.tobytes())
+        print((tiny @ identity).view(np.uint8).any())
+    """
+    assert run(WITH_TORCH, SET_UP, program).split() == ["True", "False"]
+
+
 def test_reductions_repeat_exactly_whatever_the_number_of_threads():
     program = """
         import hashlib

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from aclnn.l0ops.graph import Composite, Node, Value
+from aclnn.l0ops.bounds import DEPEND, bounds_by_step, with_checks
+from aclnn.l0ops.graph import Composite, Node, Value, steps_of
 from aclnn.l0ops.indexing import POSITION
+from aclnn.l0ops.movement import view_copy
 from aclnn.platform.profile import PRIMITIVES, Profile
 from aclnn.tosa.decompositions import DECOMPOSITIONS
 from aclnn.tosa.forms import reformed
@@ -31,6 +33,8 @@ def partition(
 
     def expand(step: Node, _: Node) -> Sequence[Value]:
         name = step.op.name
+        if step.op is DEPEND:
+            return step.outputs
         for value in (*step.inputs, *step.outputs):
             if value.dtype not in dtypes and number_of(value) is None:
                 raise Unsupported(_without_dtype(step, value))
@@ -53,7 +57,19 @@ def partition(
             left[step] = reasons.get(original) or str(error)
             return step.outputs
 
-    return rewrite(results, take_or_leave), left
+    return _with_all_checks(rewrite(results, take_or_leave), left), left
+
+
+def _with_all_checks(results: list[Value], left: Collection[Node]) -> list[Value]:
+    """An empty slice becomes a constant, which must not drop the check of a lookup under it."""
+    kept = set(steps_of(results))
+    lost = list(bounds_by_step(step for step in left if step not in kept))
+    if not lost:
+        return results
+    copies = list(map(view_copy, with_checks([each.node.inputs[0] for each in results], lost)))
+    for copy, result in zip(copies, results):
+        copy.label = result.label
+    return copies
 
 
 def _takes(profile: Profile, step: Node) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
 import sys
 from collections.abc import Callable
@@ -10,7 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from aclnn.kernels.cpu.ir import Function, write_module
+from aclnn.kernels.cpu.machine import host
 from aclnn.kernels.products import Gemm
+from aclnn.runtime.cpu import jit
+from aclnn.runtime.cpu.launcher import _default_float_mode
 from aclnn.runtime.forks import no_fork
 
 # The whole address space as one buffer, so that an array costs a microsecond to make. It cannot
@@ -18,6 +23,25 @@ from aclnn.runtime.forks import no_fork
 _FIRST = 64
 _MEMORY = memoryview((ctypes.c_char * (sys.maxsize - _FIRST)).from_address(_FIRST))
 _ADDRESS = struct.Struct("Q")
+
+
+_ENTRY = "call_in_default_float_mode"
+
+
+def _write_caller(function: Function) -> str:
+    callee, argument = function.arguments(callee="ptr", argument="ptr")
+    with _default_float_mode(function):
+        result = function.call("ptr", 0, "PyObject_CallOneArg", [callee, argument])
+    function.return_now(result)
+    return f"ptr @{_ENTRY}({callee}, {argument})"
+
+
+@functools.cache
+def _caller() -> tuple[Callable[[Any, Any], None], jit.Code]:
+    """Calls a function as kernels run, whatever `torch.set_flush_denormal` says, and its code."""
+    imports = {name: jit.symbol_address(ctypes.pythonapi, name) for name in ["PyObject_CallOneArg"]}
+    code = jit.Code(write_module(host(), _write_caller), [_ENTRY], host(), imports, is_kernel=False)
+    return ctypes.PYFUNCTYPE(*[ctypes.py_object] * 3)(code.addresses[_ENTRY]), code
 
 
 def blas_stage(gemm: Gemm) -> Callable[[Any], None]:
@@ -46,4 +70,5 @@ def blas_stage(gemm: Gemm) -> Callable[[Any], None]:
         with no_fork.lock, np.errstate(all="ignore"):
             np.matmul(left, right, out=result)
 
-    return stage
+    with jit.lock:
+        return functools.partial(_caller()[0], stage)
