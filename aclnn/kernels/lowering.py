@@ -72,24 +72,25 @@ class Lowered(NamedTuple):
     visited: set[Value]  # the values that it computes
 
 
-def lower(
-    root: Value, home: Home, homes: Mapping[Value, Home], store: Callable[[Cut], None]
-) -> list[Lowered]:
-    """Nests that together write all of `root` to `home`, reading only values in `homes`.
+class Storage(NamedTuple):
+    """What the lowerings of one plan share."""
 
-    `store` must add the value of a cut to `homes`.
-    """
+    homes: Mapping[Value, Home]
+    store: Callable[[Cut], None]  # adds the value to `homes`
+    piece_starts: dict[Value, list[int]]  # of each concatenation met so far
+
+
+def lower(root: Value, home: Home, storage: Storage) -> list[Lowered]:
+    """Nests that together write all of `root` to `home`, reading only values that have homes."""
     while True:
         try:
-            return _lower_parts(root, home, homes, store)
+            return _lower_parts(root, home, storage)
         except Cut as cut:
-            store(cut)
+            storage.store(cut)
 
 
-def _lower_parts(
-    root: Value, home: Home, homes: Mapping[Value, Home], store: Callable[[Cut], None]
-) -> list[Lowered]:
-    top, shape, strides = root, root.shape, home.strides
+def _lower_parts(root: Value, home: Home, storage: Storage) -> list[Lowered]:
+    homes, top, shape, strides = storage.homes, root, root.shape, home.strides
     passed = {root}
     # Loop over the shape that is computed, and let the store do the reshaping.
     while top.source is not None and top.source not in homes:
@@ -101,7 +102,7 @@ def _lower_parts(
         passed.add(top)
 
     if top.node.op is LIBRARY_DOT:
-        return [_lower_product(top, Home(home.buffer, strides), homes, passed)]
+        return [_lower_product(top, Home(home.buffer, strides), storage, passed)]
     dims: Shape = ()
     if top.source is None and isinstance(top.node.op, Reduce):
         shape, dims = top.operands[0].shape, top.node.attrs["dims"]
@@ -112,18 +113,17 @@ def _lower_parts(
 
     lowered: list[Lowered] = []
     regions = [Region.whole(shape, dims)]
-    piece_starts: dict[Value, list[int]] = {}
     first_concat = None
 
     def retry(region: Region, cut: Cut) -> None:
         if len(lowered) + len(regions) <= MAX_RESTARTED_PARTS:
             raise cut from None
-        store(cut)
+        storage.store(cut)
         regions.append(region)
 
     while regions:
         region = regions.pop()
-        lowering = _Lowering(region, homes, piece_starts)
+        lowering = _Lowering(region, storage)
         try:
             nest = lowering.store(top, Home(home.buffer, strides))
             lowered.append(Lowered(nest, lowering.visited | passed))
@@ -147,12 +147,10 @@ def _lower_parts(
     return lowered
 
 
-def lower_check(
-    holds: Value, check: Check, homes: Mapping[Value, Home], store: Callable[[Cut], None]
-) -> list[Lowered]:
+def lower_check(holds: Value, check: Check, storage: Storage) -> list[Lowered]:
     """Nests that report any element of `holds` that is false."""
     lowered = []
-    for nest, visited in lower(holds, Home(STATUS, (0,) * holds.rank), homes, store):
+    for nest, visited in lower(holds, Home(STATUS, (0,) * holds.rank), storage):
         instructions, (report,) = nest.body
         fails = Instruction("fails", BOOL, (report.value,))
         body = Body((*instructions, fails), (report._replace(value=len(instructions)),))
@@ -169,15 +167,13 @@ def lower_check(
     return lowered
 
 
-def _lower_product(
-    product: Value, home: Home, homes: Mapping[Value, Home], passed: set[Value]
-) -> Lowered:
+def _lower_product(product: Value, home: Home, storage: Storage, passed: set[Value]) -> Lowered:
     result = Access(home.buffer, product.dtype, 0, home.strides)
     if not is_matrix(result, product.shape):
         raise Cut(product, "the library cannot write the output's layout")
     operands = []
     for operand in product.node.inputs:
-        found = _as_view(operand, homes)
+        found = _as_view(operand, storage)
         if found is None or not is_matrix(found[0], operand.shape):
             raise Cut(operand, "the library takes only matrices that lie in memory")
         operands.append(found[0])
@@ -186,10 +182,10 @@ def _lower_product(
     return Lowered(product_nest(operands[0], operands[1], result, product.shape, depth), passed)
 
 
-def _as_view(value: Value, homes: Mapping[Value, Home]) -> tuple[Access, set[Value]] | None:
+def _as_view(value: Value, storage: Storage) -> tuple[Access, set[Value]] | None:
     """Where a value that only shows another's elements lies, by its own axes."""
     region = Region.whole(value.shape)
-    lowering = _Lowering(region, homes, {})
+    lowering = _Lowering(region, storage)
     try:
         lowering.ask(value, region.element)
     except (Cut, Factor, NotAffine, _Divide):
@@ -206,13 +202,11 @@ def _as_view(value: Value, homes: Mapping[Value, Home]) -> tuple[Access, set[Val
 class _Lowering:
     """One attempt over one region."""
 
-    def __init__(
-        self, region: Region, homes: Mapping[Value, Home], piece_starts: dict[Value, list[int]]
-    ) -> None:
+    def __init__(self, region: Region, storage: Storage) -> None:
         self.region = region
         self.extents = region.extents
-        self.homes = homes
-        self.piece_starts = piece_starts
+        self.homes = storage.homes
+        self.piece_starts = storage.piece_starts
         self.builder = NestBuilder()
         self.visited: set[Value] = set()
         self.answers: dict[tuple[Value, Index], int] = {}

@@ -37,7 +37,7 @@ def merge(first: Nest, second: Nest) -> Nest | Refusal:
         return Refusal("they sum different groups of rows")
     written = {access.buffer for access in first.stores}
     # Known before any work, which matters where thousands of nests meet kernels that are full.
-    read = {access.buffer for access in (*first.loads, *second.loads)} - written
+    read = {each[:3] for each in (*first.loads, *second.loads) if each.buffer not in written}
     if len(read) > MAX_LOADS or len(first.body.stores) + len(second.body.stores) > MAX_STORES:
         return _TOO_MANY_TENSORS
     refusal = Refusal("the two loop nests do not line up")

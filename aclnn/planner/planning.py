@@ -12,7 +12,7 @@ from attrs import evolve, frozen
 from aclnn.dtypes import UINT8
 from aclnn.errors import invalid
 from aclnn.kernels.loops import Access, Check, Nest
-from aclnn.kernels.lowering import Cut, Home, Lowered, lower, lower_check
+from aclnn.kernels.lowering import Cut, Home, Lowered, Storage, lower, lower_check
 from aclnn.kernels.target import Library, Target
 from aclnn.l0ops.bounds import DEPEND
 from aclnn.l0ops.graph import CONSTANT, INPUT, SCALAR, Composite, Leaf, Node, Value, postorder
@@ -172,7 +172,7 @@ class _Attempt:
         for value in inputs:
             original = {value: self.homes[value]}
             home = self._give_home(value, "it overlaps an output, so it is copied first")
-            ((nest, _),) = lower(contiguous(value), home, original, self._cut)
+            ((nest, _),) = lower(contiguous(value), home, Storage(original, self._cut, {}))
             groups.append(Group(nest, {first_readers[value]}, _STAGING_FAMILY))
         return groups
 
@@ -188,22 +188,23 @@ class _Attempt:
         # From the results backwards, so that only what some nest reads is lowered.
         wanted = {self.homes[result].buffer for result in results}
         groups: list[Group] = []
+        storage = Storage(self.homes, self._cut, {})
         for value in reversed(self.order):
             home = self.homes.get(value)
             is_wanted = home is not None and home.buffer in wanted and value in self.step_of
             if not (is_wanted or value in self.checks):
                 continue
-            for nest, visited in reversed(self._nests(value)):
+            for nest, visited in reversed(self._nests(value, storage)):
                 steps = self._steps_done(value, visited, working)
                 groups.append(Group(nest, steps, 0 if fuse else max(steps)))
                 wanted |= groups[-1].reads
         groups.reverse()
         return self.staging + sorted(groups, key=lambda group: group.family)
 
-    def _nests(self, value: Value) -> list[Lowered]:
+    def _nests(self, value: Value, storage: Storage) -> list[Lowered]:
         if value in self.checks:
-            return lower_check(value, self.checks[value], self.homes, self._cut)
-        return lower(value, self.homes[value], self.homes, self._cut)
+            return lower_check(value, self.checks[value], storage)
+        return lower(value, self.homes[value], storage)
 
     def _cut(self, cut: Cut) -> None:
         home = self.homes.get(cut.value)

@@ -34,7 +34,7 @@ class Graph:
         return tag("div.graph", self._legend(), cards, style=f"--rails:{self._rails.width}px")
 
     def _legend(self) -> Markup:
-        dtypes = dict.fromkeys(each.dtype for row in self._rows for each in row.step.outputs)
+        dtypes = dict.fromkeys(each.dtype for row in self._rows for each in row.outputs)
         keys = [tag(f"span.key.{dtype.short}", dtype) for dtype in dtypes]
         if self._buffers:
             keys.append(tag("span", tag("span.stored", "%"), " stored in the workspace"))
@@ -74,11 +74,12 @@ class Graph:
         arguments: list[Content] = list(map(self._input, step.inputs, row.origins))
         if row.earlier is None:
             arguments += map(_attribute, step.attrs, step.attrs.values())
-        elif step.attrs:
+        elif step.attrs or row.abridged:
             arguments.append(tag("i", "..."))
         call = tag(
             "code",
-            joined(", ", map(self._output, step.outputs)),
+            joined(", ", map(self._output, row.outputs)),
+            ", ..." * (len(row.outputs) < len(step.outputs)),
             " = ",
             tag("b", step.op),
             "(",
@@ -86,7 +87,7 @@ class Graph:
             ")",
             list(self._remarks(row)),
         )
-        types = dict.fromkeys((each.dtype, each.shape) for each in step.outputs)
+        types = dict.fromkeys((each.dtype, each.shape) for each in row.outputs)
         described = [tag(f"code.{dtype.short}", describe(dtype, shape)) for dtype, shape in types]
         return tag(
             f"div.row.{'idle' * row.idle}",

@@ -65,7 +65,7 @@ class Rails:
             stubs += f"M{_x(node) + 10} {_MIDDLE - 10}l-10 10"
 
         lane: int | None = node
-        for position, output in enumerate(row.step.outputs):
+        for position, output in enumerate(row.outputs):
             origin = Origin(row.number, position)
             if origin in self._ends:
                 lane = self._free_lane() if lane is None else lane

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from aclnn.planner.plan import Plan, Step
+from aclnn.planner.plan import Operand, Plan, Step
+
+# A step with more operands spells them in its first row only. It may be in hundreds of launches.
+MAX_REPEATED_OPERANDS = 64
 
 
 class Origin(NamedTuple):
@@ -24,6 +27,12 @@ class Row(NamedTuple):
     earlier: int | None  # the last launch before this one that has it too
     origins: tuple[Origin | None, ...]  # of its inputs. None for an argument or a number
     continues: Origin | None  # its earlier row, if that only began the work
+    abridged: bool  # its operands are left out
+
+    @property
+    def outputs(self) -> tuple[Operand, ...]:
+        """Those that it shows."""
+        return self.step.outputs[:1] if self.abridged else self.step.outputs
 
     @property
     def edges(self) -> list[Origin]:
@@ -39,19 +48,23 @@ def rows_of(plan: Plan) -> list[Row]:
     for launch, indices in enumerate(_steps_by_launch(plan, working)):
         for index in sorted(indices):
             step = plan.steps[index]
-            origins = tuple(made.get(operand.name) for operand in step.inputs)
+            abridged = (
+                index in latest and len(step.inputs) + len(step.outputs) > MAX_REPEATED_OPERANDS
+            )
+            origins = () if abridged else tuple(made.get(operand.name) for operand in step.inputs)
             earlier = continues = None
             if (before := latest.get(index)) is not None:
                 earlier = before.launch
                 continues = None if before.number in read else Origin(before.number, 0)
-            row = Row(len(rows), step, launch, index not in working, earlier, origins, continues)
+            idle = index not in working
+            row = Row(len(rows), step, launch, idle, earlier, origins, continues, abridged)
             rows.append(row)
             latest[index] = row
             read.update(edge.row for edge in row.edges)
             # An output may have the name of an input, and no step reads one.
             made.update(
                 (operand.name, Origin(row.number, position))
-                for position, operand in enumerate(step.outputs)
+                for position, operand in enumerate(row.outputs)
                 if operand.name.startswith("%")
             )
     return rows
@@ -71,8 +84,9 @@ def _steps_by_launch(plan: Plan, working: set[int]) -> list[set[int]]:
         pending = list(group)
         while pending:
             index = pending.pop()
+            unseen = () if index in last_launch else makers(index)
             last_launch[index] = launch
-            idle = {each for each in makers(index) if not (each in working or each in last_launch)}
+            idle = {each for each in unseen if not (each in working or each in last_launch)}
             pending += idle - group
             group |= idle
     for step in plan.steps:
