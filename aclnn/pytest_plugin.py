@@ -7,6 +7,7 @@ test that neither asks for a profile nor is given one on the command line.
 from __future__ import annotations
 
 import contextlib
+import sys
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from typing import Any
 import pytest
 
 from aclnn.errors import AclnnError
-from aclnn.platform.loading import load_profile
+from aclnn.platform.loading import built_in, load_profile
 from aclnn.platform.selection import resolve_platform, use_platform
 
 _MARKER = "aclnn_platform"
@@ -106,8 +107,23 @@ def _aclnn_active_platform(request: pytest.FixtureRequest) -> Iterator[Any]:
     if platform is None:
         yield None
         return
-    with use_platform(platform):
+    with use_platform(platform), _compiled_code_bound():
         yield platform
+
+
+@contextlib.contextmanager
+def _compiled_code_bound() -> Iterator[None]:
+    """A refusal inside torch.compile fails the test, as it would in a call of an operator."""
+    if resolve_platform() is built_in("native"):
+        yield
+        return
+    from aclnn.pytorch.compiler.refusals import RefusalWarning
+
+    # Each profile compiles a function again. Past its limit, Dynamo would run it unjudged.
+    if "torch._dynamo" in sys.modules:
+        sys.modules["torch"].compiler.reset()
+    with warnings.catch_warnings(action="error", category=RefusalWarning):
+        yield
 
 
 @pytest.fixture

@@ -201,17 +201,6 @@ def test_a_size_that_depends_on_data_stays_in_pytorch():
         assert "depends on a tensor's data" in str(aclnn.explain(function, x))
 
 
-def test_the_platform_comes_from_the_options_alone():
-    x, grad = torch.randn(16, 64).bfloat16(), torch.randn(16, 32).bfloat16()
-    expected = {each: aclnn.glu_backward(grad, x, platform=each) for each in ("native", "910B")}
-    assert not torch.equal(*expected.values())
-    x.requires_grad_()
-    for platform, options in (("native", None), ("910B", {"platform": "910B"})):
-        with aclnn.use_platform("ascend310p"):
-            result = compiled(lambda x: functional.glu(x), options=options)(x)
-            assert torch.equal(torch.autograd.grad(result, x, grad)[0], expected[platform])
-
-
 def test_what_a_profile_refuses_stays_in_pytorch_with_a_warning():
     x = torch.randn(4).bfloat16()
     with pytest.warns(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -25,6 +26,30 @@ from aclnn.pytorch.checker.sources import Sources
 
 _ATEN = torch.ops.aten
 _BOOKKEEPING = ("prim", "profiler")
+
+_stance_lock = threading.Lock()
+_stance = contextlib.ExitStack()
+_stance_users = 0
+
+
+@contextlib.contextmanager
+def _uncompiled() -> Iterator[None]:
+    """Compiled functions run as written, so that each of their ops is seen.
+
+    Dynamo would skip them under a dispatch mode too, but then never compile them again.
+    """
+    global _stance_users
+    with _stance_lock:
+        if not _stance_users:
+            _stance.enter_context(torch.compiler.set_stance("force_eager"))
+        _stance_users += 1
+    try:
+        yield
+    finally:
+        with _stance_lock:
+            _stance_users -= 1
+            if not _stance_users:
+                _stance.close()
 
 
 class Watcher(TorchDispatchMode):  # type: ignore[misc]
@@ -53,6 +78,7 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
                 if isinstance(mode, Watcher):
                     stack.enter_context(mode.quietly())
             stack.enter_context(overrides.whole_ops_overridden())
+            stack.enter_context(_uncompiled())
             stack.enter_context(self)
             stack.enter_context(self.quietly(-1))
             yield

@@ -39,7 +39,8 @@ def explain(
 ) -> Explanation:
     """Compile `model`, call it once, and report which ops ran in aclnn, and why the rest did not.
 
-    With `backward` it also differentiates the results, and leaves every `.grad` as it was.
+    With `backward` it also differentiates the results. The model, its arguments and the random
+    generators are left as they were.
     """
     from aclnn.pytorch.compiler.explanation import run_and_explain
 

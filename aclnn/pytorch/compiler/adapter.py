@@ -10,15 +10,18 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import SkipFrame
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from aclnn.pytorch.compiler.corrections import correcting, may_hold_traced_strides
 from aclnn.pytorch.compiler.layouts import convolve_channels_last
-from aclnn.pytorch.compiler.nodes import name_of, source_of
 from aclnn.pytorch.compiler.partition import Partition
 from aclnn.pytorch.compiler.placement import Placer
 from aclnn.pytorch.compiler.report import GraphReport
 from aclnn.pytorch.compiler.rewriting import Rewriter
 from aclnn.pytorch.compiler.settings import Settings
+from aclnn.pytorch.library import _guard_ambient
 
 _log = logging.getLogger("aclnn")
 
@@ -27,6 +30,9 @@ def compile_graph(
     module: Any, example_inputs: Sequence[Any], settings: Settings, reports: list[GraphReport]
 ) -> Callable[..., Any]:
     """Each aten graph adds to `reports`. The backward one does when it first runs."""
+    context = torch._guards.TracingContext.try_get()
+    if settings.is_ambient and context is not None:
+        _guard_ambient(settings.profile)
     placer = Placer(settings)
 
     def divide(joint: Any, *arguments: Any, **options: Any) -> Any:
@@ -42,13 +48,25 @@ def compile_graph(
         reports.append(report)
         return function
 
-    compiled: Callable[..., Any] = aot_autograd(
+    trace = aot_autograd(
         inference_compiler=functools.partial(compile_one, "inference"),
         fw_compiler=functools.partial(compile_one, "forward"),
         bw_compiler=functools.partial(compile_one, "backward"),
         partition_fn=divide,
-    )(module, example_inputs)
+    )
+    # Only a caller other than Dynamo comes without a context.
+    context = context or torch._guards.TracingContext(_fake_mode())
+    with torch._guards.tracing(context), correcting(context.fake_mode, placer.prober) as mended:
+        compiled: Callable[..., Any] = trace(module, example_inputs)
+    if mended and may_hold_traced_strides(module):
+        reason = f"it may pass as_strided the strides of {mended[0]}, which torch traces wrongly"
+        warnings.warn(f"aclnn leaves a function to eager mode: {reason}", stacklevel=1)
+        raise SkipFrame(reason)
     return compiled
+
+
+def _fake_mode() -> Any:
+    return torch._subclasses.FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)
 
 
 def compile_aten(
@@ -57,7 +75,6 @@ def compile_aten(
     """A functional aten graph, as a function of the list of its arguments."""
     partition, report = Partition(module.graph, placer), GraphReport(kind)
     function = Rewriter(partition, settings, report).rewrite(module)
-    _warn_of_refusals(partition)
     _log.info("%s", report)
     return function, report
 
@@ -68,12 +85,3 @@ def _drop_detaches(graph: Any) -> None:
         if all(user.op != "output" for user in node.users):
             node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
-
-
-def _warn_of_refusals(partition: Partition) -> None:
-    refused = {
-        name_of(node): (node, each) for node, each in partition.placements.items() if each.refused
-    }
-    for name, (node, placement) in refused.items():
-        where = f" at {source}" if (source := source_of(node)) else ""
-        warnings.warn(f"{name}{where} stays in PyTorch: {placement.reason}", stacklevel=1)

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import inspect
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from aclnn.errors import brief, invalid
 from aclnn.ops.parameters import flag
 from aclnn.pytorch.compiler.adapter import compile_graph
+from aclnn.pytorch.compiler.refusals import RefusalWarning
 from aclnn.pytorch.compiler.report import Explanation, GraphReport
 from aclnn.pytorch.compiler.settings import Settings
+from aclnn.pytorch.compiler.snapshot import Snapshot
 
 
 def run_and_explain(
@@ -32,6 +37,7 @@ def run_and_explain(
     breaks: list[str] = []
 
     def backend(module: Any, example_inputs: Sequence[Any]) -> Any:
+        snapshot.keep(example_inputs)  # whatever way the model reached them by
         cause = module.compile_subgraph_reason
         if cause is not None and cause.graph_break:
             where = "".join(
@@ -46,15 +52,42 @@ def run_and_explain(
     isolation = {"isolate_recompiles": True} if isolates else {}
     original = getattr(model, "_orig_mod", model)
     compiled = torch.compile(original, backend=backend, dynamic=dynamic, **isolation)
-    with torch.set_grad_enabled(backward):
-        results = compiled(*args, **(kwargs or {}))
-    if backward:
-        _differentiate(results)
+    # Dynamo compiles nothing under a dispatch mode, such as that of `enforce_platform`.
+    with (
+        _disable_current_modes(),
+        torch.compiler.set_stance("default"),
+        warnings.catch_warnings(action="ignore", category=RefusalWarning),
+        Snapshot() as snapshot,
+    ):
+        snapshot.keep([original, *args, *(kwargs or {}).values()])
+        if backward:
+            args, kwargs = _without_history(args, kwargs)
+        with torch.set_grad_enabled(backward):
+            results = compiled(*args, **(kwargs or {}))
+        if backward:
+            _differentiate(results)
     return Explanation(settings.profile.name, tuple(graphs), tuple(breaks))
 
 
+def _without_history(*arguments: Any) -> Any:
+    """Stand-ins for tensors, so that an in-place op cannot rewrite the caller's autograd graph."""
+    made: dict[int, Any] = {}
+
+    def stand_in(tensor: Any) -> Any:
+        if tensor.is_leaf and tensor.requires_grad:
+            return tensor
+        if id(tensor) not in made:
+            with torch.enable_grad():
+                alias = tensor.detach()
+                made[id(tensor)] = alias if tensor.is_leaf else alias.requires_grad_().clone()
+            vars(made[id(tensor)]).update(vars(tensor))  # the marks of dynamic axes
+        return made[id(tensor)]
+
+    return tree_map_only(torch.Tensor, stand_in, arguments)
+
+
 def _differentiate(results: Any) -> None:
-    leaves = torch.utils._pytree.tree_leaves(results)
+    leaves = tree_leaves(results)
     outputs = [each for each in leaves if getattr(each, "grad_fn", None) is not None]
     if not outputs:
         raise invalid("backward", "needs a result that requires grad", "none that does")
@@ -65,4 +98,6 @@ def _differentiate(results: Any) -> None:
         seen |= fresh
         pending += fresh
     inputs = [node.variable for node in pending if hasattr(node, "variable")]
-    torch.autograd.grad(outputs, inputs, list(map(torch.ones_like, outputs)), allow_unused=True)
+    cotangents = list(map(torch.ones_like, outputs))
+    # Part of the graph may be older than this call, and the caller's to differentiate.
+    torch.autograd.grad(outputs, inputs, cotangents, retain_graph=True, allow_unused=True)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from attrs import frozen
 
 from aclnn.dtypes import DType, as_dtype
+from aclnn.errors import AclnnError
 from aclnn.l0ops.graph import placeholder
 from aclnn.layout import Shape
 from aclnn.ops.composition import Trace
@@ -18,7 +19,8 @@ from aclnn.ops.traced import Traced
 from aclnn.platform.profile import Profile
 from aclnn.pytorch.compiler.nodes import example, hint, hints, is_item, positional, tensors_in
 from aclnn.pytorch.compiler.rules import RULES, Unsupported
-from aclnn.pytorch.compiler.rules.table import to
+from aclnn.pytorch.compiler.rules.conversions import to
+from aclnn.pytorch.compiler.rules.table import running_on
 
 ITEM = "item"
 
@@ -36,6 +38,18 @@ class Step(NamedTuple):
     dtype: DType | None
 
 
+class Declined(Exception):
+    """An op's formula does not hold for these arguments, or the profile refuses them."""
+
+    def __init__(self, aten_op: str, error: Exception) -> None:
+        if isinstance(error, AclnnError):
+            where = f" on {error.platform}" if error.platform else ""
+            super().__init__(f"{error.operator or 'aclnn'} refuses it{where}: {error.detail}")
+        else:
+            super().__init__(str(error))
+        self.aten_op = aten_op
+
+
 def encode(node: Any, indices: Mapping[Any, int]) -> Step:
     def token(argument: Any) -> Hashable:
         if isinstance(argument, torch.fx.Node):
@@ -50,11 +64,52 @@ def encode(node: Any, indices: Mapping[Any, int]) -> Step:
     dtype = as_dtype(results[0].dtype) if results else None
     if is_item(node):
         return Step(ITEM, tuple(map(token, node.args)), dtype)
+    if RULES[node.target.name()].compares:
+        operands = torch.fx.map_arg(node.args, lambda each: hint(example(each)))
+        dtype = as_dtype(torch.result_type(*operands))
     return Step(node.target.name(), tuple(map(token, positional(node))), dtype)
 
 
-def evaluate(steps: Sequence[Step], inputs: Sequence[Any]) -> list[Any]:
+def evaluate(steps: Sequence[Step], inputs: Sequence[Any], device: str) -> list[Any]:
     """The inputs and each step's result, recorded in the current trace."""
+
+    def record(op: str, dtype: Any, arguments: Any) -> Any:
+        if op == ITEM:
+            # The dtype of a norm's statistics differs from device to device.
+            return dtype and to(arguments[0][arguments[1]], dtype)
+        try:
+            return RULES[op].formula(dtype, *arguments)
+        except (Unsupported, AclnnError, IndexError) as error:
+            raise Declined(str(_overload(op)), error) from None
+
+    with running_on(device):
+        return _interpret(steps, inputs, record)
+
+
+def run_in_pytorch(steps: Sequence[Step], inputs: Sequence[Any]) -> list[Any]:
+    """As `evaluate`, but by the aten ops themselves, on real tensors."""
+
+    def run(op: str, dtype: Any, arguments: Any) -> Any:
+        if op == ITEM:
+            return arguments[0][arguments[1]]
+        if op in ("aten::view", "aten::_unsafe_view"):
+            return arguments[0].reshape(arguments[1])  # a region takes any strides
+        overload = _overload(op)
+        declared = list(zip(overload._schema.arguments, arguments))
+        keywords = {each.name: value for each, value in declared if each.kwarg_only}
+        return overload(*arguments[: len(declared) - len(keywords)], **keywords)
+
+    return _interpret(steps, inputs, run)
+
+
+def _overload(op: str) -> Any:
+    namespace, name, overload, *_ = (*op.replace("::", ".").split("."), "default")
+    return getattr(getattr(getattr(torch.ops, namespace), name), overload)
+
+
+def _interpret(
+    steps: Sequence[Step], inputs: Sequence[Any], apply: Callable[[str, Any, Any], Any]
+) -> list[Any]:
     values = list(inputs)
 
     def argument(token: Any) -> Any:
@@ -65,12 +120,7 @@ def evaluate(steps: Sequence[Step], inputs: Sequence[Any]) -> list[Any]:
         return tuple(map(argument, token)) if isinstance(token, tuple) else token
 
     for op, tokens, dtype in steps:
-        arguments = argument(tokens)
-        if op == ITEM:
-            # The dtype of a norm's statistics differs from device to device.
-            values.append(dtype and to(arguments[0][arguments[1]], dtype))
-        else:
-            values.append(RULES[op].formula(dtype, *arguments))
+        values.append(apply(op, dtype, argument(tokens)))
     return values
 
 
@@ -86,7 +136,9 @@ def facts(value: Any) -> Any:
     return type(hint(value)), hint(value)
 
 
-def rehearse(profile: Profile, steps: Sequence[Step], inputs: Sequence[Any]) -> list[Any]:
+def rehearse(
+    profile: Profile, steps: Sequence[Step], inputs: Sequence[Any], device: str
+) -> list[Any]:
     """`evaluate` on the inputs' facts, in a trace of its own, to see the shapes and dtypes."""
     trace = Trace(profile, [])
     arguments = [
@@ -97,6 +149,6 @@ def rehearse(profile: Profile, steps: Sequence[Step], inputs: Sequence[Any]) -> 
     ]
     token = tracer.set(trace)
     try:
-        return evaluate(steps, arguments)
+        return evaluate(steps, arguments, device)
     finally:
         tracer.reset(token)

@@ -31,6 +31,11 @@ def is_op(node: Any) -> bool:
     return isinstance(node.target, torch._ops.OpOverload)
 
 
+def is_view(node: Any) -> bool:
+    target = node.target
+    return is_op(node) and (target.is_view or target is torch.ops.aten._unsafe_view.default)
+
+
 def hint(number: Any) -> Any:
     """A symbol's value in this call. None if it depends on a tensor's data."""
     return number.node.hint if isinstance(number, SYMBOLS) else number

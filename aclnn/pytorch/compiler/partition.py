@@ -15,7 +15,7 @@ import torch
 
 from aclnn.pytorch.compiler.nodes import example, hints, is_item, is_op
 from aclnn.pytorch.compiler.placement import Placement, Placer
-from aclnn.pytorch.compiler.rules import Role
+from aclnn.pytorch.compiler.rules import RULES, Role
 
 # Two readers of one tensor share a region if they are at most this many nodes apart. Further
 # apart they belong to different layers, and the first would keep its inputs alive for too long.
@@ -67,6 +67,9 @@ class Partition:
             return
         if placement.role is not None:
             self._join(node, bases)
+            if is_op(node) and RULES[node.target.name()].role is Role.LOOKUP:
+                # A region computes only what is read, and eager mode checks every index.
+                self.clusters[node].outputs[node] = None
         elif is_op(node) and node.target._schema.is_mutable:
             for each in self.clusters.values():
                 each.is_open = False
@@ -88,6 +91,8 @@ class Partition:
                 self._last_readers[base] = node
         joined = list(dict.fromkeys(each for each in neighbours if each and each.is_open))
         cluster = max(joined, key=lambda each: len(each.nodes), default=None) or Cluster()
+        for each in joined:
+            cluster.outputs |= each.outputs
         added = [member for each in joined if each is not cluster for member in each.nodes]
         cluster.nodes += *added, node
         cluster.position = position

@@ -1,6 +1,7 @@
 """Whether a node is ours, and the reason if it is not.
 
 A node's formula is tried on this call's shapes, and must give the shapes and dtypes of PyTorch's.
+So is PyTorch's kernel, which keeps the node if it raises.
 """
 
 from __future__ import annotations
@@ -16,13 +17,15 @@ from aclnn.errors import AclnnError
 from aclnn.layout import MAX_RANK
 from aclnn.platform.loading import built_in
 from aclnn.platform.profile import Profile
-from aclnn.pytorch.compiler.formula import Step, TensorFacts, encode, facts, rehearse
+from aclnn.pytorch.compiler.eager import Prober
+from aclnn.pytorch.compiler.formula import Declined, Step, TensorFacts, encode, facts, rehearse
 from aclnn.pytorch.compiler.nodes import (
     SYMBOLS,
     example,
     hint,
     hints,
     is_op,
+    is_view,
     memory_order,
     tensors_in,
 )
@@ -43,7 +46,7 @@ _WITHOUT_RULE = {
 class Placement(NamedTuple):
     role: Role | None  # None for PyTorch
     reason: str = ""
-    refused: bool = False  # whether it would be ours but for the profile
+    refused: bool = False  # whether the reason is that the profile refuses it
 
 
 class Placer:
@@ -52,16 +55,35 @@ class Placer:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._trials: dict[Hashable, Placement] = {}
+        self.prober = Prober()
 
     def place(self, node: Any) -> Placement:
+        placement = self._by_rule(node)
+        if not placement.refused and (reason := _lacked_dtype(self._settings.profile, node)):
+            return Placement(None, reason, refused=True)
+        if placement.role is not None and node.target.namespace != "aclnn":
+            arguments = torch.fx.map_arg((node.args, node.kwargs), example)
+            outcome = self.prober.probe(node.target, *arguments)
+            if outcome.error:
+                return Placement(None, f"PyTorch raises an error for it: {outcome.error}")
+            if facts(outcome.results[0]) != facts(tensors_in(example(node))[0]):
+                return Placement(
+                    None, "PyTorch's kernel gives another dtype or shape than it traces"
+                )
+        return placement
+
+    def _by_rule(self, node: Any) -> Placement:
         rule = RULES.get(node.target.name()) if is_op(node) else None
         if rule is None:
             known = (reason for word, reason in _WITHOUT_RULE.items() if word in str(node.target))
             return Placement(None, next(known, "aclnn has no rule for it"))
         inputs = node.all_input_nodes
-        obstacle = _obstacle(node, inputs, rule.role) or self._slower(rule, node)
-        if obstacle:
-            return Placement(None, obstacle)
+        obstacle, slower = _obstacle(node, inputs, rule.role), ""
+        if not obstacle:
+            slower = self._slower(rule, node)
+        # Under any other profile, even an op that PyTorch will run is tried for a refusal.
+        if obstacle or (slower and self._settings.profile is built_in("native")):
+            return Placement(None, obstacle or slower)
         try:
             step = encode(node, {each: index for index, each in enumerate(inputs)})
         except (Unsupported, AclnnError) as error:
@@ -71,10 +93,12 @@ class Placer:
             wanted = [(None, facts(results))]
         else:
             wanted = [(item.args[1], facts(example(item))) for item in node.users if item.users]
-        key = step, tuple(facts(example(each)) for each in inputs), tuple(wanted)
+        device = tensors_in(results)[0].device.type
+        key = step, tuple(facts(example(each)) for each in inputs), tuple(wanted), device
         if key not in self._trials:
             self._trials[key] = self._try(rule, *key)
-        return self._trials[key]
+        placement = self._trials[key]
+        return Placement(None, slower) if slower and not placement.refused else placement
 
     def _slower(self, rule: Rule, node: Any) -> str:
         if self._settings.everything or rule.role in (Role.COMPUTES, Role.FREE):
@@ -91,6 +115,19 @@ class Placer:
         if not reason:
             return Placement(Role.FREE if rule.role is Role.FREE else Role.COMPUTES)
         return Placement(None, reason, profile is not native and not _trial(native, *trial))
+
+
+def _lacked_dtype(profile: Profile, node: Any) -> str:
+    """A dtype that the chip lacks binds every op that computes, with or without an operator."""
+    if not profile.refused_dtypes or not isinstance(node.target, torch._ops.OperatorBase):
+        return ""
+    if node.target.namespace == "aclnn" or is_view(node):
+        return ""
+    for value in map(example, (*node.all_input_nodes, node)):
+        for each in tensors_in(value):
+            if (name := str(each.dtype).removeprefix("torch.")) in profile.refused_dtypes:
+                return f"{profile.name} has no {name}"
+    return ""
 
 
 def _obstacle(node: Any, inputs: Sequence[Any], role: Role) -> str:
@@ -128,13 +165,13 @@ def _obstacle(node: Any, inputs: Sequence[Any], role: Role) -> str:
     return ""
 
 
-def _trial(profile: Profile, step: Step, inputs: Sequence[Any], wanted: Sequence[Any]) -> str:
+def _trial(
+    profile: Profile, step: Step, inputs: Sequence[Any], wanted: Sequence[Any], device: str
+) -> str:
     try:
-        results = rehearse(profile, [step], inputs)[-1]
-    except Unsupported as error:
+        results = rehearse(profile, [step], inputs, device)[-1]
+    except Declined as error:
         return str(error)
-    except AclnnError as error:
-        return f"{error.operator or 'aclnn'} refuses it on {profile.name}: {error.detail}"
     for index, expected in wanted:
         result = results if index is None else results[index]
         if result is None or not isinstance(expected, TensorFacts):

@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
-import contextlib
+import logging
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from aclnn.errors import AclnnError, Status
+from aclnn.errors import AclnnError
 from aclnn.layout import Shape, dense_strides
 from aclnn.lru import LruCache, Memo
 from aclnn.ops.composition import Composed, compose
-from aclnn.pytorch.compiler.formula import Step, evaluate, facts, rehearse
-from aclnn.pytorch.compiler.report import RegionReport
-from aclnn.pytorch.compiler.rules import Unsupported
+from aclnn.platform.loading import built_in
+from aclnn.pytorch.compiler.formula import (
+    Declined,
+    Step,
+    evaluate,
+    facts,
+    rehearse,
+    run_in_pytorch,
+)
+from aclnn.pytorch.compiler.refusals import refusal, warn_of
+from aclnn.pytorch.compiler.report import GraphReport, RegionReport
+from aclnn.pytorch.compiler.rules import RULES, Role
 from aclnn.pytorch.compiler.settings import Settings
+from aclnn.runtime.versions import torch_is_tested
+
+_log = logging.getLogger("aclnn")
 
 # Takes the numbers and the tensors. Returns the results, or None if it was made for others.
 Launch = Callable[[Any, Any], Any]
@@ -25,6 +37,7 @@ Launch = Callable[[Any, Any], Any]
 class Program(NamedTuple):
     """Its inputs are numbers, and then tensors."""
 
+    device: str  # its type, since eager mode rounds differently on each
     steps: tuple[Step, ...]
     # Which value each output is, and its axes from the outermost in memory.
     outputs: tuple[tuple[int, Shape], ...]
@@ -35,13 +48,16 @@ class _Output(NamedTuple):
     strides: Shape
     dtype: Any
 
+    def allocate(self, device: Any) -> Any:
+        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
+
 
 _OPERATORS: LruCache[Composed] = LruCache(1024)
 
 
 def _operator_for(program: Program) -> Composed:
     def region(numbers: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
-        values = evaluate(program.steps, (*numbers, *tensors))
+        values = evaluate(program.steps, (*numbers, *tensors), program.device)
         return [values[index] for index, _ in program.outputs]
 
     return _OPERATORS.get(program) or _OPERATORS.put(program, compose(region))
@@ -68,8 +84,11 @@ def _nothing_yet(numbers: Any, tensors: Any) -> None:
 class Region:
     """The places in one graph that have the same program."""
 
-    def __init__(self, program: Program, settings: Settings, report: RegionReport) -> None:
+    def __init__(
+        self, program: Program, settings: Settings, report: RegionReport, graph: GraphReport
+    ) -> None:
         self.report = report
+        self._graph = graph
         self._program = program
         self._settings = settings
         self._operator = _operator_for(program)
@@ -94,56 +113,94 @@ class Region:
         launch = self._launches.get(key, _nothing_yet)
         results = launch(numbers, tensors)
         if results is None:
-            with self._blamed():
+            try:
                 launch = self._launches.put(key, self._prepare(device, numbers, tensors))
                 results = launch(numbers, tensors)
+            except AclnnError as error:
+                place = f"the region at {self.report.source or '?'}"
+                error.locate(place, self._settings.profile.name)
+                raise
         return launch, results
-
-    @contextlib.contextmanager
-    def _blamed(self) -> Iterator[None]:
-        try:
-            try:
-                yield
-            except Unsupported as error:
-                detail = f"an op cannot take these sizes, as {error}. Compile with dynamic=False"
-                raise AclnnError(Status.PARAM_INVALID, detail) from None
-        except AclnnError as error:
-            error.locate(f"the region at {self.report.source or '?'}", self._settings.profile.name)
-            raise
-
-    def _outputs(self, numbers: Any, tensors: Any) -> list[_Output]:
-        """With the order of strides that the rest of the graph was traced with."""
-        inputs = [facts(each) for each in (*numbers, *tensors)]
-        values = rehearse(self._settings.profile, self._program.steps, inputs)
-        outputs = []
-        for index, order in self._program.outputs:
-            shape = values[index].shape
-            steps = dict(zip(order, dense_strides(tuple(shape[axis] for axis in order))))
-            strides = tuple(steps[axis] for axis in range(len(shape)))
-            outputs.append(_Output(shape, strides, getattr(torch, values[index].dtype)))
-        return outputs
 
     def _prepare(self, device: Any, numbers: Any, tensors: Any) -> Launch:
         """Make every check once, so that a launch only has to recognise arguments like these."""
+        program = self._program
+        inputs = [facts(each) for each in (*numbers, *tensors)]
+        try:
+            values = rehearse(self._settings.profile, program.steps, inputs, program.device)
+        except Declined as declined:
+            return _guarded(self._left_to_pytorch(declined, inputs), numbers, tensors)
+        outputs = [
+            _output(values[index].shape, order, getattr(torch, values[index].dtype))
+            for index, order in program.outputs
+        ]
+        launch = self._planned(device, numbers, tensors, outputs)
+        if any(step.op in RULES and RULES[step.op].role is Role.LOOKUP for step in program.steps):
+            launch = _with_eager_errors(launch, program)
+        return _guarded(launch, numbers, tensors)
+
+    def _planned(self, device: Any, numbers: Any, tensors: Any, outputs: list[_Output]) -> Launch:
         operator, profile, fuse = self._operator, self._settings.profile, self._settings.fuse
-        outputs = self._outputs(numbers, tensors)
 
         def allocate() -> list[Any]:
-            return [
-                torch.empty_strided(shape, strides, dtype=dtype, device=device)
-                for shape, strides, dtype in outputs
-            ]
+            return [each.allocate(device) for each in outputs]
+
+        def call(numbers: Any, tensors: Any) -> Any:
+            return operator._call((numbers, tensors), allocate(), None, profile, fuse)
 
         read = operator._read((numbers, tensors), (allocate(),), profile, fuse)
         prepared = operator._prepared(*read)
         self.report.plan = prepared.plan
-        if not is_direct(device):
+        return _direct(prepared, outputs, tensors) if is_direct(device) else call
 
-            def call(numbers: Any, tensors: Any) -> Any:
-                return operator._call((numbers, tensors), allocate(), None, profile, fuse)
+    def _left_to_pytorch(self, declined: Declined, inputs: Sequence[Any]) -> Launch:
+        """The rules held for the sizes and numbers that were traced, and do not for these."""
+        program, profile = self._program, self._settings.profile
+        reason = f"in some calls, {declined}"
+        self._graph.add_fallback(declined.aten_op, reason, self.report.source)
+        message = refusal(declined.aten_op, self.report.source, reason)
+        _log.info("%s", message)
+        try:
+            rehearse(built_in("native"), program.steps, inputs, program.device)
+            is_refused = True
+        except Declined:
+            is_refused = False
 
-            return _guarded(call, numbers, tensors)
-        return _guarded(_direct(prepared, outputs, tensors), numbers, tensors)
+        def launch(numbers: Any, tensors: Any) -> list[Any]:
+            if is_refused:
+                warn_of(message, profile.name)
+            return _in_pytorch(program, numbers, tensors)
+
+        return launch
+
+
+def _output(shape: Shape, order: Shape, dtype: Any) -> _Output:
+    """With the order of strides that the rest of the graph was traced with."""
+    steps = dict(zip(order, dense_strides(tuple(shape[axis] for axis in order))))
+    return _Output(shape, tuple(steps[axis] for axis in range(len(shape))), dtype)
+
+
+def _in_pytorch(program: Program, numbers: Any, tensors: Any) -> list[Any]:
+    with torch.no_grad(), torch.autocast(program.device, enabled=False):
+        values = run_in_pytorch(program.steps, (*numbers, *tensors))
+        results = [(values[index], order) for index, order in program.outputs]
+        return [
+            _output(each.shape, order, each.dtype).allocate(each.device).copy_(each)
+            for each, order in results
+        ]
+
+
+def _with_eager_errors(launch: Launch, program: Program) -> Launch:
+    """A bad index raises what it does in eager mode, which the model may be ready to catch."""
+
+    def checked(numbers: Any, tensors: Any) -> Any:
+        try:
+            return launch(numbers, tensors)
+        except AclnnError:
+            _in_pytorch(program, numbers, tensors)
+            raise
+
+    return checked
 
 
 def is_direct(device: Any) -> bool:
@@ -151,11 +208,30 @@ def is_direct(device: Any) -> bool:
     return bool(device.type == "cpu")
 
 
+def _recogniser(tensors: Any) -> Callable[..., bool]:
+    """Whether other tensors have these types, dtypes, devices, shapes and strides."""
+    if torch_is_tested():
+        check: Callable[..., bool] = torch._C._dynamo.guards.TensorGuards(
+            *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        ).check
+        return check
+
+    def described(given: Any) -> list[Any]:
+        return [
+            (type(x), x.dtype, x.device, x.shape, x.stride(), x.is_neg(), x.requires_grad)
+            for x in given
+        ]
+
+    expected = described(tensors)
+    return lambda *given: described(given) == expected
+
+
+def _empty_on_cpu(shape: Shape, strides: Shape, dtype: Any) -> Any:
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+
+
 def _guarded(launch: Launch, numbers: Any, tensors: Any) -> Launch:
-    # One native call compares the type, dtype, device, shape and strides of every tensor.
-    alike = torch._C._dynamo.guards.TensorGuards(
-        *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
-    ).check
+    alike = _recogniser(tensors)
     # Equality alone takes -0.0 for 0.0.
     text = repr(numbers) if any(type(each) is float for each in numbers) else None
 
@@ -168,7 +244,8 @@ def _guarded(launch: Launch, numbers: Any, tensors: Any) -> Launch:
 
 def _direct(prepared: Any, outputs: Sequence[_Output], tensors: Any) -> Launch:
     launch_at, pack = prepared.program.launch_at, struct.Struct(f"{len(prepared.layouts)}Q").pack
-    empty, address = torch._C._dynamo.guards._empty_strided_cpu, torch.Tensor.data_ptr
+    empty = torch._C._dynamo.guards._empty_strided_cpu if torch_is_tested() else _empty_on_cpu
+    address = torch.Tensor.data_ptr
     vacant = sum(not each.numel() for each in tensors)
     layouts = [tuple(each) for each in outputs]
     # The bits that are 0 in the packed addresses when each is a multiple of its item size.

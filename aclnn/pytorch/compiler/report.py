@@ -36,6 +36,12 @@ class GraphReport:
     regions: list[RegionReport] = Factory(list)
     fallbacks: list[Fallback] = Factory(list)
 
+    def add_fallback(self, aten_op: str, reason: str, source: str) -> None:
+        same = (each for each in self.fallbacks if (each.aten_op, each.reason) == (aten_op, reason))
+        if (fallback := next(same, None)) is None:
+            self.fallbacks.append(fallback := Fallback(aten_op, reason, source))
+        fallback.count += 1
+
     def __str__(self) -> str:
         return "\n".join(self._lines())
 

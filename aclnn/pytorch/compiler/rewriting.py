@@ -13,14 +13,16 @@ from aclnn.pytorch.compiler.formula import encode
 from aclnn.pytorch.compiler.nodes import (
     example,
     is_item,
+    is_view,
     memory_order,
     name_of,
     source_of,
     tensors_in,
 )
 from aclnn.pytorch.compiler.partition import Cluster, Partition
+from aclnn.pytorch.compiler.refusals import refusal, warn_of
 from aclnn.pytorch.compiler.region import Program, Region
-from aclnn.pytorch.compiler.report import Fallback, GraphReport, RegionReport
+from aclnn.pytorch.compiler.report import GraphReport, RegionReport
 from aclnn.pytorch.compiler.settings import Settings
 
 aten = torch.ops.aten
@@ -48,7 +50,6 @@ class Rewriter:
         self._graph = torch.fx.Graph()
         self._copies: dict[Any, Any] = {}
         self._regions: dict[Program, Region] = {}
-        self._fallbacks: dict[tuple[str, str], Fallback] = {}
 
     def rewrite(self, module: Any) -> Callable[[list[Any]], Any]:
         """The result empties its list of arguments, so that each is freed after its last use."""
@@ -63,12 +64,23 @@ class Rewriter:
                     self._copy(each)
         self._graph.set_codegen(torch.fx.graph._BoxedCodeGen())
         forward = torch.fx.GraphModule(module, self._graph).forward
+        refusals, platform = self._refusals(), self._settings.profile.name
 
         def run(arguments: list[Any]) -> Any:
+            for message in refusals:
+                warn_of(message, platform)
             return forward(arguments)
 
         run._boxed_call = True  # type: ignore[attr-defined]
         return run
+
+    def _refusals(self) -> list[str]:
+        """One for each op, with the line of its first use."""
+        messages: dict[str, str] = {}
+        for node, placement in self._partition.placements.items():
+            if placement.refused and (name := name_of(node)) not in messages:
+                messages[name] = refusal(name, source_of(node), placement.reason)
+        return list(messages.values())
 
     def _with_views(self, nodes: list[Any]) -> list[Any]:
         """The nodes and the views and fills that they read, each after what it reads."""
@@ -88,15 +100,11 @@ class Rewriter:
             copy.op, copy.target = "call_method", _METHODS[node.target]
         reason = self._partition.placements[node].reason
         if self._partition.is_free(node):
-            if node.target.is_view or node.target is aten._unsafe_view.default:
+            if is_view(node):
                 return
             reason = "it only fills a tensor for PyTorch"
         if tensors_in(example(node)) or not isinstance(example(node), int | torch.SymInt):
-            key = name_of(node), reason
-            if key not in self._fallbacks:
-                self._fallbacks[key] = Fallback(*key, source_of(node))
-                self._report.fallbacks.append(self._fallbacks[key])
-            self._fallbacks[key].count += 1
+            self._report.add_fallback(name_of(node), reason, source_of(node))
 
     def _call(self, cluster: Cluster) -> None:
         members = sorted(cluster.nodes, key=self._partition.positions.__getitem__)
@@ -109,7 +117,9 @@ class Rewriter:
         numbers = [each for each in inputs if not isinstance(example(each), torch.Tensor)]
         indices = {node: index for index, node in enumerate((*numbers, *tensors, *steps))}
         outputs = sorted(cluster.outputs, key=indices.__getitem__)
+        device = example(outputs[0]).device
         program = Program(
+            device.type,
             tuple(encode(node, indices) for node in steps),
             tuple((indices[node], _order(example(node))) for node in outputs),
         )
@@ -117,11 +127,11 @@ class Rewriter:
             ops = tuple(name_of(node) for node in members if not is_item(node))
             report = RegionReport(ops, next(filter(None, map(source_of, members)), ""))
             self._report.regions.append(report)
-            self._regions[program] = Region(program, self._settings, report)
+            self._regions[program] = Region(program, self._settings, report, self._report)
         region = self._regions[program]
         region.report.count += 1
 
-        function = region.call_site(example(outputs[0]).device)
+        function = region.call_site(device)
         function.__name__ = function.__qualname__ = f"region_{cluster.position}"
         copies = self._copies
         arguments = tuple(copies[each] for each in numbers), *(copies[each] for each in tensors)

@@ -8,8 +8,9 @@ from attrs import frozen
 
 from aclnn.errors import brief, invalid
 from aclnn.ops.parameters import flag
-from aclnn.platform.loading import built_in, load_profile
+from aclnn.platform.loading import built_in
 from aclnn.platform.profile import Profile
+from aclnn.platform.selection import resolve_platform
 
 _KEYS = ("platform", "fuse", "everything")
 
@@ -19,10 +20,10 @@ class Settings:
     profile: Profile
     fuse: bool
     everything: bool  # whether to take even the ops that PyTorch runs faster
+    is_ambient: bool  # whether no option named the profile
 
 
 def read_options(options: object, mode: object = None, platform: object = None) -> Settings:
-    """The ambient profile plays no part: compiled code would outlive the block that chose it."""
     if mode is not None:
         raise invalid("mode", "must be left out, as it belongs to Inductor", brief(mode))
     options = {} if options is None else options
@@ -35,11 +36,11 @@ def read_options(options: object, mode: object = None, platform: object = None) 
     if platform is not None and "platform" in given:
         raise invalid("platform", "must not be given in `options` too", brief(platform))
     platform = given.get("platform", platform)
-    native = built_in("native")
-    profile = native if platform is None else load_profile(platform)
+    profile = resolve_platform(platform)
     return Settings(
         profile,
         flag(given.get("fuse", profile.fuse), "fuse", []),
         # A simulation is after the profile's rounding points, not after speed.
-        flag(given.get("everything", profile is not native), "everything", []),
+        flag(given.get("everything", profile is not built_in("native")), "everything", []),
+        platform is None,
     )

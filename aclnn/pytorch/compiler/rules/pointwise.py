@@ -2,45 +2,74 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-from aclnn.dtypes import BOOL, DType, Number
+from aclnn.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, Number, promote
 from aclnn.l0ops import pointwise
-from aclnn.l0ops.graph import Value
+from aclnn.l0ops.graph import Value, composite
 from aclnn.ops.checks import common_shape
 from aclnn.ops.traced import Traced
-from aclnn.pytorch.compiler.rules.table import dtype_of, filled, ops, require, rule, to, traced
+from aclnn.pytorch.compiler.rules.conversions import checked, filled, rounded, to
+from aclnn.pytorch.compiler.rules.table import dtype_of, ops, reference, require, rule, traced
 from aclnn.pytorch.compiler.rules.views import broadcast
 
 Operand = Traced | Number
 
 
-def _as_operand(x: Operand, dtype: DType) -> Any:
-    """PyTorch promotes before it computes, but a tensor of rank 0 keeps float32 beside 16 bits."""
-    keeps = isinstance(x, Traced) and x.ndim == 0 and dtype_of(x).itemsize > 2
-    return to(x, dtype.compute if keeps else dtype)
+def _operand(x: Operand, dtype: DType, *, wide_on_cpu: bool = False) -> Any:
+    """Beside a 16-bit tensor, a number or a lone element keeps float32 only in some kernels."""
+    if reference() == "cpu":
+        stays_wide = wide_on_cpu and (not isinstance(x, Traced) or math.prod(x.shape) == 1)
+    elif isinstance(x, Traced):
+        stays_wide = reference() == "profile" and x.ndim == 0
+    else:
+        stays_wide = True
+    if isinstance(x, Traced):
+        return to(x, dtype.compute if stays_wide and dtype_of(x) is not dtype else dtype)
+    return x if stays_wide else rounded(x, dtype)
 
 
-def _arithmetic(names: str, operator: str) -> None:
-    @rule(names)
-    def formula(dtype: DType, x: Operand, y: Operand, *alpha: Number) -> Any:
-        if not isinstance(x, Traced) and not isinstance(y, Traced):
-            x = filled(x, (), dtype)
-        operands = _as_operand(x, dtype), _as_operand(y, dtype)
-        return to(getattr(ops, operator)(*operands, *alpha), dtype)
+def _operands(dtype: DType, x: Operand, y: Operand, *, scales: bool = False) -> tuple[Any, Any]:
+    if not isinstance(x, Traced) and not isinstance(y, Traced):
+        x = filled(x, (), dtype)
+    return _operand(x, dtype), _operand(y, dtype, wide_on_cpu=scales)
 
 
-_arithmetic("add.Tensor add.Scalar", "add")
-_arithmetic("sub.Tensor sub.Scalar", "sub")
-_arithmetic("mul.Tensor mul.Scalar", "mul")
-_arithmetic("div.Tensor div.Scalar", "div")
-_arithmetic("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", "pow")
+@rule("add.Tensor add.Scalar")
+def _add(dtype: DType, x: Operand, y: Operand, alpha: Number) -> Any:
+    return to(ops.add(*_operands(dtype, x, y), _factor(alpha, dtype)), dtype)
 
 
-@rule("rsub.Tensor rsub.Scalar")
-def _rsub(dtype: DType, x: Traced, y: Operand, alpha: Number) -> Any:
-    return to(ops.sub(_as_operand(y, dtype), _as_operand(x, dtype), alpha), dtype)
+@rule("sub.Tensor sub.Scalar")
+def _sub(dtype: DType, x: Operand, y: Operand, alpha: Number) -> Any:
+    # PyTorch adds with -alpha, which it negates in 64 bits.
+    require(alpha != INT64.lowest, "its factor cannot be negated")
+    checked(-alpha, dtype if dtype.is_signed else INT64)
+    return to(ops.sub(*_operands(dtype, x, y), _factor(alpha, dtype)), dtype)
+
+
+def _factor(alpha: Number, dtype: DType) -> Any:
+    return alpha if alpha == 1 else _operand(checked(alpha, dtype), dtype)
+
+
+rule("rsub.Tensor rsub.Scalar")(lambda dtype, x, y, alpha: _sub(dtype, y, x, alpha))
+
+
+@rule("mul.Tensor mul.Scalar")
+def _mul(dtype: DType, x: Operand, y: Operand) -> Any:
+    return to(ops.mul(*_operands(dtype, x, y, scales=True)), dtype)
+
+
+@rule("div.Tensor div.Scalar")
+def _div(dtype: DType, x: Operand, y: Operand) -> Any:
+    return to(ops.div(*_operands(dtype, x, y, scales=True)), dtype)
+
+
+@rule("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
+def _pow(dtype: DType, x: Operand, y: Operand) -> Any:
+    return to(ops.pow(*_operands(dtype, checked(x, dtype), checked(y, dtype))), dtype)
 
 
 def _direct(name: str) -> None:
@@ -49,7 +78,7 @@ def _direct(name: str) -> None:
 
 for _name in "neg exp log sqrt rsqrt erf sin cos tanh sigmoid".split():  # noqa: SIM905
     _direct(_name)
-for _name in ("relu", "silu", "hardsigmoid", "hardswish", "gelu", "glu"):
+for _name in ("relu", "hardsigmoid", "glu"):
     _direct(_name)
 
 
@@ -59,27 +88,48 @@ def _gradient(name: str) -> None:
         return getattr(ops, name)(to(grad, dtype), to(x, dtype), *rest)
 
 
-for _name in ("tanh", "sigmoid", "silu", "hardsigmoid", "hardswish", "gelu", "glu"):
+for _name in ("tanh", "sigmoid", "hardswish", "glu"):
     _gradient(f"{_name}_backward")
 
 
-def _comparable(x: Traced, y: Operand) -> tuple[Traced, Operand]:
-    """Beside a tensor of its kind or a higher one, a tensor of rank 0 takes that one's dtype."""
-    if not isinstance(y, Traced):
-        dtype = dtype_of(x)
-        fits = dtype.is_float or dtype.lowest <= y <= dtype.highest
-        require(
-            fits or isinstance(y, float) or dtype is BOOL, f"its number does not fit in {dtype}"
-        )
-    elif x.ndim and not y.ndim and dtype_of(y).kind <= dtype_of(x).kind:
-        y = to(y, dtype_of(x))
-    elif y.ndim and not x.ndim and dtype_of(x).kind <= dtype_of(y).kind:
-        x = to(x, dtype_of(y))
-    return x, y
+@rule("hardsigmoid_backward")
+def _hardsigmoid_backward(dtype: DType, grad: Traced, x: Traced) -> Any:
+    grad, x = to(grad, dtype), to(x, dtype)
+    if dtype is FLOAT64 and reference() != "profile":  # PyTorch's sixth is a float32 even here
+        return _where(dtype, _abs(dtype, x) < 3, grad * FLOAT32.convert(1 / 6), 0)
+    return ops.hardsigmoid_backward(grad, x)
+
+
+@composite("NanAtInfinity")
+def _nan_at_infinity(result: Value, x: Value, *, either_sign: bool) -> Value:
+    magnitude = pointwise.absolute(x) if either_sign else -x
+    return pointwise.select(pointwise.equal(magnitude, math.inf), math.nan, result)
+
+
+def _gated(name: str) -> None:
+    """PyTorch multiplies an infinity by a gate of 0, where our operators give the limit.
+
+    Training loops look for that NaN, to learn that something has overflowed.
+    """
+
+    @rule(name)
+    def formula(dtype: DType, *arguments: Any) -> Any:
+        arguments = tuple(to(each, dtype) for each in arguments)
+        result, is_gradient = getattr(ops, name)(*arguments), name.endswith("backward")
+        if reference() == "profile":
+            return result
+        x = broadcast(arguments[is_gradient], result.shape)
+        return traced(_nan_at_infinity(result._value, x._value, either_sign=is_gradient))
+
+
+for _name in ("silu", "gelu", "hardswish", "silu_backward", "gelu_backward"):
+    _gated(_name)
 
 
 def _comparison(name: str) -> None:
-    rule(f"{name}.Tensor {name}.Scalar")(lambda dtype, x, y: getattr(ops, name)(*_comparable(x, y)))
+    @rule(f"{name}.Tensor {name}.Scalar", compares=True)
+    def formula(dtype: DType, x: Traced, y: Operand) -> Any:
+        return getattr(ops, name)(to(x, dtype), to(rounded(checked(y, dtype), dtype), dtype))
 
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
@@ -116,7 +166,11 @@ def _where(dtype: DType, condition: Traced, x: Operand, y: Operand) -> Any:
     return ops.where(condition, x, y)
 
 
-rule("masked_fill.Scalar masked_fill.Tensor")(lambda dtype, x, mask, y: _where(dtype, mask, y, x))
+@rule("masked_fill.Scalar masked_fill.Tensor")
+def _masked_fill(dtype: DType, x: Traced, mask: Traced, y: Operand) -> Any:
+    fits = not isinstance(y, Traced) or promote(dtype_of(y), dtype) is dtype
+    require(fits, f"PyTorch checks that its value fits in {dtype}")
+    return _where(dtype, mask, y, x)
 
 
 @rule("abs")
@@ -143,46 +197,69 @@ _extremum("maximum clamp_min.Tensor", pointwise.maximum)
 _extremum("minimum clamp_max.Tensor", pointwise.minimum)
 
 
-@rule("clamp clamp_min hardtanh")
+@rule("clamp clamp_min")
 def _clamp(dtype: DType, x: Traced, low: Number | None, high: Number | None = None) -> Any:
-    return ops.clamp(to(x, dtype), low, high)
+    return ops.clamp(to(x, dtype), *(rounded(checked(each, dtype), dtype) for each in (low, high)))
 
 
 rule("clamp_max")(lambda dtype, x, high: _clamp(dtype, x, None, high))
 
 
+@rule("hardtanh")
+def _hardtanh(dtype: DType, x: Traced, low: Number, high: Number) -> Any:
+    """Unlike `clamp`, it truncates its bounds for integers."""
+    bounds = (dtype.compute.convert(checked(each, dtype)) for each in (low, high))
+    return _clamp(dtype, x, *bounds)
+
+
 @rule("threshold_backward")
 def _threshold_backward(dtype: DType, grad: Traced, x: Traced, threshold: Number) -> Any:
+    threshold = dtype.compute.convert(checked(threshold, dtype))
     return _where(dtype, to(x, dtype.compute) <= threshold, 0, grad)
 
 
 @rule("hardtanh_backward")
 def _hardtanh_backward(dtype: DType, grad: Traced, x: Traced, low: Number, high: Number) -> Any:
-    wide = to(x, dtype.compute)
+    wide, low, high = to(x, dtype.compute), checked(low, dtype), checked(high, dtype)
+    if reference() == "cpu":  # whose vector loop stops the gradient at a NaN
+        return _where(dtype, (wide > low) * (wide < high), grad, 0)
     return _where(dtype, (wide <= low) + (wide >= high), 0, grad)
 
 
 @rule("leaky_relu")
 def _leaky_relu(dtype: DType, x: Traced, slope: Number) -> Any:
-    return ops.where(x > 0, x, x * slope)
+    return ops.where(x > 0, x, x * checked(slope, dtype))
 
 
 @rule("leaky_relu_backward")
-def _leaky_relu_backward(dtype: DType, grad: Traced, x: Traced, slope: Number, _: bool) -> Any:
-    return ops.where(x > 0, grad, grad * slope)
+def _leaky_relu_backward(
+    dtype: DType, grad: Traced, x: Traced, slope: Number, is_result: bool
+) -> Any:
+    require(slope >= 0 or not is_result, "a result does not tell which side of 0 it came from")
+    grad = to(grad, dtype)
+    return ops.where(x > 0, grad, grad * checked(slope, dtype))
 
 
 @rule("native_dropout_backward")
 def _dropout_backward(dtype: DType, grad: Traced, mask: Traced, scale: float) -> Any:
-    return grad * to(mask, dtype) * scale
+    return grad * to(mask, dtype_of(grad)) * scale
 
 
-def _with_product(name: str, operator: str) -> None:
-    @rule(name)
-    def formula(dtype: DType, x: Traced, y: Traced, z: Traced, value: Number) -> Any:
-        x, y, z = (to(each, dtype.compute) for each in (x, y, z))
-        return to(x + getattr(ops, operator)(y * value, z), dtype)
+def _terms(dtype: DType, x: Traced, y: Traced, z: Traced, value: Number) -> list[Any]:
+    x, y, z = (to(to(each, dtype), dtype.compute) for each in (x, y, z))
+    return [x, y * dtype.compute.convert(checked(value, dtype)), z]
 
 
-_with_product("addcmul", "mul")
-_with_product("addcdiv", "div")
+@rule("addcmul")
+def _addcmul(dtype: DType, *arguments: Any) -> Any:
+    x, y, z = _terms(dtype, *arguments)
+    if reference() == "profile" or not dtype.is_float:
+        return to(x + y * z, dtype)
+    shape = common_shape(input=x._value, tensor1=y._value, tensor2=z._value)
+    return to(traced(pointwise.fma(*(broadcast(each, shape)._value for each in (y, z, x)))), dtype)
+
+
+@rule("addcdiv")
+def _addcdiv(dtype: DType, *arguments: Any) -> Any:
+    x, y, z = _terms(dtype, *arguments)
+    return to(x + y / z, dtype)

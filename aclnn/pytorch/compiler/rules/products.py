@@ -16,7 +16,8 @@ from aclnn.l0ops.reduction import row_max, spread
 from aclnn.l0ops.windows import Window, unfold
 from aclnn.layout import Shape
 from aclnn.ops.traced import Traced
-from aclnn.pytorch.compiler.rules.table import Role, ops, require, rule, traced
+from aclnn.pytorch.compiler.rules.conversions import checked
+from aclnn.pytorch.compiler.rules.table import Role, device_type, ops, require, rule, traced
 
 _BLAS = "PyTorch's BLAS is as fast, and already has its threads"
 
@@ -28,6 +29,9 @@ def _matmul(dtype: DType, x: Traced, y: Traced) -> Any:
 
 @rule("addmm", Role.PRODUCT, _BLAS)
 def _addmm(dtype: DType, addend: Traced, x: Traced, y: Traced, beta: Number, alpha: Number) -> Any:
+    beta, alpha = (dtype.compute.convert(checked(each, dtype)) for each in (beta, alpha))
+    is_ordinary = alpha != 0 and math.isfinite(alpha)
+    require(is_ordinary, f"PyTorch's BLAS has its own meaning for a factor of {alpha}")
     return ops.addmm(addend, x, y, beta, alpha)
 
 
@@ -38,8 +42,10 @@ def _convolution(dtype: DType, x: Traced, weight: Traced, bias: Traced | None, *
     return ops.convolution(x, weight, bias, stride, padding, dilation, groups=groups)
 
 
-@rule("embedding", Role.LIBRARY, "it only copies rows, and PyTorch raises its own IndexError")
+@rule("embedding", Role.LOOKUP, "it only copies rows")
 def _embedding(dtype: DType, weight: Traced, indices: Traced, *_: Any) -> Any:
+    require(0 not in weight.shape, "its table is empty")
+    require(device_type() == "cpu", "PyTorch reports a bad index on CUDA in its own way")
     return ops.embedding(weight, indices)
 
 

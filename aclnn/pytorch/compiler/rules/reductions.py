@@ -6,16 +6,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from aclnn.dtypes import DType
+from aclnn.dtypes import FLOAT16, FLOAT64, DType
 from aclnn.layout import Shape
 from aclnn.ops.traced import Traced
-from aclnn.pytorch.compiler.rules.table import dtype_of, filled, ops, require, rule, to
+from aclnn.pytorch.compiler.rules.conversions import filled, to
+from aclnn.pytorch.compiler.rules.table import dtype_of, ops, reference, require, rule
 from aclnn.pytorch.compiler.rules.views import reshaped
 
 
 @rule("sum.dim_IntList")
 def _sum(dtype: DType, x: Traced, dims: Shape | None, keep: bool, *_: Any) -> Any:
-    return ops.reduce_sum(x, dims or (), keep, dtype)
+    return ops.reduce_sum(to(x, dtype) if dtype_of(x).is_float else x, dims or (), keep, dtype)
 
 
 @rule("mean.dim")
@@ -37,11 +38,16 @@ def _amin(dtype: DType, x: Traced, *rest: Any) -> Any:
     return -ops.amax(-x, *rest)
 
 
+def _accumulator(dtype: DType) -> DType:
+    """On the CPU, PyTorch sums squares in float64. Those of float16 cannot overflow float32."""
+    return FLOAT64 if dtype is not FLOAT16 and reference() == "cpu" else dtype.compute
+
+
 @rule("var_mean.correction")
 def _var_mean(
     dtype: DType, x: Traced, dims: Shape | None, correction: float | None, keep: bool
 ) -> tuple[Any, Any]:
-    wide = to(x, dtype.compute)
+    wide = to(x, _accumulator(dtype))
     mean = ops.mean(wide, dims or (), True)
     centered = wide - mean
     squares = ops.reduce_sum(centered * centered, dims or (), keep)
@@ -148,10 +154,12 @@ def _batch_norm(
     x = to(x, dtype.compute)
     count = math.prod(x.shape) // max(x.shape[1], 1)
     require(count > 1, "it has too few values in each channel")
-    mean = _channel_sum(x) / count
+    accumulator = _accumulator(dtype)
+    mean = to(_channel_sum(to(x, accumulator)) / count, dtype.compute)
     centered = x - mean
-    squares = _channel_sum(centered * centered)
-    rstd = ops.rsqrt(squares / count + eps)
+    deviation = to(centered, accumulator)
+    squares = _channel_sum(deviation * deviation)
+    rstd = to(ops.rsqrt(squares / count + eps), dtype.compute)
     updated = [
         _flat(_channels(old, x) * (1 - momentum) + new * momentum, dtype_of(old))
         for old, new in ((running_mean, mean), (running_variance, squares / (count - 1)))

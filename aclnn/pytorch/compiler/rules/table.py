@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
-from aclnn.dtypes import DType, Number
-from aclnn.l0ops.graph import Value, scalar
+from aclnn.dtypes import DType
+from aclnn.l0ops.graph import Value
 from aclnn.ops.composition import Trace
 from aclnn.ops.definition import REGISTRY
 from aclnn.ops.operator import tracer
@@ -22,6 +24,7 @@ class Role(enum.Enum):
     FREE = "free"
     PRODUCT = "product"  # PyTorch's libraries are faster, unless it is tiny
     LIBRARY = "library"  # ours only under the option `everything`
+    LOOKUP = "lookup"  # likewise, and its data may hold an error
 
 
 class Rule(NamedTuple):
@@ -29,7 +32,8 @@ class Rule(NamedTuple):
 
     formula: Callable[..., Any]
     role: Role
-    reason: str  # why an op of the last two roles stays in PyTorch
+    reason: str  # why an op of the last three roles stays in PyTorch
+    compares: bool  # whether `formula` takes the operands' promoted dtype instead
 
 
 RULES: dict[str, Rule] = {}
@@ -39,12 +43,14 @@ class Unsupported(Exception):
     """The formula would not give PyTorch's values for these arguments."""
 
 
-def rule(names: str, role: Role = Role.COMPUTES, reason: str = "") -> Callable[[Formula], Formula]:
+def rule(
+    names: str, role: Role = Role.COMPUTES, reason: str = "", *, compares: bool = False
+) -> Callable[[Formula], Formula]:
     """`names` are overloads, as in "add.Tensor relu". They are aten's unless they say otherwise."""
 
     def register(formula: Formula) -> Formula:
         for name in names.split():
-            RULES[name if "::" in name else f"aten::{name}"] = Rule(formula, role, reason)
+            RULES[name if "::" in name else f"aten::{name}"] = Rule(formula, role, reason, compares)
         return formula
 
     return register
@@ -71,6 +77,27 @@ def current_trace() -> Trace:
     return trace
 
 
+_device: ContextVar[str] = ContextVar("aclnn_region_device")
+
+
+@contextlib.contextmanager
+def running_on(device: str) -> Iterator[None]:
+    token = _device.set(device)
+    try:
+        yield
+    finally:
+        _device.reset(token)
+
+
+def device_type() -> str:
+    return _device.get()
+
+
+def reference() -> str:
+    """Whose arithmetic a formula follows: eager mode's on "cpu" or "cuda", or the "profile"'s."""
+    return device_type() if current_trace().profile.family == "native" else "profile"
+
+
 def traced(value: Value) -> Traced:
     """For a level-0 op that no public operator offers."""
     return current_trace().record(value)
@@ -78,12 +105,3 @@ def traced(value: Value) -> Traced:
 
 def dtype_of(x: Traced) -> DType:
     return x._value.dtype
-
-
-def to(x: Any, dtype: DType) -> Any:
-    """A tensor in `dtype`. Numbers and None pass through."""
-    return ops.cast(x, dtype) if isinstance(x, Traced) and dtype_of(x) is not dtype else x
-
-
-def filled(number: Number, shape: Iterable[int], dtype: DType) -> Traced:
-    return traced(scalar(number, tuple(shape), dtype))

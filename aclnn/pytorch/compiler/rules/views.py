@@ -7,23 +7,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from aclnn.dtypes import INT64, DType, Number
+from aclnn.dtypes import FLOAT32, INT64, DType, Number
 from aclnn.l0ops import movement
 from aclnn.l0ops.graph import Value, composite, scalar
 from aclnn.l0ops.indexing import position
 from aclnn.l0ops.pointwise import convert
 from aclnn.layout import Shape, with_extent
 from aclnn.ops.traced import Traced
-from aclnn.pytorch.compiler.rules.table import (
-    Role,
-    dtype_of,
-    filled,
-    ops,
-    require,
-    rule,
-    to,
-    traced,
-)
+from aclnn.pytorch.compiler.rules.conversions import checked, filled, rounded, to
+from aclnn.pytorch.compiler.rules.table import Role, ops, require, rule, traced
 
 FREE = Role.FREE
 
@@ -150,7 +142,7 @@ def _slice_scatter(
 
 @rule("select_scatter")
 def _select_scatter(dtype: DType, x: Traced, piece: Traced, dim: int, index: int) -> Any:
-    index %= x.shape[dim]
+    index = range(x.shape[dim])[index]
     return _slice_scatter(dtype, x, _unsqueeze(dtype, piece, dim), dim, index, index + 1, 1)
 
 
@@ -166,13 +158,11 @@ def _select_backward(dtype: DType, grad: Traced, shape: Shape, dim: int, index: 
 
 @rule("constant_pad_nd")
 def _pad(dtype: DType, x: Traced, pad: Shape, value: Number) -> Any:
-    return ops.constant_pad_nd(x, pad, value)
+    return ops.constant_pad_nd(x, pad, rounded(checked(value, dtype), dtype))
 
 
 @rule("_to_copy prims::convert_element_type")
 def _convert(dtype: DType, x: Traced, *_: Any) -> Any:
-    narrows = dtype_of(x).is_float and not dtype.is_float and dtype != "bool" and dtype.itemsize < 4
-    require(not narrows, f"PyTorch wraps a float into {dtype}, where aclnn saturates")
     return to(x, dtype)
 
 
@@ -182,27 +172,21 @@ def _copy(dtype: DType, x: Traced, source: Traced, *_: Any) -> Traced:
     return broadcast(_convert(dtype, source), x.shape)
 
 
-def _fill(dtype: DType, shape: Shape, value: Number) -> Traced:
-    holds = dtype.is_float or dtype == "bool" or dtype.lowest <= value <= dtype.highest
-    require(holds, f"its value does not fit in {dtype}")
-    return filled(value, shape, dtype)
-
-
 def _fills(name: str, value: Number) -> None:
-    rule(name, FREE)(lambda dtype, shape, *_: _fill(dtype, shape, value))
-    rule(f"new_{name}", FREE)(lambda dtype, x, shape, *_: _fill(dtype, shape, value))
-    rule(f"{name}_like", FREE)(lambda dtype, x, *_: _fill(dtype, x.shape, value))
+    rule(name, FREE)(lambda dtype, shape, *_: filled(value, shape, dtype))
+    rule(f"new_{name}", FREE)(lambda dtype, x, shape, *_: filled(value, shape, dtype))
+    rule(f"{name}_like", FREE)(lambda dtype, x, *_: filled(value, x.shape, dtype))
 
 
 _fills("zeros", 0)
 _fills("ones", 1)
 # Formulas for gradients make these for their shapes alone.
-rule("empty_like", FREE)(lambda dtype, x, *_: _fill(dtype, x.shape, 0))
-rule("new_empty_strided", FREE)(lambda dtype, x, shape, *_: _fill(dtype, shape, 0))
-rule("full", FREE)(lambda dtype, shape, value, *_: _fill(dtype, shape, value))
-rule("new_full", FREE)(lambda dtype, x, shape, value, *_: _fill(dtype, shape, value))
-rule("full_like fill.Scalar", FREE)(lambda dtype, x, value, *_: _fill(dtype, x.shape, value))
-rule("scalar_tensor", FREE)(lambda dtype, value, *_: _fill(dtype, (), value))
+rule("empty_like", FREE)(lambda dtype, x, *_: filled(0, x.shape, dtype))
+rule("new_empty_strided", FREE)(lambda dtype, x, shape, *_: filled(0, shape, dtype))
+rule("full", FREE)(lambda dtype, shape, value, *_: filled(value, shape, dtype))
+rule("new_full", FREE)(lambda dtype, x, shape, value, *_: filled(value, shape, dtype))
+rule("full_like fill.Scalar", FREE)(lambda dtype, x, value, *_: filled(value, x.shape, dtype))
+rule("scalar_tensor", FREE)(lambda dtype, value, *_: filled(value, (), dtype))
 
 
 @composite("Range")
@@ -215,9 +199,12 @@ def _integers(*, start: int, step: int, count: int) -> Value:
 def _arange(dtype: DType, start: int, end: int, step: int, *_: Any) -> Traced:
     require(all(type(each) is int for each in (start, end, step)), "it counts in fractions")
     require(not dtype.is_half, "PyTorch counts in 16 bits")
-    return traced(
-        convert(_integers(start=start, step=step, count=len(range(start, end, step))), dtype)
-    )
+    require(step and (end - start) * step >= 0, "its step leads away from its end")
+    count = len(range(checked(start, dtype), checked(end, dtype), step))
+    # PyTorch adds the steps in floats, so they must be exact there.
+    limit = 1 << (24 if dtype is FLOAT32 else 53)
+    require(dtype is INT64 or max(abs(start), abs(end)) <= limit, f"it counts in {dtype}")
+    return traced(convert(_integers(start=start, step=step, count=count), dtype))
 
 
 rule("arange", FREE)(lambda dtype, end, *_: _arange(dtype, 0, end, 1))
@@ -228,6 +215,7 @@ def _triangle(name: str, keeps: str) -> None:
     @rule(name)
     def formula(dtype: DType, x: Traced, diagonal: int) -> Any:
         rows, columns = x.shape[-2:]
+        diagonal = max(-rows, min(diagonal, columns))
         limits = reshaped(_arange(INT64, diagonal, diagonal + rows, 1), (rows, 1))
         kept = getattr(ops, keeps)(_arange(INT64, 0, columns, 1), limits)
         return ops.where(kept, x, filled(0, (), dtype))
