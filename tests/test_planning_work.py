@@ -86,8 +86,8 @@ def rows_of_a_concatenation(xs):
     return aclnn.split_with_size(joined, [x.shape[1] for x in xs], 1)
 
 
-def every_stage(x, count):
-    return list(itertools.accumulate(range(count), lambda y, _: aclnn.tanh(y), initial=x))
+def every_stage(x, count, step=aclnn.tanh):
+    return list(itertools.accumulate(range(count), lambda y, _: step(y), initial=x))
 
 
 JOBS = {
@@ -111,6 +111,10 @@ JOBS = {
     "independent outputs": lambda n: planning(lambda xs: [-x for x in xs], pieces(n)),
     "outputs along a strided chain": lambda n: planning(
         lambda x: [each[0] for each in every_stage(x, n)], spec(4, 6, strides=(1, 4)), fuse=False
+    ),
+    "outputs along a chain of channels-last pools": lambda n: planning(
+        lambda x: every_stage(x, n, lambda y: aclnn.avg_pool2d(y, 3, 1, 1)),
+        spec(1, 4, 6, 6, strides=(144, 1, 24, 4)),
     ),
     "temporaries alive together": lambda n: planning(
         lambda xs: aclnn.cat([-x for x in xs], 1), pieces(n), fuse=False

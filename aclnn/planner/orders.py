@@ -91,14 +91,21 @@ def _copied_as_columns(order: Sequence[Value]) -> set[Value]:
     summed: set[Value] = set()
     maps = set()
     for value in reversed(order):
-        op = value.node.op
-        direct = op is DOT and value.node.attrs["direct"]
-        if direct or isinstance(op, Reduce) or (value in summed and op is not LIBRARY_DOT):
+        if _sums(value) or (value in summed and value.node.op is not LIBRARY_DOT):
             summed.update(value.operands)
-        elif op is WINDOWS and value.size > value.operands[0].size:
+        elif _overlaps(value):
             (padded,) = value.operands
             maps.add(padded.operands[0] if padded.node.op is PAD else padded)
     return {each for each in maps if each.node.op is not INPUT}
+
+
+def _sums(value: Value) -> bool:
+    op = value.node.op
+    return isinstance(op, Reduce) or (op is DOT and value.node.attrs["direct"])
+
+
+def _overlaps(value: Value) -> bool:
+    return value.node.op is WINDOWS and value.size > value.operands[0].size
 
 
 class _Work(enum.IntEnum):
@@ -127,22 +134,27 @@ class _OutputOrders:
         self._all_dense = all(is_dense(each.shape, strides) for each, strides in inputs.items())
         self._grains: dict[Value, Grain] = {}
         self._work: dict[Value, _Work] = {}
+        self._over_columns: set[Value] = set()  # with no sum between it and overlapping windows
 
     def strides(self, result: Value) -> Shape | None:
         if not result.size or self._all_dense:
             return None
-        grains, work = self._grains, self._work
+        grains, work, columns = self._grains, self._work, self._over_columns
         for value in postorder([result], lambda value: () if value in work else value.operands):
             if value not in work:
                 work[value] = max([_own_work(value), *(work[each] for each in value.operands)])
                 grains[value] = _grain_of(value, grains, self.inputs)
+                if _overlaps(value) or not (_sums(value) or columns.isdisjoint(value.operands)):
+                    columns.add(value)
+        strides = strides_along(grains[result], result.shape)
         if work[result] is _Work.ELEMENTWISE:
-            return strides_along(grains[result], result.shape)
+            return strides
         if work[result] is not _Work.WINDOWS or result.rank != 4 or result.shape[1] == 1:
             return None
-        # Which maps are transposed for their windows depends on all that lies above them.
-        order = postorder([result], lambda value: value.operands)
-        strides = strides_along(find_grains(order, self.inputs)[0][result], result.shape)
+        if strides[1] == 1 and result in columns:
+            # Which maps are transposed for their windows depends on all that lies above them.
+            order = postorder([result], lambda value: value.operands)
+            strides = strides_along(find_grains(order, self.inputs)[0][result], result.shape)
         return strides if strides[1] == 1 else None
 
 
