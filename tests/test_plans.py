@@ -238,3 +238,16 @@ def test_unfused_products_that_share_an_operand_run_in_order(dtype, layout, devi
     assert [each for each, _ in itertools.groupby(steps)] == [
         [each] for each in ("MatMul#2", "Sub#3", "MatMul#4", "MatMul#5")
     ]
+
+
+def test_a_piece_that_nothing_reads_is_in_no_launch():
+    @aclnn.compose
+    def first_piece(x):
+        joined = aclnn.cat([aclnn.exp(x), aclnn.sin(x)])
+        return [joined[:4] * factor for factor in (2, 3, 4)]
+
+    plan = plan_of(first_piece, TensorSpec((4, 64), "float32", device="cuda"))
+    (launch,) = plan.launches
+    assert "expf(" in launch.source and "sine(" not in launch.source
+    assert {step.op for step in plan.steps} - {step.op for step in launch.steps} == {"Sin"}
+    assert "Sin" in plan.to_html()

@@ -31,6 +31,8 @@ class Group:
     position: int = 0
     # How many library calls come before it. Sharing a load is not worth holding data across one.
     stage: int = 0
+    # Of a merged group, those that were lowered, in an order in which they could run.
+    parts: tuple[Group, ...] = ()
     reads: set[int] = Factory(lambda self: {each.buffer for each in self.nest.loads}, True)
     writes: set[int] = Factory(lambda self: {each.buffer for each in self.nest.stores}, True)
 
@@ -65,7 +67,7 @@ class Fuser:
                 nest = group.nest
                 if not nest.library:
                     nest = keeping(nest, lambda store: store.buffer in wanted).collapsed()
-                kept.append(Group(nest, group.steps, group.family))
+                kept.append(Group(nest, _steps_needed(group, wanted), group.family))
                 wanted.update(kept[-1].reads)
         return kept[::-1]
 
@@ -126,7 +128,21 @@ class Fuser:
         if isinstance(nest, Refusal):
             return nest
         stage = early.stage if position == early.position else late.stage
-        return Group(nest, early.steps | late.steps, early.family, position, stage)
+        parts = *(early.parts or [early]), *(late.parts or [late])
+        return Group(nest, early.steps | late.steps, early.family, position, stage, parts)
+
+
+def _steps_needed(group: Group, wanted: Collection[int]) -> set[int]:
+    """Without those whose only use was a store that is dropped."""
+    steps: set[int] = set()
+    # A store reaches a load in registers only where both start at the same element.
+    loaded: set[tuple[int, int]] = set()
+    for part in reversed(group.parts or [group]):
+        stores = part.nest.stores
+        if any(each.buffer in wanted or (each.buffer, each.offset) in loaded for each in stores):
+            steps |= part.steps
+            loaded.update((each.buffer, each.offset) for each in part.nest.loads)
+    return steps
 
 
 def _with_products_consumed_early(groups: Iterable[Group]) -> list[Group]:
