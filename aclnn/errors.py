@@ -30,6 +30,7 @@ class AclnnError(Exception):
         self.detail = detail
         self.operator: str | None = None
         self.platform: str | None = None
+        self.outputs_written = False  # as they are when a kernel finds a bad index
 
     def locate(self, operator: str, platform: str | None) -> None:
         """Name the call that failed. The innermost operator of a composition keeps the blame."""

@@ -8,8 +8,8 @@ from unittest import mock
 import numpy as np
 from attrs import evolve
 
-import aclnn
 from aclnn.kernels.cpu.machine import Machine, host
+from aclnn.ops.operator import BY_KEY
 from aclnn.runtime.cpu import backend
 
 X86 = "x86_64-unknown-linux-gnu"
@@ -30,7 +30,7 @@ RUNNABLE = {"host": host()} | {
 
 
 def forget_plans():
-    for each in aclnn.operators.values():
+    for each in list(BY_KEY.values()):
         each._plans.clear()
         each._shortcuts.clear()
 

@@ -1,5 +1,6 @@
 """Autograd through the one-call form, in eager mode."""
 
+import contextlib
 import gc
 import weakref
 
@@ -11,6 +12,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import aclnn
+from tests.programs import run
 
 
 def leaves(*shapes, dtype=torch.float64):
@@ -102,6 +104,44 @@ def test_the_backward_pass_keeps_the_profile_of_the_forward_one():
     assert torch.equal(torch.autograd.grad(on_chip, x, grad)[0], chip)
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize(
+    ("first", "later"), [("910B4", None), (None, "910B4"), ("910B4", "native")]
+)
+def test_a_checkpoint_computes_again_under_its_first_profile(first, later, reentrant):
+    def layers(x):
+        with aclnn.use_platform("native"):
+            x = aclnn.exp(x)
+        return aclnn.glu(aclnn.glu(x))
+
+    def gradient(function, forward, backward):
+        x, grad = leaves((16, 64), (16, 16), dtype=torch.bfloat16)
+        with aclnn.use_platform(forward) if forward else contextlib.nullcontext():
+            result = function(x)
+        with aclnn.use_platform(backward) if backward else contextlib.nullcontext():
+            result.backward(grad.detach())
+        return x.grad
+
+    expected = gradient(layers, first, first)
+    assert not torch.equal(expected, gradient(layers, later, later))
+    ours = gradient(lambda x: checkpoint(layers, x, use_reentrant=reentrant), first, later)
+    assert torch.equal(ours, expected)
+
+
+def test_also_where_torch_is_first_imported_inside_the_block():
+    code = """
+import aclnn
+with aclnn.use_platform("910B4"):
+    import torch
+    x = torch.linspace(-3, 3, 512).bfloat16().requires_grad_()
+    total = torch.utils.checkpoint.checkpoint(aclnn.glu, x, use_reentrant=True).sum()
+total.backward()
+grad = torch.ones(256).bfloat16()
+print([x.grad.equal(aclnn.glu_backward(grad, x, platform=each)) for each in ("910B4", "native")])
+"""
+    assert run(code) == "[True, False]"
+
+
 def test_an_input_changed_before_the_backward_pass_is_noticed():
     x = leaves((4,))[0] * 1
     result = aclnn.exp(x)
@@ -153,3 +193,64 @@ def test_the_graph_is_freed_without_the_collector():
         assert [each() for each in references] == [None, None]
     finally:
         gc.enable()
+
+
+class Exported:
+    """Another library's array, known only through DLPack."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda batch: batch,
+        lambda batch: np.broadcast_to(batch[0], (2,)),
+        Exported,
+        lambda batch: aclnn.Quantized(batch, 1.0),
+        lambda batch: aclnn.Quantized(torch.from_numpy(batch), 1.0),
+    ],
+    ids=["array", "broadcast", "dlpack", "quantized", "quantized_torch"],
+)
+def test_an_input_without_a_version_counter_may_be_refilled(wrap):
+    (x,), batch, total = leaves((2,), dtype=torch.float32), np.empty(2, np.int8), 0
+    product = aclnn.compose(lambda x, pair: x * aclnn.cast(pair[0], "float32"))
+    for batch[:] in (1, 10):
+        total = total + product(x, [wrap(batch)]).sum()
+    total.backward()
+    assert x.grad.tolist() == [11, 11]
+
+
+def test_so_may_a_list_of_axes():
+    x, dims = leaves((2, 2))[0], np.array([0])
+    result = aclnn.reduce_sum(x, dims)
+    dims[0] = 1
+    result.backward(torch.tensor([1.0, 2.0]))
+    assert x.grad.tolist() == [[1, 2], [1, 2]]
+
+
+def test_run_refuses_an_input_that_needs_a_gradient_even_when_warm():
+    (x,), out = leaves((4,)), torch.zeros(4, dtype=torch.float64)
+    _, executor = aclnn.exp.get_workspace_size(x, out)
+    for _ in range(4):
+        with pytest.raises(aclnn.AclnnError, match="`input` must not require grad"):
+            aclnn.exp.run(None, executor)
+        assert not out.any()
+        with torch.no_grad():
+            aclnn.exp.run(None, executor)
+        torch.testing.assert_close(out, x.detach().exp())
+        out.zero_()
+
+
+def test_run_refuses_an_input_that_comes_to_need_one_or_has_a_tangent():
+    x, out = torch.ones(4), torch.zeros(4)
+    _, executor = aclnn.exp.get_workspace_size(x, out)
+    for _ in range(4):
+        aclnn.exp.run(None, executor)
+    with pytest.raises(aclnn.AclnnError, match="`input` must not require grad"):
+        x.requires_grad_()
+        aclnn.exp.run(None, executor)
+    with forward_ad.dual_level(), pytest.raises(aclnn.AclnnError, match="tangent"):
+        dual = forward_ad.make_dual(torch.ones(4), torch.ones(4))
+        aclnn.exp.run(None, aclnn.exp.get_workspace_size(dual, out)[1])

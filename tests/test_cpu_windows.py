@@ -136,10 +136,8 @@ def test_rows_shorter_than_a_register_compile_for_each_instruction_set(name, dty
     with planning_for(MACHINES[name]):
         for width in (2, 5, 9):
             x = aclnn.TensorSpec((1, 1, 2, width), dtype)
-            activated_pool._plans.clear()
             (launch,) = activated_pool.get_workspace_size(x, out=x)[1].plan.launches[-1:]
             assert jit.compile_object(launch.source, MACHINES[name]).startswith(b"\x7fELF")
-    activated_pool._plans.clear()
 
 
 def test_a_short_row_takes_the_same_maths_as_a_long_one():

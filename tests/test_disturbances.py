@@ -21,7 +21,8 @@ SET_UP = f"""
     EFFORT = {EFFORT}
     backend._KERNELS._capacity = 2
     for each in aclnn.operators.values():
-        each._plans._capacity = each._shortcuts._entries._capacity = 1
+        each._plans._exact._capacity = each._plans._templates._capacity = 1
+        each._shortcuts._entries._capacity = 1
     CALLS = [
         (aclnn.neg, np.negative),
         (aclnn.relu, lambda x: np.maximum(x, 0)),

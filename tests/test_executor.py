@@ -300,3 +300,30 @@ def test_signatures_names_and_the_public_surface():
     assert pickle.loads(pickle.dumps(glu_backward)) is glu_backward
     with pytest.raises(TypeError):
         aclnn.operators["mul"] = None
+
+
+@pytest.mark.parametrize("runs", [0, 4])
+def test_an_output_that_has_become_read_only_is_refused(runs):
+    x, out = np.ones(3, np.float32), np.zeros(3, np.float32)
+    _, executor = aclnn.neg.get_workspace_size(x, out)
+    for _ in range(runs):
+        aclnn.neg.run(None, executor)
+    out[:], out.flags.writeable = 0, False
+    for attempt in (lambda: aclnn.neg.run(None, executor), lambda: aclnn.profile(executor)):
+        with pytest.raises(aclnn.AclnnError, match="`out` must be writable"):
+            attempt()
+    assert not out.any()
+
+
+def test_the_version_moves_exactly_when_an_output_was_written():
+    table, indices, out = torch.ones(3, 2), torch.tensor([7]), torch.ones(1, 2)
+    _, executor = aclnn.embedding.get_workspace_size(table, indices, out)
+    for call in (
+        lambda **options: aclnn.embedding.run(None, executor, **options),
+        lambda **options: aclnn.embedding(table, indices, out=out, **options),
+    ):
+        for options, moves in [({"stream": 1}, 0), *[({}, 1)] * 5]:
+            before = out._version
+            with pytest.raises(aclnn.AclnnError, match="161002"):
+                call(**options)
+            assert out._version - before == moves

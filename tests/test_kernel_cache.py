@@ -166,7 +166,7 @@ def test_the_folder_is_bounded(folder, monkeypatch):
 def test_an_executor_keeps_its_code_alive_and_nothing_else_does():
     x, out = np.array([6, 0], np.float32), np.zeros(1, np.float32)
     _, executor = aclnn.glu.get_workspace_size(x, -1, out)
-    code = weakref.ref(executor._prepared.program._alive[0])
+    code = weakref.ref(executor._prepared.program._image.code[0])
     forget_plans()
     backend._KERNELS.clear()
     gc.collect()

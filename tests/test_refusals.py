@@ -289,7 +289,7 @@ def test_a_gradient_is_never_silently_dropped():
         aclnn.neg(x, out=out)
     with forward_ad.dual_level(), refused("gradient"):
         aclnn.neg(forward_ad.make_dual(torch.ones(4), torch.ones(4)))
-    _, executor = aclnn.neg.get_workspace_size(x, out)
+    _, executor = aclnn.neg.get_workspace_size(x.detach(), out)
     aclnn.neg.run(None, executor)
     out.requires_grad_()
     with refused("`out` must not require grad"):

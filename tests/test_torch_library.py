@@ -1,5 +1,9 @@
 """The one-call form inside torch.compile."""
 
+import itertools
+import sys
+import types
+
 import numpy as np
 import pytest
 import torch
@@ -128,3 +132,114 @@ def test_outputs_and_arrays_break_the_graph_and_still_work():
     )
     assert doubled.tolist() == [-4, -4]
     assert type(array) is np.ndarray and array.tolist() == [-1, -1]
+
+
+BACKENDS = pytest.mark.parametrize("backend", ["eager", "aot_eager", "aclnn"])
+FACTOR = 1
+
+
+@BACKENDS
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_compiled_call_sees_what_a_composed_function_reads_now(backend, dynamic):
+    config = types.SimpleNamespace(factor=2)
+    scaled = aclnn.compose(lambda x: x * config.factor)
+    compiled = torch.compile(
+        lambda x: scaled(x) + 0, backend=backend, fullgraph=True, dynamic=dynamic
+    )
+    x = y = torch.ones(3, requires_grad=True)
+    for config.factor in (2, 3, 5):
+        y = compiled(y)
+    config.factor = 7
+    y.sum().backward()
+    assert y.tolist() == x.grad.tolist() == [30, 30, 30]
+
+
+@pytest.mark.parametrize("place", ["attribute", "item", "cell", "global", "module"])
+def test_it_sees_what_the_compiled_function_has_just_assigned(place, monkeypatch):
+    config, table, cell = types.SimpleNamespace(inner=torch.nn.Dropout(1)), {"factor": 1}, 1
+    module = sys.modules[__name__]
+    monkeypatch.setattr(module, "FACTOR", 1)
+
+    def factor():
+        return config.inner.p * table["factor"] * cell * FACTOR
+
+    scaled = aclnn.compose(lambda x: x * factor())
+
+    def function(x):
+        nonlocal cell
+        global FACTOR
+        for value in (2, 3):
+            if place == "attribute":
+                config.inner.p = value
+            elif place == "item":
+                table["factor"] = value
+            elif place == "cell":
+                cell = value
+            elif place == "global":
+                FACTOR = value
+            else:
+                module.FACTOR = value
+            x = scaled(x + 0)
+        return x
+
+    compiled = torch.compile(function, backend="aclnn")
+    assert [compiled(torch.ones(1)).item() for _ in range(2)] == [6, 6]
+
+
+def test_an_assignment_that_it_cannot_read_breaks_no_graph():
+    log, counter = [], torch.nn.Dropout(0)
+
+    def function(x, gamma):
+        log.append(1)
+        counter.p += 1
+        return gate(x, gamma)
+
+    inputs = leaves((3, 4), (4,))
+    result = torch.compile(function, backend="aot_eager", fullgraph=True)(*inputs)
+    torch.testing.assert_close(result, eager_gate(*inputs))
+
+
+@BACKENDS
+def test_a_function_that_differs_in_each_run_is_left_out_of_the_graph(backend):
+    factors = itertools.count(1)
+    scaled = aclnn.compose(lambda x: x * next(factors))
+    compiled = torch.compile(lambda x: scaled(x) + 0, backend=backend)
+    x = torch.ones(1, requires_grad=True)
+    results = [compiled(x) for _ in range(3)]
+    assert results[0] < results[1] < results[2]
+    assert [torch.autograd.grad(each, x)[0] for each in results] == results
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "aclnn"])
+def test_a_value_that_only_another_size_reads_is_not_stale(backend):
+    factors = {7: 2}
+    scaled = aclnn.compose(lambda x: x * factors.get(len(x), 1))
+    compiled = torch.compile(lambda x: scaled(x) + 0, backend=backend, dynamic=True)
+    for needs_gradient in (False, True):
+        factors[7] = 2
+        short, long = (torch.ones(each, requires_grad=needs_gradient) for each in (3, 7))
+        assert (compiled(short)[0], compiled(long)[0]) == (1, 2)
+        factors[7] = 5
+        if needs_gradient:
+            with pytest.raises(aclnn.AclnnError, match="at some sizes only"):
+                compiled(long)
+        assert compiled(long)[0] == 5
+
+
+def test_a_profile_file_may_be_named_by_its_path(tmp_path):
+    (path := tmp_path / "board.toml").write_text('extends = "ascend910b"')
+    x, grad = (each.detach() for each in leaves((16, 64), (16, 32), dtype=torch.bfloat16))
+    compiled = torch.compile(
+        lambda *xs: aclnn.glu_backward(*xs, platform=path), backend="eager", fullgraph=True
+    )
+    assert torch.equal(compiled(grad, x), aclnn.glu_backward(grad, x, platform="910B"))
+
+
+def test_on_an_untested_torch_a_call_runs_outside_the_graph():
+    code = """
+import sys, aclnn, torch
+torch.__version__ = "9.0.0"
+compiled = torch.compile(lambda x: aclnn.neg(x) + 1, backend="eager")
+print(compiled(torch.ones(2)).tolist(), "aclnn.pytorch.library" in sys.modules)
+"""
+    assert run(code) == "[0.0, 0.0] False"

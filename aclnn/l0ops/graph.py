@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 from attrs import frozen
 
 from aclnn.dtypes import DType, Number
+from aclnn.l0ops.variables import pass_at_run_time, shown
 from aclnn.layout import Shape, describe
 
 
@@ -216,8 +217,10 @@ def constant(number: Number, shape: Shape, dtype: DType) -> Value:
 
 
 def scalar(number: Number, shape: Shape, dtype: DType) -> Value:
-    """Like `constant`, but another number reuses the same kernel."""
-    return Value(Node(SCALAR, (), {"value": dtype.convert(number)}), shape, dtype)
+    """Like `constant`, but another number reuses the kernel, and a user's number the plan."""
+    node = Node(SCALAR, (), {"value": dtype.convert(shown(number))})
+    pass_at_run_time(number, node.serial, dtype)
+    return Value(node, shape, dtype)
 
 
 def alike(*operands: Value | Number) -> list[Value]:

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from aclnn.dtypes import BOOL, UINT8, DType, Number
 from aclnn.errors import invalid
 from aclnn.l0ops import pointwise
-from aclnn.l0ops.arithmetic import arithmetic, axpy, power_from, power_of, saturating_power
+from aclnn.l0ops.arithmetic import (
+    arithmetic,
+    axpy,
+    held_base,
+    held_exponent,
+    power_from,
+    power_of,
+    saturating_power,
+)
 from aclnn.l0ops.graph import ADD, DIV, MUL, SUB, Elementwise, Value, scalar
 from aclnn.l0ops.movement import broadcast_to
 from aclnn.l0ops.pointwise import convert
+from aclnn.l0ops.variables import derived
 from aclnn.ops.checks import Call, castable, check_dtype, common_shape, floating, listed, promoted
 from aclnn.ops.definition import REQUIRED, operator
 from aclnn.ops.parameters import Mask, Operand, Tensor
@@ -68,10 +78,14 @@ def pow(call: Call, input: Operand, exponent: Operand, out: Output = REQUIRED) -
     x, y = call.broadcast(input=input, exponent=exponent)
     if call.option("saturates"):
         return saturating_power(convert(x, call.working_dtype()), convert(y, call.working_dtype()))
+    # A chip rounds the number whatever that does to it.
+    exact = call.profile.rounds_once
     if not isinstance(exponent, Value):
-        return power_of(x, exponent=y.dtype.convert(exponent))
+        held = functools.partial(held_exponent, y.dtype) if exact else y.dtype.convert
+        return power_of(x, exponent=derived(held, exponent))
     if not isinstance(input, Value):
-        return power_from(y, base=x.dtype.convert(input))
+        held = functools.partial(held_base, x.dtype) if exact else x.dtype.convert
+        return power_from(y, base=derived(held, input))
     return pointwise.power(x, y)
 
 

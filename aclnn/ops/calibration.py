@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +15,15 @@ from aclnn.l0ops.graph import Value, constant
 from aclnn.l0ops.movement import concat, read_input
 from aclnn.l0ops.pointwise import absolute, convert, less, select
 from aclnn.l0ops.quantized import requantize
+from aclnn.lru import LruCache
 from aclnn.ops import parameters, ranges
-from aclnn.ops.composition import Composed
 from aclnn.ops.operator import Operator, tracer
 from aclnn.ops.quantized import Quantized, checked_dtype
 from aclnn.ops.signatures import RESERVED, keywords, subclass_with_methods
+from aclnn.ops.tracing import Pure
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
+from aclnn.runtime.executor import Executor
 from aclnn.runtime.intake import read_tensor, reader_for
 from aclnn.runtime.tensor import Tensor
 from aclnn.tosa.quantization import Array, Quantization, covering
@@ -65,8 +67,30 @@ def _settings(arguments: Mapping[str, Any]) -> dict[str, str]:
     return {name: brief(tree) for name, tree in trees.items()}
 
 
-class _Observed(Composed):
+class _Observed(Pure):
     """An operator whose float inputs, and whose steps that make new numbers, each have a name."""
+
+    def __init__(self, forward: Operator, signature: inspect.Signature, findings: Any) -> None:
+        def function(*arguments: Any) -> Any:
+            return forward._call(arguments, None, None, None, None)
+
+        super().__init__(forward.name, function, [name for name, _ in forward._inputs])
+        self._forward = forward
+        self._signature = signature
+        self._findings = findings
+        self._resolves = forward._resolves
+        self._resolved: LruCache[Operator] = LruCache(512)
+
+    def _resolve(
+        self, arguments: Sequence[Any], profile: Profile
+    ) -> tuple[Operator, Sequence[Any]]:
+        if not self._resolves:
+            return self, arguments
+        forward, arguments = self._forward._resolve(arguments, profile)
+        resolved = self._resolved.get(forward) or self._resolved.put(
+            forward, type(self)(forward, self._signature, self._findings)
+        )
+        return resolved, arguments
 
     def _graph(
         self,
@@ -82,7 +106,7 @@ class _Observed(Composed):
 
         arguments = _map(read, arguments)
         inputs = [leaf for leaf in _leaves(arguments) if isinstance(leaf, Value)]
-        (tree,) = Composed._build(self, profile, arguments, notes)
+        (tree,) = Pure._build(self, profile, arguments, notes)
         results = [leaf for leaf in _leaves(tree) if leaf is not None]
         new = iter(observed(results, inputs, observe))
         return _map(lambda _, leaf: leaf and next(new), tree)
@@ -91,20 +115,21 @@ class _Observed(Composed):
 class _Observer(_Observed):
     """Gives the float results, and the finite range of each named value."""
 
-    layouts: set[tuple[tuple[str, ...], tuple[tuple[str, str], ...]]]
+    # The names and the settings of each plan.
+    _findings: set[tuple[tuple[str, ...], tuple[tuple[str, str], ...]]]
 
     def _build(
         self, profile: Profile, arguments: dict[str, Any], notes: list[str]
     ) -> Sequence[Any]:
         seen: dict[str, Value] = {}
-        settings = _settings({key: value for key, value in arguments.items() if key != "out"})
+        settings = _settings({key: arguments[key] for key in self._signature.parameters})
 
         def observe(name: str, x: Value) -> Value:
             seen[name] = ranges.extremes(select(less(absolute(x), math.inf), x, 0))
             return x
 
         tree = self._graph(profile, arguments, notes, observe)
-        self.layouts.add((tuple(seen), tuple(settings.items())))
+        self._findings.add((tuple(seen), tuple(settings.items())))
         return [(tree, concat([constant(0, (2,), FLOAT32), *seen.values()], 0))]
 
 
@@ -114,8 +139,17 @@ class Calibrated(_Observed):
     `parameters` has the scale and the zero point of each input and intermediate, in order.
     """
 
-    _quantizations: Mapping[str, Quantization]
-    _settings: Mapping[str, str]
+    _findings: tuple[Mapping[str, Quantization], Mapping[str, str]]
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *arguments: Any, **named: Any) -> Any: ...
+
+        def get_workspace_size(self, *arguments: Any, **named: Any) -> tuple[int, Executor]: ...
+
+    @property
+    def _quantizations(self) -> Mapping[str, Quantization]:
+        return self._findings[0]
 
     @property
     def parameters(self) -> dict[str, tuple[float, int]]:
@@ -133,14 +167,15 @@ class Calibrated(_Observed):
         return inspect.BoundArguments(self._signature, _map(encode, dict(call.arguments)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _calibrated, (self._function, self._quantizations, self._settings)
+        return _calibrated, (self._forward, *self._findings)
 
     def _build(
         self, profile: Profile, arguments: dict[str, Any], notes: list[str]
     ) -> Sequence[Any]:
-        given = _settings({name: arguments[name] for name in self._settings})
-        for name in (name for name in given if given[name] != self._settings[name]):
-            raise invalid(name, f"must be {self._settings[name]}, as calibrated", given[name])
+        settings = self._findings[1]
+        given = _settings({name: arguments[name] for name in settings})
+        for name in (name for name in given if given[name] != settings[name]):
+            raise invalid(name, f"must be {settings[name]}, as calibrated", given[name])
         expected = iter(self._quantizations)
 
         def check(name: str | None) -> None:
@@ -159,25 +194,24 @@ class Calibrated(_Observed):
         return [tree]
 
 
-def _like(operator: Any, kind: type[Any]) -> Any:
-    """A composed operator of that kind, which calls `operator`."""
+def _like(operator: Any, kind: type[Any], findings: Any) -> Any:
+    """An operator of that kind, which calls `operator`."""
     _, *declared = inspect.signature(type(operator).__call__).parameters.values()
     inputs = [each for each in declared if each.name not in RESERVED]
     methods = [*inputs, *keywords("out")]
     subclass = subclass_with_methods(kind, operator.name, operator.__doc__, methods, ["out"])
-    return subclass(operator.name, operator, inspect.Signature(inputs))
+    return subclass(operator, inspect.Signature(inputs), findings)
 
 
 def _calibrated(
     operator: Operator, quantizations: Mapping[str, Quantization], settings: Mapping[str, str]
 ) -> Calibrated:
-    result: Calibrated = _like(operator, Calibrated)
-    result._quantizations, result._settings = quantizations, settings
+    result: Calibrated = _like(operator, Calibrated, (quantizations, settings))
     return result
 
 
 def _bind(
-    operator: Composed, name: str, arguments: Sequence[Any], named: Mapping[str, Any]
+    operator: _Observed, name: str, arguments: Sequence[Any], named: Mapping[str, Any]
 ) -> inspect.BoundArguments:
     try:
         bound = operator._signature.bind(*arguments, **named)
@@ -194,7 +228,7 @@ def _bind(
     return bound
 
 
-def _calls(observer: Composed, samples: Any) -> Iterator[inspect.BoundArguments]:
+def _calls(observer: _Observer, samples: Any) -> Iterator[inspect.BoundArguments]:
     one_call = isinstance(samples, tuple | dict) or _is_tensor(samples)
     for sample in [samples] if one_call or not isinstance(samples, Iterable) else samples:
         arguments = sample if isinstance(sample, tuple) else (sample,)
@@ -236,17 +270,16 @@ def calibrate(
         raise invalid("operator", "must be calibrated outside a composed function", "a call inside")
     codes: DType = checked_dtype("dtype", as_dtype(dtype))
     resolve_platform(platform)
-    observer = _like(operator, _Observer)
-    observer.layouts = set()
+    observer = _like(operator, _Observer, set())
     calls = list(_calls(observer, samples))
     if not calls:
         raise invalid("samples", "must hold at least one sample", "none")
 
     spans = [_on_host(observer(*call.args, **call.kwargs, platform="native")[1]) for call in calls]
-    if len(observer.layouts) > 1:
+    if len(observer._findings) > 1:
         rule = "must all lead to the same steps, and agree in what is no tensor"
         raise invalid("samples", rule, "some that do not")
-    ((names, settings),) = observer.layouts
+    ((names, settings),) = observer._findings
     pairs = np.array(spans).reshape(len(calls), -1, 2)[:, 1:]
     ends = zip(pairs[..., 0].min(axis=0).tolist(), pairs[..., 1].max(axis=0).tolist())
     quantizations = {name: covering(*span, codes) for name, span in zip(names, ends)}

@@ -5,97 +5,38 @@ from __future__ import annotations
 import contextlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from aclnn.errors import AclnnError, brief, invalid, missing
-from aclnn.l0ops.graph import Leaf, Node, Value
-from aclnn.l0ops.movement import CONTIGUOUS, read_input
+from aclnn.lru import LruCache
 from aclnn.ops import parameters
-from aclnn.ops.operator import Operator, tracer
-from aclnn.ops.parameters import Marker, decode
-from aclnn.ops.signatures import RESERVED, keywords, subclass_with_methods
-from aclnn.ops.traced import Traced
+from aclnn.ops.operator import Operator
+from aclnn.ops.recorded import Recorded, Recording
+from aclnn.ops.recording import Recorder
+from aclnn.ops.signatures import RESERVED, by_position, keywords, subclass_with_methods
 from aclnn.platform.profile import Profile
-from aclnn.platform.selection import chosen_profile
 from aclnn.runtime.executor import Executor
-from aclnn.runtime.intake import reader_for
-from aclnn.runtime.tensor import Tensor
 
-MAX_STEPS = 100_000
-
-
-class Trace:
-    """One run of a composed function. Operators called during it add to its graph."""
-
-    def __init__(self, profile: Profile, notes: list[str]) -> None:
-        self.profile = profile
-        self.notes = notes
-        self._ambient = chosen_profile()
-        self._steps: set[Node] = set()
-
-    def apply(
-        self, operator: Operator, arguments: Sequence[Any], options: Mapping[str, Any]
-    ) -> Any:
-        try:
-            if (chosen := chosen_profile()) is not self._ambient and chosen is not None:
-                options = {**options, "use_platform": chosen.name}
-            for name, value in options.items():
-                if value is not None:
-                    rule = "must be left out in a composed function, which is pure and has one plan"
-                    raise invalid(name, rule, brief(value))
-            tensors: list[Tensor] = []
-            tokens = {
-                name: read(value, name, tensors)
-                for (name, read), value in zip(operator._inputs, arguments)
-            }
-            owners = (tensor.owner for tensor in tensors)
-            values = {
-                name: decode(token, name, lambda name, _: self.value_of(next(owners), name))
-                for name, token in tokens.items()
-            }
-            values.update((name, Marker.INFER) for name, _ in operator._outputs)
-            graphs = operator._build(self.profile, values, self.notes)
-        except AclnnError as error:
-            error.locate(operator._label(arguments), self.profile.name)
-            raise
-        return _map_values(graphs[0] if len(graphs) == 1 else tuple(graphs), self.record)
-
-    def value_of(self, tensor: object, name: str) -> Value:
-        if not (isinstance(tensor, Traced) and tensor._trace is self):
-            rule = "must come from the composed function's arguments, so pass it as one"
-            raise invalid(name, rule, f"a tensor captured from outside, {brief(tensor)}")
-        return tensor._value
-
-    def record(self, value: Value) -> Traced:
-        """Count the steps that are new, so that a runaway loop is stopped while it runs."""
-        pending = [value.node]
-        while pending:
-            node = pending.pop()
-            if node not in self._steps and not isinstance(node.op, Leaf):
-                self._steps.add(node)
-                pending.extend(each.node for each in node.inputs)
-        if len(self._steps) > MAX_STEPS:
-            raise invalid("function", f"must record at most {MAX_STEPS:,} steps", "more")
-        return Traced(value, self)
-
-
-def _map_values(tree: Any, function: Callable[[Value], Any]) -> Any:
-    if isinstance(tree, list | tuple):
-        return type(tree)(_map_values(each, function) for each in tree)
-    return function(tree) if isinstance(tree, Value) else tree
+# Equal recordings are one operator, so a function that is composed anew finds its old plans.
+_RECORDED: weakref.WeakValueDictionary[Recording, Recorded] = weakref.WeakValueDictionary()
 
 
 class Composed(Operator):
-    """An operator that `compose` made."""
+    """An operator that `compose` made. Each call runs the function, and then what it recorded."""
+
+    _resolves = True
 
     def __init__(
         self, name: str, function: Callable[..., Any], signature: inspect.Signature
     ) -> None:
-        inputs = [(parameter, parameters.anything) for parameter in signature.parameters]
+        self._names = tuple(signature.parameters)
+        inputs = [(parameter, parameters.anything) for parameter in self._names]
         super().__init__(name, (), inputs, [("out", parameters.anything)])
         self._function = function
-        self._signature = signature
+        self._body = by_position(function, signature)
+        self._recorded: LruCache[Recorded] = LruCache(512)
 
     if TYPE_CHECKING:
 
@@ -129,50 +70,29 @@ class Composed(Operator):
     def _missing(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> AclnnError | None:
         return missing("out") if outputs[0] is None else None
 
-    def _build(
-        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
-    ) -> Sequence[Any]:
-        del arguments["out"]
-        outer = tracer.get()
-        # Inside another composed function, it adds to that one's graph.
-        nested = isinstance(outer, Trace) and outer.notes is notes
-        trace = outer if isinstance(outer, Trace) and nested else Trace(profile, notes)
-        traced = {
-            name: _map_values(tree, lambda value: Traced(read_input(value), trace))
-            for name, tree in arguments.items()
-        }
-        bound = inspect.BoundArguments(self._signature, traced)
-        token = tracer.set(trace)
-        try:
-            returned = self._function(*bound.args, **bound.kwargs)
-            if returned is None:
-                raise invalid("function", _RETURNS, None)
-            return [_results(returned, trace, 0)]
-        finally:
-            tracer.reset(token)
+    def _inlined(self) -> tuple[Callable[..., Any], Sequence[str]]:
+        return self._body, self._names
 
-
-_RETURNS = "must return a tensor, or a tuple or list of tensors and None"
-
-
-def _results(returned: Any, trace: Trace, depth: int) -> Any:
-    if isinstance(returned, list | tuple) and depth < parameters.MAX_NESTING:
-        items = [_results(each, trace, depth + 1) for each in returned]
-        return items if isinstance(returned, list) else tuple(items)
-    if returned is not None and reader_for(returned) is None:
-        raise invalid("function", _RETURNS, brief(returned))
-    if returned is None:
-        return None
-    value = trace.value_of(returned, "result")
-    if value.node.op is CONTIGUOUS:
-        returned[...]  # no operator has checked an argument that is returned as it came
-    return value
+    def _resolve(
+        self, arguments: Sequence[Any], profile: Profile
+    ) -> tuple[Operator, Sequence[Any]]:
+        recorder = Recorder(profile)
+        symbols = list(map(recorder.argument, arguments, self._names))
+        count = recorder.count
+        results = recorder.run(self._body, symbols)
+        key = count, tuple(recorder.tape), results
+        recorded = self._recorded.get(key)
+        if recorded is None:
+            recording = Recording(self.name, self._names, *key)
+            recorded = self._recorded.put(key, _RECORDED.setdefault(recording, Recorded(recording)))
+        return recorded, (*arguments, recorder.closure)
 
 
 def compose(function: Callable[..., Any]) -> Composed:
-    """Turn a pure function of operators into one operator, with one plan and one workspace.
+    """Turn a function of operators into one operator, with one plan and one workspace.
 
-    The function runs once for each new set of shapes, strides, dtypes and other arguments.
+    The function runs in each one-call and each phase 1, on tensors without data. A plan is made
+    only when it records something new, and a new value of a number is not that.
     """
     try:
         signature = inspect.signature(function)

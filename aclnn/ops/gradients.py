@@ -33,15 +33,58 @@ _WITHOUT_RULE = {
 
 
 class Gradient(Operator):
-    """An operator that `vjp` made."""
+    """The backward pass of an operator that depends on its arguments alone."""
 
-    def __init__(
-        self, name: str, forward: Operator, cotangent: str, stops: Sequence[Stops]
-    ) -> None:
+    def __init__(self, forward: Operator, stops: Sequence[Stops]) -> None:
+        names = [name for name, _ in forward._inputs]
+        numbered = (f"cotangent{order}" for order in itertools.count(2))
+        cotangent = next(
+            each for each in itertools.chain(["cotangent"], numbered) if each not in names
+        )
         inputs = [(cotangent, parameters.anything), *forward._inputs]
-        super().__init__(name, (), inputs, [("out", parameters.anything)])
+        super().__init__(f"vjp({forward.name})", (), inputs, [("out", parameters.anything)])
         self._forward = forward
         self._stops = tuple(stops)
+
+    def _missing(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> AclnnError | None:
+        error = self._forward._missing(arguments[1:], self._forward._inferred)
+        return error or (missing("out") if outputs[0] is None else None)
+
+    def _build(
+        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
+    ) -> Sequence[Any]:
+        cotangent, *names = (name for name, _ in self._inputs)
+        given = {name: _distinct(arguments[name]) for name in names}
+        inputs: dict[Value, bool] = {}
+        stops = (*self._stops, True)  # a closure has neither a gradient nor an entry
+        chosen = [_chosen(*each, inputs) for each in zip(names, given.values(), stops)]
+        del chosen[len(self._stops) :]
+
+        given.update((name, Marker.INFER) for name, _ in self._forward._outputs)
+        results = self._forward._build(profile, given, notes)
+        results = results[0] if len(results) == 1 else tuple(results)
+        seeds = _seeds(cotangent, results, arguments[cotangent])
+        found = backpropagate(seeds, inputs, rounds_once=profile.rounds_once)
+
+        def gradient(tree: Any) -> Any:
+            if not isinstance(tree, Value):
+                return tree and list(map(gradient, tree))
+            return convert(found.get(tree) or constant(0, tree.shape, tree.dtype), tree.dtype)
+
+        return [tuple(map(gradient, chosen))]
+
+
+def gradient_of(forward: Operator, stops: tuple[Stops, ...]) -> Operator:
+    """The one `Gradient` with these stops, which has one for each parameter but a closure."""
+    known = forward._gradients
+    kind = Vjp if forward._resolves else Gradient
+    return known.get(stops) or known.put(stops, kind(forward, stops))
+
+
+class Vjp(Gradient):
+    """An operator that `vjp` made: the gradient of whatever its operator means in each call."""
+
+    _resolves = True
 
     if TYPE_CHECKING:
 
@@ -71,30 +114,13 @@ class Gradient(Operator):
     def __reduce__(self) -> tuple[Any, ...]:
         return vjp, (self._forward, self._stops)
 
-    def _missing(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> AclnnError | None:
-        error = self._forward._missing(arguments[1:], self._forward._inferred)
-        return error or (missing("out") if outputs[0] is None else None)
-
-    def _build(
-        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
-    ) -> Sequence[Any]:
-        cotangent, *names = (name for name, _ in self._inputs)
-        given = {name: _distinct(arguments[name]) for name in names}
-        inputs: dict[Value, bool] = {}
-        chosen = [_chosen(*each, inputs) for each in zip(names, given.values(), self._stops)]
-
-        given.update((name, Marker.INFER) for name, _ in self._forward._outputs)
-        results = self._forward._build(profile, given, notes)
-        results = results[0] if len(results) == 1 else tuple(results)
-        seeds = _seeds(cotangent, results, arguments[cotangent])
-        found = backpropagate(seeds, inputs, rounds_once=profile.rounds_once)
-
-        def gradient(tree: Any) -> Any:
-            if not isinstance(tree, Value):
-                return tree and list(map(gradient, tree))
-            return convert(found.get(tree) or constant(0, tree.shape, tree.dtype), tree.dtype)
-
-        return [tuple(map(gradient, chosen))]
+    def _resolve(
+        self, arguments: Sequence[Any], profile: Profile
+    ) -> tuple[Operator, Sequence[Any]]:
+        if not self._forward._resolves:
+            return gradient_of(self._forward, self._stops), arguments
+        forward, resolved = self._forward._resolve(arguments[1:], profile)
+        return gradient_of(forward, self._stops), (arguments[0], *resolved)
 
 
 def _distinct(tree: Any) -> Any:
@@ -159,7 +185,7 @@ def _read_stops(value: object, depth: int = 0) -> Stops:
     return parameters.flag(value, "stop_gradients", [])
 
 
-def vjp(operator: Operator, stop_gradients: Sequence[Any] = ()) -> Gradient:
+def vjp(operator: Operator, stop_gradients: Sequence[Any] = ()) -> Vjp:
     """The vector-Jacobian product of `operator`, which is again an operator.
 
     It takes the cotangent and then the arguments of `operator`. It returns a tuple with an entry
@@ -179,15 +205,12 @@ def vjp(operator: Operator, stop_gradients: Sequence[Any] = ()) -> Gradient:
         raise invalid("stop_gradients", rule, brief(stop_gradients))
     stops += (False,) * (len(names) - len(stops))
 
-    numbered = (f"cotangent{order}" for order in itertools.count(2))
-    cotangent = next(each for each in itertools.chain(["cotangent"], numbered) if each not in names)
+    gradient = Gradient(operator, stops)
     declared = inspect.signature(type(operator).__call__).parameters
     signature = [
-        inspect.Parameter(cotangent, inspect.Parameter.POSITIONAL_ONLY),
+        inspect.Parameter(gradient._inputs[0][0], inspect.Parameter.POSITIONAL_ONLY),
         *(declared[name] for name in names),
         *keywords("out"),
     ]
-    name = f"vjp({operator.name})"
     doc = f"The gradients of `{operator.name}`, one entry for each of ({', '.join(names)})."
-    subclass = subclass_with_methods(Gradient, name, doc, signature, ["out"])
-    return subclass(name, operator, cotangent, stops)
+    return subclass_with_methods(Vjp, gradient.name, doc, signature, ["out"])(operator, stops)

@@ -11,6 +11,7 @@ from aclnn.l0ops.graph import constant
 from aclnn.l0ops.movement import reshape
 from aclnn.l0ops.pointwise import convert
 from aclnn.l0ops.reduction import reduced_count, reduced_shape
+from aclnn.l0ops.variables import derived
 from aclnn.ops.checks import Call, check_dtype, check_shape
 from aclnn.ops.definition import REQUIRED, operator
 from aclnn.ops.parameters import Flags, Ints, Tensor
@@ -29,7 +30,7 @@ def _trailing_axes(name: str, shape: Ints, input: Tensor) -> Ints:
 def _epsilon(eps: Number) -> float:
     if not eps >= 0:
         raise invalid("eps", "must not be negative", eps)
-    return float(eps)
+    return derived(float, eps)
 
 
 def _check_parameters(shape: Ints, weight: Tensor | None, bias: Tensor | None) -> None:

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 from aclnn.errors import AclnnError, Status, brief, invalid
-from aclnn.lru import LruCache, Memo
+from aclnn.lru import Memo
 from aclnn.ops import parameters
 from aclnn.ops.parameters import Marker, Reader
-from aclnn.ops.preparation import Invocation, prepare
+from aclnn.ops.plans import PlanCache
+from aclnn.ops.preparation import Invocation
 from aclnn.planner.plan import Plan
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
 from aclnn.runtime.executor import Executor
 from aclnn.runtime.intake.torch_tensors import is_recording, needs_gradient
-from aclnn.runtime.overlap import find_overlaps
 from aclnn.runtime.prepared import Prepared
 from aclnn.runtime.shortcuts import Shortcuts
 from aclnn.runtime.tensor import Origin, Tensor
+from aclnn.runtime.versions import torch_is_tested
 
 
 class Tracer(Protocol):
@@ -36,6 +39,14 @@ tracer: ContextVar[Tracer | None] = ContextVar("aclnn_tracer", default=None)
 
 FORWARD_MODE = "must not need a gradient in forward mode, which is not recorded"
 
+# The last parameter of a recorded function, and of what is made from one: all else that it read.
+CLOSURE = "<closure>"
+
+# Dynamo can hand text to a function that it runs while it traces, but not an operator.
+BY_KEY: weakref.WeakValueDictionary[str, Operator] = weakref.WeakValueDictionary()
+
+_serials = itertools.count()
+_NO_OPTIONS: Mapping[str, Any] = {}
 _NEEDS_GRADIENT = object()  # a shortcut's answer
 _modules = sys.modules
 _library: Any = None
@@ -49,7 +60,7 @@ def _pytorch(module: str) -> Any:
 
 def _load_library() -> None:
     global _library
-    _library = _pytorch("library")
+    _library = _pytorch("library" if torch_is_tested() else "opaque")
 
 
 # What torch.compiler.assume_constant_result does: Dynamo runs the function, and does not trace it.
@@ -63,22 +74,28 @@ class Operator:
     parameters and pass them on to `_call` and `_plan`.
     """
 
+    # Whether a call must first `_resolve` it. Only what that gives is planned.
+    _resolves = False
+
     def __init__(
         self,
         name: str,
         aclnn_names: tuple[str, ...],
         inputs: Sequence[tuple[str, Reader]],
         outputs: Sequence[tuple[str, Reader]],
+        plans: int = 512,
     ) -> None:
         self.name = self.__name__ = name
         self.aclnn_names = aclnn_names
+        self._key = f"{name} {next(_serials)}"
+        BY_KEY[self._key] = self
         self._inputs = tuple(inputs)
         self._outputs = tuple(outputs)
         self._inferred = (Marker.INFER,) * len(outputs)
         # Its own, so that a composed operator and all that it captured can be collected.
-        self._plans: LruCache[Prepared] = LruCache(512)
-        self._shortcuts = Shortcuts(256)
-        self._gradients: Memo[Operator] = Memo(64)  # autograd's, by what they stop
+        self._plans = PlanCache(plans)
+        self._shortcuts = Shortcuts(plans // 2)
+        self._gradients: Memo[Operator] = Memo(64)  # by what they stop
 
     def __repr__(self) -> str:
         return f"<aclnn operator {self.name}>"
@@ -88,22 +105,36 @@ class Operator:
         try:
             if type(executor) is not Executor or executor._operator is not self:
                 received = (
-                    f"one of {executor.plan.operator}"
+                    f"one of {executor._prepared.outline.operator}"
                     if type(executor) is Executor
                     else brief(executor)
                 )
                 raise invalid(
                     "executor", f"must come from {self.name}.get_workspace_size", received
                 )
+            if executor._written_arrays:
+                executor._check_writable()
             if stream is not None or executor._take(workspace, executor._watched) is None:
                 executor._run(workspace, stream)
         except AclnnError as error:
             own = type(executor) is Executor and executor._operator is self
             platform = (
-                executor.plan.platform if type(executor) is Executor else _platform_name(None)
+                executor._prepared.outline.platform
+                if type(executor) is Executor
+                else _platform_name(None)
             )
-            error.locate(executor.plan.operator if own else self._label(()), platform)
+            error.locate(executor._prepared.outline.operator if own else self._label(()), platform)
             raise
+
+    def _resolve(
+        self, arguments: Sequence[Any], profile: Profile
+    ) -> tuple[Operator, Sequence[Any]]:
+        """What this call means now: an operator that depends on its arguments alone, and those."""
+        return self, arguments
+
+    def _inlined(self) -> tuple[Callable[..., Any], Sequence[str]] | None:
+        """A function for a composed caller to run in its place, and that one's parameters."""
+        return None
 
     def _build(
         self, profile: Profile, arguments: dict[str, Any], notes: list[str]
@@ -135,8 +166,9 @@ class Operator:
         self, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any, fuse: Any
     ) -> tuple[int, Executor]:
         try:
-            invocation, tensors = self._read(arguments, outputs, resolve_platform(platform), fuse)
-            executor = Executor(self, functools.partial(self._prepared, invocation), tensors)
+            invocation, tensors = self._invoke(arguments, outputs, resolve_platform(platform), fuse)
+            prepare_for = functools.partial(invocation[0]._prepared, invocation)
+            executor = Executor(self, prepare_for, tensors)
         except AclnnError as error:
             raise self._located(error, arguments, outputs, platform) from error.__cause__
         return executor.workspace_size, executor
@@ -144,13 +176,26 @@ class Operator:
     def _plan_alone(
         self, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any, fuse: Any
     ) -> Plan:
-        """A plan without an executor, for which outputs may be left to the operator."""
+        return self._prepare_alone(arguments, outputs, platform, fuse).plan
+
+    def _prepare_alone(
+        self, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any, fuse: Any
+    ) -> Prepared:
+        """Without an executor, so that outputs may be left to the operator."""
         try:
-            return self._prepared(
-                *self._read(arguments, outputs, resolve_platform(platform), fuse)
-            ).plan
+            profile = platform if type(platform) is Profile else resolve_platform(platform)
+            invocation, tensors = self._invoke(arguments, outputs, profile, fuse)
+            prepared: Prepared = invocation[0]._prepared(invocation, tensors)
         except AclnnError as error:
             raise self._located(error, arguments, outputs, platform) from error.__cause__
+        return prepared
+
+    def _invoke(
+        self, arguments: Sequence[Any], outputs: Sequence[Any], profile: Profile, fuse: Any
+    ) -> tuple[Invocation, list[Tensor]]:
+        operator, arguments = self._resolve(arguments, profile)
+        outputs = operator._inferred if outputs is self._inferred else outputs
+        return operator._read(arguments, outputs, profile, fuse)
 
     def _call(
         self, arguments: Sequence[Any], out: Any, stream: Any, platform: Any, fuse: Any
@@ -160,12 +205,17 @@ class Operator:
             return _library.call_in_graph(self, arguments, out, stream, platform, fuse)
         trace = tracer.get()
         if trace is not None:
+            if out is None and stream is None and platform is None and fuse is None:
+                return trace.apply(self, arguments, _NO_OPTIONS)
             options = {"out": out, "stream": stream, "platform": platform, "fuse": fuse}
             return trace.apply(self, arguments, options)
         outputs: Sequence[Any] = self._inferred
         try:
             # A backward pass gives the profile that its forward pass resolved.
             profile = platform if type(platform) is Profile else resolve_platform(platform)
+            if self._resolves:
+                operator, resolved = self._resolve(arguments, profile)
+                return operator._call(resolved, out, stream, profile, fuse)
             if stream is None:
                 result = self._shortcuts.take(profile, fuse, arguments, out)
                 if result is _NEEDS_GRADIENT:
@@ -177,10 +227,10 @@ class Operator:
             invocation, tensors = self._read(arguments, outputs, profile, fuse)
             whole_call = profile, fuse, arguments, out
             if out is None and any(map(_requires_grad, tensors)):
-                if tensors[0].layout.device == "cpu" and self._plans.get(invocation):
+                if tensors[0].layout.device == "cpu" and self._plans.has(invocation):
                     self._shortcuts.learn_answer(whole_call, tensors, _NEEDS_GRADIENT)
                 return self._record(arguments, stream, profile, fuse)
-            prepared = self._prepared(invocation, tensors)
+            prepared = self._plans.find(invocation, tensors)
             as_torch = _check_callable(tensors, prepared.names)
             if prepared.called and prepared.device == "cpu":
                 self._shortcuts.learn_call(whole_call, prepared, tensors)
@@ -207,21 +257,7 @@ class Operator:
         return (self, profile, fuse, tuple(tokens), outputs, inputs), tensors
 
     def _prepared(self, invocation: Invocation, tensors: Sequence[Tensor]) -> Prepared:
-        """The plan for these tensors: the usual one, unless overlap or alignment needs another."""
-        prepared = self._plans.get(invocation) or self._plans.put(invocation, prepare(invocation))
-        inputs = prepared.input_count
-        if len(tensors) == inputs and prepared.device == "cpu":
-            return prepared
-        overlaps = find_overlaps(tensors, prepared.names, inputs)
-        misaligned: tuple[int, ...] = ()
-        if prepared.device != "cpu":
-            misaligned = tuple([slot for slot, each in enumerate(tensors) if each.address & 15])
-        if not (overlaps or misaligned):
-            return prepared
-        key = invocation, overlaps, misaligned
-        return self._plans.get(key) or self._plans.put(
-            key, prepare(invocation, overlaps, misaligned)
-        )
+        return self._plans.find(invocation, tensors)
 
     def _located(
         self, error: AclnnError, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any

@@ -48,6 +48,20 @@ class Literal(NamedTuple):
     text: int | str
 
 
+class Varying(NamedTuple):
+    """A `Literal` that kernels take at run time, so that one plan may serve other values."""
+
+    kind: type
+    text: int | str | None  # None stands for any value
+
+    @property
+    def value(self) -> Number:
+        return float.fromhex(self.text) if self.kind is float else self.text  # type: ignore[arg-type, return-value]
+
+
+ANY_FLOAT, ANY_INTEGER = Varying(float, None), Varying(int, None)
+
+
 class QuantizedLayout(NamedTuple):
     layout: Layout
     quantization: Quantization
@@ -92,8 +106,25 @@ def number(value: Any, name: str, tensors: list[BoundTensor]) -> Literal:
         raise invalid(name, "must fit in float64", brief(value)) from None
 
 
+def varying(value: Any, name: str, tensors: list[BoundTensor]) -> Literal | Varying:
+    if type(value) is float:
+        return Varying(float, value.hex())
+    if type(value) is int:
+        return Varying(int, integer(value, name, tensors))
+    literal = number(value, name, tensors)
+    return literal if literal.kind is bool else Varying(*literal)
+
+
+def coefficient(value: Any, name: str, tensors: list[BoundTensor]) -> Literal | Varying:
+    """The 1 that most of these are left at is not worth carrying to run time."""
+    return _ONE if type(value) is int and value == 1 else varying(value, name, tensors)
+
+
+_ONE = Literal(int, 1)
+
+
 def operand(value: object, name: str, tensors: list[BoundTensor]) -> Hashable:
-    read = tensor if type(value) in READERS or not is_number(value) else number
+    read = tensor if type(value) in READERS or not is_number(value) else varying
     return read(value, name, tensors)
 
 
@@ -150,18 +181,25 @@ def dtype(value: object, name: str, tensors: list[BoundTensor]) -> Hashable:
     return as_dtype(value, name)
 
 
-def anything(value: object, name: str, tensors: list[BoundTensor], depth: int = 0) -> Hashable:
+def anything(
+    value: object, name: str, tensors: list[BoundTensor], depth: int = 0, numbers: Reader = number
+) -> Hashable:
     """An argument of a composed function."""
+    if type(value) is float or type(value) is int:
+        return numbers(value, name, tensors)
     if type(value) in READERS or isinstance(value, Quantized):
         return tensor(value, name, tensors)
     if value is None or (isinstance(value, str) and not isinstance(value, DTypeName)):
         return value
     if is_number(value):
-        return number(value, name, tensors)
+        return numbers(value, name, tensors)
     if is_dtype_object(value) or isinstance(value, DTypeName):
         return Literal(DTypeName, str(as_dtype(value, name)))
     if isinstance(value, list | tuple) and depth < MAX_NESTING:
-        items = [anything(item, f"{name}[{i}]", tensors, depth + 1) for i, item in enumerate(value)]
+        items = [
+            anything(item, f"{name}[{index}]", tensors, depth + 1, numbers)
+            for index, item in enumerate(value)
+        ]
         return (Marker.LIST, *items) if isinstance(value, list) else tuple(items)
     if reader_for(value) is None:
         rule = "must be a tensor, a number, a string, a dtype, None, or a list or tuple of those"
@@ -169,21 +207,51 @@ def anything(value: object, name: str, tensors: list[BoundTensor], depth: int = 
     return tensor(value, name, tensors)
 
 
+def anything_varying(value: object, name: str, tensors: list[BoundTensor]) -> Hashable:
+    return anything(value, name, tensors, 0, varying)
+
+
 def optional(read: Reader) -> Reader:
     return lambda value, name, tensors: None if value is None else read(value, name, tensors)
 
 
-def decode(token: Any, name: str, on_tensor: Callable[[str, Any], Any]) -> Any:
-    """The argument that a token stands for, with what `on_tensor` gives for each tensor."""
-    if isinstance(token, Layout | QuantizedLayout):
+_optional_tensor, _optional_coefficient = optional(tensor), optional(coefficient)
+# The readers that give a tensor its layout, and those that give a float a `Varying`.
+TAKE_TENSORS = frozenset({tensor, _optional_tensor, operand})
+TAKE_NUMBERS = frozenset({coefficient, _optional_coefficient, operand})
+
+
+def decode(
+    token: Any,
+    name: str,
+    on_tensor: Callable[[str, Any], Any],
+    on_number: Callable[[Varying], Any] = operator.attrgetter("value"),
+) -> Any:
+    """The argument that a token stands for, with what the two functions give for its leaves."""
+    kind = type(token)
+    if kind is Layout or kind is QuantizedLayout:
         return on_tensor(name, token)
-    if isinstance(token, Literal):
-        return float.fromhex(str(token.text)) if token.kind is float else token.kind(token.text)
-    if not isinstance(token, tuple):
+    if kind is Varying:
+        return on_number(token)
+    if kind is Literal:
+        return float.fromhex(token.text) if token.kind is float else token.kind(token.text)
+    if kind is not tuple:
         return token
     is_list = token[:1] == (Marker.LIST,)
-    items = [decode(item, f"{name}[{i}]", on_tensor) for i, item in enumerate(token[is_list:])]
+    items = [
+        decode(item, f"{name}[{index}]", on_tensor, on_number)
+        for index, item in enumerate(token[is_list:])
+    ]
     return items if is_list else tuple(items)
+
+
+def blanked(token: Any, numbers: list[Number]) -> Any:
+    """A token for any values of its run-time numbers, which are added to `numbers`."""
+    kind = type(token)
+    if kind is Varying:
+        numbers.append(token.value)
+        return ANY_FLOAT if token.kind is float else ANY_INTEGER
+    return tuple([blanked(each, numbers) for each in token]) if kind is tuple else token
 
 
 class Kind(NamedTuple):
@@ -194,12 +262,12 @@ class Kind(NamedTuple):
 
 KINDS = {
     "Tensor": Kind(tensor, "Tensor"),
-    "Tensor | None": Kind(optional(tensor), "Tensor | None"),
+    "Tensor | None": Kind(_optional_tensor, "Tensor | None"),
     "list[Tensor]": Kind(tensor_list, "Sequence[Tensor]"),
     "Mask": Kind(tensor, "Tensor"),
     "Operand": Kind(operand, "Tensor | float"),
-    "Number": Kind(number, "float"),
-    "Number | None": Kind(optional(number), "float | None"),
+    "Number": Kind(coefficient, "float"),
+    "Number | None": Kind(_optional_coefficient, "float | None"),
     "int": Kind(integer, "int"),
     "int | None": Kind(optional(integer), "int | None"),
     "Numbers": Kind(real_numbers, "float | Sequence[float]"),

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 from attrs import evolve
 
-from aclnn.dtypes import FLOAT32, DType
+from aclnn.dtypes import FLOAT32, DType, Number
 from aclnn.errors import brief, invalid, missing
-from aclnn.l0ops.graph import Value, placeholder
+from aclnn.l0ops.graph import Value, placeholder, steps_of
 from aclnn.l0ops.movement import contiguous, view_copy
 from aclnn.l0ops.quantized import asks_for_codes, dequantize
+from aclnn.l0ops.variables import Uses, Variable, shown
 from aclnn.layout import Layout, Shape, checked_layout
-from aclnn.ops.parameters import Marker, QuantizedLayout, decode
+from aclnn.ops.parameters import Marker, QuantizedLayout, Varying, decode
 from aclnn.ops.quantized import quantized_slot
 from aclnn.planner.orders import output_strides
 from aclnn.planner.planning import Overlap, Request, make_plan
@@ -37,8 +38,12 @@ class Output(NamedTuple):
 
 
 def prepare(
-    invocation: Invocation, overlaps: Collection[Overlap] = (), misaligned: Collection[int] = ()
+    invocation: Invocation,
+    overlaps: Collection[Overlap],
+    misaligned: Collection[int],
+    uses: Sequence[Uses] = (),
 ) -> Prepared:
+    """With `uses`, one for each run-time number, it notes there what the plan makes of them."""
     operator, profile, fuse, input_tokens, output_tokens, input_count = invocation
     parameters = [name for name, _ in (*operator._inputs, *operator._outputs)]
     tokens = dict(zip(parameters, (*input_tokens, *output_tokens)))
@@ -72,7 +77,20 @@ def prepare(
 
     slots = {name: decode(token, name, add) for name, token in tokens.items()}
     numbers = iter(range(len(names)))
-    arguments = {name: decode(token, name, stand_in) for name, token in tokens.items()}
+    variables = map(Variable, uses)
+
+    def number(token: Varying) -> Number | Variable:
+        return next(variables) if uses else token.value
+
+    def tied() -> Prepared:
+        """Fitting computes with the numbers, in tables and in NumPy."""
+        for each in uses:
+            each.tied = True
+        return prepare(invocation, overlaps, misaligned)
+
+    if uses and (quantizations or profile.primitives):
+        return tied()
+    arguments = {name: decode(token, name, stand_in, number) for name, token in tokens.items()}
     device = _common_device(names, layouts)
     notes: list[str] = []
     graphs = operator._build(profile, dict(arguments), notes)
@@ -108,6 +126,8 @@ def prepare(
     tree = returned[0] if len(returned) == 1 else tuple(returned)
     fitted = None
     if quantizations or profile.primitives or asks_for_codes(results.values()):
+        if uses:
+            return tied()
         from aclnn.ops.fitting import fit  # few calls need it, and it takes a while to import
 
         fitted = fit(results, {slot: quantizations.get(slot) for slot in given}, profile, notes)
@@ -115,6 +135,8 @@ def prepare(
         for slot in fitted.quantizations.keys() - given:
             shape, strides, *_ = layouts[slot]
             layouts[slot] = checked_layout(names[slot], shape, strides, results[slot].dtype, device)
+    for step in steps_of(results.values()) if uses else ():
+        step.attrs = {key: shown(value) for key, value in step.attrs.items()}
     request = Request(
         operator=operator._label([arguments[name] for name, _ in operator._inputs]),
         platform=profile.name,

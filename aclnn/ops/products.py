@@ -81,7 +81,7 @@ def addmm(
     if call.dtype is FLOAT64:
         x, y = convert(x, FLOAT64), convert(y, FLOAT64)
     wide, delivered = call.dtype.compute, _delivered_dtype(call, out)
-    plain_bias = input.shape in (shape[1:], (1, shape[1])) and beta == alpha == 1
+    plain_bias = input.shape in (shape[1:], (1, shape[1])) and beta == 1 and alpha == 1
     rounded = (
         rounds_product(call, cube_math_type)
         and mat1.dtype is mat2.dtype is x.dtype

@@ -7,7 +7,7 @@ several times as fast as `inspect`, and `help` shows the true signature.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from typing import Any, TypeVar
 
@@ -18,6 +18,20 @@ RESERVED = frozenset({"self", "out", "stream", "platform", "fuse"})
 
 def keywords(*names: str) -> list[Parameter]:
     return [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in names]
+
+
+def by_position(function: Callable[..., Any], signature: inspect.Signature) -> Callable[..., Any]:
+    """`function`, taking one value for each parameter. That of a `*rest` is a tuple."""
+    declared = signature.parameters.values()
+    named = [each.name for each in declared if each.kind is Parameter.KEYWORD_ONLY]
+    spreads = any(each.kind is Parameter.VAR_POSITIONAL for each in declared)
+    plain = len(declared) - len(named) - spreads
+
+    def call(*values: Any) -> Any:
+        rest = values[plain] if spreads else ()
+        return function(*values[:plain], *rest, **dict(zip(named, values[plain + spreads :])))
+
+    return call if named or spreads else function
 
 
 def _tuple_of(names: Sequence[str]) -> str:

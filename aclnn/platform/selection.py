@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from aclnn.platform.checkpoints import carry_into_checkpoints
 from aclnn.platform.interpreter import untested_python
 from aclnn.platform.loading import built_in, load_profile
 from aclnn.platform.profile import Profile
@@ -37,8 +38,11 @@ def resolve_platform(platform: object = None) -> Profile:
 @contextlib.contextmanager
 def use_platform(name: str | os.PathLike[str]) -> Iterator[None]:
     """Within the block, this thread or task plans for that profile, chip or profile file."""
-    token = _chosen.set(load_profile(name))
+    profile = load_profile(name)
+    carry_into_checkpoints(_chosen)
+    token = _chosen.set(profile)
     try:
         yield
     finally:
+        carry_into_checkpoints(_chosen)
         _chosen.reset(token)

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 
 from aclnn.errors import invalid
+from aclnn.ops.layout import inplace_copy
 from aclnn.ops.operator import FORWARD_MODE, Operator
 from aclnn.ops.quantized import Quantized
 from aclnn.platform.profile import Profile
 from aclnn.pytorch.calls import Call, filled, hollowed, mapped
+from aclnn.runtime.intake import read_tensor, reader_for
 
 
 class Aclnn(torch.autograd.Function):  # type: ignore[misc]
@@ -26,7 +29,9 @@ class Aclnn(torch.autograd.Function):  # type: ignore[misc]
         mapped(_check_differentiable, returned)
         outputs: list[Any] = []
         results.append(hollowed(returned, outputs))
-        context.call, context.results = call, results[0]
+        kept = mapped(lambda argument: _snapshot(argument, stream), call.arguments)
+        context.call = call._replace(arguments=kept)
+        context.results = results[0]
         context.save_for_backward(*tensors)
         context.set_materialize_grads(False)
         return tuple(outputs)
@@ -44,6 +49,23 @@ class Aclnn(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def jvp(context: Any, *tangents: Any) -> NoReturn:
         raise invalid("input", FORWARD_MODE, "one that does")
+
+
+def _snapshot(argument: Any, stream: Any) -> Any:
+    """A copy of what has no version counter, and so could change unnoticed before it is read."""
+    if isinstance(argument, int | float | str | None):  # a slot too
+        return argument
+    if isinstance(argument, Quantized):
+        return Quantized(_snapshot(argument.values, stream), argument.scale, argument.zero_point)
+    if isinstance(argument, np.ndarray):
+        # A broadcast axis stays one element.
+        once = tuple(slice(None if stride else 1) for stride in argument.strides)
+        return np.broadcast_to(np.asarray(argument)[*once, ...].copy("K"), argument.shape)
+    if reader_for(argument) is None:
+        return argument
+    layout = read_tensor(argument, "input").layout
+    copy = torch.empty(layout.shape, dtype=getattr(torch, layout.dtype), device=layout.device)
+    return inplace_copy._call((argument,), (copy,), stream, "native", None)
 
 
 def _check_differentiable(result: Any) -> None:

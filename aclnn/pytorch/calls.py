@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from aclnn.ops.gradients import vjp
-from aclnn.ops.operator import Operator
+from aclnn.ops.gradients import gradient_of
+from aclnn.ops.operator import CLOSURE, Operator
 from aclnn.ops.parameters import MAX_NESTING
 from aclnn.platform.profile import Profile
 from aclnn.runtime.prepared import Slot
@@ -53,12 +53,13 @@ class Call(NamedTuple):
                 return all(each is True for each in flags) or flags
             return not (type(tree) is Slot and needed[tree])
 
-        key, known = tuple(map(stops, self.arguments)), self.operator._gradients
-        return known.get(key) or known.put(key, vjp(self.operator, key))
+        pairs = zip(self.operator._inputs, self.arguments)
+        flags = tuple(stops(argument) for (name, _), argument in pairs if name != CLOSURE)
+        return gradient_of(self.operator, flags)
 
     def by_slot(self, gradients: Sequence[Any]) -> list[Any]:
         """What `gradient` returned, as one entry for each slot."""
-        return list(_by_slot(self.arguments, gradients))
+        return list(_by_slot(self.arguments[: len(gradients)], gradients))
 
 
 def _by_slot(tree: Any, gradients: Any) -> Iterator[Any]:

@@ -6,6 +6,7 @@ process, under the name that it is given.
 
 from __future__ import annotations
 
+import os
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -19,18 +20,23 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from aclnn.errors import invalid
 from aclnn.ops.composition import Composed
 from aclnn.ops.definition import BuiltIn
-from aclnn.ops.gradients import Gradient
-from aclnn.ops.operator import Operator
+from aclnn.ops.gradients import Vjp
+from aclnn.ops.operator import BY_KEY, Operator
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
+from aclnn.pytorch import opaque
+from aclnn.pytorch.assignments import may_read_an_assignment
 from aclnn.pytorch.calls import Call, filled, hollowed, mapped
-from aclnn.pytorch.shapes import predict
+from aclnn.pytorch.pinning import Pinned, composed_under
+from aclnn.pytorch.shapes import predict, symbolic_sizes
 from aclnn.runtime.prepared import Slot
 
 
 class _Target(NamedTuple):
     operator: Operator
     profile: Profile
+    pinned: Pinned | None = None  # of a composed function
+    reads_an_assignment: bool = False
 
 
 class Entry(NamedTuple):
@@ -38,6 +44,11 @@ class Entry(NamedTuple):
     results: Any  # hollowed
     dtypes: tuple[Any, ...]
     orders: tuple[tuple[int, ...], ...]  # each result's axes, from the outermost in memory
+
+    @property
+    def may_change(self) -> bool:
+        """Whether each call must ask the composed function again, as the guard does not suffice."""
+        return isinstance(self.call.operator, Pinned) and self.call.operator.has_dynamic_sizes
 
     def arguments(self, tensors: Sequence[Any], integers: Sequence[Any]) -> Any:
         numbers = iter(integers)
@@ -58,13 +69,11 @@ class Entry(NamedTuple):
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _constant: _Decorator = torch.compiler.assume_constant_result
 _in_graph: _Decorator = torch.compiler.allow_in_graph
-_not_traced: _Decorator = torch.compiler.disable(
-    reason="aclnn traces only calls on torch tensors, without out= or stream="
-)
 
 _INTEGER = ...
 # Compiled code names these, and may run for as long as the process does.
 _TARGETS: list[_Target] = []
+_NUMBERS: dict[_Target, int] = {}
 ENTRIES: dict[str, Entry] = {}
 _NAMES: dict[Any, str] = {}
 
@@ -74,9 +83,13 @@ def call_in_graph(
 ) -> Any:
     """Dynamo reads this in the place of `Operator._call`."""
     plain = _holds(arguments, torch.Tensor) and _is_plain(arguments)
-    if plain and out is None and stream is None and _gives_tensors(operator):
-        return _traced_call(_target_number(operator, platform), arguments, fuse)
-    return _outside_the_graph(operator, arguments, out, stream, platform, fuse)
+    if plain and out is None and stream is None and _gives_tensors(operator._key):
+        named = platform if platform is None or isinstance(platform, str) else None
+        if isinstance(platform, os.PathLike):
+            named = str(platform)
+        if named is not None or platform is None:
+            return _traced_call(_target_number(operator._key, named), arguments, fuse)
+    return opaque.call_in_graph(operator, arguments, out, stream, platform, fuse)
 
 
 def _holds(tree: Any, kind: type) -> bool:
@@ -91,46 +104,58 @@ def _is_plain(tree: Any) -> bool:
     return tree is None or isinstance(tree, torch.Tensor | int | float | str | torch.dtype)
 
 
-@_not_traced
-def _outside_the_graph(operator: Operator, *call: Any) -> Any:
-    return operator._call(*call)
-
-
 @_constant
-def _gives_tensors(operator: Operator) -> bool:
+def _gives_tensors(key: str) -> bool:
     """A calibrated operator gives a Quantized, which no graph can hold."""
-    return type(operator).__base__ in (BuiltIn, Composed, Gradient)
+    return type(BY_KEY[key]).__base__ in (BuiltIn, Composed, Vjp)
 
 
 @_constant
-def _target_number(operator: Operator, platform: Any) -> int:
-    target = _Target(operator, resolve_platform(platform))
+def _target_number(key: str, platform: str | None) -> int:
+    operator, profile = BY_KEY[key], resolve_platform(platform)
     if platform is None:
-        _guard_ambient(target.profile)
-    if target not in _TARGETS:
+        guard_ambient(profile)
+    target = _Target(operator, profile)
+    if composed := composed_under(operator):
+        pinned = Pinned(operator, profile)
+        _guard(pinned.is_current, f"what {composed.name} reads is as it was")
+        target = _Target(operator, profile, pinned, may_read_an_assignment(composed._function))
+    if target not in _NUMBERS:
+        _NUMBERS[target] = len(_TARGETS)
         _TARGETS.append(target)
-    return _TARGETS.index(target)
+    return _NUMBERS[target]
 
 
-def _guard_ambient(profile: Profile) -> None:
+def guard_ambient(profile: Profile) -> None:
     """Dynamo cannot see a context variable, so it would reuse this graph under another profile."""
+    _guard(lambda: resolve_platform() is profile, f"aclnn's platform is {profile.name}")
 
-    def ambient_profile(builder: Any, guard: Any) -> None:
-        builder.guard_manager.root.add_lambda_guard(
-            lambda _: resolve_platform() is profile, [f"aclnn's platform is {profile.name}"], None
-        )
 
-    install_guard(GlobalStateSource().make_guard(ambient_profile))
+def _guard(holds: Callable[[], bool], meaning: str) -> None:
+    def aclnn_guard(builder: Any, guard: Any) -> None:
+        builder.guard_manager.root.add_lambda_guard(lambda _: holds(), [meaning], None)
+
+    install_guard(GlobalStateSource().make_guard(aclnn_guard))
 
 
 @_in_graph
 def _traced_call(target: int, arguments: Any, fuse: Any) -> Any:
-    operator, profile = _TARGETS[target]
+    operator, profile, pinned, reads_an_assignment = _TARGETS[target]
     tensors: list[Any] = []
     hollowed(arguments, tensors)
-    if any(map(is_fake, tensors)):
+    if not any(map(is_fake, tensors)):  # a back end that traces no further, or a graph break
+        return opaque.call_in_graph(operator, arguments, None, None, profile, fuse)
+    if pinned is None:
         return dispatch(operator, profile, arguments, fuse)
-    return operator._call(arguments, None, None, profile, fuse)  # a back end that traces no further
+    # Dynamo ends its graph at this error, and the call then runs as usual.
+    if reads_an_assignment:
+        raise NotImplementedError(f"{operator.name} may read what this function has just assigned")
+    results = dispatch(pinned, profile, arguments, fuse)
+    if not pinned.is_current():
+        raise NotImplementedError(f"{operator.name} records something else each time that it runs")
+    pinned.has_dynamic_sizes |= bool(symbolic_sizes(arguments))
+    pinned.has_backward |= torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    return results
 
 
 def dispatch(operator: Operator, profile: Profile, arguments: Any, fuse: Any) -> Any:
@@ -192,11 +217,12 @@ def _empty(name: str, tensors: list[Any], integers: list[Any], sizes: list[Any])
 def _run(name: str, tensors: list[Any], integers: list[int], sizes: list[int]) -> list[Any]:
     entry = _entry(name)
     operator, _, profile, fuse = entry.call
+    arguments = entry.arguments(tensors, integers)
+    if isinstance(operator, Pinned) and entry.may_change:
+        operator.update(arguments)
     outputs: list[Any] = []
     with torch.no_grad():
-        hollowed(
-            operator._call(entry.arguments(tensors, integers), None, None, profile, fuse), outputs
-        )
+        hollowed(operator._call(arguments, None, None, profile, fuse), outputs)
     entry.check(outputs, sizes)
     return outputs
 

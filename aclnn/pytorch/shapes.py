@@ -17,9 +17,8 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_int
 
 from aclnn.errors import AclnnError
-from aclnn.ops.composition import Composed
-from aclnn.ops.operator import Operator
 from aclnn.pytorch.calls import Call, mapped
+from aclnn.pytorch.pinning import composed_under
 from aclnn.runtime.prepared import Prepared
 from aclnn.runtime.tensor import TensorSpec
 
@@ -39,7 +38,7 @@ class _Trial(NamedTuple):
 def predict(call: Call, arguments: Sequence[Any]) -> tuple[Prepared, list[list[Any]]]:
     """The plan for this call's own sizes, and each result's shape. Tensors may be real or fake."""
     own = _Trial({}, _prepare(call, arguments, {}))
-    sizes = _symbolic_sizes(arguments)
+    sizes = symbolic_sizes(arguments)
     groups = _symbols_by_value(sizes)
     trials = [each for group in groups.items() for each in _vary(call, arguments, own, *group)]
     symbols = {symbol: size for group in groups.values() for symbol, size in group.items()}
@@ -63,7 +62,7 @@ def _vary(
     call: Call, arguments: Sequence[Any], own: _Trial, value: int, symbols: Mapping[Any, Any]
 ) -> list[_Trial]:
     """Trials with other values for these symbols, or none after fixing them."""
-    limit = max(FARTHEST, 4 * value) if _may_slice(call.operator) else 0
+    limit = max(FARTHEST, 4 * value) if composed_under(call.operator) else 0
     trials = {}
     for other in {2, value + 1, 2 * value, 3 * value, limit or 2} - {value}:
         values = dict.fromkeys(symbols, other)
@@ -103,17 +102,12 @@ def _fit(seen: Sequence[tuple[Mapping[Any, int], int]], sizes: Sequence[Any]) ->
     return None
 
 
-def _may_slice(operator: Operator) -> bool:
-    inner = getattr(operator, "_forward", None)
-    return isinstance(operator, Composed) or (inner is not None and _may_slice(inner))
-
-
 def _form(prepared: Prepared) -> tuple[Any, list[tuple[int, Any]]]:
     outputs = prepared.layouts[prepared.input_count :]
     return prepared.results, [(len(each.shape), each.dtype) for each in outputs]
 
 
-def _symbolic_sizes(arguments: Sequence[Any]) -> list[Any]:
+def symbolic_sizes(arguments: Sequence[Any]) -> list[Any]:
     found: dict[Any, Any] = {}
 
     def collect(leaf: Any) -> None:
@@ -152,8 +146,4 @@ def _prepare(call: Call, arguments: Sequence[Any], values: Mapping[Any, int]) ->
         return TensorSpec(shape, leaf.dtype, strides, leaf.device)
 
     operator, specs = call.operator, mapped(concrete, tuple(arguments))
-    try:
-        read = operator._read(specs, operator._inferred, call.profile, call.fuse)
-        return operator._prepared(*read)
-    except AclnnError as error:
-        raise operator._located(error, specs, operator._inferred, call.profile) from None
+    return operator._prepare_alone(specs, operator._inferred, call.profile, call.fuse)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from aclnn.kernels.target import Target
@@ -22,6 +22,9 @@ class Program(Protocol):
 
     def call(self, tensors: Sequence[Tensor], stream: object) -> None:
         """Launch once with a workspace of its own, and keep all alive for as long as that takes."""
+
+    def with_scalars(self, bits: Mapping[int, int]) -> Program:
+        """For a program as it was loaded: the same kernels, with other bits in these scalars."""
 
 
 class Backend(Protocol):

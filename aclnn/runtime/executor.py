@@ -15,7 +15,7 @@ from aclnn.runtime.intake import read_buffer, read_tensor, torch_tensors
 from aclnn.runtime.overlap import may_overlap
 from aclnn.runtime.prepared import Prepared, Slot, Slots, WrappedSlot
 from aclnn.runtime.tensor import Origin, Tensor
-from aclnn.runtime.watch import TorchWatch
+from aclnn.runtime.watch import TorchWatch, versioned
 
 
 class Executor:
@@ -32,6 +32,7 @@ class Executor:
         "_tensors",
         "_watch",
         "_watched",
+        "_written_arrays",
     )
 
     def __init__(
@@ -55,6 +56,11 @@ class Executor:
         if any(tensor.origin is Origin.TORCH for tensor in tensors):
             self._watch = TorchWatch(tensors, prepared.names, prepared.input_count)
         self._watched = self._watch.tensors if self._watch else ()
+        # NumPy's arrays can be made read-only at any time.
+        outputs = list(zip(tensors, prepared.names))[prepared.input_count :]
+        self._written_arrays = [
+            (each.owner, name) for each, name in outputs if each.origin is Origin.NUMPY
+        ]
 
     @property
     def plan(self) -> Plan:
@@ -63,10 +69,10 @@ class Executor:
     @property
     def workspace_size(self) -> int:
         """In bytes, including the slack to align inside the workspace."""
-        return self._prepared.plan.workspace_size
+        return self._prepared.outline.workspace_size
 
     def __repr__(self) -> str:
-        return f"<Executor of {self.plan!r}>"
+        return f"<Executor of {self._prepared.outline!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("an executor holds addresses of this process, so it cannot be copied")
@@ -84,7 +90,7 @@ class Executor:
                 self._replace(bound, self._prepared.slots[name], value, name)
             return Executor(self._operator, self._prepare, bound)
         except AclnnError as error:
-            error.locate(self.plan.operator, self.plan.platform)
+            error.locate(self._prepared.outline.operator, self._prepared.outline.platform)
             raise
 
     def _replace(self, bound: list[Tensor], slots: Slots, value: Any, name: str) -> None:
@@ -115,13 +121,19 @@ class Executor:
         if watch is not None:
             watch.check()
         prepared, buffer = self._prepared, None
-        if workspace is not None or prepared.plan.workspace_size:
+        if workspace is not None or prepared.outline.workspace_size:
             buffer = self._checked_workspace(workspace)
         if prepared.device == "cpu":
             self._learn(workspace, buffer)
-        self._launch(buffer, stream)
-        if watch is not None:
-            watch.bump(watch.outputs)
+        if watch is None:
+            self._launch(buffer, stream)
+        else:
+            versioned(watch.outputs, self._launch, buffer, stream)
+
+    def _check_writable(self) -> None:
+        for array, name in self._written_arrays:
+            if not array.flags.writeable:
+                raise invalid(name, "must be writable", "a read-only array")
 
     def _learn(self, workspace: Any, buffer: Tensor | None) -> None:
         """From the second run on, since many executors run only once."""
@@ -142,7 +154,7 @@ class Executor:
         )
 
     def _checked_workspace(self, workspace: Any) -> Tensor | None:
-        plan = self._prepared.plan
+        plan = self._prepared.outline
         size = plan.workspace_size
         if not size and getattr(workspace, "nbytes", None) == 0:
             return None
@@ -178,7 +190,7 @@ def empty_workspace(executor: Executor) -> Any:
     """A workspace for `executor`: a torch tensor if it has any, else an array on its device."""
     if not isinstance(executor, Executor):
         raise invalid("executor", "must come from get_workspace_size", brief(executor))
-    size, device = executor.workspace_size, executor.plan.device
+    size, device = executor.workspace_size, executor._prepared.device
     if executor._watch is not None:
         layout = checked_layout("workspace", (size,), None, UINT8, device)
         return torch_tensors.allocator(layout)().owner

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from aclnn.runtime.backend import Program, backend_for
 from aclnn.runtime.intake import torch_tensors
 from aclnn.runtime.intake.arrays import address_of, array_maker
 from aclnn.runtime.tensor import Origin, Tensor
+from aclnn.runtime.watch import versioned
 
 # Where a parameter's tensors are among all of a call's: a slot, or a nest of slots and others.
 Slots = Any
@@ -55,20 +55,29 @@ class Prepared:
         slots: Mapping[str, Slots],
         results: Slots,
     ) -> None:
-        self.plan = plan
+        # This plan, or one that differs from it only in run-time numbers.
+        self.outline = plan
         self.device = plan.device
         self.names = names
         self.layouts = layouts
         self.input_count = input_count
-        self.slots = slots
+        self._slots = slots
         self.results = results  # what the one-call form returns
         self.called = False  # by the one-call form
         self._allocators: dict[bool, list[Callable[[], Tensor]]] = {}
 
+    @property
+    def plan(self) -> Plan:
+        return self.outline
+
+    @property
+    def slots(self) -> Mapping[str, Slots]:
+        return self._slots
+
     @cached_attribute
     def program(self) -> Program:
         """Compiled on first use, which a plan without memory never makes."""
-        return backend_for(self.plan.device).load(self.plan)
+        return backend_for(self.device).load(self.plan)
 
     def call(self, tensors: list[Tensor], as_torch: bool, stream: object) -> None:
         """Append the outputs that the caller did not give, and launch."""
@@ -82,17 +91,47 @@ class Prepared:
             allocators = self._allocators[as_torch] = list(map(make, self.layouts[given:]))
         for allocate in allocators:
             tensors.append(allocate())
-        program.call(tensors, stream)
-        self.called = True
         if as_torch and given > self.input_count:
             outputs = tensors[self.input_count : given]
             written = [each.owner for each in outputs if each.origin is Origin.TORCH]
-            sys.modules["torch._C"]._increment_version(written)
+            versioned(written, program.call, tensors, stream)
+        else:
+            program.call(tensors, stream)
+        self.called = True
 
     def returned(self, tensors: Sequence[Tensor]) -> Any:
         """What the one-call form gives back after `call`."""
         objects = [each.wrapper if type(each) is Wrapped else each.owner for each in tensors]
         return gather(self.results, objects)
+
+
+class Renumbered(Prepared):
+    """Another call's kernels with this call's numbers. It plans only if someone reads its plan."""
+
+    def __init__(
+        self, template: Prepared, scalars: Mapping[int, int], in_full: Callable[[], Prepared]
+    ) -> None:
+        vars(self).update(vars(template), called=False)
+        vars(self).pop("program", None)
+        self._template = template
+        self._scalars = scalars
+        self._prepare = in_full
+
+    @cached_attribute
+    def _in_full(self) -> Prepared:
+        return self._prepare()
+
+    @property
+    def plan(self) -> Plan:
+        return self._in_full.plan
+
+    @property
+    def slots(self) -> Mapping[str, Slots]:
+        return self._in_full.slots
+
+    @cached_attribute
+    def program(self) -> Program:
+        return self._template.program.with_scalars(self._scalars)
 
 
 def _array_allocator(layout: Layout) -> Callable[[], Tensor]:

@@ -85,6 +85,7 @@ def _profile(executor: Executor, workspace: Any, stream: object, repeats: int) -
     # `run` makes these checks too, but memory is read before it is called.
     if whole is None:
         raise executor._unbound()
+    executor._check_writable()
     if executor._watch is not None:
         executor._watch.check()
     clock = _clock_for(plan.device, tensors, stream)

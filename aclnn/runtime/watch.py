@@ -1,63 +1,83 @@
-"""Noticing that a torch tensor changed between `get_workspace_size` and `run`."""
+"""Noticing that a torch tensor changed between the phases, and telling torch when we change one."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from aclnn.errors import invalid
-from aclnn.runtime.intake.torch_tensors import capacity_of, read_torch_subclass
+from aclnn.errors import AclnnError, invalid
+from aclnn.runtime.intake.torch_tensors import capacity_of, needs_gradient, read_torch_subclass
 from aclnn.runtime.tensor import Origin, Tensor
+from aclnn.runtime.versions import torch_is_tested
 
 
 class TorchWatch:
     """The torch tensors of one executor."""
 
-    __slots__ = ("_bound", "_memory", "_unchanged", "bump", "outputs", "tensors")
+    __slots__ = ("_bound", "_forward", "_memory", "_trained", "_unchanged", "outputs", "tensors")
 
     def __init__(self, tensors: Sequence[Tensor], names: Sequence[str], input_count: int) -> None:
         torch = sys.modules["torch"]
-        self._bound = [
-            (tensor, names[slot], slot >= input_count)
-            for slot, tensor in enumerate(tensors)
-            if tensor.origin is Origin.TORCH
-        ]
-        self.tensors = tuple(tensor.owner for tensor, _, _ in self._bound)
-        self._memory = [(each.owner, each.address, capacity_of(each)) for each, _, _ in self._bound]
-        self.outputs = tuple(tensor.owner for tensor, _, written in self._bound if written)
-        self.bump = torch._C._increment_version
+        slots = [slot for slot, each in enumerate(tensors) if each.origin is Origin.TORCH]
+        self._bound = [(tensors[slot], names[slot]) for slot in slots]
+        self.tensors = tuple(tensors[slot].owner for slot in slots)
+        self.outputs = tuple(tensors[slot].owner for slot in slots if slot >= input_count)
+        self._memory = [(each.owner, each.address, capacity_of(each)) for each, _ in self._bound]
+        self._trained = any(each.requires_grad for each in self.tensors)
+        self._forward = torch.autograd.forward_ad
         # torch.compile's guard compares all the metadata in one native call. It is stricter than
         # our rules, so only its yes is final.
-        self._unchanged = None
+        self._unchanged: Callable[..., Any] | None = None
         # `rebind` may have carried over a tensor that has changed already.
         current = all(
             each.state[:3] == (each.owner.shape, each.owner.stride(), each.owner.dtype)
-            for each, _, _ in self._bound
+            for each, _ in self._bound
         )
-        if current and not any(output.requires_grad for output in self.outputs):
+        if current and torch_is_tested():
             self._unchanged = torch._C._dynamo.guards.TensorGuards(
                 *self.tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
             ).check
 
     def check(self) -> None:
-        if self._unchanged is not None and self._unchanged(*self.tensors):
+        if (
+            self._unchanged is not None
+            and self._unchanged(*self.tensors)
+            and self._forward._current_level < 0
+            and not (self._trained and sys.modules["torch"].is_grad_enabled())
+        ):
             for tensor, address, capacity in self._memory:
                 if tensor.data_ptr() != address or tensor.untyped_storage().nbytes() != capacity:
                     break
             else:
                 return
-        for bound, name, written in self._bound:
-            _check(bound, name, written)
+        for bound, name in self._bound:
+            _check(bound, name)
 
 
-def _check(bound: Tensor, name: str, written: bool) -> None:
-    tensor = bound.owner
-    now = read_torch_subclass(tensor, name)
+def versioned(outputs: Sequence[Any], launch: Callable[[Any, Any], None], *arguments: Any) -> None:
+    """Launch, and tell autograd of the torch tensors that were written, even if it then fails."""
+    try:
+        launch(*arguments)
+    except AclnnError as error:
+        outputs = outputs if error.outputs_written else ()
+        raise
+    finally:
+        torch = sys.modules["torch"]
+        tested = torch_is_tested()
+        (torch._C._increment_version if tested else torch.autograd.graph.increment_version)(outputs)
+
+
+def _check(bound: Tensor, name: str) -> None:
+    now = read_torch_subclass(bound.owner, name)
     if (now.address, now.state) != (bound.address, bound.state):
         rule = "must keep the pointer, shape, strides and storage size that it was bound with"
         raise invalid(name, rule, f"{_describe(now)}, which was {_describe(bound)}")
-    if written and tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
-        rule = "must not require grad while grad mode is on, as run records nothing"
+    if needs_gradient(bound.owner):
+        rule = (
+            "must not require grad while grad mode is on, nor have a tangent, as run records "
+            "nothing: use torch.no_grad(), detach it, or use the one-call form"
+        )
         raise invalid(name, rule, "a tensor that does")
 
 

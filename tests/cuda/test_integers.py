@@ -3,20 +3,21 @@
 import numpy as np
 import pytest
 
-import aclnn
 from aclnn.dtypes import as_dtype
 from aclnn.l0ops.indexing import lookup, shift_right
 from aclnn.ops.traced import Traced
+from aclnn.ops.tracing import Pure
 from tests.calling import array, run
 
 every_integer = pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "int32", "int64"])
 
 
 def level_0(function):
-    def body(*tensors):
+    def body(tensors):
         return Traced(function(*(each._value for each in tensors)), tensors[0]._trace)
 
-    return aclnn.compose(body)
+    operator = Pure("level_0", body, ["tensors"])
+    return lambda *tensors, out: operator._call((tensors,), out, None, None, None)
 
 
 def whole_range(dtype, count):

@@ -120,12 +120,14 @@ def schedule(nest: Nest, machine: Machine) -> Section:
         block = length if style is Style.ROWS else stack_length(structure)
 
     unit_axes = [*outer, run]
-    parameters, units = pack_parameters(nest, vector, block, unit_axes, len(outer), loops, period)
+    parameters, units, scalars = pack_parameters(
+        nest, vector, block, unit_axes, len(outer), loops, period
+    )
     units_per_call = nest.group or max(1, task_elements * units // elements)
     if structure.panels:
         height = 64 if style is Style.MAP else 32  # whole panels, and whole cache lines
         units_per_call = -(-units_per_call // height) * height
-    return Section(structure, parameters, units, units_per_call, work)
+    return Section(structure, parameters, units, units_per_call, work, scalars)
 
 
 def _map_block(length: int, elements: int, task_elements: int) -> int:

@@ -145,7 +145,7 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
     structure = Structure(
         nest.body, Style.STENCIL, len(outer) + 2, len(loops), strides, frozenset(), (), False, False
     )._replace(stencil=stencil)
-    parameters, units = pack_parameters(
+    parameters, units, scalars = pack_parameters(
         nest, vector, block, [*outer, run], structure.block_axis, loops, words
     )
     work = work_of(nest)
@@ -154,7 +154,7 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
         # A call's last rows may fill no strip, so short runs are not divided.
         is_short = nest.extents[run] <= 8 * max(per_call, STRIP_ROWS)
         per_call += -per_call % (nest.extents[run] if is_short else STRIP_ROWS)
-    return Section(structure, parameters, units, per_call, work)
+    return Section(structure, parameters, units, per_call, work, scalars)
 
 
 def _long_axes(nest: Nest) -> list[int]:

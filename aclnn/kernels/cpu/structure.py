@@ -143,6 +143,7 @@ class Section(NamedTuple):
     units: int
     units_per_call: int
     work: int
+    scalars: tuple[tuple[int, int], ...]  # the word of each among `parameters`, and its identity
 
     @property
     def calls(self) -> int:
@@ -174,8 +175,8 @@ def pack_parameters(
     block_axis: int,
     loops: Sequence[int],
     more: Sequence[int] = (),
-) -> tuple[bytes, int]:
-    """A section's parameters and its number of units. The blocks go among the `units` axes."""
+) -> tuple[bytes, int, tuple[tuple[int, int], ...]]:
+    """A section's `parameters`, `units` and `scalars`. The blocks go among the `units` axes."""
 
     def along(values: Shape, axes: Sequence[int | None], absent: int) -> list[int]:
         return [absent if axis is None else values[axis] for axis in axes]
@@ -191,5 +192,7 @@ def pack_parameters(
         moves.insert(block_axis, step * block * (block < length))
         size = access.dtype.itemsize
         words += [access.buffer, *(each * size for each in (access.offset, *moves, step))]
+    scalars = tuple(enumerate((scalar.identity for scalar in nest.scalars), len(words)))
     words += [*(scalar.bits for scalar in nest.scalars), *more]
-    return array.array("Q", [word % (1 << 64) for word in words]).tobytes(), math.prod(extents)
+    packed = array.array("Q", [word % (1 << 64) for word in words]).tobytes()
+    return packed, math.prod(extents), scalars

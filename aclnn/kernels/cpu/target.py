@@ -16,6 +16,7 @@ from aclnn.kernels.products import Gemm, as_gemm
 from aclnn.kernels.target import Library
 from aclnn.layout import describe
 
+ALIGNMENT = 64
 # Fixed, rather than the number of threads, so that results do not depend on that number.
 WANTED_TASKS = 32
 MAX_TASKS = 1 << 14
@@ -65,7 +66,7 @@ class BlasCall:
 @frozen
 class CpuTarget:
     machine: Machine
-    alignment: int = 64
+    alignment: int = ALIGNMENT
 
     def library(self, dtype: DType) -> Library:
         return Library(dtype.compute)

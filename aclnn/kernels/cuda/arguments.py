@@ -28,6 +28,7 @@ class Arguments(NamedTuple):
 
     data: bytes
     pointers: tuple[tuple[int, int], ...]  # (word, slot)
+    scalars: tuple[tuple[int, int], ...] = ()  # (word, identity)
 
 
 def index_type(structure: Structure) -> str:
@@ -78,7 +79,7 @@ def pack(section: Section) -> Arguments:
         divisors = (word for extent in steps for word in _divisor(extent, bits))
         return [math.prod(steps) * each, length, *divisors]
 
-    data, pointers = b"", []
+    data, pointers, scalars = b"", [], []
     for access, operand in zip(nest.accesses, structure.operands):
         if operand.follows is not None:
             continue
@@ -90,6 +91,7 @@ def pack(section: Section) -> Arguments:
             pointers.append((len(data) // WORD, access.buffer))
         data += struct.pack("<q", access.offset * access.dtype.itemsize) + indices(*access.strides)
     for scalar in nest.scalars[: _scalar_count(structure)]:
+        scalars.append((len(data) // WORD, scalar.identity))
         data += struct.pack("<Q", scalar.bits)
     for number in structure.distant:
         access, leader = nest.accesses[number], structure.operands[number].follows
@@ -110,7 +112,7 @@ def pack(section: Section) -> Arguments:
     if structure.style is Style.PRODUCT:
         batch, *sides = section.matrices
         fields += [*space((batch, *(-(-side // TILE_SIDE) for side in sides)), 0), *sides]
-    return Arguments(data + indices(*fields), tuple(pointers))
+    return Arguments(data + indices(*fields), tuple(pointers), tuple(scalars))
 
 
 def size_bound(nest: Nest) -> int:

@@ -99,6 +99,7 @@ class CudaTarget:
 
         families, data, blocks = [], b"", 0
         pointers: list[tuple[int, int]] = []
+        scalars: list[tuple[int, int]] = []
         for structure, sections in members.items():
             # Rounded up, so that few kernels serve every count. A spare entry has no blocks.
             capacity = 1 << (len(sections) - 1).bit_length()
@@ -106,9 +107,13 @@ class CudaTarget:
             for section in sections:
                 packed = arguments.pack(section)
                 pointers += [(len(data) // WORD + word, slot) for word, slot in packed.pointers]
+                scalars += [(len(data) // WORD + word, each) for word, each in packed.scalars]
                 data += packed.data
                 blocks += section.blocks
             data += bytes(len(packed.data) * (capacity - len(sections)))
         return CudaKernel(
-            tuple(families), blocks, Arguments(data, tuple(pointers)), checks_of(nests)
+            tuple(families),
+            blocks,
+            Arguments(data, tuple(pointers), tuple(scalars)),
+            checks_of(nests),
         )

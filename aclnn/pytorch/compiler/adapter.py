@@ -21,7 +21,7 @@ from aclnn.pytorch.compiler.placement import Placer
 from aclnn.pytorch.compiler.report import GraphReport
 from aclnn.pytorch.compiler.rewriting import Rewriter
 from aclnn.pytorch.compiler.settings import Settings
-from aclnn.pytorch.library import _guard_ambient
+from aclnn.pytorch.library import guard_ambient
 
 _log = logging.getLogger("aclnn")
 
@@ -32,7 +32,7 @@ def compile_graph(
     """Each aten graph adds to `reports`. The backward one does when it first runs."""
     context = torch._guards.TracingContext.try_get()
     if settings.is_ambient and context is not None:
-        _guard_ambient(settings.profile)
+        guard_ambient(settings.profile)
     placer = Placer(settings)
 
     def divide(joint: Any, *arguments: Any, **options: Any) -> Any:

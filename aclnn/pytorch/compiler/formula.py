@@ -12,10 +12,10 @@ from aclnn.dtypes import DType, as_dtype
 from aclnn.errors import AclnnError
 from aclnn.l0ops.graph import placeholder
 from aclnn.layout import Shape
-from aclnn.ops.composition import Trace
 from aclnn.ops.operator import tracer
 from aclnn.ops.parameters import Literal, decode, number
 from aclnn.ops.traced import Traced
+from aclnn.ops.tracing import Trace
 from aclnn.platform.profile import Profile
 from aclnn.pytorch.compiler.nodes import example, hint, hints, is_item, positional, tensors_in
 from aclnn.pytorch.compiler.rules import RULES, Unsupported

@@ -12,7 +12,7 @@ import torch
 from aclnn.errors import AclnnError
 from aclnn.layout import Shape, dense_strides
 from aclnn.lru import LruCache, Memo
-from aclnn.ops.composition import Composed, compose
+from aclnn.ops.tracing import Pure
 from aclnn.platform.loading import built_in
 from aclnn.pytorch.compiler.formula import (
     Declined,
@@ -52,15 +52,17 @@ class _Output(NamedTuple):
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
 
 
-_OPERATORS: LruCache[Composed] = LruCache(1024)
+_OPERATORS: LruCache[Pure] = LruCache(1024)
 
 
-def _operator_for(program: Program) -> Composed:
+def _operator_for(program: Program) -> Pure:
     def region(numbers: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
         values = evaluate(program.steps, (*numbers, *tensors), program.device)
         return [values[index] for index, _ in program.outputs]
 
-    return _OPERATORS.get(program) or _OPERATORS.put(program, compose(region))
+    return _OPERATORS.get(program) or _OPERATORS.put(
+        program, Pure("region", region, ("numbers", "tensors"))
+    )
 
 
 def _with_memory(tensors: Sequence[Any]) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ import numpy as np
 from aclnn.errors import AclnnError, Status, brief, invalid
 from aclnn.kernels.cpu.machine import Machine, host
 from aclnn.kernels.cpu.structure import Structure
-from aclnn.kernels.cpu.target import BlasCall, CpuKernel, CpuTarget
+from aclnn.kernels.cpu.target import ALIGNMENT, BlasCall, CpuKernel, CpuTarget
 from aclnn.kernels.cpu.writer import ENTRY, write_kernel
 from aclnn.kernels.loops import STATUS, Check
 from aclnn.lru import LruCache
@@ -26,6 +26,8 @@ from aclnn.runtime.cpu.blas import blas_stage
 from aclnn.runtime.cpu.pool import thread_pool
 from aclnn.runtime.intake.arrays import address_of
 from aclnn.runtime.tensor import Tensor
+
+Stage = Callable[[Any], None]  # takes the packed addresses
 
 _KERNELS: LruCache[jit.Code] = LruCache(1024)
 _BEFORE_BASES = -8 * STATUS  # where a kernel finds the address of that slot
@@ -40,7 +42,7 @@ def empty_workspace(size: int, device: str) -> np.ndarray[Any, Any]:
 
 
 def load(plan: Plan) -> CpuProgram:
-    return CpuProgram(plan)
+    return CpuProgram(_Image(plan), plan.workspace_size, {})
 
 
 def _code_for(structure: Structure, machine: Machine) -> jit.Code:
@@ -59,13 +61,13 @@ def _bad_stream(stream: object) -> AclnnError:
     return invalid("stream", "must be None on the CPU", brief(stream))
 
 
-def _run_all(stages: Sequence[Callable[[Any], None]], bases: Any) -> None:
+def _run_all(stages: Sequence[Stage], bases: Any) -> None:
     for stage in stages:
         stage(bases)
 
 
 def _run_checked(
-    stages: Sequence[Callable[[Any], None]], checks: Mapping[int, Check], count: int, bases: bytes
+    stages: Sequence[Stage], checks: Mapping[int, Check], count: int, bases: bytes
 ) -> None:
     """Each run has a byte of its own for each check. The first step that fails is blamed."""
     status = array.array("B", bytes(count))
@@ -73,57 +75,95 @@ def _run_checked(
     struct.pack_into("Q", memory, 0, status.buffer_info()[0])
     _run_all(stages, (ctypes.c_char * len(bases)).from_buffer(memory, _BEFORE_BASES))
     if 1 in status:
-        raise AclnnError(Status.PARAM_INVALID, checks[status.index(1)].detail)
+        error = AclnnError(Status.PARAM_INVALID, checks[status.index(1)].detail)
+        error.outputs_written = True
+        raise error
 
 
-class CpuProgram:
-    """Its records follow the layouts in `launcher`, and never change, so threads can share it."""
+class _Image:
+    """All the records of a plan, laid out as `launcher` says, in words that can lie anywhere."""
 
     def __init__(self, plan: Plan) -> None:
-        pool = thread_pool()
-        self._workspace_size = plan.workspace_size
-        self.alignment = target(plan.device).alignment
-        self._alive: list[object] = []
+        self.pool = thread_pool()
+        self.words = array.array("Q")
+        self.pointers: list[int] = []  # the words that count bytes from the first
+        self.scalars: dict[int, list[int]] = {}  # the words that hold each
+        self.code: list[jit.Code] = []
+        # A call of the BLAS, or the words of the record for the launches between two such.
+        self.stages: list[Stage | slice] = []
         kernels = [launch.kernel for launch in plan.launches]
+        generated = [kernel for kernel in kernels if isinstance(kernel, CpuKernel)]
+        self.checks = {check.number: check for kernel in generated for check in kernel.checks}
         # OpenMP's workers would spin for milliseconds on the cores that the BLAS's own need.
-        uses_blas = any(isinstance(kernel, BlasCall) for kernel in kernels)
-        generated = (kernel for kernel in kernels if isinstance(kernel, CpuKernel))
-        checks = {check.number: check for kernel in generated for check in kernel.checks}
-        stages: list[Callable[[Any], None]] = []
-        # A function and its first argument, if one native call does all that `launch` does.
-        self.native = 0, 0
+        uses_blas = len(generated) < len(kernels)
         for _, run in itertools.groupby(kernels, type):
             launches = []
             for kernel in run:
                 if isinstance(kernel, BlasCall):
-                    stages.append(blas_stage(kernel.gemm))
+                    self.stages.append(blas_stage(kernel.gemm))
                 else:
                     assert isinstance(kernel, CpuKernel)
-                    launches.append(self._launch_record(kernel))
+                    launches.append(self._add_launch(kernel))
             if launches:
-                record = _pack([pool.address, uses_blas, len(launches), *launches])
-                stages.append(functools.partial(pool.run, record))
-                if not (uses_blas or checks):
-                    self.native = pool.function, self._keep(record)
-        self.launch = stages[0] if len(stages) == 1 else functools.partial(_run_all, stages)
-        if checks:
-            self.launch = functools.partial(_run_checked, stages, checks, max(checks) + 1)
+                start = len(self.words)
+                self.words.extend([self.pool.address, uses_blas, len(launches)])
+                for launch in launches:
+                    self._point_at(launch)
+                self.stages.append(slice(start, len(self.words)))
 
-    def _launch_record(self, kernel: CpuKernel) -> int:
-        tasks, count = kernel.tasks, len(kernel.sections)
-        words = [tasks, count]
-        for index, section in enumerate(kernel.sections):
-            code = _code_for(section.structure, kernel.machine)
-            self._alive.append(code)
-            words += [code.addresses[ENTRY], self._keep(section.parameters), section.units]
-            words += [section.units_per_call, section.calls, index * tasks // count]
+    def _add_launch(self, kernel: CpuKernel) -> int:
+        words, tasks, count = self.words, kernel.tasks, len(kernel.sections)
+        starts = []
+        for section in kernel.sections:
+            starts.append(len(words))
+            for word, identity in section.scalars:
+                self.scalars.setdefault(identity, []).append(len(words) + word)
+            words.frombytes(section.parameters)
+        record = len(words)
+        words.extend([tasks, count])
+        for index, (section, start) in enumerate(zip(kernel.sections, starts)):
+            self.code.append(_code_for(section.structure, kernel.machine))
+            words.append(self.code[-1].addresses[ENTRY])
+            self._point_at(start)
+            words.extend([section.units, section.units_per_call, section.calls])
+            words.append(index * tasks // count)
             words.append(any(store.accumulates for store in section.structure.body.stores))
-        return self._keep(_pack(words))
+        return record
 
-    def _keep(self, record: bytes) -> int:
-        words = array.array("Q", record)
-        self._alive.append(words)
-        return words.buffer_info()[0]
+    def _point_at(self, word: int) -> None:
+        self.pointers.append(len(self.words))
+        self.words.append(word * self.words.itemsize)
+
+
+class CpuProgram:
+    """An image with its scalars, at an address. It never changes, so threads can share it."""
+
+    alignment = ALIGNMENT
+
+    def __init__(self, image: _Image, workspace_size: int, scalars: Mapping[int, int]) -> None:
+        self._image = image
+        self._workspace_size = workspace_size
+        self._words = words = image.words[:]
+        address, pool = words.buffer_info()[0], image.pool
+        for word in image.pointers:
+            words[word] += address
+        for identity, bits in scalars.items():
+            for word in image.scalars.get(identity, ()):
+                words[word] = bits
+        stages = [
+            functools.partial(pool.run, words[each].tobytes()) if isinstance(each, slice) else each
+            for each in image.stages
+        ]
+        self.launch = stages[0] if len(stages) == 1 else functools.partial(_run_all, stages)
+        # A function and its first argument, if one native call does all that `launch` does.
+        self.native = 0, 0
+        if checks := image.checks:
+            self.launch = functools.partial(_run_checked, stages, checks, max(checks) + 1)
+        elif len(stages) == 1 and isinstance(record := image.stages[0], slice):
+            self.native = pool.function, address + record.start * words.itemsize
+
+    def with_scalars(self, bits: Mapping[int, int]) -> CpuProgram:
+        return CpuProgram(self._image, self._workspace_size, bits)
 
     def _aligned(self, address: int) -> int:
         return -(-address // self.alignment) * self.alignment

@@ -5,7 +5,7 @@ from __future__ import annotations
 import array
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from aclnn.dtypes import UINT8
@@ -57,6 +57,7 @@ class CudaProgram:
         self._words = array.array("Q", [0] * len(kernels))
         # Each is a word and the slot to whose address it is relative. The last is the array's own.
         self._pointers = [(index, -1) for index in range(len(kernels))]
+        self._scalars: dict[int, list[int]] = {}  # the words that hold each
         for index, kernel in enumerate(kernels):
             start = len(self._words)
             if isinstance(kernel, CublasCall):
@@ -69,6 +70,16 @@ class CudaProgram:
             self._words[index] = start * WORD
             self._words.frombytes(kernel.arguments.data)
             self._pointers += [(start + word, slot) for word, slot in kernel.arguments.pointers]
+            for word, identity in kernel.arguments.scalars:
+                self._scalars.setdefault(identity, []).append(start + word)
+
+    def with_scalars(self, bits: Mapping[int, int]) -> CudaProgram:
+        other = object.__new__(CudaProgram)
+        vars(other).update(vars(self), _words=self._words[:], _original=self)
+        for identity, pattern in bits.items():
+            for word in self._scalars.get(identity, ()):
+                other._words[word] = pattern
+        return other
 
     def _arguments(self, tensors: Sequence[Tensor], workspace: int) -> array.array[int]:
         words = self._words[:]

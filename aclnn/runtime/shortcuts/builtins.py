@@ -184,6 +184,14 @@ def _follow(function: Function) -> str:
     slots, alignment = route.word(Route.SLOTS), route.word(Route.ALIGNMENT)
     bases.set_word(slots - 1, (bases.word(slots - 1) + alignment - 1) & -alignment)
 
+    # First, since a launch that finds a bad index raises after it has written.
+    with (
+        function.count(0, given) as index,
+        function.when(_given(route, index).word(Given.VERSIONED).equals(1)),
+    ):
+        increment = walker.known(Known.INCREMENT_VERSION, "ptr")
+        python("void", "Py_DecRef", call(increment, gathered(index, index.like(1))))
+
     native = route.word(Route.FUNCTION, "ptr")
     for in_python in function.either(is_null(native)):
         if in_python:
@@ -193,13 +201,6 @@ def _follow(function: Function) -> str:
             thread = python("ptr", "PyEval_SaveThread")
             function.invoke("void", native, [route.word(Route.PROGRAM, "ptr"), bases])
             python("void", "PyEval_RestoreThread", thread)
-
-    with (
-        function.count(0, given) as index,
-        function.when(_given(route, index).word(Given.VERSIONED).equals(1)),
-    ):
-        increment = walker.known(Known.INCREMENT_VERSION, "ptr")
-        python("void", "Py_DecRef", call(increment, gathered(index, index.like(1))))
 
     finish, chosen = _item(walker, entry, Entry.FINISH), route.word(Route.RESULT)
     with function.when(~walker.is_a(finish, Known.NONE_TYPE)):

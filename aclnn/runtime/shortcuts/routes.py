@@ -59,7 +59,7 @@ def for_call(prepared: Prepared, tensors: Sequence[Tensor], out: Any) -> Shortcu
 
     as_torch = any(each.origin is Origin.TORCH for each in tensors)
     makers = list(map(tensor_maker if as_torch else array_maker, prepared.layouts[count:]))
-    if size := prepared.plan.workspace_size:
+    if size := prepared.outline.workspace_size:
         makers.append(functools.partial(np.empty, size, np.uint8))
     given = [_given(slot, each, slot in outputs) for slot, each in enumerate(tensors)]
     shortcut = _shortcut(prepared, result, [0] * len(prepared.layouts), given, aparts)

@@ -24,6 +24,7 @@ def _call(
     operator, _, profile, fuse = entry.call
     reason = f"it is aclnn's {operator.name}, with a plan of its own for its `platform` or `fuse`"
     require(profile is trace.profile and fuse is None, reason)
+    require(not entry.may_change, f"it is the composed function {operator.name}, at dynamic sizes")
     leaves: list[Any] = []
     returned = trace.apply(operator, entry.arguments(tensors, integers), {})
     mapped(leaves.append, returned)

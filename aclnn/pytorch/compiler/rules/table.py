@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from aclnn.dtypes import DType
 from aclnn.l0ops.graph import Value
-from aclnn.ops.composition import Trace
 from aclnn.ops.definition import REGISTRY
 from aclnn.ops.operator import tracer
 from aclnn.ops.traced import Traced
+from aclnn.ops.tracing import Trace
 
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 

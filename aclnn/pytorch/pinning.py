@@ -1,0 +1,98 @@
+"""A composed function inside torch.compile, where the graph outlives the call that traced it.
+
+Dynamo does not trace the function, so it has no guard on what that reads. Ours runs the function
+again, and compares the recording.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from aclnn.errors import invalid
+from aclnn.layout import Layout
+from aclnn.lru import LruCache
+from aclnn.ops import parameters
+from aclnn.ops.composition import Composed
+from aclnn.ops.operator import Operator
+from aclnn.ops.traced import layout_of
+from aclnn.platform.profile import Profile
+from aclnn.runtime.tensor import TensorSpec
+
+# A recorded operator, and the token of its closure.
+Meaning = tuple[Operator, Hashable]
+
+
+def composed_under(operator: Operator) -> Composed | None:
+    """The composed function that an operator is, or is made from."""
+    while not isinstance(operator, Composed):
+        if not (operator := getattr(operator, "_forward", None)):  # type: ignore[assignment]
+            return None
+    return operator
+
+
+class Pinned(Operator):
+    """What an operator means at one place in a graph, for each set of sizes.
+
+    The backward graph runs later, and must find the meaning that the forward one had.
+    """
+
+    _resolves = True
+
+    def __init__(self, operator: Operator, profile: Profile) -> None:
+        super().__init__(operator.name, (), operator._inputs, operator._outputs)
+        self._forward = operator
+        self._profile = profile
+        self._meanings: LruCache[Meaning] = LruCache(4096)
+        # The call that was traced, which is the one that the guard repeats.
+        self._example: tuple[Hashable, Meaning] | None = None
+        self._outdated = False
+        self.has_dynamic_sizes = False
+        self.has_backward = False
+
+    def _outline(self, arguments: Sequence[Any]) -> Hashable:
+        def shapes_alone(token: Any) -> Any:
+            if type(token) is tuple:
+                return tuple(map(shapes_alone, token))
+            return layout_of("tensor", token) if type(token) is Layout else token
+
+        pairs = zip(self._inputs, arguments)
+        return tuple(shapes_alone(read(value, name, [])) for (name, read), value in pairs)
+
+    def _meaning_now(self, outline: Any) -> Meaning:
+        arguments = parameters.decode(outline, "", lambda _, at: TensorSpec(at.shape, at.dtype))
+        operator, (*_, closure) = self._forward._resolve(arguments, self._profile)
+        return operator, parameters.anything(closure, "closure", [])
+
+    def _resolve(
+        self, arguments: Sequence[Any], profile: Profile
+    ) -> tuple[Operator, Sequence[Any]]:
+        outline = self._outline(arguments)
+        meaning = self._meanings.get(outline)
+        if meaning is None:
+            meaning = self._meanings.put(outline, self._meaning_now(outline))
+            self._example = self._example or (outline, meaning)
+        return meaning[0], (*arguments, parameters.decode(meaning[1], "", lambda *_: None))
+
+    def is_current(self) -> bool:
+        """The guard."""
+        if self._example is None:
+            return True
+        outline, meaning = self._example
+        with contextlib.suppress(Exception):  # which the function raises again when it is traced
+            return not self._outdated and self._meaning_now(outline) == meaning
+        return False
+
+    def update(self, arguments: Sequence[Any]) -> None:
+        """The guard cannot see a change that matters only at other sizes than the example's."""
+        outline = self._outline(arguments)
+        meaning = self._meaning_now(outline)
+        if self.has_backward and self._meanings.get(outline) not in (None, meaning):
+            self._outdated = True
+            rule = (
+                "must not read a changing value at some sizes only, since a compiled backward pass "
+                "may still need the old one: pass it as an argument, or compile with dynamic=False"
+            )
+            raise invalid(self.name, rule, "a function that does")
+        self._meanings.put(outline, meaning)
