@@ -42,6 +42,11 @@ def test_plan_reads_every_kind_of_argument(line, words):
     assert words in invoke(f"plan {line}")
 
 
+@pytest.mark.parametrize("command", ["", "plan", "ops", "check", "selftest", "info"])
+def test_each_command_has_help(command):
+    assert invoke(f"{command} --help").startswith("Usage: ")
+
+
 def test_plan_prints_json():
     assert json.loads(invoke("plan mul f32[2] 3 --json"))["operator"] == "aclnnMuls"
 
