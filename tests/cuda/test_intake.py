@@ -1,45 +1,23 @@
 """CUDA tensors that come through `__cuda_array_interface__` and DLPack."""
 
-import ctypes
-
 import numpy as np
 import pytest
 
 import aclnn
 from aclnn.dtypes import FLOAT32
+from aclnn.runtime.cuda import driver
 from aclnn.runtime.cuda.memory import DeviceBuffer
-from aclnn.runtime.intake import dlpack
+from tests import standin
 from tests.calling import assert_same_bits, noise, place, read
+from tests.capsules import MANAGED
 from tests.cuda.helpers import captured, interface_of, new_stream
+from tests.cuda.producers import CuPy, Jax, OldCuPy, Producer, Streamless, TensorFlow
 
 X = noise((6, 10))
-_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
-    ("PyCapsule_New", ctypes.pythonapi)
-)
-_CAPSULE_NAME = ctypes.c_char_p(b"dltensor")
-
-
-class Producer:
-    """A DLPack 0 producer that notes the streams that it is asked to order."""
-
-    def __init__(self, tensor):
-        self.tensor, self.streams = tensor, []
-        shape, strides, dtype = tensor.layout[:3]
-        axes = [(ctypes.c_int64 * len(shape))(*each) for each in (shape, strides)]
-        code = 4 if dtype == "bfloat16" else 2
-        kind = code, 8 * dtype.itemsize, 1
-        self.description = dlpack._Description(tensor.address, 2, 0, len(shape), *kind, *axes, 0)
-
-    def __dlpack_device__(self):
-        return 2, 0
-
-    def __dlpack__(self, stream=None):
-        self.streams.append(stream)
-        return _new_capsule(ctypes.addressof(self.description), _CAPSULE_NAME, None)
 
 
 @pytest.mark.parametrize("layout", ["dense", "transposed", "negative", "misaligned"])
-@pytest.mark.parametrize("wrap", [interface_of, Producer])
+@pytest.mark.parametrize("wrap", [interface_of, Producer, CuPy, OldCuPy])
 def test_foreign_tensors_are_used_in_place(wrap, layout, cuda):
     x, out = place(X, cuda, layout), place(np.zeros_like(X), cuda, layout, 1)
     wrapped = wrap(out.tensor)
@@ -68,8 +46,83 @@ def test_a_dlpack_producer_orders_the_stream_of_each_run(cuda):
         aclnn.neg.run(None, executor, each)
     with captured(stream):
         aclnn.neg.run(None, executor, stream)
-    assert x.streams == [-1, 1, stream, 2]
+    assert x.streams == [None, None, stream, 2]
     assert_same_bits(read(out), -data)
+
+
+def finish(stream):
+    with driver.device_named("cuda:0"):
+        driver.call("cuStreamSynchronize", stream)
+
+
+@pytest.mark.parametrize("two_phases", [False, True])
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("library", [Producer, CuPy, OldCuPy, Jax, TensorFlow, Streamless])
+def test_a_launch_follows_the_work_that_makes_its_input(library, named, two_phases, standin_cuda):
+    x, out = place(X, standin_cuda), place(np.zeros_like(X), standin_cuda)
+    theirs, ours = new_stream(), new_stream() if named else None
+    foreign = library(x.tensor, theirs)
+    _, negate = aclnn.neg.get_workspace_size(x.tensor, x.tensor)
+    _, double = aclnn.mul.get_workspace_size(foreign, 2, out.tensor)
+    with standin.deferred():
+        aclnn.neg.run(None, negate, theirs)
+        if two_phases:
+            aclnn.mul.run(None, double, ours)
+        else:
+            aclnn.mul(foreign, 2, out=out.tensor, stream=ours)
+        finish(ours or 0)
+    assert_same_bits(read(out), -2 * X)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("library", [CuPy, OldCuPy])
+def test_cupy_on_its_own_stream_reads_what_was_written(library, named, dtype, standin_cuda):
+    data = noise(40, dtype)
+    zeros = np.zeros_like(data)
+    x, out, seen = (place(each, standin_cuda) for each in (data, zeros, zeros))
+    theirs, ours = new_stream(), new_stream() if named else None
+    _, copy = aclnn.neg.get_workspace_size(out.tensor, seen.tensor)
+    with standin.deferred():
+        aclnn.neg(x.tensor, out=library(out.tensor, theirs), stream=ours)
+        aclnn.neg.run(None, copy, theirs)
+        finish(theirs)
+    assert_same_bits(read(seen), data)
+
+
+def test_cupy_can_capture_the_one_call_form(cuda):
+    x, out, stream = place(X, cuda), place(np.zeros_like(X), cuda), new_stream()
+    arrays = CuPy(x.tensor, stream), CuPy(out.tensor, stream)
+    aclnn.neg.get_workspace_size(*arrays)
+    with captured(stream) as graph:
+        aclnn.neg(arrays[0], out=arrays[1], stream=stream)
+    assert not read(out).any()
+    graph.replay()
+    assert_same_bits(read(out), -X)
+
+
+@pytest.mark.parametrize("library", [Jax, TensorFlow])
+def test_an_immutable_array_is_no_output(library, cuda):
+    x = place(X, cuda)
+    with pytest.raises(aclnn.AclnnError, match=r"161002.*`out` must be writable"):
+        aclnn.neg(x.tensor, out=library(x.tensor))
+    assert_same_bits(read(x), X)
+
+
+def test_managed_memory_is_on_the_device_that_it_was_made_for(standin_cuda):
+    x, out = place(X, "cuda:1"), place(np.zeros_like(X), "cuda:1")
+    aclnn.neg(Producer(x.tensor, device=(MANAGED, 0)), out=out.tensor)
+    assert [launch.device for launch in standin.launches] == [1]
+    assert_same_bits(read(out), -X)
+
+
+def test_our_own_array_has_no_work_in_flight_when_it_names_no_stream(standin_cuda):
+    x, out = place(X, standin_cuda), place(np.zeros_like(X), standin_cuda)
+    with standin.deferred():
+        aclnn.neg(x.tensor, out=out.tensor, stream=new_stream())
+        interface = out.tensor.__cuda_array_interface__
+        seen = bytes(standin.view(interface["data"][0], X.nbytes))
+    assert interface["stream"] is None and seen == (-X).tobytes()
 
 
 def test_other_cuda_inputs_need_an_output(cuda):

@@ -42,7 +42,19 @@ class Protocol:
         return self.answer
 
 
+def like_torch(handle, device="cuda"):
+    """A `torch.Stream`, which is no `torch.cuda.Stream`."""
+    return SimpleNamespace(device=SimpleNamespace(type=device), native_handle=handle)
+
+
+def like_old_cupy(handle):
+    fields = {"__module__": "cupy.cuda.stream", "ptr": handle, "wait_event": None}
+    return type("Stream", (), fields)()
+
+
 STREAM_KINDS = {
+    "torch.Stream": like_torch,
+    "CuPy 13": like_old_cupy,
     "int": int,
     "numpy": np.uint64,
     "protocol": Protocol,
@@ -63,7 +75,10 @@ def test_every_kind_of_stream_gets_the_launches(kind, standin_cuda):
 
 @pytest.mark.parametrize(
     "stream",
-    [-1, 7, 1 << 64, True, 0.0, "0", object(), Protocol(0, version=1), Protocol("0"), Protocol],
+    [
+        *(-1, 7, 1 << 64, True, 0.0, "0", object(), Protocol(0, version=1), Protocol("0")),
+        *(Protocol, like_torch(1 << 20, "xpu"), SimpleNamespace(ptr=1 << 20)),
+    ],
     ids=lambda stream: type(stream).__name__,
 )
 def test_a_bad_stream_is_refused_before_anything_runs(stream, cuda):

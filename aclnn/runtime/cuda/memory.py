@@ -34,7 +34,14 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        """It waits for the device: naming no stream promises that no work is in flight.
+
+        The streams that used it are the caller's, and may be gone. aclnn itself never asks.
+        """
         dtype = self.layout.dtype
+        if self.layout.high:
+            with driver.device_named(self.layout.device):
+                driver.call("cuCtxSynchronize")
         return {
             "version": 3,
             "shape": self.shape,

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from aclnn.errors import brief, invalid
 from aclnn.runtime.cuda import driver
 from aclnn.runtime.cuda.driver import Device
-from aclnn.runtime.intake.cuda_arrays import producer_stream
+from aclnn.runtime.intake.cuda_arrays import producer_stream, second_opinion
 from aclnn.runtime.intake.dlpack import order_before
 from aclnn.runtime.tensor import Origin, Tensor
 
@@ -22,7 +22,7 @@ from aclnn.runtime.tensor import Origin, Tensor
 LEGACY, PER_THREAD = 1, 2
 # Past this many unfinished calls, the next waits for the oldest.
 MAX_IN_FLIGHT = 4096
-_STREAM_KINDS = "must be None, a stream's handle, or have __cuda_stream__ or cuda_stream"
+_STREAM_KINDS = "must be None, a CUDA stream of torch or CuPy, a handle, or have __cuda_stream__"
 
 
 def handle_of(stream: Any) -> int:
@@ -42,6 +42,8 @@ def _ask_for_handle(stream: Any) -> int:
             version, handle = protocol() if callable(protocol) else protocol
             if version != 0:
                 raise ValueError(f"version {brief(version)} of __cuda_stream__ is unknown")
+        if handle is None:
+            handle = _handle_without_protocol(stream)
     except Exception as error:
         raise invalid("stream", _STREAM_KINDS, f"{type(error).__name__}: {error}") from error
     handle = stream if handle is None else handle
@@ -53,6 +55,15 @@ def _ask_for_handle(stream: Any) -> int:
     ):
         return int(handle)
     raise invalid("stream", _STREAM_KINDS, brief(stream))
+
+
+def _handle_without_protocol(stream: Any) -> Any:
+    """Other devices' streams have these attributes too, and the driver would follow any pointer."""
+    if getattr(getattr(stream, "device", None), "type", None) == "cuda":  # a `torch.Stream`
+        return getattr(stream, "native_handle", None)
+    if any(str(kind.__module__).startswith("cupy.") for kind in type(stream).__mro__):
+        return stream.ptr if hasattr(stream, "wait_event") else None  # before CuPy 14
+    return None
 
 
 def is_capturing(stream: int) -> bool:
@@ -99,9 +110,12 @@ def ordered(stream: int, tensors: Sequence[Tensor]) -> Iterator[None]:
     """
     others = set()
     for tensor in () if not tensors or is_capturing(stream) else tensors:
-        if tensor.origin is Origin.DLPACK:
-            order_before(tensor, stream)
-        elif (other := producer_stream(tensor)) is not None and not is_same(other, stream):
+        if tensor.origin is not Origin.DLPACK:
+            other = producer_stream(tensor)
+        # DLPack never makes the producer wait for us, so the interface is the better guide.
+        elif (other := second_opinion(tensor.owner)[0]) is None:
+            other = order_before(tensor, stream)
+        if other is not None and not is_same(other, stream):
             others.add(other)
     for other in others:
         wait(stream, other)

@@ -81,6 +81,18 @@ def producer_stream(tensor: Tensor) -> int | None:
         raise _malformed(tensor.state, error) from error
 
 
+def second_opinion(array: Any) -> tuple[int | None, bool]:
+    """For an array that is read through DLPack: the stream that it names, and if it is writable.
+
+    It need not have the interface, which also fails for some that DLPack can describe.
+    """
+    try:
+        interface = getattr(array, INTERFACE)
+        return _stream_of(interface, "array"), not interface["data"][1]
+    except Exception:
+        return None, False
+
+
 def _stream_of(interface: Any, name: str) -> int | None:
     stream = interface.get("stream")
     if stream is None:

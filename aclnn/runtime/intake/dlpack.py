@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from typing import Any
 
 from aclnn import dtypes
-from aclnn.errors import brief, invalid
+from aclnn.errors import AclnnError, brief, invalid
 from aclnn.layout import MAX_RANK, checked_layout
+from aclnn.runtime.cuda import driver
 from aclnn.runtime.intake.arrays import check_address
+from aclnn.runtime.intake.cuda_arrays import second_opinion
 from aclnn.runtime.tensor import Origin, Tensor
 
 _CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
 _READ_ONLY, _IS_COPY = 1, 2
-# Phase 1 reads no data and knows no stream, so this is what it asks for.
-_NO_ORDERING = -1
+_NO_ORDERING, _LEGACY = -1, 1
 _KIND_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 
 
@@ -55,20 +57,29 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c
 
 def read_dlpack(producer: Any, name: str) -> Tensor:
     """Its `state` is the capsule. That is left unconsumed, so it frees the export when it dies."""
-    capsule = _export(producer, name)
-    flags = 0
+    named_stream, says_writable = second_opinion(producer)
+    # Phase 1 needs no ordering, but JAX hands -1 to the driver as a stream, and TensorFlow refuses
+    # it. One that names its stream knows the protocols, and ordering could spoil its capture.
+    capsule = _export(producer, name, None if named_stream is None else _NO_ORDERING)
     if _is_capsule(capsule, b"dltensor_versioned"):
         versioned = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
         if versioned.major != 1:
             raise invalid(name, "must speak DLPack 0 or 1", f"version {versioned.major}")
-        description, flags = versioned.description, versioned.flags
+        if versioned.flags & _IS_COPY:
+            raise invalid(name, "must export itself through DLPack", "a copy")
+        description, writable = versioned.description, not versioned.flags & _READ_ONLY
     elif _is_capsule(capsule, b"dltensor"):
         description = _Description.from_address(_capsule_pointer(capsule, b"dltensor"))
+        # Such a capsule cannot say, and JAX's and TensorFlow's immutable arrays come in one.
+        writable = says_writable
     else:
         raise invalid(name, "must return an unused DLPack capsule from __dlpack__", brief(capsule))
 
-    if description.device_type in (_CUDA, _MANAGED):
+    address = description.data and description.data + description.byte_offset
+    if description.device_type == _CUDA:
         device = f"cuda:{description.device_id}"
+    elif description.device_type == _MANAGED:
+        device = f"cuda:{_ordinal_of_managed(address, name)}"
     elif description.device_type in (_CPU, _PINNED):
         device = "cpu"
     else:
@@ -88,28 +99,43 @@ def read_dlpack(producer: Any, name: str) -> Tensor:
     shape = tuple(description.shape[:rank]) if rank else ()
     strides = tuple(description.strides[:rank]) if description.strides else None
     layout = checked_layout(name, shape, strides, dtypes.BY_NAME[dtype_name], device)
-    address = description.data and description.data + description.byte_offset
     check_address(name, address, layout)
-    writable = not flags & (_READ_ONLY | _IS_COPY)
     return Tensor(layout, address, Origin.DLPACK, producer, capsule, writable)
 
 
-def order_before(tensor: Tensor, stream: int) -> None:
-    """Have the producer make `stream` wait for its work. DLPack calls the legacy stream 1."""
-    _export(tensor.owner, f"the tensor {tensor.layout}", stream or 1)
+def _ordinal_of_managed(address: int, name: str) -> int:
+    """The standard has its `device_id` be 0, whichever device it was allocated for."""
+    if not address:  # it is empty
+        return driver.current_ordinal()
+    ordinal = driver.ordinal_at(address) if address < 1 << 64 else None
+    if ordinal is None:
+        raise invalid(name, "must lie in managed memory, as its capsule says", hex(address))
+    return ordinal
 
 
-def _export(producer: Any, name: str, stream: int = _NO_ORDERING) -> Any:
+def order_before(tensor: Tensor, stream: int) -> int:
+    """Have the producer make a stream wait for its work, and return which stream that is.
+
+    It is `stream`, unless the producer takes none, which to DLPack means the legacy stream.
+    """
+    name = f"the tensor {tensor.layout}"
+    if stream > _LEGACY:
+        with contextlib.suppress(AclnnError):
+            _export(tensor.owner, name, stream)
+            return stream
+    _export(tensor.owner, name, None)
+    return _LEGACY
+
+
+def _export(producer: Any, name: str, stream: int | None) -> Any:
+    options = {} if stream is None else {"stream": stream}
     try:
-        on_cuda = hasattr(producer, "__dlpack_device__") and (
-            producer.__dlpack_device__()[0] in (_CUDA, _MANAGED)
-        )
-        options = {"stream": stream} if on_cuda else {}
-        try:
+        # An executor reads the memory on every run, so a copy would go stale.
+        with contextlib.suppress(TypeError):
+            return producer.__dlpack__(max_version=(1, 0), copy=False, **options)
+        with contextlib.suppress(TypeError):
             return producer.__dlpack__(max_version=(1, 0), **options)
-        except TypeError:  # a producer from before DLPack 1.0
-            return producer.__dlpack__(**options)
+        return producer.__dlpack__(**options)  # a producer from before DLPack 1.0
     except Exception as error:
-        raise invalid(
-            name, "must export itself through DLPack", f"{type(error).__name__}: {error}"
-        ) from error
+        reason = f"{type(error).__name__}: {error}"
+        raise invalid(name, "must export itself through DLPack", reason) from error
