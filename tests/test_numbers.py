@@ -133,7 +133,9 @@ def test_numbers_that_fill_a_table_are_not_borrowed():
 
 
 @pytest.mark.parametrize(
-    "use", [float, int, hash, repr, abs, round, math.sqrt, np.float32, "{:g}".format], ids=str
+    "use",
+    [float, int, hash, repr, abs, round, math.sqrt, np.float32, "{:g}".format],
+    ids=lambda use: use.__name__,
 )
 def test_any_use_that_lets_a_value_out_ties_the_plan_to_it(use):
     uses = Uses(2.5)
