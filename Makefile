@@ -14,18 +14,18 @@ test: .venv/test-installed test-arm
 
 # Arm's reference model pins an older NumPy, so this also tests on that one, without torch.
 test-arm: .venv-arm/installed
-	.venv-arm/bin/python -m pytest -q tests/arm --arm-tools
+	.venv-arm/bin/python -m pytest -q tests/tosa --arm-tools
 
 # All of PyTorch's OpInfo and ModuleInfo samples, of which `make test` runs a seeded slice.
 test-opinfo: .venv/test-installed
 	ACLNN_TEST_OPINFO=all $(BIN)/python -m pytest -q -n auto tests/opinfo
 
-# The floors of pyproject.toml. For example: make test-oldest ARGS=tests/test_shortcuts.py
+# The floors of pyproject.toml. For example: make test-oldest ARGS=tests/runtime/test_shortcuts.py
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/python -m pytest -q $(or $(ARGS),-n auto)
 
 test-free-threaded: .venv-free-threaded/installed
-	.venv-free-threaded/bin/python -m pytest -q tests/test_races.py tests/test_other_libraries.py
+	.venv-free-threaded/bin/python -m pytest -q tests/runtime/test_races.py tests/runtime/test_other_libraries.py
 	.venv-free-threaded/bin/python -m aclnn selftest --coverage quick
 
 test-aarch64:

@@ -7,10 +7,11 @@ aclnn.glu.run(aclnn.empty_workspace(executor), executor)
 import importlib as _importlib
 from types import MappingProxyType as _ReadOnly
 
+from aclnn import ops as _ops  # noqa: F401  (registers the operators)
+from aclnn.api.composition import compose
+from aclnn.api.definition import REGISTRY as _REGISTRY
+from aclnn.api.operator import Operator
 from aclnn.errors import AclnnError, Status
-from aclnn.ops.composition import compose
-from aclnn.ops.definition import REGISTRY as _REGISTRY
-from aclnn.ops.operator import Operator
 from aclnn.planner.plan import Plan
 from aclnn.platform.selection import use_platform
 from aclnn.runtime.cache import cache_info
@@ -26,15 +27,15 @@ globals().update(_REGISTRY)
 # Imported on first use, to keep `import aclnn` quick. Even these modules import no torch until
 # they are called.
 _LAZY = {
-    "Quantized": "aclnn.ops.quantized",
-    "calibrate": "aclnn.ops.calibration",
+    "Quantized": "aclnn.api.quantized",
+    "calibrate": "aclnn.api.calibration",
     "check": "aclnn.pytorch.checker",
     "enforce_platform": "aclnn.pytorch.checker",
     "explain": "aclnn.pytorch.compiler",
     "profile": "aclnn.runtime.profiling",
-    "quantize": "aclnn.ops.quantized",
+    "quantize": "aclnn.api.quantized",
     "synchronize": "aclnn.runtime.cuda.status",
-    "vjp": "aclnn.ops.gradients",
+    "vjp": "aclnn.api.gradients",
 }
 
 

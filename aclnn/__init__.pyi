@@ -3,12 +3,12 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+from aclnn.api.calibration import calibrate
+from aclnn.api.composition import compose
+from aclnn.api.gradients import vjp
+from aclnn.api.operator import Operator
+from aclnn.api.quantized import Quantized, quantize
 from aclnn.errors import AclnnError, Status
-from aclnn.ops.calibration import calibrate
-from aclnn.ops.composition import compose
-from aclnn.ops.gradients import vjp
-from aclnn.ops.operator import Operator
-from aclnn.ops.quantized import Quantized, quantize
 from aclnn.planner.plan import Plan
 from aclnn.platform.selection import use_platform
 from aclnn.pytorch.checker import check, enforce_platform

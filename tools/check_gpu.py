@@ -28,10 +28,10 @@ PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
 SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 # The kernels that use shared memory, and then those whose loads only a guard keeps in bounds.
 COOPERATIVE = (
-    *("tests/cuda/test_schedules.py", "tests/cuda/test_products.py"),
+    *("tests/kernels/cuda/test_schedules.py", "tests/kernels/cuda/test_products.py"),
     *("-k", "test_schedules or without_cublas"),
 )
-GUARDED = ("tests/cuda/test_windows.py",)
+GUARDED = ("tests/kernels/cuda/test_windows.py",)
 # The stages run one after another, and their limits add up to 470 seconds, with an install aside.
 PROBE_SECONDS, TEST_SECONDS, BENCHMARK_SECONDS = 30, 220, 220
 INSTALL_SECONDS = 90
@@ -115,8 +115,8 @@ def stages(rehearse: bool) -> list[list[Step]]:
     """The steps of a stage run at once. The benchmark has the GPU to itself."""
     workers = min(12, (os.cpu_count() or 1) - 5)
     parallel = ("-n", str(workers)) if workers > 1 else ()
-    tests = ("tests/cuda/test_streams.py",) if rehearse else ("tests", "-k", "cuda")
-    files = (f"tests/cuda/test_{name}.py" for name in ("torch", "streams", "products"))
+    tests = ("tests/runtime/cuda/test_streams.py",) if rehearse else ("tests", "-k", "cuda")
+    files = ("tests/runtime/cuda", "tests/kernels/cuda/test_products.py")
     capture = *files, "-k", "graph or captured"
     probe = (sys.executable, "-c", PROBE, *["--rehearse"] * rehearse)
     small = "--device", "cpu", "--tokens", "256", "--width", "64", "--only", "softmax|LDP"

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 import aclnn
-from aclnn.ops.definition import REGISTRY
-from aclnn.ops.parameters import KINDS
+from aclnn.api.definition import REGISTRY
+from aclnn.api.parameters import KINDS
 
 TARGET = Path(__file__).parent.parent / "aclnn/__init__.pyi"
 HEAD = """\
@@ -17,8 +17,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from aclnn.errors import AclnnError, Status
-from aclnn.ops.composition import compose
-from aclnn.ops.operator import Operator
+from aclnn.api.composition import compose
+from aclnn.api.operator import Operator
 from aclnn.planner.plan import Plan
 from aclnn.platform.selection import use_platform
 from aclnn.runtime.cache import cache_info

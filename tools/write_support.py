@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from aclnn.api.definition import REGISTRY
 from aclnn.cli.ops import ARM_LEGEND, LEGEND, cell
-from aclnn.ops.definition import REGISTRY
 from aclnn.platform.loading import ARM, ASCEND, load_profile
 
 TARGET = Path(__file__).parent.parent / "docs/support.md"

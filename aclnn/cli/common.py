@@ -9,8 +9,8 @@ from pathlib import Path
 import typer
 
 import aclnn
+from aclnn.api.definition import BuiltIn
 from aclnn.errors import AclnnError, brief, invalid
-from aclnn.ops.definition import BuiltIn
 from aclnn.platform.profile import nearest
 
 REFUSED, BAD_CALL = 1, 2

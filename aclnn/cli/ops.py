@@ -11,8 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from aclnn import dtypes
+from aclnn.api.definition import REGISTRY
 from aclnn.cli.common import BAD_CALL, exit_on_error, find_operator
-from aclnn.ops.definition import REGISTRY
 from aclnn.platform.loading import ARM, ASCEND, load_profile
 from aclnn.platform.profile import Profile
 

@@ -11,12 +11,12 @@ from typing import Annotated, Any
 
 import typer
 
+from aclnn.api import parameters
+from aclnn.api.definition import BuiltIn
+from aclnn.api.parameters import Marker
+from aclnn.api.quantized import Quantized
 from aclnn.cli.common import BAD_CALL, REFUSED, exit_on_error, find_operator, write_file
 from aclnn.errors import brief, invalid
-from aclnn.ops import parameters
-from aclnn.ops.definition import BuiltIn
-from aclnn.ops.parameters import Marker
-from aclnn.ops.quantized import Quantized
 from aclnn.platform.selection import resolve_platform
 from aclnn.runtime.tensor import TensorSpec, device_name
 

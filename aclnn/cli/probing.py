@@ -6,11 +6,11 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+from aclnn.api.definition import REGISTRY
+from aclnn.api.parameters import Marker
+from aclnn.api.quantized import Quantized
 from aclnn.dtypes import FLOAT32, INT8, INT16, DType
 from aclnn.errors import AclnnError
-from aclnn.ops.definition import REGISTRY
-from aclnn.ops.parameters import Marker
-from aclnn.ops.quantized import Quantized
 from aclnn.platform.profile import Profile
 from aclnn.runtime.tensor import TensorSpec
 from aclnn.selftest.rows import Input

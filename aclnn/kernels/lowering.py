@@ -16,9 +16,9 @@ from typing import NamedTuple
 from attrs import evolve
 
 from aclnn.dtypes import BOOL, INT8, INT64, DType, Number
-from aclnn.kernels.builder import NestBuilder
-from aclnn.kernels.index import Affine, Factor, Index, NotAffine, Region, bounds, combine
-from aclnn.kernels.loops import (
+from aclnn.kernels.ir.builder import NestBuilder
+from aclnn.kernels.ir.index import Affine, Factor, Index, NotAffine, Region, bounds, combine
+from aclnn.kernels.ir.loops import (
     POSITION,
     STATUS,
     Access,

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from aclnn.kernels.builder import NestBuilder
-from aclnn.kernels.loops import MAX_TAPS, Access, Axis, Nest
+from aclnn.kernels.ir.builder import NestBuilder
+from aclnn.kernels.ir.loops import MAX_TAPS, Access, Axis, Nest
 from aclnn.kernels.passes import reduction_passes
 
 # Compile time grows faster than a body does, and by these sizes memory traffic no longer matters.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from aclnn.kernels.loops import REDUCTIONS, Body, cost, needed
+from aclnn.kernels.ir.loops import REDUCTIONS, Body, cost, needed
 
 # Recomputing costs no memory traffic, so a value is kept only if it took more than this.
 KEEP_ABOVE_COST = 6

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from aclnn.kernels.loops import Access, Body, Instruction, Nest, Store
+from aclnn.kernels.ir.loops import Access, Body, Instruction, Nest, Store
 from aclnn.l0ops.graph import Op
 from aclnn.layout import Shape
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from aclnn.dtypes import DType
-from aclnn.kernels.loops import Nest
+from aclnn.kernels.ir.loops import Nest
 
 
 class Kernel(Protocol):

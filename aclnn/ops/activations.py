@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from aclnn.api.checks import Call, Relation, castable, exact, floating, listed, same
+from aclnn.api.definition import REQUIRED, operator
+from aclnn.api.parameters import Tensor
+from aclnn.api.preparation import Output
 from aclnn.dtypes import FLOAT32, FLOAT64, DType
 from aclnn.errors import brief, invalid
 from aclnn.l0ops import activation, pointwise
 from aclnn.l0ops.graph import Value
 from aclnn.l0ops.pointwise import convert
-from aclnn.ops.checks import Call, Relation, castable, exact, floating, listed, same
-from aclnn.ops.definition import REQUIRED, operator
-from aclnn.ops.parameters import Tensor
-from aclnn.ops.preparation import Output
 
 
 def _unary(name: str, formula: Callable[[Value], Value], relation: Relation, doc: str) -> None:

@@ -5,6 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+from aclnn.api.checks import Call, castable, check_dtype, common_shape, floating, listed, promoted
+from aclnn.api.definition import REQUIRED, operator
+from aclnn.api.parameters import Mask, Operand, Tensor
+from aclnn.api.preparation import Output
 from aclnn.dtypes import BOOL, UINT8, DType, Number
 from aclnn.errors import invalid
 from aclnn.l0ops import pointwise
@@ -21,10 +25,6 @@ from aclnn.l0ops.graph import ADD, DIV, MUL, SUB, Elementwise, Value, scalar
 from aclnn.l0ops.movement import broadcast_to
 from aclnn.l0ops.pointwise import convert
 from aclnn.l0ops.variables import derived
-from aclnn.ops.checks import Call, castable, check_dtype, common_shape, floating, listed, promoted
-from aclnn.ops.definition import REQUIRED, operator
-from aclnn.ops.parameters import Mask, Operand, Tensor
-from aclnn.ops.preparation import Output
 
 
 def _scaled(call: Call, op: Elementwise, input: Operand, other: Operand, alpha: Number) -> Value:

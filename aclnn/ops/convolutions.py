@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 
+from aclnn.api.checks import Call, castable, check_shape, listed, same
+from aclnn.api.definition import REQUIRED, operator
+from aclnn.api.parameters import Ints, Tensor
+from aclnn.api.preparation import Output
 from aclnn.dtypes import DType, promote
 from aclnn.errors import brief, invalid
 from aclnn.l0ops import windows as sliding
 from aclnn.l0ops.convolution import convolve, depthwise, output_shape, with_bias
 from aclnn.l0ops.windows import Window
 from aclnn.layout import check_size
-from aclnn.ops.checks import Call, castable, check_shape, listed, same
 from aclnn.ops.cube import cube_operands
-from aclnn.ops.definition import REQUIRED, operator
 from aclnn.ops.geometry import (
     ONE,
     ZERO,
@@ -25,8 +27,6 @@ from aclnn.ops.geometry import (
     sliding_windows,
     window_counts,
 )
-from aclnn.ops.parameters import Ints, Tensor
-from aclnn.ops.preparation import Output
 
 
 @operator("Im2col", relation=castable)

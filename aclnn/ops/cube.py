@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from aclnn.api.checks import Call
 from aclnn.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, promote
 from aclnn.errors import brief, invalid
 from aclnn.l0ops.graph import Value
 from aclnn.l0ops.pointwise import convert
-from aclnn.ops.checks import Call
 
 MODES = ("KEEP_DTYPE", "ALLOW_FP32_DOWN_PRECISION", "USE_FP16", "USE_HF32", "USE_FP32_ADD")
 _USE_FP16, _USE_FP32_ADD = 2, 4

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 
+from aclnn.api.checks import Call, axis, check_shape, listed, same
+from aclnn.api.definition import REQUIRED, operator
+from aclnn.api.parameters import Tensor
+from aclnn.api.preparation import Output
 from aclnn.errors import invalid
 from aclnn.l0ops import activation
 from aclnn.l0ops.graph import with_vjp
 from aclnn.l0ops.movement import concat, halves
 from aclnn.l0ops.pointwise import cast, convert, widen
 from aclnn.layout import with_extent
-from aclnn.ops.checks import Call, axis, check_shape, listed, same
-from aclnn.ops.definition import REQUIRED, operator
-from aclnn.ops.parameters import Tensor
-from aclnn.ops.preparation import Output
 from aclnn.platform.profile import Profile
 
 

@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from aclnn.api.checks import Call
 from aclnn.dtypes import Number
 from aclnn.errors import brief, invalid
 from aclnn.l0ops.graph import Value
 from aclnn.l0ops.windows import Window
 from aclnn.layout import MAX_BYTES, Shape
-from aclnn.ops.checks import Call
 
 Entry = TypeVar("Entry", bound=Number)
 # The cells before and after the map, for the height and for the width.

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from aclnn.api.checks import Call, check_dtype, same
+from aclnn.api.definition import REQUIRED, operator
+from aclnn.api.parameters import Ints, Mask, Tensor
+from aclnn.api.preparation import Output
 from aclnn.dtypes import INT32, INT64, Number
 from aclnn.errors import brief, invalid
 from aclnn.l0ops.indexing import gather_rows
 from aclnn.l0ops.windows import constant_pad
 from aclnn.layout import check_size
-from aclnn.ops.checks import Call, check_dtype, same
-from aclnn.ops.definition import REQUIRED, operator
-from aclnn.ops.parameters import Ints, Mask, Tensor
-from aclnn.ops.preparation import Output
 
 
 @operator("Embedding", relation=same)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 
+from aclnn.api.checks import Call, axes, axis, castable, check_dtype, same
+from aclnn.api.definition import REQUIRED, operator
+from aclnn.api.parameters import Ints, Tensor
+from aclnn.api.preparation import Output
 from aclnn.dtypes import INT8, INT32, DType, Number
 from aclnn.errors import invalid
 from aclnn.l0ops import movement, pointwise
 from aclnn.l0ops.graph import scalar
 from aclnn.l0ops.pointwise import convert
 from aclnn.layout import broadcast_shapes, check_size, with_extent
-from aclnn.ops.checks import Call, axes, axis, castable, check_dtype, same
-from aclnn.ops.definition import REQUIRED, operator
-from aclnn.ops.parameters import Ints, Tensor
-from aclnn.ops.preparation import Output
 
 
 @operator("Cast")

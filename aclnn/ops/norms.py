@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import math
 
+from aclnn.api.checks import Call, check_dtype, check_shape
+from aclnn.api.definition import REQUIRED, operator
+from aclnn.api.parameters import Flags, Ints, Tensor
+from aclnn.api.preparation import Output
 from aclnn.dtypes import FLOAT32, Number
 from aclnn.errors import invalid
 from aclnn.l0ops import normalization
@@ -12,10 +16,6 @@ from aclnn.l0ops.movement import reshape
 from aclnn.l0ops.pointwise import convert
 from aclnn.l0ops.reduction import reduced_count, reduced_shape
 from aclnn.l0ops.variables import derived
-from aclnn.ops.checks import Call, check_dtype, check_shape
-from aclnn.ops.definition import REQUIRED, operator
-from aclnn.ops.parameters import Flags, Ints, Tensor
-from aclnn.ops.preparation import Output
 
 _OF_INPUT = "that of `input`"
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from aclnn.api.checks import Call, check_dtype, check_shape, same
+from aclnn.api.definition import REQUIRED, operator
+from aclnn.api.parameters import Ints, Numbers, Tensor
+from aclnn.api.preparation import Output
 from aclnn.dtypes import FLOAT16, FLOAT32, DType
 from aclnn.errors import invalid
 from aclnn.l0ops import pooling
 from aclnn.l0ops.pointwise import convert, widen
 from aclnn.l0ops.windows import Window
 from aclnn.layout import check_size
-from aclnn.ops.checks import Call, check_dtype, check_shape, same
 from aclnn.ops.cube import cube_operands
-from aclnn.ops.definition import REQUIRED, operator
 from aclnn.ops.geometry import (
     ONE,
     ZERO,
@@ -20,8 +22,6 @@ from aclnn.ops.geometry import (
     sliding_windows,
     window_counts,
 )
-from aclnn.ops.parameters import Ints, Numbers, Tensor
-from aclnn.ops.preparation import Output
 
 
 def _pool_windows(

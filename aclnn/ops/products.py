@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from aclnn.api.checks import Call, listed
+from aclnn.api.definition import REQUIRED, operator
+from aclnn.api.parameters import Tensor
+from aclnn.api.preparation import Output
 from aclnn.dtypes import FLOAT32, FLOAT64, DType, Number
 from aclnn.errors import invalid
 from aclnn.l0ops import products
@@ -9,11 +13,7 @@ from aclnn.l0ops.graph import scalar
 from aclnn.l0ops.movement import broadcast_to
 from aclnn.l0ops.pointwise import convert
 from aclnn.layout import broadcast_shapes, check_size
-from aclnn.ops.checks import Call, listed
 from aclnn.ops.cube import cube_operands, rounds_product
-from aclnn.ops.definition import REQUIRED, operator
-from aclnn.ops.parameters import Tensor
-from aclnn.ops.preparation import Output
 
 
 def _check_factors(names: tuple[str, str], left: Tensor, right: Tensor) -> None:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from aclnn.api.checks import Call, axes, castable, check_dtype, listed, matching, same
+from aclnn.api.definition import REQUIRED, operator
+from aclnn.api.parameters import Ints, Tensor
+from aclnn.api.preparation import Output
 from aclnn.dtypes import INT64, DType, can_cast
 from aclnn.errors import invalid
 from aclnn.l0ops import normalization, reduction
 from aclnn.l0ops.movement import reshape
 from aclnn.l0ops.pointwise import convert
-from aclnn.ops.checks import Call, axes, castable, check_dtype, listed, matching, same
-from aclnn.ops.definition import REQUIRED, operator
-from aclnn.ops.parameters import Ints, Tensor
-from aclnn.ops.preparation import Output
 
 
 def _reduced_axes(input: Tensor, dims: Ints) -> Ints:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from aclnn.errors import invalid
-from aclnn.kernels.loops import Check
+from aclnn.kernels.ir.loops import Check
 from aclnn.kernels.target import Target
 from aclnn.l0ops.bounds import bounds_by_step
 from aclnn.l0ops.graph import Node, Value, steps_of

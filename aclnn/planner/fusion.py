@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from attrs import Factory, define
 
-from aclnn.kernels.builder import keeping
-from aclnn.kernels.loops import Nest
+from aclnn.kernels.ir.builder import keeping
+from aclnn.kernels.ir.loops import Nest
 from aclnn.kernels.merging import Refusal, merge
 from aclnn.kernels.target import Target
 

@@ -128,18 +128,18 @@ class Plan:
 
     def to_html(self, beside: Plan | None = None) -> str:
         """One page that needs no network. Another plan may stand `beside` this one."""
-        from aclnn.planner.page import plan_page
+        from aclnn.viewer.plans import plan_page
 
         return plan_page(self, beside)
 
     def _repr_html_(self) -> str:
-        from aclnn.planner.page import for_notebook
+        from aclnn.viewer.plans import for_notebook
 
         return for_notebook(self)
 
     def to_tosa(self) -> bytes:
         """A TOSA 1.0 flatbuffer, for a plan on an Arm profile. It needs the `tosa` extra."""
-        from aclnn.planner.flatbuffer import serialized
+        from aclnn.tosa.flatbuffer import serialized
 
         return serialized(self)
 

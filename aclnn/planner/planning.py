@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 
 from aclnn.dtypes import UINT8
 from aclnn.errors import invalid
-from aclnn.kernels.loops import Access, Check, Nest
+from aclnn.kernels.ir.loops import Access, Check, Nest
 from aclnn.kernels.lowering import Cut, Home, Lowered, Storage, lower, lower_check
 from aclnn.kernels.target import Library, Target
 from aclnn.l0ops.bounds import DEPEND

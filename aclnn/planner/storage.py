@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from aclnn.kernels.loops import cost
+from aclnn.kernels.ir.loops import cost
 from aclnn.kernels.lowering import Home
 from aclnn.kernels.products import LIBRARY_DOT
 from aclnn.l0ops.bounds import DEPEND

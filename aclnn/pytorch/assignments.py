@@ -16,7 +16,7 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import NewGlobalVariable
 from torch._dynamo.variables.base import AttributeMutationNew, ValueMutationNew
 
-from aclnn.ops.operator import Operator
+from aclnn.api.operator import Operator
 from aclnn.pytorch.pinning import composed_under
 
 # Their functions read what they are given, and following them would reach everything.

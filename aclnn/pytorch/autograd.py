@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
+from aclnn.api.operator import FORWARD_MODE, Operator
+from aclnn.api.quantized import Quantized
 from aclnn.errors import invalid
 from aclnn.ops.layout import inplace_copy
-from aclnn.ops.operator import FORWARD_MODE, Operator
-from aclnn.ops.quantized import Quantized
 from aclnn.platform.profile import Profile
 from aclnn.pytorch.calls import Call, filled, hollowed, mapped
 from aclnn.runtime.intake import read_tensor, reader_for

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from aclnn.ops.gradients import gradient_of
-from aclnn.ops.operator import CLOSURE, Operator
-from aclnn.ops.parameters import MAX_NESTING
+from aclnn.api.gradients import gradient_of
+from aclnn.api.operator import CLOSURE, Operator
+from aclnn.api.parameters import MAX_NESTING
 from aclnn.platform.profile import Profile
 from aclnn.runtime.prepared import Slot
 

@@ -17,11 +17,11 @@ from torch._dynamo.source import GlobalStateSource
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
+from aclnn.api.composition import Composed
+from aclnn.api.definition import BuiltIn
+from aclnn.api.gradients import Vjp
+from aclnn.api.operator import BY_KEY, Operator
 from aclnn.errors import invalid
-from aclnn.ops.composition import Composed
-from aclnn.ops.definition import BuiltIn
-from aclnn.ops.gradients import Vjp
-from aclnn.ops.operator import BY_KEY, Operator
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
 from aclnn.pytorch import opaque

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from aclnn.ops.operator import Operator
+from aclnn.api.operator import Operator
 
 
 def _call(operator: Operator, *call: Any) -> Any:

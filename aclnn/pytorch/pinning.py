@@ -10,13 +10,13 @@ import contextlib
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from aclnn.api import parameters
+from aclnn.api.composition import Composed
+from aclnn.api.operator import Operator
+from aclnn.api.traced import layout_of
 from aclnn.errors import invalid
 from aclnn.layout import Layout
 from aclnn.lru import LruCache
-from aclnn.ops import parameters
-from aclnn.ops.composition import Composed
-from aclnn.ops.operator import Operator
-from aclnn.ops.traced import layout_of
 from aclnn.platform.profile import Profile
 from aclnn.runtime.tensor import TensorSpec
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from attrs import field, frozen
 
 from aclnn.planner.plan import Launch, Plan
-from aclnn.planner.units import bytes_text, counted
+from aclnn.viewer.units import bytes_text, counted
 
 TRACE_FORMAT = 1
 _MAX_NAMED_STEPS = 6

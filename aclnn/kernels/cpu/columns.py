@@ -10,7 +10,7 @@ from aclnn.kernels.cpu.ir import Register, Variable
 from aclnn.kernels.cpu.prefetching import prefetcher
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, read, write
 from aclnn.kernels.cpu.units import Unit, advance, walk
-from aclnn.kernels.loops import cost, needed
+from aclnn.kernels.ir.loops import cost, needed
 from aclnn.kernels.passes import reduction_passes, varying
 
 # How many terms a lane adds in the reduction's own dtype before they join the total.

@@ -11,7 +11,7 @@ from aclnn.kernels.cpu.approximation import per_register
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.ir import Function, Register, Variable
 from aclnn.kernels.cpu.power import power
-from aclnn.kernels.loops import Instruction, lookup_entries
+from aclnn.kernels.ir.loops import Instruction, lookup_entries
 
 _ANY_DTYPE: dict[str, Callable[..., Register]] = {
     "select": Register.choose,

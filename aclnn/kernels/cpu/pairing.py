@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from aclnn.dtypes import BFLOAT16, FLOAT32
-from aclnn.kernels.loops import Instruction
+from aclnn.kernels.ir.loops import Instruction
 
 
 def paired_conversions(

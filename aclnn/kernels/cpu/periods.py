@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from aclnn.kernels.cpu.ir import Register, Variable
 from aclnn.kernels.cpu.sweep import Sweeper, stored_element
-from aclnn.kernels.loops import Axis, Nest
+from aclnn.kernels.ir.loops import Axis, Nest
 
 MAX_BLOCK = 2048
 MAX_PERIODIC = 4

@@ -8,7 +8,7 @@ from aclnn.kernels.cpu.ir import Register
 from aclnn.kernels.cpu.structure import CACHE_LINE, Rows
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing
 from aclnn.kernels.cpu.units import Unit
-from aclnn.kernels.loops import REDUCTIONS
+from aclnn.kernels.ir.loops import REDUCTIONS
 
 # How far ahead to prefetch past the cache. The processor's own prefetcher stops at each page's end.
 AHEAD_BYTES = 4096

@@ -11,7 +11,7 @@ from aclnn.kernels.cpu.prefetching import Prefetch, ahead, prefetcher
 from aclnn.kernels.cpu.structure import BATCH_BYTES, Rows, Stride
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing, read, stored_element, write
 from aclnn.kernels.cpu.units import Unit, walk
-from aclnn.kernels.loops import needed
+from aclnn.kernels.ir.loops import needed
 from aclnn.kernels.passes import passes_before, reduction_passes, varying
 
 # How many terms a lane adds in the reduction's own dtype before they join the total.

@@ -27,7 +27,7 @@ from aclnn.kernels.cpu.structure import (
     work_of,
 )
 from aclnn.kernels.cpu.tabulation import tabulated
-from aclnn.kernels.loops import REDUCTIONS, Access, Nest
+from aclnn.kernels.ir.loops import REDUCTIONS, Access, Nest
 from aclnn.kernels.passes import varying, worth_keeping
 
 MAX_PANELS = 3

@@ -13,7 +13,7 @@ from aclnn.kernels.cpu.ir import Register
 from aclnn.kernels.cpu.rows import RowWriter
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing
 from aclnn.kernels.cpu.units import Unit
-from aclnn.kernels.loops import needed
+from aclnn.kernels.ir.loops import needed
 
 # These need a row's own address. What depends on them is left to the sweep that wants it.
 _ROW_BY_ROW = ("load", "index")

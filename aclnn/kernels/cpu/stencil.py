@@ -19,7 +19,7 @@ from aclnn.kernels.cpu.structure import CACHE_LINE, STRIP_ROWS, Stencil
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, first_lanes, read, write
 from aclnn.kernels.cpu.taps import RUN, VECTOR, Scope, Taps, as_strip, is_contracted
 from aclnn.kernels.cpu.units import LoopAxis, Unit, walk
-from aclnn.kernels.loops import REDUCTIONS, needed
+from aclnn.kernels.ir.loops import REDUCTIONS, needed
 
 
 class StencilWriter:

@@ -11,7 +11,6 @@ import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 
-from aclnn.kernels.builder import unrolled
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.structure import (
     CACHE_LINE,
@@ -27,8 +26,9 @@ from aclnn.kernels.cpu.structure import (
     pack_parameters,
     work_of,
 )
-from aclnn.kernels.index import bounds
-from aclnn.kernels.loops import MAX_TAPS, POSITION, Access, Axis, Nest, cost, needed
+from aclnn.kernels.ir.builder import unrolled
+from aclnn.kernels.ir.index import bounds
+from aclnn.kernels.ir.loops import MAX_TAPS, POSITION, Access, Axis, Nest, cost, needed
 from aclnn.kernels.passes import reduction_passes, varying
 from aclnn.layout import Shape
 

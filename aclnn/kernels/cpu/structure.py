@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from aclnn.kernels.cpu.tabulation import Formula
-from aclnn.kernels.loops import Body, Nest, cost
+from aclnn.kernels.ir.loops import Body, Nest, cost
 from aclnn.kernels.passes import reduction_passes
 from aclnn.layout import Shape
 

@@ -15,7 +15,7 @@ from aclnn.kernels.cpu.masking import masked_load, masked_store
 from aclnn.kernels.cpu.pairing import paired_conversions
 from aclnn.kernels.cpu.streaming import MIN_STREAMING_ROW_BYTES, stream, streams_freely
 from aclnn.kernels.cpu.structure import CACHE_LINE, Rows, Stride, Structure, Style, stack_length
-from aclnn.kernels.loops import TRANSCENDENTAL, Store, is_exact, is_never_positive, needed
+from aclnn.kernels.ir.loops import TRANSCENDENTAL, Store, is_exact, is_never_positive, needed
 from aclnn.kernels.passes import varying
 
 # These are spelt for one lane or for whole registers, and a short row has neither.

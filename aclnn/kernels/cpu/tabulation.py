@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from aclnn.dtypes import BFLOAT16, FLOAT32
-from aclnn.kernels.loops import REDUCTIONS, TRANSCENDENTAL, Body, Instruction, cost, needed
+from aclnn.kernels.ir.loops import REDUCTIONS, TRANSCENDENTAL, Body, Instruction, cost, needed
 
 # Its first instruction stands for the argument, and its last gives the result.
 Formula = tuple[Instruction, ...]

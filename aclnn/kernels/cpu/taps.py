@@ -15,7 +15,7 @@ from aclnn.kernels.cpu.structure import Stencil
 from aclnn.kernels.cpu.sweep import Cursor, Sweeper, stored_element
 from aclnn.kernels.cpu.transcendental import fma
 from aclnn.kernels.cpu.units import Unit
-from aclnn.kernels.loops import REDUCTIONS, Instruction
+from aclnn.kernels.ir.loops import REDUCTIONS, Instruction
 from aclnn.kernels.passes import varying
 
 # What a value may change along, besides the reduced axes, which go by their numbers.

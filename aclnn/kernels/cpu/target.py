@@ -11,7 +11,7 @@ from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.schedule import schedule
 from aclnn.kernels.cpu.structure import MAX_COLUMNS, TASK_WORK, Section
 from aclnn.kernels.cpu.writer import write_kernel
-from aclnn.kernels.loops import Check, Nest, checks_of
+from aclnn.kernels.ir.loops import Check, Nest, checks_of
 from aclnn.kernels.products import Gemm, as_gemm
 from aclnn.kernels.target import Library
 from aclnn.layout import describe

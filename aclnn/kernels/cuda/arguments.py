@@ -15,7 +15,7 @@ from aclnn.kernels.cuda.products import TILE_SIDE
 from aclnn.kernels.cuda.schedule import Section
 from aclnn.kernels.cuda.structure import TILE_HEIGHT, Structure, Style
 from aclnn.kernels.cuda.windows import most_copies
-from aclnn.kernels.loops import STATUS, Nest
+from aclnn.kernels.ir.loops import STATUS, Nest
 from aclnn.layout import Shape
 
 WORD = 8

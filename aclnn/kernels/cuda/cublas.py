@@ -15,7 +15,7 @@ from attrs import frozen
 
 from aclnn.dtypes import DType
 from aclnn.kernels.cuda.arguments import Arguments
-from aclnn.kernels.loops import Access, Nest
+from aclnn.kernels.ir.loops import Access, Nest
 from aclnn.kernels.products import MAX_EXTENT, as_gemm
 
 # What NVIDIA advises for Hopper and later. Earlier GPUs want less, but plans do not know the card.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from aclnn import dtypes
 from aclnn.dtypes import BOOL, FLOAT32, FLOAT64, DType
-from aclnn.kernels.loops import Instruction
+from aclnn.kernels.ir.loops import Instruction
 
 _TYPES = {
     BOOL: "bool",

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from aclnn.kernels.cuda.registers import fits_registers
 from aclnn.kernels.cuda.structure import Operand, Stride, Structure, Style
-from aclnn.kernels.loops import POSITION, REDUCTIONS, Access, Nest
+from aclnn.kernels.ir.loops import POSITION, REDUCTIONS, Access, Nest
 from aclnn.kernels.passes import varying
 
 VECTOR_BYTES = 16

@@ -14,7 +14,7 @@ from aclnn.kernels.cuda import instructions
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.instructions import memory_type, value_type
 from aclnn.kernels.cuda.structure import TILE_HEIGHT, Stride, Structure, Style
-from aclnn.kernels.loops import Store, lookup_entries, needed
+from aclnn.kernels.ir.loops import Store, lookup_entries, needed
 from aclnn.kernels.passes import varying
 
 

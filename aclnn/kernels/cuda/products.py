@@ -12,7 +12,7 @@ from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.instructions import contracts
 from aclnn.kernels.cuda.packs import MapWriter
 from aclnn.kernels.cuda.structure import Factor, Structure
-from aclnn.kernels.loops import REDUCTIONS, Axis, Nest, needed
+from aclnn.kernels.ir.loops import REDUCTIONS, Axis, Nest, needed
 from aclnn.kernels.passes import varying
 
 # These two are spelt out in `products.cuh`.

@@ -15,7 +15,7 @@ from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.instructions import combiner, contracts, identity
 from aclnn.kernels.cuda.packs import PackWriter
 from aclnn.kernels.cuda.structure import Stride, Structure, Style
-from aclnn.kernels.loops import Store, needed
+from aclnn.kernels.ir.loops import Store, needed
 from aclnn.kernels.passes import reduction_passes
 
 _PLACES = "row, place[item]"

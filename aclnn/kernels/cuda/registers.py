@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from aclnn.dtypes import BOOL, DType
 from aclnn.kernels.cuda.structure import LONG_ROW_THREADS, THREADS, Stride, Structure, Style
-from aclnn.kernels.loops import cost, needed
+from aclnn.kernels.ir.loops import cost, needed
 from aclnn.kernels.passes import reduction_passes
 
 # What a thread may fill with data, of the 255 or 128 registers that its block size leaves it.

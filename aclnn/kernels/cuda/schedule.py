@@ -18,7 +18,7 @@ from aclnn.kernels.cuda.structure import (
     Style,
 )
 from aclnn.kernels.cuda.windows import with_strips, with_windows_unrolled
-from aclnn.kernels.loops import Axis, Nest
+from aclnn.kernels.ir.loops import Axis, Nest
 from aclnn.kernels.passes import reduction_passes
 from aclnn.layout import Shape
 

@@ -11,7 +11,7 @@ import enum
 from typing import NamedTuple
 
 from aclnn.dtypes import DType
-from aclnn.kernels.loops import Body
+from aclnn.kernels.ir.loops import Body
 from aclnn.kernels.passes import varying, worth_keeping
 
 THREADS = 256

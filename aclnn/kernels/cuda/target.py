@@ -13,7 +13,7 @@ from aclnn.kernels.cuda.cublas import SCRATCH_BYTES, CublasCall, cublas_call
 from aclnn.kernels.cuda.schedule import Section, schedule
 from aclnn.kernels.cuda.structure import Structure
 from aclnn.kernels.cuda.writer import Family, Signature, write_kernel
-from aclnn.kernels.loops import Check, Nest, checks_of
+from aclnn.kernels.ir.loops import Check, Nest, checks_of
 from aclnn.kernels.target import Library
 
 # cuBLAS wants this of its scratch.

@@ -9,9 +9,9 @@ import itertools
 import operator
 from collections.abc import Sequence
 
-from aclnn.kernels.builder import NestBuilder, keeping
 from aclnn.kernels.cuda.instructions import contracts, identity_bits
-from aclnn.kernels.loops import REDUCTIONS, Access, Axis, Nest
+from aclnn.kernels.ir.builder import NestBuilder, keeping
+from aclnn.kernels.ir.loops import REDUCTIONS, Access, Axis, Nest
 
 
 def unrolled(nest: Nest) -> Nest:

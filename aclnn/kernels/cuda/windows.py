@@ -9,7 +9,7 @@ from aclnn.kernels.cuda.lanes import bulky, packed
 from aclnn.kernels.cuda.registers import loaded_words, unrolls
 from aclnn.kernels.cuda.structure import Style
 from aclnn.kernels.cuda.unrolling import in_strips, loads_per_point, unrolled
-from aclnn.kernels.loops import Nest
+from aclnn.kernels.ir.loops import Nest
 
 # 7 by 7. A larger window is a row for a team.
 MAX_TAPS = 49

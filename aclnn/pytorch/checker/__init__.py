@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from aclnn.api.parameters import flag
 from aclnn.errors import brief, invalid
-from aclnn.ops.parameters import flag
 from aclnn.platform.loading import load_profile
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform, use_platform

@@ -7,12 +7,12 @@ import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from aclnn.api.definition import REGISTRY, BuiltIn
+from aclnn.api.parameters import KINDS, Marker, decode
+from aclnn.api.preparation import Output
 from aclnn.dtypes import BY_NAME
 from aclnn.errors import AclnnError, invalid
 from aclnn.l0ops.graph import placeholder
-from aclnn.ops.definition import REGISTRY, BuiltIn
-from aclnn.ops.parameters import KINDS, Marker, decode
-from aclnn.ops.preparation import Output
 from aclnn.platform.torch_npu import Chip, Row
 from aclnn.pytorch.checker.calls import (
     MANUAL,

@@ -12,8 +12,8 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from aclnn.api.parameters import flag
 from aclnn.errors import brief, invalid
-from aclnn.ops.parameters import flag
 from aclnn.pytorch.compiler.adapter import compile_graph
 from aclnn.pytorch.compiler.refusals import RefusalWarning
 from aclnn.pytorch.compiler.report import Explanation, GraphReport

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import torch
 from attrs import frozen
 
+from aclnn.api.operator import tracer
+from aclnn.api.parameters import Literal, decode, number
+from aclnn.api.traced import Traced
+from aclnn.api.tracing import Trace
 from aclnn.dtypes import DType, as_dtype
 from aclnn.errors import AclnnError
 from aclnn.l0ops.graph import placeholder
 from aclnn.layout import Shape
-from aclnn.ops.operator import tracer
-from aclnn.ops.parameters import Literal, decode, number
-from aclnn.ops.traced import Traced
-from aclnn.ops.tracing import Trace
 from aclnn.platform.profile import Profile
 from aclnn.pytorch.compiler.nodes import example, hint, hints, is_item, positional, tensors_in
 from aclnn.pytorch.compiler.rules import RULES, Unsupported

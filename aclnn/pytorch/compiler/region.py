@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from aclnn.api.tracing import Pure
 from aclnn.errors import AclnnError
 from aclnn.layout import Shape, dense_strides
 from aclnn.lru import LruCache, Memo
-from aclnn.ops.tracing import Pure
 from aclnn.platform.loading import built_in
 from aclnn.pytorch.compiler.formula import (
     Declined,

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from attrs import frozen
 
+from aclnn.api.parameters import flag
 from aclnn.errors import brief, invalid
-from aclnn.ops.parameters import flag
 from aclnn.platform.loading import built_in
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform

@@ -17,7 +17,7 @@ from aclnn.kernels.cpu.machine import Machine, host
 from aclnn.kernels.cpu.structure import Structure
 from aclnn.kernels.cpu.target import ALIGNMENT, BlasCall, CpuKernel, CpuTarget
 from aclnn.kernels.cpu.writer import ENTRY, write_kernel
-from aclnn.kernels.loops import STATUS, Check
+from aclnn.kernels.ir.loops import STATUS, Check
 from aclnn.lru import LruCache
 from aclnn.planner.plan import Plan
 from aclnn.runtime.backend import Launcher

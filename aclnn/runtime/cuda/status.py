@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from aclnn.errors import AclnnError, Status, invalid
-from aclnn.kernels.loops import Check
+from aclnn.kernels.ir.loops import Check
 from aclnn.planner.plan import Plan
 from aclnn.runtime.cuda import driver, streams
 from aclnn.runtime.cuda.driver import Device

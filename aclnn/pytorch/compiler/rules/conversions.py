@@ -7,10 +7,10 @@ import platform
 from collections.abc import Iterable
 from typing import Any
 
+from aclnn.api.traced import Traced
 from aclnn.dtypes import BOOL, FLOAT32, INT32, DType, Kind, Number
 from aclnn.l0ops.graph import Value, composite, scalar
 from aclnn.l0ops.pointwise import convert, less, select, widen
-from aclnn.ops.traced import Traced
 from aclnn.pytorch.compiler.rules.table import dtype_of, ops, reference, require, traced
 
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")

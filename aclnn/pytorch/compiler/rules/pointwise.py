@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from aclnn.api.checks import common_shape
+from aclnn.api.traced import Traced
 from aclnn.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, Number, promote
 from aclnn.l0ops import pointwise
 from aclnn.l0ops.graph import Value, composite
-from aclnn.ops.checks import common_shape
-from aclnn.ops.traced import Traced
 from aclnn.pytorch.compiler.rules.conversions import checked, filled, rounded, to
 from aclnn.pytorch.compiler.rules.table import dtype_of, ops, reference, require, rule, traced
 from aclnn.pytorch.compiler.rules.views import broadcast

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from aclnn.api.traced import Traced
 from aclnn.dtypes import INT64, DType, Number
 from aclnn.l0ops.graph import Value, composite, scalar
 from aclnn.l0ops.indexing import index_dtype, position
@@ -15,7 +16,6 @@ from aclnn.l0ops.pooling import tap_axes
 from aclnn.l0ops.reduction import row_max, spread
 from aclnn.l0ops.windows import Window, unfold
 from aclnn.layout import Shape
-from aclnn.ops.traced import Traced
 from aclnn.pytorch.compiler.rules.conversions import checked
 from aclnn.pytorch.compiler.rules.table import Role, device_type, ops, require, rule, traced
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from aclnn.api.traced import Traced
 from aclnn.dtypes import FLOAT16, FLOAT64, DType
 from aclnn.layout import Shape
-from aclnn.ops.traced import Traced
 from aclnn.pytorch.compiler.rules.conversions import filled, to
 from aclnn.pytorch.compiler.rules.table import dtype_of, ops, reference, require, rule
 from aclnn.pytorch.compiler.rules.views import reshaped

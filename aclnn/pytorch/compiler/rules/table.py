@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
+from aclnn.api.definition import REGISTRY
+from aclnn.api.operator import tracer
+from aclnn.api.traced import Traced
+from aclnn.api.tracing import Trace
 from aclnn.dtypes import DType
 from aclnn.l0ops.graph import Value
-from aclnn.ops.definition import REGISTRY
-from aclnn.ops.operator import tracer
-from aclnn.ops.traced import Traced
-from aclnn.ops.tracing import Trace
 
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 

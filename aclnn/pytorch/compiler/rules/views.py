@@ -7,13 +7,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from aclnn.api.traced import Traced
 from aclnn.dtypes import FLOAT32, INT64, DType, Number
 from aclnn.l0ops import movement
 from aclnn.l0ops.graph import Value, composite, scalar
 from aclnn.l0ops.indexing import position
 from aclnn.l0ops.pointwise import convert
 from aclnn.layout import Shape, with_extent
-from aclnn.ops.traced import Traced
 from aclnn.pytorch.compiler.rules.conversions import checked, filled, rounded, to
 from aclnn.pytorch.compiler.rules.table import Role, ops, require, rule, traced
 

@@ -1,0 +1,233 @@
+"""`@operator`: from a function of checks and level-0 ops to a public operator.
+
+The steps around every definition are written here once, in this order: None, the profile's dtype
+lists, the dtype relation, ranks, a Contiguous for each input, the definition itself, and a Cast to
+each output's dtype. `preparation` then checks the outputs' shapes.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+from aclnn.api.checks import Call, Relation
+from aclnn.api.operator import Operator
+from aclnn.api.parameters import KINDS, Marker, is_number
+from aclnn.api.preparation import Output
+from aclnn.api.signatures import subclass_with_methods
+from aclnn.dtypes import DType
+from aclnn.errors import AclnnError, brief, invalid, missing
+from aclnn.l0ops.graph import Value
+from aclnn.l0ops.movement import read_input
+from aclnn.l0ops.pointwise import convert
+from aclnn.platform.profile import Profile
+from aclnn.runtime.tensor import Tensor
+
+REGISTRY: dict[str, BuiltIn] = {}
+
+# The default of a required output, which may follow parameters that have defaults.
+REQUIRED: Any = None
+
+_REQUIRED_KINDS = ("Tensor", "Mask", "Operand", "Output", "list[Tensor]", "list[Output]")
+_MASK = "output_mask"
+
+
+class BuiltIn(Operator):
+    def __init__(
+        self,
+        name: str,
+        aclnn_names: tuple[str, ...],
+        definition: Callable[..., Any],
+        relation: Relation | None,
+        promotes: tuple[str, ...],
+        kinds: dict[str, str],
+    ) -> None:
+        readers = [(parameter, KINDS[kind].read) for parameter, kind in kinds.items()]
+        outputs = [pair for pair in readers if KINDS[kinds[pair[0]]].is_output]
+        inputs = [pair for pair in readers if pair not in outputs]
+        super().__init__(name, aclnn_names, inputs, outputs)
+        self._definition = definition
+        self._relation = relation
+        self._promotes = promotes
+        self._kinds = kinds
+
+    def __reduce__(self) -> str:
+        return self.name
+
+    def _label(self, arguments: Sequence[Any]) -> str:
+        """Where C has a second name for a number as the right operand, that one."""
+        with_number = len(arguments) > 1 and is_number(arguments[1])
+        return self.aclnn_names[-1 if with_number else 0] if self.aclnn_names else self.name
+
+    def _spread(self, out: Any) -> Sequence[Any]:
+        count = len(self._outputs)
+        if self._kinds.get("out") == "list[Output]":
+            return (out,)
+        if not isinstance(out, tuple | list):
+            return out, *self._inferred[1:]
+        if len(out) != count:
+            raise invalid("out", f"must be a tensor or a tuple of {count}", f"{len(out)} entries")
+        return out
+
+    def _wanted(self, arguments: Sequence[Any]) -> Sequence[Any] | None:
+        """The flags of an operator that has an output mask."""
+        names = [name for name, _ in self._inputs]
+        return arguments[names.index(_MASK)] if _MASK in names else None
+
+    def _missing(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> AclnnError | None:
+        for (name, _), value in zip((*self._inputs, *self._outputs), (*arguments, *outputs)):
+            if self._kinds[name] in _REQUIRED_KINDS:
+                if value is None:
+                    return missing(name)
+                if self._kinds[name].startswith("list") and isinstance(value, list | tuple):
+                    for index in (index for index, item in enumerate(value) if item is None):
+                        return missing(f"{name}[{index}]")
+        flags = self._wanted(arguments)
+        if isinstance(flags, list | tuple):
+            for (name, _), flag, value in zip(self._outputs, flags, outputs):
+                if flag is True and value is None:
+                    return missing(name, f"is required while its flag in `{_MASK}` is set")
+        return None
+
+    def _read_outputs(
+        self, tokens: Sequence[Hashable], outputs: Sequence[Any], tensors: list[Tensor]
+    ) -> tuple[Hashable, ...]:
+        flags = self._wanted(tokens)
+        if flags is not None and len(flags) == len(outputs):
+            if error := self._missing(tokens, outputs):
+                raise error
+            outputs = [value if flag else None for flag, value in zip(flags, outputs)]
+        return super()._read_outputs(tokens, outputs, tensors)
+
+    def _build(
+        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
+    ) -> Sequence[Any]:
+        flags = arguments.get(_MASK, (True,) * len(self._outputs))
+        if len(flags) != len(self._outputs):
+            raise invalid(_MASK, f"must have exactly {len(self._outputs)} flags", brief(flags))
+        for (name, _), flag in zip(self._outputs, flags):
+            if arguments[name] is Marker.INFER:
+                single = self._kinds[name] != "list[Output]"
+                arguments[name] = (Output(name) if single else []) if flag else None
+        call = self._checked_call(profile, arguments, notes)
+
+        for name, _ in self._inputs:
+            arguments[name] = _each(
+                arguments[name],
+                lambda value: read_input(value) if isinstance(value, Value) else value,
+            )
+        results = self._definition(call, **arguments)
+
+        def deliver(result: Value, output: Output) -> Value:
+            dtype = output.dtype or (call.dtype if self._relation else result.dtype)
+            call.check_not_refused(output.name, dtype)
+            _check_rank(call, output.name, result.rank)
+            return convert(result, dtype)
+
+        delivered: list[Any] = []
+        for (name, _), result in zip(
+            self._outputs, results if len(self._outputs) > 1 else [results]
+        ):
+            output = arguments[name]
+            if isinstance(output, list):
+                outputs = output if len(output) == len(result) else [Output(name)] * len(result)
+                delivered.append(list(map(deliver, result, outputs)))
+            else:
+                delivered.append(None if output is None else deliver(result, output))
+        return delivered
+
+    def _checked_call(self, profile: Profile, arguments: dict[str, Any], notes: list[str]) -> Call:
+        if not profile.rule(self.name, "available"):
+            raise invalid("platform", f"must have {self.name}", f"{profile.name}, which lacks it")
+        entries = list(self._entries(arguments))
+        operands = {
+            name: value
+            for name, kind, value in entries
+            if (isinstance(value, Value) and kind != "Mask")
+            or kind == "Operand"
+            or name in self._promotes
+        }
+        outputs = [value for _, _, value in entries if isinstance(value, Output)]
+        call = Call(self.name, profile, operands, outputs, notes)
+        if operands and not any(isinstance(value, Value) for _, _, value in entries):
+            name, value = next(iter(operands.items()))
+            raise invalid(name, "must be a tensor when the other operand is a number", value)
+
+        for name, _, value in entries:
+            if isinstance(value, Value) and name in operands:
+                call.check_listed(name, value.dtype)
+            elif isinstance(value, Value | Output | DType):
+                call.check_not_refused(name, value if isinstance(value, DType) else value.dtype)
+        if self._relation:
+            call.dtype = self._relation(call)
+        for name, _, value in entries:
+            if isinstance(value, Value | Output) and value.shape is not None:
+                _check_rank(call, name, len(value.shape))
+
+        with_number = is_number(arguments.get("other"))
+        table = profile.rule(self.name, "product_table")
+        if table in ("excluded", "excluded_with_number" if with_number else "excluded_with_tensor"):
+            label = self._label(list(arguments.values()))
+            notes.append(
+                f"{label} passes the vendor's checks on {profile.name}, "
+                "but its product table excludes that chip"
+            )
+        if note := profile.rule(self.name, "note"):
+            notes.append(note)
+        return call
+
+    def _entries(self, arguments: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
+        """Each argument that is not None with its name and kind, and a list's one by one."""
+        for name, value in arguments.items():
+            if isinstance(value, list):
+                yield from (
+                    (f"{name}[{index}]", self._kinds[name], item)
+                    for index, item in enumerate(value)
+                )
+            elif value is not None:
+                yield name, self._kinds[name], value
+
+
+def _each(argument: Any, function: Callable[[Any], Any]) -> Any:
+    return list(map(function, argument)) if isinstance(argument, list) else function(argument)
+
+
+def _check_rank(call: Call, name: str, rank: int) -> None:
+    lowest, highest = (call.profile.rule(call.operator, key) for key in ("min_rank", "max_rank"))
+    if not lowest <= rank <= highest:
+        bound = f"at most {highest}" if rank > highest else f"at least {lowest}"
+        raise invalid(name, f"must have rank {bound}", f"rank {rank}")
+
+
+def operator(
+    *aclnn_names: str,
+    relation: Relation | None = None,
+    promotes: tuple[str, ...] = (),
+    name: str | None = None,
+    doc: str | None = None,
+) -> Callable[[Callable[..., Any]], BuiltIn]:
+    """Register a definition, whose parameters after `call` are phase 1's.
+
+    Without a `relation` the definition checks the dtypes itself. `promotes` names the numbers that
+    take part in promotion, besides operands.
+    """
+
+    def register(definition: Callable[..., Any]) -> BuiltIn:
+        public = name or definition.__name__
+        _, *parameters = inspect.signature(definition).parameters.values()
+        kinds = {each.name: each.annotation for each in parameters}
+        for parameter, kind in kinds.items():
+            if kind not in KINDS:
+                known = ", ".join(KINDS)
+                raise TypeError(f"annotate `{parameter}` of {public} with one of: {known}")
+        outputs = [parameter for parameter, kind in kinds.items() if KINDS[kind].is_output]
+        in_place = parameters[0].name in outputs
+        subclass = subclass_with_methods(
+            BuiltIn, public, doc or definition.__doc__, parameters, outputs, in_place=in_place
+        )
+        names = tuple(f"aclnn{each}" for each in aclnn_names)
+        REGISTRY[public] = subclass(public, names, definition, relation, promotes, kinds)
+        return REGISTRY[public]
+
+    return register

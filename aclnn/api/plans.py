@@ -1,0 +1,85 @@
+"""An operator's plan cache. A call that differs only in run-time numbers borrows another's plan."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from aclnn.api.parameters import blanked
+from aclnn.api.preparation import Invocation, prepare
+from aclnn.dtypes import Number
+from aclnn.l0ops.variables import Uses
+from aclnn.lru import LruCache
+from aclnn.planner.planning import Overlap
+from aclnn.runtime.overlap import find_overlaps
+from aclnn.runtime.prepared import Prepared, Renumbered
+from aclnn.runtime.tensor import Tensor
+
+# For one call with any numbers: one for each answer to questions such as `alpha == 1`.
+_MAX_TEMPLATES = 8
+# Where tensors lie, as far as a plan must know: the overlaps, and the slots that are misaligned.
+Placement = tuple[tuple[Overlap, ...], tuple[int, ...]]
+_APART: Placement = (), ()
+
+
+class _Template(NamedTuple):
+    prepared: Prepared
+    uses: Sequence[Uses]
+
+    def scalars(self, numbers: Sequence[Number]) -> dict[int, int] | None:
+        """The bits of each scalar that these numbers change, or None if they need another plan."""
+        bits = {}
+        for uses, number in zip(self.uses, numbers):
+            if number != uses.number or not number:  # 0.0 equals -0.0
+                if not uses.admits(number):
+                    return None
+                for serial, dtype, derive in uses.scalars:
+                    bits[serial] = dtype.to_bits(derive(number))
+        return bits
+
+
+class PlanCache:
+    def __init__(self, capacity: int) -> None:
+        self._exact: LruCache[Prepared] = LruCache(capacity)
+        self._templates: LruCache[tuple[_Template, ...]] = LruCache(capacity)
+
+    def clear(self) -> None:
+        self._exact.clear()
+        self._templates.clear()
+
+    def has(self, invocation: Invocation) -> bool:
+        return self._exact.get(invocation) is not None
+
+    def find(self, invocation: Invocation, tensors: Sequence[Tensor]) -> Prepared:
+        """The plan for these tensors: the usual one, unless overlap or alignment needs another."""
+        exact = self._exact
+        prepared = exact.get(invocation) or exact.put(invocation, self._make(invocation, _APART))
+        inputs = prepared.input_count
+        if len(tensors) == inputs and prepared.device == "cpu":
+            return prepared
+        overlaps = find_overlaps(tensors, prepared.names, inputs)
+        misaligned: tuple[int, ...] = ()
+        if prepared.device != "cpu":
+            misaligned = tuple([slot for slot, each in enumerate(tensors) if each.address & 15])
+        if not (overlaps or misaligned):
+            return prepared
+        key = invocation, (overlaps, misaligned)
+        return exact.get(key) or exact.put(key, self._make(*key))
+
+    def _make(self, invocation: Invocation, placement: Placement) -> Prepared:
+        numbers: list[Number] = []
+        key = blanked(invocation[3], numbers), *invocation[:3], *invocation[4:], placement
+        if not numbers:
+            return prepare(invocation, *placement)
+        templates = self._templates.get(key) or ()
+        for template in templates:
+            if (bits := template.scalars(numbers)) is not None:
+                if not bits and repr(numbers) == repr([each.number for each in template.uses]):
+                    return template.prepared
+                in_full = functools.partial(prepare, invocation, *placement)
+                return Renumbered(template.prepared, bits, in_full)
+        uses = list(map(Uses, numbers))
+        prepared = prepare(invocation, *placement, uses)
+        self._templates.put(key, (_Template(prepared, uses), *templates)[:_MAX_TEMPLATES])
+        return prepared

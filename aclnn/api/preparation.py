@@ -1,0 +1,179 @@
+"""From a call's tokens to its plan. Nothing here sees a tensor, so the result can be cached."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from attrs import evolve
+
+from aclnn.api.parameters import Marker, QuantizedLayout, Varying, decode
+from aclnn.api.quantized import quantized_slot
+from aclnn.dtypes import FLOAT32, DType, Number
+from aclnn.errors import brief, invalid, missing
+from aclnn.l0ops.graph import Value, placeholder, steps_of
+from aclnn.l0ops.movement import contiguous, view_copy
+from aclnn.l0ops.quantized import asks_for_codes, dequantize
+from aclnn.l0ops.variables import Uses, Variable, shown
+from aclnn.layout import Layout, Shape, checked_layout
+from aclnn.planner.orders import output_strides
+from aclnn.planner.planning import Overlap, Request, make_plan
+from aclnn.platform.profile import Profile
+from aclnn.runtime.backend import backend_for
+from aclnn.runtime.prepared import Prepared, Slot
+from aclnn.tosa.quantization import Quantization
+
+# The operator, the profile, `fuse`, the tokens of the inputs and of the outputs, and how many
+# tensors the inputs hold. A plain tuple, because every call builds one.
+Invocation: TypeAlias = tuple[Any, Profile, bool, tuple[Hashable, ...], Sequence[Hashable], int]
+
+
+class Output(NamedTuple):
+    """Where a result goes. The one-call form leaves the shape and the dtype to the operator."""
+
+    name: str
+    shape: Shape | None = None
+    dtype: DType | None = None
+    slot: int | None = None
+
+
+def prepare(
+    invocation: Invocation,
+    overlaps: Collection[Overlap],
+    misaligned: Collection[int],
+    uses: Sequence[Uses] = (),
+) -> Prepared:
+    """With `uses`, one for each run-time number, it notes there what the plan makes of them."""
+    operator, profile, fuse, input_tokens, output_tokens, input_count = invocation
+    parameters = [name for name, _ in (*operator._inputs, *operator._outputs)]
+    tokens = dict(zip(parameters, (*input_tokens, *output_tokens)))
+    names: list[str] = []
+    layouts: list[Layout] = []
+    inputs: list[Value] = []
+    quantizations: dict[int, Quantization] = {}
+
+    def add(name: str, token: Layout | QuantizedLayout) -> Any:
+        slot = Slot(len(names))
+        names.append(name)
+        if isinstance(token, Layout):
+            layouts.append(token)
+            return slot
+        if not profile.quantized:
+            raise invalid(name, "must not be Quantized, as the profile has no such tensors", "one")
+        layouts.append(token.layout)
+        quantizations[slot] = token.quantization
+        return quantized_slot(slot, token.quantization)
+
+    def stand_in(name: str, _: object) -> Value | Output:
+        """To an operator's own checks, a Quantized tensor is one of float32."""
+        slot = next(numbers)
+        layout, codes = layouts[slot], quantizations.get(slot)
+        if slot >= input_count:
+            return Output(name, layout.shape, FLOAT32 if codes else layout.dtype, slot)
+        inputs.append(placeholder(name, layout.shape, layout.dtype))
+        if codes is None:
+            return inputs[-1]
+        return dequantize(contiguous(inputs[-1]), scale=codes.scale, zero_point=codes.zero_point)
+
+    slots = {name: decode(token, name, add) for name, token in tokens.items()}
+    numbers = iter(range(len(names)))
+    variables = map(Variable, uses)
+
+    def number(token: Varying) -> Number | Variable:
+        return next(variables) if uses else token.value
+
+    def tied() -> Prepared:
+        """Fitting computes with the numbers, in tables and in NumPy."""
+        for each in uses:
+            each.tied = True
+        return prepare(invocation, overlaps, misaligned)
+
+    if uses and (quantizations or profile.primitives):
+        return tied()
+    arguments = {name: decode(token, name, stand_in, number) for name, token in tokens.items()}
+    device = _common_device(names, layouts)
+    notes: list[str] = []
+    graphs = operator._build(profile, dict(arguments), notes)
+
+    input_strides = {value: layout.strides for value, layout in zip(inputs, layouts)}
+    given = range(input_count, len(names))
+    results: dict[int, Value] = {}
+
+    def deliver(graph: Any, output: Any, name: str) -> Any:
+        if graph is None:
+            if output is not None and output is not Marker.INFER:
+                raise invalid(name, "must be None, as there is no such result", "a tensor")
+            return None
+        if not isinstance(graph, Value):
+            outputs = [output] * len(graph) if output is Marker.INFER else output
+            if type(outputs) not in (list, tuple) or len(outputs) != len(graph):
+                count = len(outputs) if type(outputs) in (list, tuple) else "no sequence"
+                raise invalid(name, f"must be a sequence of {len(graph)} tensors", count)
+            pairs = enumerate(zip(graph, outputs))
+            return type(graph)(deliver(*pair, f"{name}[{index}]") for index, pair in pairs)
+        if output is Marker.INFER:
+            strides = output_strides(graph, input_strides)
+            slot = add(name, checked_layout(name, graph.shape, strides, graph.dtype, device))
+        else:
+            slot = Slot(_check_output(name, output, graph))
+        results[slot] = view_copy(graph)
+        results[slot].label = name
+        return slot
+
+    returned = [
+        deliver(graph, arguments[name], name) for graph, (name, _) in zip(graphs, operator._outputs)
+    ]
+    tree = returned[0] if len(returned) == 1 else tuple(returned)
+    fitted = None
+    if quantizations or profile.primitives or asks_for_codes(results.values()):
+        if uses:
+            return tied()
+        from aclnn.api.fitting import fit  # few calls need it, and it takes a while to import
+
+        fitted = fit(results, {slot: quantizations.get(slot) for slot in given}, profile, notes)
+        results, tree = fitted.results, fitted.wrapped(tree)
+        for slot in fitted.quantizations.keys() - given:
+            shape, strides, *_ = layouts[slot]
+            layouts[slot] = checked_layout(names[slot], shape, strides, results[slot].dtype, device)
+    for step in steps_of(results.values()) if uses else ():
+        step.attrs = {key: shown(value) for key, value in step.attrs.items()}
+    request = Request(
+        operator=operator._label([arguments[name] for name, _ in operator._inputs]),
+        platform=profile.name,
+        device=device,
+        fuse=fuse,
+        notes=tuple(dict.fromkeys(notes)),
+        inputs=inputs,
+        results=[results[slot] for slot in range(input_count, len(names))],
+        layouts=layouts,
+        overlaps=overlaps,
+        misaligned=misaligned,
+    )
+    plan = make_plan(request, backend_for(device).target(device))
+    plan = evolve(plan, inputs=tuple(names[:input_count]), outputs=tuple(names[input_count:]))
+    if fitted is not None:
+        plan = fitted.described(plan, profile)
+    return Prepared(plan, names, layouts, input_count, slots, tree)
+
+
+def _check_output(name: str, output: object, result: Value) -> int:
+    if output is None:
+        raise missing(name)
+    if not isinstance(output, Output) or output.slot is None or output.shape is None:
+        raise invalid(name, "must be a tensor", brief(output))
+    if output.dtype is not result.dtype:
+        raise invalid(name, f"must have the result's dtype, {result.dtype}", output.dtype)
+    if output.shape != result.shape:
+        rule = f"must have the result's shape, {list(result.shape)}"
+        raise invalid(name, rule, f"shape {list(output.shape)}")
+    return output.slot
+
+
+def _common_device(names: Sequence[str], layouts: Sequence[Layout]) -> str:
+    placed = [(name, each.device) for name, each in zip(names, layouts) if each.device != "meta"]
+    for name, device in placed:
+        if device != placed[0][1]:
+            raise invalid(
+                name, f"must be on {placed[0][1]}, the device of `{placed[0][0]}`", device
+            )
+    return placed[0][1] if placed else "cpu"

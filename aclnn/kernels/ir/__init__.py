@@ -1,0 +1,1 @@
+"""The loop IR: what a kernel computes, before a back end chooses how."""

@@ -1,0 +1,164 @@
+"""`aclnn.profile`: what it runs, what it leaves behind, and what it reports."""
+
+import itertools
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import aclnn
+from aclnn.runtime import profiling
+from tests import standin
+from tests.support.calling import assert_near, assert_same_bits, noise, place, read
+from tests.support.cuda import captured, new_stream
+
+X = noise((6, 50))
+
+
+@aclnn.compose
+def chain(x):
+    """Unfused, it is three launches."""
+    return (x + x) * x - x
+
+
+def expected(x):
+    return (x + x) * x - x
+
+
+def planned(device):
+    x, out = place(X, device), place(np.zeros_like(X), device)
+    return chain.get_workspace_size(x.tensor, out=out.tensor, fuse=False)[1], out
+
+
+def refusal(*arguments, **options):
+    with pytest.raises(aclnn.AclnnError) as caught:
+        aclnn.profile(*arguments, **options)
+    return str(caught.value)
+
+
+def test_it_times_each_launch_and_leaves_the_result(device):
+    executor, out = planned(device)
+    timings = aclnn.profile(executor, repeats=3)
+    assert_same_bits(read(out), expected(X))
+    assert [timing.launch for timing in timings.launches] == list(executor.plan.launches)
+    assert timings.seconds > 0
+    for timing in timings.launches:
+        assert len(timing.spans) == 3
+        assert 0 < timing.best_seconds <= timing.seconds
+
+
+def test_the_table_and_the_trace_report_what_the_clock_read(monkeypatch):
+    # Microseconds before and within each timed pass: a warm-up, then a whole run and its launches.
+    passes = [[9, 9, 9], [7], [1, 2, 6], [5], [1, 4, 6], [90], [80, 3, 6]]
+    ticks = itertools.accumulate(1000 * each for taken in passes for each in (500, *taken))
+    monkeypatch.setattr(profiling, "time", SimpleNamespace(perf_counter_ns=ticks.__next__))
+    timings = aclnn.profile(planned("cpu")[0], repeats=3)
+    assert timings.launches[1].bandwidth == pytest.approx(3 * X.nbytes / 3e-6)
+    assert str(timings).splitlines() == [
+        "chain on native (cpu, fuse=False): 7.0 us a run, the median of 3 repeats",
+        "launch  median us  best us  share     moved  GB/s  steps",
+        "     0        1.0      1.0    10%  2.34 KiB  2.40  Add#1",
+        "     1        3.0      2.0    30%  3.52 KiB  1.20  Mul#2",
+        "     2        6.0      6.0    60%  3.52 KiB  0.60  Sub#3",
+    ]
+    trace = json.loads(timings.to_chrome_trace())
+    events = [event for event in trace["traceEvents"] if event["ph"] == "X"]
+    assert trace["format"] == 1
+    assert [event["name"] for event in events] == ["0: Add#1", "1: Mul#2", "2: Sub#3"] * 3
+    assert [event["dur"] for event in events] == [1, 2, 6, 1, 4, 6, 80, 3, 6]
+    assert [event["ts"] for event in events] == [0, 1, 3, 9, 10, 14, 20, 100, 103]
+    assert events[1]["args"] == {"launch": 1, "repeat": 0, "bytes_moved": 3600, "GB/s": 1.8}
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.parametrize("layout", ["dense", "transposed", "stepped", "negative", "misaligned"])
+def test_in_place_ends_as_after_one_run(device, layout, fuse):
+    x = place(X, device, layout)
+    aclnn.profile(chain.get_workspace_size(x.tensor, out=x.tensor, fuse=fuse)[1], repeats=2)
+    assert_same_bits(read(x), expected(X))
+
+
+def test_a_partial_overlap_ends_as_after_one_run():
+    memory = noise(101, "float16")
+    result = np.concatenate([memory[:1], expected(memory[:-1])])
+    aclnn.profile(chain.get_workspace_size(memory[:-1], out=memory[1:])[1])
+    assert_same_bits(memory, result)
+
+
+def test_products_and_lookups_are_timed_too(device):
+    layer = aclnn.compose(lambda table, rows, weight: aclnn.embedding(table, rows) @ weight)
+    arrays = X, np.arange(40) % 6, noise((50, 30)), np.zeros((40, 30), np.float32)
+    *inputs, out = (place(each, device) for each in arrays)
+    executor = layer.get_workspace_size(*(each.tensor for each in inputs), out=out.tensor)[1]
+    assert len(aclnn.profile(executor, repeats=1).launches) == len(executor.plan.launches) > 1
+    assert_near(read(out), X[arrays[1]].astype(float) @ arrays[2], 1e-4, 1e-4)
+
+
+def test_ctrl_c_gives_back_an_input_that_was_overwritten(monkeypatch):
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(profiling._HostClock, "intervals", interrupt)
+    x = X.copy()
+    with pytest.raises(KeyboardInterrupt):
+        aclnn.profile(chain.get_workspace_size(x, out=x)[1])
+    assert_same_bits(x, X)
+
+
+def test_a_plan_without_launches(device):
+    empty = place(noise((0, 4)), device).tensor
+    timings = aclnn.profile(aclnn.neg.get_workspace_size(empty, empty)[1])
+    assert timings.launches == () and len(str(timings).splitlines()) == 1
+    assert all(each["ph"] == "M" for each in json.loads(timings.to_chrome_trace())["traceEvents"])
+
+
+def test_it_refuses_what_run_refuses_and_writes_nothing(device):
+    executor, out = planned(device)
+    short = place(np.zeros(8, np.uint8), device).tensor
+    assert "chain failed with 161002 (PARAM_INVALID) on native" in refusal(executor, short)
+    assert "`workspace`" in refusal(executor, "text")
+    assert "`stream`" in refusal(executor, stream="text")
+    assert "`executor`" in refusal(executor.plan)
+    for repeats in (0, -1, 1.0, True, "3", None, 1 << 70):
+        assert "`repeats`" in refusal(executor, repeats=repeats)
+    spec = aclnn.TensorSpec(4, "float32", device=device)
+    assert "must be rebound" in refusal(aclnn.neg.get_workspace_size(spec, spec)[1])
+    assert not read(out).any()
+
+
+def test_torch_tensors_are_watched_and_bumped_as_by_one_run():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(1000)
+    executor = aclnn.neg.get_workspace_size(x, x)[1]
+    aclnn.profile(executor, repeats=np.int64(2))
+    assert x._version == 1 and x.eq(-1).all()
+    x.untyped_storage().resize_(0)
+    assert "`input`" in refusal(executor)
+
+
+def test_all_cuda_work_is_on_the_stream_and_done_on_return(standin_cuda):
+    (executor, out), stream = planned(standin_cuda), new_stream()
+    with standin.deferred():
+        timings = aclnn.profile(executor, aclnn.empty_workspace(executor), stream, repeats=2)
+        assert {launch.stream for launch in standin.launches} == {stream}
+    assert len(standin.launches) == 3 * (2 + 2 * 2)
+    assert all(timing.seconds > 0 for timing in timings.launches)
+    assert_same_bits(read(out), expected(X))
+
+
+def test_a_capturing_stream_is_refused_and_its_capture_survives(cuda):
+    (executor, out), stream = planned(cuda), new_stream()
+    workspace = aclnn.empty_workspace(executor)
+    with captured(stream) as graph:
+        assert "must not be capturing" in refusal(executor, stream=stream)
+        chain.run(workspace, executor, stream)
+    graph.replay()
+    assert_same_bits(read(out), expected(X))
+
+
+@pytest.mark.parametrize("call", ["cuEventCreate", "cuEventRecord", "cuEventElapsedTime"])
+def test_a_driver_failure_is_an_error(call, standin_cuda):
+    executor, _ = planned(standin_cuda)
+    standin.inject(call, 2, after=1)
+    assert f"361001 (RUNTIME_ERROR) on native: {call}" in refusal(executor)

@@ -1,0 +1,60 @@
+"""Processors to generate code for, and which of them this one can run."""
+
+import contextlib
+import ctypes
+import mmap
+from unittest import mock
+
+import numpy as np
+from attrs import evolve
+
+from aclnn.api.operator import BY_KEY
+from aclnn.kernels.cpu.machine import Machine, host
+from aclnn.runtime.cpu import backend
+
+X86 = "x86_64-unknown-linux-gnu"
+AVX2_FEATURES = frozenset({"avx", "avx2", "fma", "f16c"})
+AVX512_FEATURES = AVX2_FEATURES | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+MACHINES = {
+    "sse2": Machine(X86, "x86-64", frozenset({"sse2"})),
+    "avx2": Machine(X86, "x86-64-v3", AVX2_FEATURES),
+    "avx512": Machine(X86, "x86-64-v4", AVX512_FEATURES),
+    "avx512bf16": Machine(X86, "x86-64-v4", AVX512_FEATURES | {"avx512bf16"}),
+    "neon": Machine("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"})),
+}
+RUNNABLE = {"host": host()} | {
+    name: evolve(machine, triple=host().triple)
+    for name, machine in MACHINES.items()
+    if machine.is_x86 and machine.features <= host().features and name != "avx512bf16"
+}
+
+
+def forget_plans():
+    for each in list(BY_KEY.values()):
+        each._plans.clear()
+        each._shortcuts.clear()
+
+
+@contextlib.contextmanager
+def planning_for(machine):
+    forget_plans()
+    try:
+        with mock.patch.object(backend, "host", lambda: machine):
+            yield
+    finally:
+        forget_plans()
+
+
+def against_a_guard_page(array, at_end):
+    """A copy of `array` that touches a page which no access survives."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for page in (0, mmap.PAGESIZE + size):
+        assert (
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), mmap.PAGESIZE, 0)
+            == 0
+        )
+    start = mmap.PAGESIZE + (size - array.nbytes if at_end else 0)
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
