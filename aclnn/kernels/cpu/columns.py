@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from aclnn.kernels.cpu.conversions import element_of
+from aclnn.kernels.cpu.evaluator import Cursor, read, write
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, Variable
 from aclnn.kernels.cpu.prefetching import prefetcher
-from aclnn.kernels.cpu.sweep import Cursor, Sweeper, read, write
+from aclnn.kernels.cpu.sweep import Sweeper
 from aclnn.kernels.cpu.units import Unit, advance, walk
 from aclnn.kernels.ir.loops import cost, needed
 from aclnn.kernels.passes import reduction_passes, varying

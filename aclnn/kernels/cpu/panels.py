@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from aclnn.kernels.cpu.evaluator import stored_element
 from aclnn.kernels.cpu.ir import BITS, Register
 from aclnn.kernels.cpu.prefetching import prefetch_line
 from aclnn.kernels.cpu.structure import CACHE_LINE, MAX_PANEL_ROW, TRANSPOSED_BLOCK, Style
-from aclnn.kernels.cpu.sweep import Sweeper, stored_element
+from aclnn.kernels.cpu.sweep import Sweeper
 from aclnn.kernels.cpu.units import Unit, advance
 
 PREFETCH_LINES = 2

@@ -8,8 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from aclnn.kernels.cpu.evaluator import stored_element
 from aclnn.kernels.cpu.ir import Register, Variable
-from aclnn.kernels.cpu.sweep import Sweeper, stored_element
+from aclnn.kernels.cpu.sweep import Sweeper
 from aclnn.kernels.ir.loops import Axis, Nest
 
 MAX_BLOCK = 2048

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from aclnn.kernels.cpu.evaluator import Cursor
 from aclnn.kernels.cpu.ir import Register
 from aclnn.kernels.cpu.structure import CACHE_LINE, Rows
-from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing
+from aclnn.kernels.cpu.sweep import Sweeper, nothing
 from aclnn.kernels.cpu.units import Unit
 from aclnn.kernels.ir.loops import REDUCTIONS
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from aclnn.kernels.cpu.conversions import element_of
+from aclnn.kernels.cpu.evaluator import Cursor, read, stored_element, write
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, Variable
 from aclnn.kernels.cpu.prefetching import Prefetch, ahead, prefetcher
 from aclnn.kernels.cpu.structure import BATCH_BYTES, Rows, Stride
-from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing, read, stored_element, write
+from aclnn.kernels.cpu.sweep import Sweeper, nothing
 from aclnn.kernels.cpu.units import Unit, walk
 from aclnn.kernels.ir.loops import needed
 from aclnn.kernels.passes import passes_before, reduction_passes, varying

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from aclnn.kernels.cpu.evaluator import Cursor
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register
 from aclnn.kernels.cpu.rows import RowWriter
-from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing
+from aclnn.kernels.cpu.sweep import Sweeper, nothing
 from aclnn.kernels.cpu.units import Unit
 from aclnn.kernels.ir.loops import needed
 

@@ -12,11 +12,12 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
+from aclnn.kernels.cpu.evaluator import Cursor, first_lanes, read, write
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, Variable, join
 from aclnn.kernels.cpu.prefetching import AHEAD_BYTES, prefetch_line
 from aclnn.kernels.cpu.structure import CACHE_LINE, STRIP_ROWS, Stencil
-from aclnn.kernels.cpu.sweep import Cursor, Sweeper, first_lanes, read, write
+from aclnn.kernels.cpu.sweep import Sweeper
 from aclnn.kernels.cpu.taps import RUN, VECTOR, Scope, Taps, as_strip, is_contracted
 from aclnn.kernels.cpu.units import LoopAxis, Unit, walk
 from aclnn.kernels.ir.loops import REDUCTIONS, needed

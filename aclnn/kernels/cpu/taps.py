@@ -9,10 +9,11 @@ from collections import ChainMap
 from collections.abc import Collection, Sequence
 
 from aclnn.dtypes import BFLOAT16, BOOL
+from aclnn.kernels.cpu.evaluator import Cursor, stored_element
 from aclnn.kernels.cpu.instructions import Accumulator
 from aclnn.kernels.cpu.ir import Register, join
 from aclnn.kernels.cpu.structure import Stencil
-from aclnn.kernels.cpu.sweep import Cursor, Sweeper, stored_element
+from aclnn.kernels.cpu.sweep import Sweeper
 from aclnn.kernels.cpu.transcendental import fma
 from aclnn.kernels.cpu.units import Unit
 from aclnn.kernels.ir.loops import REDUCTIONS, Instruction

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from aclnn.dtypes import DType
 from aclnn.kernels.cpu.columns import ColumnWriter
 from aclnn.kernels.cpu.conversions import element_of
+from aclnn.kernels.cpu.evaluator import Cursor
 from aclnn.kernels.cpu.formula_tables import fill_once
 from aclnn.kernels.cpu.ir import SAME_WIDTH_INTEGER, Function, Register, Variable, module_text
 from aclnn.kernels.cpu.machine import Machine
@@ -19,7 +20,7 @@ from aclnn.kernels.cpu.rows import RowWriter
 from aclnn.kernels.cpu.short_rows import ShortRowWriter
 from aclnn.kernels.cpu.stencil import StencilWriter
 from aclnn.kernels.cpu.structure import Structure, Style
-from aclnn.kernels.cpu.sweep import Cursor, Sweeper, nothing
+from aclnn.kernels.cpu.sweep import Sweeper, nothing
 from aclnn.kernels.cpu.units import LoopAxis, Unit, advance, walk
 
 ENTRY = "kernel"
