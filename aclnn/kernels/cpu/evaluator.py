@@ -50,7 +50,7 @@ class Evaluator:
         strides: Sequence[Stride],
         steps: Sequence[Register],
         scalars: Mapping[int, Register],
-        varying: Collection[int],
+        varying: set[int],
         wide: int,
         every_other: Collection[int] = (),
     ) -> None:
