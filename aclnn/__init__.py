@@ -12,10 +12,10 @@ from aclnn.api.composition import compose
 from aclnn.api.definition import REGISTRY as _REGISTRY
 from aclnn.api.operator import Operator
 from aclnn.errors import AclnnError, Status
-from aclnn.planner.plan import Plan
 from aclnn.platform.selection import use_platform
 from aclnn.runtime.cache import cache_info
 from aclnn.runtime.executor import Executor, empty_workspace
+from aclnn.runtime.plan import Plan
 from aclnn.runtime.tensor import TensorSpec
 from aclnn.version import __version__ as __version__
 

@@ -9,13 +9,13 @@ from aclnn.api.gradients import vjp
 from aclnn.api.operator import Operator
 from aclnn.api.quantized import Quantized, quantize
 from aclnn.errors import AclnnError, Status
-from aclnn.planner.plan import Plan
 from aclnn.platform.selection import use_platform
 from aclnn.pytorch.checker import check, enforce_platform
 from aclnn.pytorch.compiler import explain
 from aclnn.runtime.cache import cache_info
 from aclnn.runtime.cuda.status import synchronize
 from aclnn.runtime.executor import Executor, empty_workspace
+from aclnn.runtime.plan import Plan
 from aclnn.runtime.profiling import profile
 from aclnn.runtime.tensor import TensorSpec
 

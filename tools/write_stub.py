@@ -19,7 +19,7 @@ from typing import Any, TypeAlias
 from aclnn.errors import AclnnError, Status
 from aclnn.api.composition import compose
 from aclnn.api.operator import Operator
-from aclnn.planner.plan import Plan
+from aclnn.runtime.plan import Plan
 from aclnn.platform.selection import use_platform
 from aclnn.runtime.cache import cache_info
 from aclnn.runtime.executor import Executor, empty_workspace

@@ -13,8 +13,8 @@ from aclnn.errors import AclnnError, invalid
 from aclnn.l0ops.graph import INPUT, Node, Value, postorder, steps_of
 from aclnn.l0ops.movement import view_copy
 from aclnn.l0ops.quantized import asks_for_codes, requantize
-from aclnn.planner.plan import Plan
 from aclnn.platform.profile import Profile
+from aclnn.runtime.plan import Plan
 from aclnn.runtime.prepared import Slots
 from aclnn.tosa.codes import codes_of, is_quantized
 from aclnn.tosa.partition import PASS_THROUGH, partition

@@ -17,11 +17,11 @@ from aclnn.api.plans import PlanCache
 from aclnn.api.preparation import Invocation
 from aclnn.errors import AclnnError, Status, brief, invalid
 from aclnn.lru import Memo
-from aclnn.planner.plan import Plan
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
 from aclnn.runtime.executor import Executor
 from aclnn.runtime.intake.torch_tensors import is_recording, needs_gradient
+from aclnn.runtime.plan import Plan
 from aclnn.runtime.prepared import Prepared
 from aclnn.runtime.shortcuts import Shortcuts
 from aclnn.runtime.tensor import Origin, Tensor

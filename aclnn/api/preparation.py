@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from attrs import evolve
-
 from aclnn.api.parameters import Marker, QuantizedLayout, Varying, decode
 from aclnn.api.quantized import quantized_slot
 from aclnn.dtypes import FLOAT32, DType, Number
@@ -20,6 +18,7 @@ from aclnn.planner.orders import output_strides
 from aclnn.planner.planning import Overlap, Request, make_plan
 from aclnn.platform.profile import Profile
 from aclnn.runtime.backend import backend_for
+from aclnn.runtime.plan import public_plan
 from aclnn.runtime.prepared import Prepared, Slot
 from aclnn.tosa.quantization import Quantization
 
@@ -149,8 +148,10 @@ def prepare(
         overlaps=overlaps,
         misaligned=misaligned,
     )
-    plan = make_plan(request, backend_for(device).target(device))
-    plan = evolve(plan, inputs=tuple(names[:input_count]), outputs=tuple(names[input_count:]))
+    record = make_plan(request, backend_for(device).target(device))
+    plan = public_plan(
+        record, inputs=tuple(names[:input_count]), outputs=tuple(names[input_count:])
+    )
     if fitted is not None:
         plan = fitted.described(plan, profile)
     return Prepared(plan, names, layouts, input_count, slots, tree)

@@ -1,4 +1,4 @@
-"""The plan that users inspect, and its text and JSON forms."""
+"""The planner's record of a plan, and its text and JSON forms."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Step:
 
     def __str__(self) -> str:
         arguments = [operand.name for operand in self.inputs]
-        arguments += [f"{name}={_short(value)}" for name, value in self.attrs.items()]
+        arguments += [f"{name}={abbreviated(value)}" for name, value in self.attrs.items()]
         return f"{', '.join(map(str, self.outputs))} = {self.op}({', '.join(arguments)})"
 
 
@@ -74,8 +74,8 @@ class Buffer:
 
 
 @frozen(repr=False)
-class Plan:
-    """What phase 1 decided."""
+class PlanRecord:
+    """What phase 1 decided. Users get it as the subclass `aclnn.Plan`."""
 
     operator: str
     platform: str
@@ -126,23 +126,6 @@ class Plan:
             where = f"bytes {buffer.offset} to {buffer.offset + buffer.size}"
             yield f"      {buffer.name}: {where}, launches {first} to {last}"
 
-    def to_html(self, beside: Plan | None = None) -> str:
-        """One page that needs no network. Another plan may stand `beside` this one."""
-        from aclnn.viewer.plans import plan_page
-
-        return plan_page(self, beside)
-
-    def _repr_html_(self) -> str:
-        from aclnn.viewer.plans import for_notebook
-
-        return for_notebook(self)
-
-    def to_tosa(self) -> bytes:
-        """A TOSA 1.0 flatbuffer, for a plan on an Arm profile. It needs the `tosa` extra."""
-        from aclnn.tosa.flatbuffer import serialized
-
-        return serialized(self)
-
     def to_json(self) -> str:
         """The plan as JSON, without the kernels' source. docs/plans.md gives the format."""
         document = {
@@ -192,7 +175,7 @@ def _operand_json(operand: Operand) -> dict[str, Any]:
     return document if operand.value is None else {**document, "value": _plain(operand.value)}
 
 
-def _short(value: object) -> object:
+def abbreviated(value: object) -> object:
     """A table's entries would fill the page."""
     if isinstance(value, tuple) and len(value) > 64:
         return f"[{value[0]}, {value[1]}, ... {len(value)} in all]"

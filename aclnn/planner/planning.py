@@ -23,7 +23,7 @@ from aclnn.planner.checks import add_checks, find_checks, steps_to_plan
 from aclnn.planner.fusion import Fuser, Group, pack
 from aclnn.planner.orders import Grain, find_grains, strides_along
 from aclnn.planner.partials import divide_reductions
-from aclnn.planner.plan import Buffer, Launch, Operand, Plan, Step
+from aclnn.planner.plan import Buffer, Launch, Operand, PlanRecord, Step
 from aclnn.planner.products import assign_products
 from aclnn.planner.storage import choose_stored, does_work, step_results
 from aclnn.planner.workspace import place
@@ -55,7 +55,7 @@ class Request:
     misaligned: Collection[int]
 
 
-def make_plan(request: Request, target: Target) -> Plan:
+def make_plan(request: Request, target: Target) -> PlanRecord:
     steps = steps_to_plan(request.results)
     checks = find_checks(steps)
     results = [*(result for result in request.results if result.size), *checks]
@@ -237,7 +237,7 @@ class _Attempt:
 
     def finish(
         self, launches: Sequence[Sequence[Group]], refusals: Mapping[int, str], target: Target
-    ) -> Plan:
+    ) -> PlanRecord:
         """Lay out the workspace, schedule each launch, and describe it all."""
         request = self.request
         lifetimes: dict[int, tuple[int, int]] = {}
@@ -279,7 +279,7 @@ class _Attempt:
                     kernel=target.schedule(nests, request.misaligned),
                 )
             )
-        return Plan(
+        return PlanRecord(
             operator=request.operator,
             platform=request.platform,
             device=request.device,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from aclnn.kernels.target import Target
-from aclnn.planner.plan import Plan
+from aclnn.planner.plan import PlanRecord
 from aclnn.runtime.tensor import Tensor
 
 # Takes the checked workspace, or None if the plan needs none, and the user's `stream`.
@@ -33,7 +33,7 @@ class Backend(Protocol):
     def target(self, device: str) -> Target:
         """It must work without the device."""
 
-    def load(self, plan: Plan) -> Program: ...
+    def load(self, plan: PlanRecord) -> Program: ...
 
     def empty_workspace(self, size: int, device: str) -> Any:
         """Device memory for a caller that does not use torch."""

@@ -8,11 +8,11 @@ from typing import Any
 from aclnn.dtypes import UINT8
 from aclnn.errors import AclnnError, brief, invalid, missing
 from aclnn.layout import checked_layout
-from aclnn.planner.plan import Plan
 from aclnn.runtime import shortcuts
 from aclnn.runtime.backend import Launcher, backend_for
 from aclnn.runtime.intake import read_buffer, read_tensor, torch_tensors
 from aclnn.runtime.overlap import may_overlap
+from aclnn.runtime.plan import Plan
 from aclnn.runtime.prepared import Prepared, Slot, Slots, WrappedSlot
 from aclnn.runtime.tensor import Origin, Tensor
 from aclnn.runtime.watch import TorchWatch, versioned

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from aclnn.errors import invalid
 from aclnn.layout import Layout
 from aclnn.lru import cached_attribute
-from aclnn.planner.plan import Plan
 from aclnn.runtime.backend import Program, backend_for
 from aclnn.runtime.intake import torch_tensors
 from aclnn.runtime.intake.arrays import address_of, array_maker
+from aclnn.runtime.plan import Plan
 from aclnn.runtime.tensor import Origin, Tensor
 from aclnn.runtime.watch import versioned
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from attrs import field, frozen
 
-from aclnn.planner.plan import Launch, Plan
+from aclnn.planner.plan import Launch
+from aclnn.runtime.plan import Plan
 from aclnn.viewer.units import bytes_text, counted
 
 TRACE_FORMAT = 1

@@ -13,8 +13,8 @@ from attrs import field, frozen
 import aclnn
 from aclnn.dtypes import FLOAT64, UINT8, DType
 from aclnn.errors import AclnnError, Status
-from aclnn.planner.plan import Plan
 from aclnn.platform.selection import resolve_platform
+from aclnn.runtime.plan import Plan
 from aclnn.selftest.cases import Case, expected_outputs
 from aclnn.selftest.comparison import Verdict, bits, compare, poison, unit_roundoff
 from aclnn.selftest.memory import LAYOUTS, Guarded, Placement

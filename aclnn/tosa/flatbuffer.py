@@ -10,7 +10,7 @@ import numpy as np
 from aclnn.dtypes import INT8, INT32, DType, Number
 from aclnn.errors import invalid
 from aclnn.layout import Shape, broadcast_shapes
-from aclnn.planner.plan import Operand, Plan, Step
+from aclnn.planner.plan import Operand, PlanRecord, Step
 
 _DTYPES = {"float16": "FP16", "float32": "FP32"}
 # A step's operator, and the stem of its attribute's name, where they are not the step's own name.
@@ -40,7 +40,7 @@ class _Tensor(NamedTuple):
     dtype: DType
 
 
-def serialized(plan: Plan) -> bytes:
+def serialized(plan: PlanRecord) -> bytes:
     if plan.host_steps is None:
         rule = "must be an Arm profile, such as tosa_fp or tosa_int, for a plan to become TOSA"
         raise invalid("platform", rule, plan.platform)

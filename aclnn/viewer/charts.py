@@ -9,14 +9,14 @@ import itertools
 from collections.abc import Sequence
 from statistics import median
 
-from aclnn.planner.plan import Buffer, Plan
+from aclnn.planner.plan import Buffer, PlanRecord
 from aclnn.viewer.markup import Content, Markup, tag
 from aclnn.viewer.units import bytes_text, counted
 
 _MAX_TICKS = 16
 
 
-def traffic_chart(plan: Plan, prefix: str, plans: Sequence[Plan]) -> Content:
+def traffic_chart(plan: PlanRecord, prefix: str, plans: Sequence[PlanRecord]) -> Content:
     if not plan.launches:
         return tag("p.quiet", "Nothing is launched.")
     top = max(launch.bytes_moved for launch in plan.launches) or 1
@@ -36,7 +36,7 @@ def traffic_chart(plan: Plan, prefix: str, plans: Sequence[Plan]) -> Content:
     return _chart(top, 64, bars, len(plan.launches), count)
 
 
-def workspace_chart(plan: Plan, prefix: str, plans: Sequence[Plan]) -> Content:
+def workspace_chart(plan: PlanRecord, prefix: str, plans: Sequence[PlanRecord]) -> Content:
     if not plan.buffers:
         return tag("p.quiet", "No workspace: no temporary is stored.")
     # Workspaces of like size share a scale. One that the other dwarfs would be a line.
@@ -65,11 +65,11 @@ def workspace_chart(plan: Plan, prefix: str, plans: Sequence[Plan]) -> Content:
     return _chart(top, height, boxes, len(plan.launches), count)
 
 
-def _top(plan: Plan) -> int:
+def _top(plan: PlanRecord) -> int:
     return max(buffer.offset + buffer.size for buffer in plan.buffers) or 1
 
 
-def _columns(plan: Plan, plans: Sequence[Plan]) -> int:
+def _columns(plan: PlanRecord, plans: Sequence[PlanRecord]) -> int:
     """Short plans share a width for each launch, so that fewer launches look fewer."""
     return max(len(plan.launches), min(_MAX_TICKS, max(len(each.launches) for each in plans)))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from aclnn.layout import describe
-from aclnn.planner.plan import Operand, Plan, _short
+from aclnn.planner.plan import Operand, PlanRecord, abbreviated
 from aclnn.viewer.markup import Content, Markup, joined, tag
 from aclnn.viewer.rails import Rails
 from aclnn.viewer.rows import Origin, Row, rows_of
@@ -15,7 +15,7 @@ from aclnn.viewer.units import bytes_text, counted
 class Graph:
     """`prefix` keeps the anchors of two plans apart. Sources stop past `budget` characters."""
 
-    def __init__(self, plan: Plan, prefix: str, budget: float) -> None:
+    def __init__(self, plan: PlanRecord, prefix: str, budget: float) -> None:
         self._plan = plan
         self._prefix = prefix
         self._budget = budget
@@ -125,5 +125,5 @@ class Graph:
 
 
 def _attribute(name: str, value: object) -> Markup:
-    text = f"{name}={_short(value)}".replace("'", "")
+    text = f"{name}={abbreviated(value)}".replace("'", "")
     return tag(f"i.{'unbroken' * (len(text) < 30)}", text)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from importlib import resources
 
 from aclnn.errors import brief, invalid
-from aclnn.planner.plan import Plan
+from aclnn.planner.plan import PlanRecord
 from aclnn.viewer.charts import traffic_chart, workspace_chart
 from aclnn.viewer.graph import Graph
 from aclnn.viewer.markup import Content, Markup, joined, tag
@@ -21,13 +21,13 @@ _OPEN_NOTES = 5
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def plan_page(plan: Plan, beside: Plan | None = None) -> str:
-    if beside is not None and not isinstance(beside, Plan):
+def plan_page(plan: PlanRecord, beside: PlanRecord | None = None) -> str:
+    if beside is not None and not isinstance(beside, PlanRecord):
         raise invalid("beside", "must be None or a plan, such as `executor.plan`", brief(beside))
     return _document([plan] if beside is None else [plan, beside], math.inf)
 
 
-def for_notebook(plan: Plan) -> str:
+def for_notebook(plan: PlanRecord) -> str:
     """The page in a frame, which keeps its style and the notebook's apart."""
     if len(plan.steps) > NOTEBOOK_STEPS:
         return tag("p", f"{plan!r} is too long to draw here. Write plan.to_html() to a file.")
@@ -40,8 +40,8 @@ def for_notebook(plan: Plan) -> str:
     return tag("div", frame, style=f"height:{height}px;resize:vertical;overflow:hidden")
 
 
-def _document(plans: Sequence[Plan], source_budget: float, base: Content = None) -> str:
-    def section(title: Content, draw: Callable[[Plan, str], Content]) -> Markup:
+def _document(plans: Sequence[PlanRecord], source_budget: float, base: Content = None) -> str:
+    def section(title: Content, draw: Callable[[PlanRecord, str], Content]) -> Markup:
         columns = [
             tag("div", tag("h3", title, _side(plan, plans)) if title else None, draw(plan, prefix))
             for plan, prefix in zip(plans, ("a-", "b-"))
@@ -71,16 +71,16 @@ def _document(plans: Sequence[Plan], source_budget: float, base: Content = None)
     return f"<!doctype html>\n{page}\n".encode("ascii", "xmlcharrefreplace").decode()
 
 
-def _side(plan: Plan, plans: Sequence[Plan]) -> Content:
+def _side(plan: PlanRecord, plans: Sequence[PlanRecord]) -> Content:
     """Far down a page, or where a narrow window stacks the columns, each says whose it is."""
     return tag("small", f"{plan.platform}, {_setting(plan)}") if len(plans) > 1 else None
 
 
-def _setting(plan: Plan) -> str:
+def _setting(plan: PlanRecord) -> str:
     return f"{plan.device}, {'fused' if plan.fuse else 'not fused'}"
 
 
-def _summary(plan: Plan, plans: Sequence[Plan]) -> Content:
+def _summary(plan: PlanRecord, plans: Sequence[PlanRecord]) -> Content:
     moved = sum(launch.bytes_moved for launch in plan.launches)
     figures = [
         (f"{len(plan.steps):,}", "step" if len(plan.steps) == 1 else "steps", None),
@@ -102,7 +102,7 @@ def _summary(plan: Plan, plans: Sequence[Plan]) -> Content:
     ]
 
 
-def _notes(plan: Plan) -> Content:
+def _notes(plan: PlanRecord) -> Content:
     """Why a step stays on the host is said beside that step."""
     beside_steps = {f"{plan.steps[index].op}#{index}" for index in plan.host_steps or ()}
     notes = [
@@ -113,7 +113,7 @@ def _notes(plan: Plan) -> Content:
     return tag("details", tag("summary", tag("span.more", f"{len(notes):,} notes")), notes)
 
 
-def _difference(plan: Plan, other: Plan) -> Content:
+def _difference(plan: PlanRecord, other: PlanRecord) -> Content:
     extra = Counter(step.op for step in plan.steps) - Counter(step.op for step in other.steps)
     if not extra:
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from aclnn.planner.plan import Operand, Plan, Step
+from aclnn.planner.plan import Operand, PlanRecord, Step
 
 # A step with more operands spells them in its first row only. It may be in hundreds of launches.
 MAX_REPEATED_OPERANDS = 64
@@ -39,7 +39,7 @@ class Row(NamedTuple):
         return [each for each in dict.fromkeys((self.continues, *self.origins)) if each is not None]
 
 
-def rows_of(plan: Plan) -> list[Row]:
+def rows_of(plan: PlanRecord) -> list[Row]:
     working = {step.index for launch in plan.launches for step in launch.steps}
     rows: list[Row] = []
     made: dict[str, Origin] = {}
@@ -70,7 +70,7 @@ def rows_of(plan: Plan) -> list[Row]:
     return rows
 
 
-def _steps_by_launch(plan: Plan, working: set[int]) -> list[set[int]]:
+def _steps_by_launch(plan: PlanRecord, working: set[int]) -> list[set[int]]:
     """An idle step joins the first launch that needs it, or else the last that it follows."""
     groups = [{step.index for step in launch.steps} for launch in plan.launches] or [set()]
     maker = {operand.name: step.index for step in plan.steps for operand in step.outputs}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from attrs import Factory, define, frozen
 
-from aclnn.planner.plan import Plan
+from aclnn.runtime.plan import Plan
 
 
 @define

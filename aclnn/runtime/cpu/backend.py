@@ -19,7 +19,7 @@ from aclnn.kernels.cpu.target import ALIGNMENT, BlasCall, CpuKernel, CpuTarget
 from aclnn.kernels.cpu.writer import ENTRY, write_kernel
 from aclnn.kernels.ir.loops import STATUS, Check
 from aclnn.lru import LruCache
-from aclnn.planner.plan import Plan
+from aclnn.planner.plan import PlanRecord
 from aclnn.runtime.backend import Launcher
 from aclnn.runtime.cpu import jit
 from aclnn.runtime.cpu.blas import blas_stage
@@ -41,7 +41,7 @@ def empty_workspace(size: int, device: str) -> np.ndarray[Any, Any]:
     return np.empty(size, np.uint8)
 
 
-def load(plan: Plan) -> CpuProgram:
+def load(plan: PlanRecord) -> CpuProgram:
     return CpuProgram(_Image(plan), plan.workspace_size, {})
 
 
@@ -83,7 +83,7 @@ def _run_checked(
 class _Image:
     """All the records of a plan, laid out as `launcher` says, in words that can lie anywhere."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: PlanRecord) -> None:
         self.pool = thread_pool()
         self.words = array.array("Q")
         self.pointers: list[int] = []  # the words that count bytes from the first

@@ -15,7 +15,7 @@ from aclnn.kernels.cuda.cublas import CublasCall
 from aclnn.kernels.cuda.target import ALIGNMENT, CudaKernel
 from aclnn.layout import checked_layout
 from aclnn.lru import cached_attribute
-from aclnn.planner.plan import Plan
+from aclnn.planner.plan import PlanRecord
 from aclnn.runtime.backend import Launcher
 from aclnn.runtime.cuda import cublas, driver, streams
 from aclnn.runtime.cuda.modules import Module, module_for
@@ -38,7 +38,7 @@ class CudaProgram:
     is the four addresses that cuBLAS needs.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: PlanRecord) -> None:
         self._device = device = driver.device_named(plan.device)
         self._context = int(device.context)
         self._launch_kernel = driver.api().cuLaunchKernel
