@@ -9,7 +9,7 @@ import numpy as np
 from attrs import evolve
 
 from aclnn.api.operator import BY_KEY
-from aclnn.kernels.cpu.machine import Machine, host
+from aclnn.kernels.cpu.machine import GENERIC, ZEN3, ZEN4, Machine, host
 from aclnn.runtime.cpu import backend
 
 X86 = "x86_64-unknown-linux-gnu"
@@ -26,6 +26,11 @@ RUNNABLE = {"host": host()} | {
     name: evolve(machine, triple=host().triple)
     for name, machine in MACHINES.items()
     if machine.is_x86 and machine.features <= host().features and name != "avx512bf16"
+}
+# This processor's instructions under each family's tuning, with every tensor past the cache.
+PAST_THE_CACHE = {
+    name: evolve(host(), cache_bytes=1, tuning=tuning)
+    for name, tuning in {"generic": GENERIC, "zen3": ZEN3, "zen4": ZEN4}.items()
 }
 
 

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 
 from aclnn.kernels.cpu.evaluator import Cursor
 from aclnn.kernels.cpu.ir import Register
-from aclnn.kernels.cpu.structure import CACHE_LINE, Rows
+from aclnn.kernels.cpu.structure import CACHE_LINE
 from aclnn.kernels.cpu.sweep import Sweeper, nothing
 from aclnn.kernels.cpu.units import Unit
-from aclnn.kernels.ir.loops import REDUCTIONS
 
 # How far ahead to prefetch past the cache. The processor's own prefetcher stops at each page's end.
 AHEAD_BYTES = 4096
@@ -42,39 +41,11 @@ def prefetcher(
 
 def ahead(sweeper: Sweeper, unit: Unit) -> Prefetch:
     """For a kernel that passes once: further along a long row, or some short rows on."""
-    function, length = sweeper.function, unit.length
+    length = unit.length
     if not (sweeper.structure.far and sweeper.from_memory):
         return nothing
     row_bytes = length * max(sweeper.from_memory.values())
     rows = (row_bytes + (AHEAD_BYTES - 1)).binary("udiv", row_bytes)
     short = row_bytes < MAX_SHORT_ROW_BYTES + 1
     distances = [short.choose(each * rows, AHEAD_BYTES) for each in unit.next_strides]
-    prefetch = prefetcher(sweeper, unit.pointers, distances)
-    if not _outruns_prefetches(sweeper):
-        return prefetch
-    jumps = function.constant(0, "i1")
-    for access, itemsize in sweeper.from_memory.items():
-        jumps |= short & ~unit.next_strides[access].equals(length * itemsize)
-
-    def between_rows(cursor: Cursor) -> None:
-        with function.when(jumps):
-            prefetch(cursor)
-
-    return between_rows
-
-
-def _outruns_prefetches(sweeper: Sweeper) -> bool:
-    """Such a loop's own loads run far ahead in one stream, and prefetches get in their way."""
-    machine, instructions = sweeper.function.machine, sweeper.instructions
-    if not machine.is_zen:
-        return False
-    reductions = [each for each in instructions if each.op in REDUCTIONS]
-    only_sums = bool(reductions) and all(
-        each.op == "reduce_sum" and instructions[each.operands[0]].op == "load"
-        for each in reductions
-    )
-    if not machine.streams_unaided:
-        return only_sums
-    if only_sums and sweeper.structure.rows is Rows.VAST:
-        return False  # Zen 4's one exception, by measurement
-    return not sweeper.is_costly(range(len(instructions))) and len(sweeper.from_memory) == 1
+    return prefetcher(sweeper, unit.pointers, distances)

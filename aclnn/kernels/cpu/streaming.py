@@ -8,7 +8,6 @@ from aclnn.kernels.cpu.ir import BITS, Register
 from aclnn.kernels.cpu.structure import CACHE_LINE
 
 PAGE = 4096
-ALIASING_BYTES = 256
 # A shorter row would be mostly the partial cache lines at its ends, unless it has none.
 MIN_STREAMING_ROW_BYTES = 1024
 
@@ -16,17 +15,15 @@ MIN_STREAMING_ROW_BYTES = 1024
 def streams_freely(stores: Sequence[Register], loads: Sequence[Register]) -> Register:
     """Whether rows at these addresses gain by streaming.
 
-    On Zen 3, two streams take three times as long if they run just ahead of a load, counted within
-    a page. Tensors that were allocated one after the other do just that.
-    Zen 4 and Xeons do not mind.
+    On some processors, two streams must not run just ahead of a load, counted within a page.
+    Tensors that were allocated one after the other do just that.
     """
     function = stores[0].function
-    free = function.constant(1, "i1")
-    minds = function.machine.is_zen and not function.machine.streams_unaided
-    for store in stores if minds and len(stores) > 1 else ():
+    free, aliasing = function.constant(1, "i1"), function.machine.tuning.aliasing_bytes
+    for store in stores if aliasing and len(stores) > 1 else ():
         for load in loads:
             distance = store.cast("ptrtoint", "i64") - load.cast("ptrtoint", "i64")
-            free &= ((distance - 1) & (PAGE - 1)) > ALIASING_BYTES - 2
+            free &= ((distance - 1) & (PAGE - 1)) > aliasing - 2
     return free
 
 

@@ -19,8 +19,7 @@ def nothing(cursor: Cursor) -> None:
 
 def _registers(structure: Structure, machine: Machine) -> int:
     """Several at a time hide latency, and fill a whole one with 16-bit floats."""
-    instructions, stores = structure.body
-    sizes = {each.dtype.itemsize for each in instructions}
+    sizes = {each.dtype.itemsize for each in structure.body.instructions}
     if structure.gathers or structure.rows is Rows.NARROW:
         return 1
     if structure.column_registers:
@@ -29,9 +28,7 @@ def _registers(structure: Structure, machine: Machine) -> int:
         return 4 if machine.has_avx512 else 2
     if structure.style is Style.MAP:
         return 8 if sizes == {1} and not machine.has_avx512 else 4
-    # The processor's prefetcher follows a load better the shorter its steps are.
-    only_reads = min(sizes) >= 4 and not any(each.access in structure.in_row for each in stores)
-    return 2 if only_reads and structure.far and machine.streams_unaided else 4
+    return 4
 
 
 class Sweeper(Evaluator):

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 from attrs import frozen
 
 from aclnn.dtypes import DType
+from aclnn.kernels.cpu.heuristics import schedule
 from aclnn.kernels.cpu.machine import Machine
-from aclnn.kernels.cpu.schedule import schedule
 from aclnn.kernels.cpu.structure import MAX_COLUMNS, TASK_WORK, Section
 from aclnn.kernels.cpu.writer import write_kernel
 from aclnn.kernels.ir.loops import Check, Nest, checks_of

@@ -105,18 +105,6 @@ def test_streaming_stores_take_any_address(name, dtype):
     assert "movnt" in assembly(executor.plan.launches[0].source, RUNNABLE[name])
 
 
-@pytest.mark.skipif(not host().is_x86, reason="only x86 streams its stores")
-@pytest.mark.parametrize(
-    ("cpu", "rows", "streams"),
-    [("emeraldrapids", 1024, False), ("emeraldrapids", 2048, True), ("znver3", 2048, False)],
-)
-def test_only_zen_counts_on_the_whole_of_a_large_cache(cpu, rows, streams):
-    x, out = np.empty((2, rows, 4096), np.float32)
-    with planning_for(evolve(host(), cpu=cpu, cache_bytes=96 << 20)):
-        _, executor = aclnn.neg.get_workspace_size(x, out)
-    assert ("nontemporal !0" in executor.plan.launches[0].source) == streams
-
-
 @pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_columns_that_fill_one_to_four_registers(name, dtype):

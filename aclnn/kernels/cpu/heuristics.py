@@ -33,7 +33,6 @@ from aclnn.kernels.passes import varying, worth_keeping
 MAX_PANELS = 3
 # Up to this length, gathering across rows beats a mostly empty vector for each.
 TINY_ROW = 4
-FILL_CACHES = 4
 # Longer rows gain a little in the cache from being folded together, and lose past it. The limit is
 # the same for both, so that a row's bits do not depend on the number of rows.
 SHORT_ROW = 128
@@ -204,8 +203,7 @@ def _style(nest: Nest, machine: Machine) -> Style:
 
 def _streams(nest: Nest, length: int, machine: Machine) -> bool:
     """Past the cache, an ordinary store first reads the line that it is about to overwrite."""
-    # With no loads to compete, Zen gets those reads free, and its cache still absorbs many writes.
-    if machine.is_zen and not nest.loads and nest.bytes_moved < FILL_CACHES * machine.cache_bytes:
+    if not nest.loads and nest.bytes_moved < machine.tuning.fill_caches * machine.cache_bytes:
         return False
     largest = max(nest.stores, key=nest.footprint)
     row_bytes = length * largest.dtype.itemsize
