@@ -33,7 +33,7 @@ _LAZY = {
     "enforce_platform": "aclnn.pytorch.checker",
     "explain": "aclnn.pytorch.compiler",
     "profile": "aclnn.runtime.profiling",
-    "quantize": "aclnn.api.quantized",
+    "quantize": "aclnn.ops.quantized",
     "synchronize": "aclnn.runtime.cuda.status",
     "vjp": "aclnn.api.gradients",
 }

@@ -7,8 +7,9 @@ from aclnn.api.calibration import calibrate
 from aclnn.api.composition import compose
 from aclnn.api.gradients import vjp
 from aclnn.api.operator import Operator
-from aclnn.api.quantized import Quantized, quantize
+from aclnn.api.quantized import Quantized
 from aclnn.errors import AclnnError, Status
+from aclnn.ops.quantized import quantize
 from aclnn.platform.selection import use_platform
 from aclnn.pytorch.checker import check, enforce_platform
 from aclnn.pytorch.compiler import explain

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from aclnn.api import parameters, ranges
-from aclnn.api.operator import Operator, tracer
+from aclnn.api.base import BaseOperator, tracer
+from aclnn.api.formula import detached
+from aclnn.api.operator import Operator
 from aclnn.api.quantized import Quantized, checked_dtype
 from aclnn.api.signatures import RESERVED, keywords, subclass_with_methods
 from aclnn.api.tracing import Pure
@@ -70,12 +72,12 @@ def _settings(arguments: Mapping[str, Any]) -> dict[str, str]:
 class _Observed(Pure):
     """An operator whose float inputs, and whose steps that make new numbers, each have a name."""
 
-    def __init__(self, forward: Operator, signature: inspect.Signature, findings: Any) -> None:
+    def __init__(self, forward: BaseOperator, signature: inspect.Signature, findings: Any) -> None:
         def function(*arguments: Any) -> Any:
             return forward._call(arguments, None, None, None, None)
 
         super().__init__(forward.name, function, [name for name, _ in forward._inputs])
-        self._forward = forward
+        self._forward: BaseOperator = forward
         self._signature = signature
         self._findings = findings
         self._resolves = forward._resolves
@@ -245,7 +247,7 @@ def _checked_sample(name: str, leaf: Any) -> Any:
         low, high = ranges.measure(leaf)
         if not math.isfinite(high - low):
             raise invalid(name, "must be finite in a sample", f"the range [{low}, {high}]")
-    return ranges.detached(leaf)
+    return detached(leaf)
 
 
 def _on_host(tensor: Any) -> Array:

@@ -27,6 +27,7 @@ class Composed(Operator):
     """An operator that `compose` made. Each call runs the function, and then what it recorded."""
 
     _resolves = True
+    _traceable = True
 
     def __init__(
         self, name: str, function: Callable[..., Any], signature: inspect.Signature
@@ -69,6 +70,9 @@ class Composed(Operator):
 
     def _missing(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> AclnnError | None:
         return missing("out") if outputs[0] is None else None
+
+    def _composed_function(self) -> Callable[..., Any]:
+        return self._function
 
     def _inlined(self) -> tuple[Callable[..., Any], Sequence[str]]:
         return self._body, self._names

@@ -34,6 +34,8 @@ _MASK = "output_mask"
 
 
 class BuiltIn(Operator):
+    _traceable = True
+
     def __init__(
         self,
         name: str,

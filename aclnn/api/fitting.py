@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
 from attrs import evolve
 
-from aclnn.api.quantized import quantized_slot
 from aclnn.errors import AclnnError, invalid
 from aclnn.l0ops.graph import INPUT, Node, Value, postorder, steps_of
 from aclnn.l0ops.movement import view_copy
 from aclnn.l0ops.quantized import asks_for_codes, requantize
 from aclnn.platform.profile import Profile
 from aclnn.runtime.plan import Plan
-from aclnn.runtime.prepared import Slots
+from aclnn.runtime.prepared import Slot, Slots, WrappedSlot
 from aclnn.tosa.codes import codes_of, is_quantized
 from aclnn.tosa.partition import PASS_THROUGH, partition
 from aclnn.tosa.quantization import Quantization
@@ -30,13 +29,11 @@ class Fitted(NamedTuple):
     quantizations: dict[int, Quantization]  # of the results that are codes
     left: dict[Node, str]  # the steps that stay on the host, or in floats, and why
 
-    def wrapped(self, tree: Slots) -> Slots:
+    def wrapped(self, tree: Slots, wrap: Callable[[Slot, Quantization], WrappedSlot]) -> Slots:
         """The slots of what the one-call form returns, with codes inside a `Quantized`."""
         if isinstance(tree, list | tuple):
-            return type(tree)(map(self.wrapped, tree))
-        return (
-            quantized_slot(tree, self.quantizations[tree]) if tree in self.quantizations else tree
-        )
+            return type(tree)(self.wrapped(each, wrap) for each in tree)
+        return wrap(tree, self.quantizations[tree]) if tree in self.quantizations else tree
 
     def described(self, plan: Plan, profile: Profile) -> Plan:
         steps = steps_of(result for result in self.results.values() if result.size)

@@ -1,305 +1,55 @@
-"""What every operator shares: the two phases, the one-call form, and the plan cache."""
+"""`Operator`: a public operator, which has gradients, takes `Quantized`, and works under torch."""
 
 from __future__ import annotations
 
-import functools
-import importlib
-import itertools
-import sys
-import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextvars import ContextVar
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
-from aclnn.api import parameters
-from aclnn.api.parameters import Marker, Reader
-from aclnn.api.plans import PlanCache
-from aclnn.api.preparation import Invocation
-from aclnn.errors import AclnnError, Status, brief, invalid
-from aclnn.lru import Memo
+from aclnn.api.backward import Backward
+from aclnn.api.base import BaseOperator, Stops
+from aclnn.api.quantized import TakesQuantized
 from aclnn.platform.profile import Profile
-from aclnn.platform.selection import resolve_platform
-from aclnn.runtime.executor import Executor
-from aclnn.runtime.intake.torch_tensors import is_recording, needs_gradient
-from aclnn.runtime.plan import Plan
-from aclnn.runtime.prepared import Prepared
-from aclnn.runtime.shortcuts import Shortcuts
-from aclnn.runtime.tensor import Origin, Tensor
 from aclnn.runtime.versions import torch_is_tested
 
 
-class Tracer(Protocol):
-    def apply(
-        self, operator: Operator, arguments: Sequence[Any], options: Mapping[str, Any]
-    ) -> Any:
-        """Record a one-call made inside a composed function."""
+def _traces_calls() -> bool:
+    """Registers the custom op, unless this release of torch may have moved what that relies on."""
+    if not torch_is_tested():
+        return False
+    import aclnn.api.bridge.library  # noqa: F401
 
-
-tracer: ContextVar[Tracer | None] = ContextVar("aclnn_tracer", default=None)
-
-FORWARD_MODE = "must not need a gradient in forward mode, which is not recorded"
-
-# The last parameter of a recorded function, and of what is made from one: all else that it read.
-CLOSURE = "<closure>"
-
-# Dynamo can hand text to a function that it runs while it traces, but not an operator.
-BY_KEY: weakref.WeakValueDictionary[str, Operator] = weakref.WeakValueDictionary()
-
-_serials = itertools.count()
-_NO_OPTIONS: Mapping[str, Any] = {}
-_NEEDS_GRADIENT = object()  # a shortcut's answer
-_modules = sys.modules
-_library: Any = None
-
-
-@functools.cache
-def _pytorch(module: str) -> Any:
-    """These build on this module and import torch, so they are loaded when a call needs them."""
-    return importlib.import_module(f"aclnn.pytorch.{module}")
-
-
-def _load_library() -> None:
-    global _library
-    _library = _pytorch("library" if torch_is_tested() else "opaque")
+    return True
 
 
 # What torch.compiler.assume_constant_result does: Dynamo runs the function, and does not trace it.
-_load_library._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_traces_calls._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-class Operator:
+class Operator(TakesQuantized):
     """An operator. Call it, or use `get_workspace_size` and then `run`.
 
     Each one has a subclass of its own, whose `__call__` and `get_workspace_size` have its real
     parameters and pass them on to `_call` and `_plan`.
     """
 
-    # Whether a call must first `_resolve` it. Only what that gives is planned.
-    _resolves = False
-
-    def __init__(
-        self,
-        name: str,
-        aclnn_names: tuple[str, ...],
-        inputs: Sequence[tuple[str, Reader]],
-        outputs: Sequence[tuple[str, Reader]],
-        plans: int = 512,
-    ) -> None:
-        self.name = self.__name__ = name
-        self.aclnn_names = aclnn_names
-        self._key = f"{name} {next(_serials)}"
-        BY_KEY[self._key] = self
-        self._inputs = tuple(inputs)
-        self._outputs = tuple(outputs)
-        self._inferred = (Marker.INFER,) * len(outputs)
-        # Its own, so that a composed operator and all that it captured can be collected.
-        self._plans = PlanCache(plans)
-        self._shortcuts = Shortcuts(plans // 2)
-        self._gradients: Memo[Operator] = Memo(64)  # by what they stop
-
-    def __repr__(self) -> str:
-        return f"<aclnn operator {self.name}>"
-
-    def run(self, workspace: Any, executor: Executor, stream: Any = None) -> None:
-        """Phase 2: launch the executor's plan. It compiles nothing and allocates no tensor."""
-        try:
-            if type(executor) is not Executor or executor._operator is not self:
-                received = (
-                    f"one of {executor._prepared.outline.operator}"
-                    if type(executor) is Executor
-                    else brief(executor)
-                )
-                raise invalid(
-                    "executor", f"must come from {self.name}.get_workspace_size", received
-                )
-            if executor._written_arrays:
-                executor._check_writable()
-            if stream is not None or executor._take(workspace, executor._watched) is None:
-                executor._run(workspace, stream)
-        except AclnnError as error:
-            own = type(executor) is Executor and executor._operator is self
-            platform = (
-                executor._prepared.outline.platform
-                if type(executor) is Executor
-                else _platform_name(None)
-            )
-            error.locate(executor._prepared.outline.operator if own else self._label(()), platform)
-            raise
-
-    def _resolve(
-        self, arguments: Sequence[Any], profile: Profile
-    ) -> tuple[Operator, Sequence[Any]]:
-        """What this call means now: an operator that depends on its arguments alone, and those."""
-        return self, arguments
-
-    def _inlined(self) -> tuple[Callable[..., Any], Sequence[str]] | None:
-        """A function for a composed caller to run in its place, and that one's parameters."""
-        return None
-
-    def _build(
-        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
-    ) -> Sequence[Any]:
-        """Check the arguments, outputs included, and return the graph of each output parameter."""
-        raise NotImplementedError
-
-    def _label(self, arguments: Sequence[Any]) -> str:
-        """The name that messages and plans use."""
-        return self.name
-
-    def _missing(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> AclnnError | None:
-        """The error for a required tensor that is None, which comes before any other."""
-        return None
-
-    def _read_outputs(
-        self, tokens: Sequence[Hashable], outputs: Sequence[Any], tensors: list[Tensor]
-    ) -> tuple[Hashable, ...]:
-        return tuple(
-            value if value is Marker.INFER else read(value, name, tensors)
-            for (name, read), value in zip(self._outputs, outputs)
-        )
-
-    def _spread(self, out: Any) -> Sequence[Any]:
-        """The one-call form's `out=`, as a value for each output parameter."""
-        return (out,)
-
-    def _plan(
-        self, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any, fuse: Any
-    ) -> tuple[int, Executor]:
-        try:
-            invocation, tensors = self._invoke(arguments, outputs, resolve_platform(platform), fuse)
-            prepare_for = functools.partial(invocation[0]._prepared, invocation)
-            executor = Executor(self, prepare_for, tensors)
-        except AclnnError as error:
-            raise self._located(error, arguments, outputs, platform) from error.__cause__
-        return executor.workspace_size, executor
-
-    def _plan_alone(
-        self, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any, fuse: Any
-    ) -> Plan:
-        return self._prepare_alone(arguments, outputs, platform, fuse).plan
-
-    def _prepare_alone(
-        self, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any, fuse: Any
-    ) -> Prepared:
-        """Without an executor, so that outputs may be left to the operator."""
-        try:
-            profile = platform if type(platform) is Profile else resolve_platform(platform)
-            invocation, tensors = self._invoke(arguments, outputs, profile, fuse)
-            prepared: Prepared = invocation[0]._prepared(invocation, tensors)
-        except AclnnError as error:
-            raise self._located(error, arguments, outputs, platform) from error.__cause__
-        return prepared
-
-    def _invoke(
-        self, arguments: Sequence[Any], outputs: Sequence[Any], profile: Profile, fuse: Any
-    ) -> tuple[Invocation, list[Tensor]]:
-        operator, arguments = self._resolve(arguments, profile)
-        outputs = operator._inferred if outputs is self._inferred else outputs
-        return operator._read(arguments, outputs, profile, fuse)
-
-    def _call(
-        self, arguments: Sequence[Any], out: Any, stream: Any, platform: Any, fuse: Any
-    ) -> Any:
-        if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
-            _load_library()
-            return _library.call_in_graph(self, arguments, out, stream, platform, fuse)
-        trace = tracer.get()
-        if trace is not None:
-            if out is None and stream is None and platform is None and fuse is None:
-                return trace.apply(self, arguments, _NO_OPTIONS)
-            options = {"out": out, "stream": stream, "platform": platform, "fuse": fuse}
-            return trace.apply(self, arguments, options)
-        outputs: Sequence[Any] = self._inferred
-        try:
-            # A backward pass gives the profile that its forward pass resolved.
-            profile = platform if type(platform) is Profile else resolve_platform(platform)
-            if self._resolves:
-                operator, resolved = self._resolve(arguments, profile)
-                return operator._call(resolved, out, stream, profile, fuse)
-            if stream is None:
-                result = self._shortcuts.take(profile, fuse, arguments, out)
-                if result is _NEEDS_GRADIENT:
-                    return self._record(arguments, stream, profile, fuse)
-                if result is not None:
-                    return result
-            if out is not None:
-                outputs = self._spread(out)
-            invocation, tensors = self._read(arguments, outputs, profile, fuse)
-            whole_call = profile, fuse, arguments, out
-            if out is None and any(map(_requires_grad, tensors)):
-                if tensors[0].layout.device == "cpu" and self._plans.has(invocation):
-                    self._shortcuts.learn_answer(whole_call, tensors, _NEEDS_GRADIENT)
-                return self._record(arguments, stream, profile, fuse)
-            prepared = self._plans.find(invocation, tensors)
-            as_torch = _check_callable(tensors, prepared.names)
-            if prepared.called and prepared.device == "cpu":
-                self._shortcuts.learn_call(whole_call, prepared, tensors)
-            prepared.call(tensors, as_torch, stream)
-        except AclnnError as error:
-            raise self._located(error, arguments, outputs, platform) from error.__cause__
-        return prepared.returned(tensors)
+    def _differentiate(self, stops: tuple[Stops, ...]) -> BaseOperator:
+        return Gradient(self, stops)
 
     def _record(self, arguments: Sequence[Any], stream: Any, profile: Profile, fuse: Any) -> Any:
         """Autograd makes the call again, with grad mode off."""
-        return _pytorch("autograd").record(self, arguments, stream, profile, fuse)
+        from aclnn.api.bridge import autograd  # which imports torch
 
-    def _read(
-        self, arguments: Sequence[Any], outputs: Sequence[Any], profile: Profile, fuse: Any
-    ) -> tuple[Invocation, list[Tensor]]:
-        tensors: list[Tensor] = []
-        fuse = profile.fuse if fuse is None else parameters.flag(fuse, "fuse", tensors)
-        tokens = []
-        for (name, read), value in zip(self._inputs, arguments):
-            tokens.append(read(value, name, tensors))
-        inputs = len(tensors)
-        if outputs is not self._inferred:
-            outputs = self._read_outputs(tokens, outputs, tensors)
-        return (self, profile, fuse, tuple(tokens), outputs, inputs), tensors
+        return autograd.record(self, arguments, stream, profile, fuse)
 
-    def _prepared(self, invocation: Invocation, tensors: Sequence[Tensor]) -> Prepared:
-        return self._plans.find(invocation, tensors)
+    def _call_in_graph(
+        self, arguments: Sequence[Any], out: Any, stream: Any, platform: Any, fuse: Any
+    ) -> Any:
+        if not _traces_calls():
+            return BaseOperator._call_in_graph(self, arguments, out, stream, platform, fuse)
+        from aclnn.api.bridge import library  # which imports torch
 
-    def _located(
-        self, error: AclnnError, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any
-    ) -> AclnnError:
-        if error.status is Status.PARAM_INVALID:
-            error = self._missing(arguments, outputs) or error
-        error.locate(self._label(arguments), _platform_name(platform))
-        return error
+        return library.call_in_graph(self, arguments, out, stream, platform, fuse)
 
 
-def _platform_name(platform: Any) -> str | None:
-    try:
-        return (platform if type(platform) is Profile else resolve_platform(platform)).name
-    except AclnnError:
-        return None
-
-
-def _requires_grad(tensor: Tensor) -> bool:
-    return (
-        tensor.origin is Origin.TORCH
-        and tensor.owner.requires_grad
-        and _modules["torch"].is_grad_enabled()
-    )
-
-
-def _check_callable(tensors: Sequence[Tensor], names: Sequence[str]) -> bool:
-    """Refuse what only the one-call form cannot take. Returns whether any tensor is torch's."""
-    as_torch = False
-    for tensor, name in zip(tensors, names):
-        if tensor.origin is Origin.TORCH:
-            as_torch = True
-            if needs_gradient(tensor.owner):
-                rule = "must not need a gradient, as `out=` records none: detach it, or use no_grad"
-                raise invalid(
-                    name, rule if _requires_grad(tensor) else FORWARD_MODE, "one that does"
-                )
-        elif tensor.origin is Origin.SPEC:
-            rule = "must have memory in the one-call form; get_workspace_size plans without it"
-            raise invalid(name, rule, tensor.layout)
-    if as_torch and is_recording():
-        rule = (
-            "must not be called under torch.jit.trace, make_fx or a fake mode, which cannot see it"
-        )
-        raise invalid("operator", rule, "such a call")
-    return as_torch
+class Gradient(Operator, Backward):
+    """A backward pass that autograd can record in its turn."""

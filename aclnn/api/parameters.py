@@ -14,11 +14,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from aclnn.api.quantized import Quantized
 from aclnn.dtypes import DTypeName, Number, as_dtype, from_numpy, is_dtype_object
 from aclnn.errors import brief, invalid
 from aclnn.l0ops.graph import Value
-from aclnn.layout import Layout
+from aclnn.layout import Layout, checked_layout
 from aclnn.runtime.intake import READERS, read_tensor, reader_for
 from aclnn.runtime.tensor import Tensor as BoundTensor
 from aclnn.tosa.quantization import Quantization
@@ -67,14 +66,28 @@ class QuantizedLayout(NamedTuple):
     quantization: Quantization
 
 
-def tensor(value: object, name: str, tensors: list[BoundTensor]) -> Layout | QuantizedLayout:
+class Wrapper:
+    """An argument that holds a tensor and says what that means, as a `Quantized` does."""
+
+    __slots__ = ()
+
+    def _token(self, name: str, tensors: list[BoundTensor]) -> Hashable:
+        """Reads it as `tensor` would a plain one."""
+        raise NotImplementedError
+
+
+def tensor(value: object, name: str, tensors: list[BoundTensor]) -> Hashable:
     reader = READERS.get(type(value))
-    if reader is None and isinstance(value, Quantized):
-        tensors.append(value._read(name))
-        return QuantizedLayout(tensors[-1].layout, value._quantization)
+    if reader is None and isinstance(value, Wrapper):
+        return value._token(name, tensors)
     bound = (reader or read_tensor)(value, name)
     tensors.append(bound)
     return bound.layout
+
+
+def layout_of(name: str, value: Value | Layout) -> Layout:
+    """Its shape and dtype alone, which are all that a function of operators may ask."""
+    return checked_layout(name, value.shape, None, value.dtype, "meta")
 
 
 def tensor_list(value: object, name: str, tensors: list[BoundTensor]) -> Hashable:
@@ -187,7 +200,7 @@ def anything(
     """An argument of a composed function."""
     if type(value) is float or type(value) is int:
         return numbers(value, name, tensors)
-    if type(value) in READERS or isinstance(value, Quantized):
+    if type(value) in READERS or isinstance(value, Wrapper):
         return tensor(value, name, tensors)
     if value is None or (isinstance(value, str) and not isinstance(value, DTypeName)):
         return value

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from aclnn.api.parameters import Marker, QuantizedLayout, Varying, decode
-from aclnn.api.quantized import quantized_slot
+from aclnn.api.parameters import Marker, QuantizedLayout, Reader, Varying, decode
 from aclnn.dtypes import FLOAT32, DType, Number
 from aclnn.errors import brief, invalid, missing
 from aclnn.l0ops.graph import Value, placeholder, steps_of
@@ -19,12 +18,30 @@ from aclnn.planner.planning import Overlap, Request, make_plan
 from aclnn.platform.profile import Profile
 from aclnn.runtime.backend import backend_for
 from aclnn.runtime.plan import public_plan
-from aclnn.runtime.prepared import Prepared, Slot
+from aclnn.runtime.prepared import Prepared, Slot, WrappedSlot
 from aclnn.tosa.quantization import Quantization
+
+
+class Plannable(Hashable, Protocol):
+    """What planning asks of an operator. `BaseOperator` describes each member."""
+
+    _inputs: tuple[tuple[str, Reader], ...]
+    _outputs: tuple[tuple[str, Reader], ...]
+
+    def _build(
+        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
+    ) -> Sequence[Any]: ...
+
+    def _label(self, arguments: Sequence[Any]) -> str: ...
+
+    def _quantized_slot(self, slot: Slot, quantization: Quantization) -> WrappedSlot: ...
+
 
 # The operator, the profile, `fuse`, the tokens of the inputs and of the outputs, and how many
 # tensors the inputs hold. A plain tuple, because every call builds one.
-Invocation: TypeAlias = tuple[Any, Profile, bool, tuple[Hashable, ...], Sequence[Hashable], int]
+Invocation: TypeAlias = tuple[
+    Plannable, Profile, bool, tuple[Hashable, ...], Sequence[Hashable], int
+]
 
 
 class Output(NamedTuple):
@@ -61,7 +78,7 @@ def prepare(
             raise invalid(name, "must not be Quantized, as the profile has no such tensors", "one")
         layouts.append(token.layout)
         quantizations[slot] = token.quantization
-        return quantized_slot(slot, token.quantization)
+        return operator._quantized_slot(slot, token.quantization)
 
     def stand_in(name: str, _: object) -> Value | Output:
         """To an operator's own checks, a Quantized tensor is one of float32."""
@@ -130,7 +147,7 @@ def prepare(
         from aclnn.api.fitting import fit  # few calls need it, and it takes a while to import
 
         fitted = fit(results, {slot: quantizations.get(slot) for slot in given}, profile, notes)
-        results, tree = fitted.results, fitted.wrapped(tree)
+        results, tree = fitted.results, fitted.wrapped(tree, operator._quantized_slot)
         for slot in fitted.quantizations.keys() - given:
             shape, strides, *_ = layouts[slot]
             layouts[slot] = checked_layout(names[slot], shape, strides, results[slot].dtype, device)

@@ -1,28 +1,34 @@
-"""`Quantized`: integer codes with the parameters that give them a meaning. And `quantize`."""
+"""`Quantized`: integer codes with the parameters that give them a meaning."""
 
 from __future__ import annotations
 
 import functools
-import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from attrs import field, frozen
 
-from aclnn.dtypes import INT8, INT16, DType, as_dtype
+from aclnn.api.base import BaseOperator
+from aclnn.api.formula import Formula
+from aclnn.api.parameters import QuantizedLayout, Wrapper
+from aclnn.dtypes import FLOAT32, INT8, INT16, DType
 from aclnn.errors import brief, invalid
+from aclnn.l0ops.graph import Value
+from aclnn.l0ops.pointwise import cast, convert
 from aclnn.runtime.intake import read_tensor
 from aclnn.runtime.prepared import Slot, Wrapped, WrappedSlot
 from aclnn.runtime.shortcuts import look_inside
-from aclnn.tosa.quantization import MAX_SCALE, MIN_SCALE, Quantization, covering
+from aclnn.runtime.tensor import Tensor
+from aclnn.tosa.quantization import MAX_SCALE, MIN_SCALE, Quantization
 
 # Both pass for integers.
 _NO_NUMBERS = (bool, np.timedelta64)
 
 
 @frozen(init=False, eq=False)
-class Quantized:
+class Quantized(Wrapper):
     """int8 or int16 `values`, of which each stands for `(value - zero_point) * scale`.
 
     Operators take one wherever they take a float32 tensor, as an input or as an output.
@@ -40,21 +46,20 @@ class Quantized:
 
     def __init__(self, values: Any, scale: float, zero_point: int = 0) -> None:
         dtype = checked_dtype("values", read_tensor(values, "values").layout.dtype)
-        quantization = _checked(scale, zero_point, dtype)
+        quantization = checked_quantization(scale, zero_point, dtype)
         self.__attrs_init__(values, quantization.scale, quantization.zero_point, quantization)
 
     def dequantize(self, *, out: Any = None) -> Any:
         """The float32 tensor that the values stand for, whatever the ambient profile."""
-        from aclnn.ops.layout import cast  # which imports this module
+        return _DEQUANTIZE(self, out=out)
 
-        return cast._call((self, "float32"), out, None, "native", None)
-
-    def _read(self, name: str) -> Wrapped:
+    def _token(self, name: str, tensors: list[Tensor]) -> QuantizedLayout:
         tensor = Wrapped(read_tensor(self.values, name), self)
         if tensor.layout.dtype is not self._quantization.dtype:
             rule = f"must still hold values of {self._quantization.dtype}"
             raise invalid(name, rule, tensor.layout.dtype)
-        return tensor
+        tensors.append(tensor)
+        return QuantizedLayout(tensor.layout, self._quantization)
 
 
 look_inside(Quantized, ("values", "scale", "zero_point", "_itemsize"))
@@ -66,7 +71,7 @@ def checked_dtype(name: str, dtype: DType) -> DType:
     return dtype
 
 
-def _checked(scale: Any, zero_point: Any, dtype: DType) -> Quantization:
+def checked_quantization(scale: Any, zero_point: Any, dtype: DType) -> Quantization:
     if isinstance(scale, numbers.Real) and not isinstance(scale, numbers.Rational):
         scale = float(scale)
     real = isinstance(scale, numbers.Real) and not isinstance(scale, _NO_NUMBERS)
@@ -82,9 +87,12 @@ def _checked(scale: Any, zero_point: Any, dtype: DType) -> Quantization:
     return Quantization(float(scale), zero_point, dtype)
 
 
-def quantized_slot(slot: Slot, quantization: Quantization) -> WrappedSlot:
-    wrap, unwrap = (functools.partial(each, quantization) for each in (_wrap, _unwrap))
-    return WrappedSlot(slot, wrap, unwrap)
+class TakesQuantized(BaseOperator):
+    """An operator whose tensors may be `Quantized`."""
+
+    def _quantized_slot(self, slot: Slot, quantization: Quantization) -> WrappedSlot:
+        wrap, unwrap = (functools.partial(each, quantization) for each in (_wrap, _unwrap))
+        return WrappedSlot(slot, wrap, unwrap)
 
 
 def _wrap(quantization: Quantization, values: Any) -> Any:
@@ -106,18 +114,19 @@ def _unwrap(quantization: Quantization, value: object, name: str) -> Any:
     raise invalid(name, f"must be Quantized as it was planned, with {planned}", received)
 
 
-def quantize(
-    x: Any, dtype: Any = "int8", *, scale: float | None = None, zero_point: int | None = None
-) -> Quantized:
-    """A float tensor as codes. Without a `scale`, the parameters cover its range and 0."""
-    from aclnn.api import ranges
+class _Conversion(Formula, TakesQuantized):
+    """A formula from codes or to them."""
 
-    dtype = checked_dtype("dtype", as_dtype(dtype))
-    if scale is not None:
-        return ranges.encode(x, _checked(scale, 0 if zero_point is None else zero_point, dtype))
-    if zero_point is not None:
-        raise invalid("scale", "must be given along with `zero_point`", None)
-    low, high = ranges.measure(x)
-    if not math.isfinite(high - low):
-        raise invalid("x", "must be finite, unless `scale` is given", f"the range [{low}, {high}]")
-    return ranges.encode(x, covering(low, high, dtype))
+
+def _in_float32(x: Value) -> Value:
+    if not x.dtype.is_float:
+        raise invalid("x", "must be a tensor of floats", x.dtype)
+    return convert(x, FLOAT32)
+
+
+def conversion(name: str, function: Callable[..., Value]) -> Formula:
+    """An operator whose `function` sees a float or a `Quantized` tensor as float32."""
+    return _Conversion(name, lambda x, *settings: function(_in_float32(x), *settings))
+
+
+_DEQUANTIZE = conversion("dequantize", lambda x: cast(x, FLOAT32))

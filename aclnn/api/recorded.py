@@ -7,9 +7,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from aclnn.api import parameters
-from aclnn.api.operator import CLOSURE, Operator
-from aclnn.api.parameters import Marker, decode
-from aclnn.api.traced import layout_of
+from aclnn.api.base import CLOSURE, BaseOperator
+from aclnn.api.operator import Operator
+from aclnn.api.parameters import Marker, decode, layout_of
 from aclnn.api.tracing import build_call, map_leaves
 from aclnn.dtypes import Number
 from aclnn.errors import AclnnError, missing
@@ -34,7 +34,7 @@ class Form:
 
     def __init__(
         self,
-        operator: Operator,
+        operator: BaseOperator,
         profile: Profile,
         tokens: Sequence[Hashable],
         numbers: Sequence[Number],

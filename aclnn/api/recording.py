@@ -12,10 +12,17 @@ from typing import Any
 import numpy as np
 
 from aclnn.api import parameters
-from aclnn.api.operator import Operator, tracer
-from aclnn.api.parameters import ANY_FLOAT, TAKE_NUMBERS, TAKE_TENSORS, Marker, QuantizedLayout
+from aclnn.api.base import BaseOperator, tracer
+from aclnn.api.parameters import (
+    ANY_FLOAT,
+    TAKE_NUMBERS,
+    TAKE_TENSORS,
+    Marker,
+    QuantizedLayout,
+    layout_of,
+)
 from aclnn.api.recorded import Form
-from aclnn.api.traced import ARGUMENT, Superseded, Symbol, layout_of
+from aclnn.api.traced import ARGUMENT, Superseded, Symbol
 from aclnn.api.tracing import map_leaves
 from aclnn.dtypes import FLOAT32, Number
 from aclnn.errors import AclnnError, brief, invalid
@@ -118,7 +125,7 @@ class Recorder:
         return number
 
     def apply(
-        self, operator: Operator, arguments: Sequence[Any], options: Mapping[str, Any]
+        self, operator: BaseOperator, arguments: Sequence[Any], options: Mapping[str, Any]
     ) -> Any:
         try:
             if options or chosen_profile() is not self._ambient:

@@ -11,11 +11,12 @@ import numpy as np
 from aclnn.api import parameters
 from aclnn.api.definition import REGISTRY
 from aclnn.api.operator import Operator
+from aclnn.api.parameters import layout_of
 from aclnn.dtypes import DTypeName
 from aclnn.errors import brief, invalid
 from aclnn.l0ops.graph import Value
 from aclnn.l0ops.movement import read_input, strided_slice
-from aclnn.layout import Layout, Shape, checked_layout, describe
+from aclnn.layout import Layout, Shape, describe
 from aclnn.platform.profile import Profile
 from aclnn.runtime.intake import READERS
 from aclnn.runtime.tensor import Origin, Tensor
@@ -234,11 +235,6 @@ class _Slice(Operator):
 
 
 _SLICE = _Slice()
-
-
-def layout_of(name: str, value: Value | Layout) -> Layout:
-    """Its shape and dtype alone, which are all that a function of operators may ask."""
-    return checked_layout(name, value.shape, None, value.dtype, "meta")
 
 
 def _read(tensor: Placeholder, name: str) -> Tensor:

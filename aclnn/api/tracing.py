@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from aclnn.api import parameters
-from aclnn.api.operator import Operator, tracer
+from aclnn.api.base import BaseOperator, tracer
+from aclnn.api.operator import Operator
 from aclnn.api.parameters import Marker, decode
 from aclnn.api.traced import Traced
 from aclnn.errors import AclnnError, brief, invalid, missing
@@ -17,7 +18,7 @@ from aclnn.runtime.tensor import Tensor
 
 
 def build_call(
-    operator: Operator, profile: Profile, arguments: Iterable[Any], notes: list[str]
+    operator: BaseOperator, profile: Profile, arguments: Iterable[Any], notes: list[str]
 ) -> Any:
     """The graph of what a one-call returns, for decoded arguments."""
     values = {name: value for (name, _), value in zip(operator._inputs, arguments)}
@@ -49,7 +50,7 @@ class Trace:
         self.notes = notes
 
     def apply(
-        self, operator: Operator, arguments: Sequence[Any], options: Mapping[str, Any]
+        self, operator: BaseOperator, arguments: Sequence[Any], options: Mapping[str, Any]
     ) -> Any:
         assert not options
         tensors: list[Tensor] = []

@@ -1,1 +1,1 @@
-"""PyTorch: autograd, the torch.compile back end, and the model checker."""
+"""PyTorch: the torch.compile back end and the model checker."""

@@ -11,8 +11,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import aclnn
+from aclnn.api.bridge.library import dispatch
 from aclnn.platform.loading import built_in
-from aclnn.pytorch.library import dispatch
 from tests.pytorch.test_autograd import CASES, eager_gate, gate, leaves
 from tests.support.programs import run
 
@@ -240,6 +240,6 @@ def test_on_an_untested_torch_a_call_runs_outside_the_graph():
 import sys, aclnn, torch
 torch.__version__ = "9.0.0"
 compiled = torch.compile(lambda x: aclnn.neg(x) + 1, backend="eager")
-print(compiled(torch.ones(2)).tolist(), "aclnn.pytorch.library" in sys.modules)
+print(compiled(torch.ones(2)).tolist(), "aclnn.api.bridge.library" in sys.modules)
 """
     assert run(code) == "[0.0, 0.0] False"

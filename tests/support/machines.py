@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 from attrs import evolve
 
-from aclnn.api.operator import BY_KEY
+from aclnn.api.base import BY_KEY
 from aclnn.kernels.cpu.machine import GENERIC, ZEN3, ZEN4, Machine, host
 from aclnn.runtime.cpu import backend
 

@@ -14,6 +14,7 @@ from torch._dynamo.exc import SkipFrame
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from aclnn.api.bridge.library import guard_ambient
 from aclnn.pytorch.compiler.corrections import correcting, may_hold_traced_strides
 from aclnn.pytorch.compiler.layouts import convolve_channels_last
 from aclnn.pytorch.compiler.partition import Partition
@@ -21,7 +22,6 @@ from aclnn.pytorch.compiler.placement import Placer
 from aclnn.pytorch.compiler.report import GraphReport
 from aclnn.pytorch.compiler.rewriting import Rewriter
 from aclnn.pytorch.compiler.settings import Settings
-from aclnn.pytorch.library import guard_ambient
 
 _log = logging.getLogger("aclnn")
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from attrs import frozen
 
-from aclnn.api.operator import tracer
+from aclnn.api.base import tracer
 from aclnn.api.parameters import Literal, decode, number
 from aclnn.api.traced import Traced
 from aclnn.api.tracing import Trace

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from aclnn.api.bridge.calls import mapped
+from aclnn.api.bridge.library import ENTRIES
 from aclnn.api.traced import Traced
 from aclnn.dtypes import DType
-from aclnn.pytorch.calls import mapped
 from aclnn.pytorch.compiler.rules.table import current_trace, require, rule
-from aclnn.pytorch.library import ENTRIES
 
 
 @rule("aclnn::call")

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
+from aclnn.api.base import tracer
 from aclnn.api.definition import REGISTRY
-from aclnn.api.operator import tracer
 from aclnn.api.traced import Traced
 from aclnn.api.tracing import Trace
 from aclnn.dtypes import DType

@@ -8,13 +8,15 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from aclnn.api.operator import FORWARD_MODE, Operator
+from aclnn.api.base import FORWARD_MODE, BaseOperator
+from aclnn.api.bridge.calls import Call, filled, hollowed, mapped
+from aclnn.api.formula import Formula
 from aclnn.api.quantized import Quantized
 from aclnn.errors import invalid
-from aclnn.ops.layout import inplace_copy
 from aclnn.platform.profile import Profile
-from aclnn.pytorch.calls import Call, filled, hollowed, mapped
 from aclnn.runtime.intake import read_tensor, reader_for
+
+_COPY = Formula("copy", lambda x: x)
 
 
 class Aclnn(torch.autograd.Function):  # type: ignore[misc]
@@ -65,7 +67,7 @@ def _snapshot(argument: Any, stream: Any) -> Any:
         return argument
     layout = read_tensor(argument, "input").layout
     copy = torch.empty(layout.shape, dtype=getattr(torch, layout.dtype), device=layout.device)
-    return inplace_copy._call((argument,), (copy,), stream, "native", None)
+    return _COPY(argument, out=copy, stream=stream)
 
 
 def _check_differentiable(result: Any) -> None:
@@ -80,7 +82,7 @@ def _plain(cotangent: Any) -> Any:
 
 
 def record(
-    operator: Operator, arguments: Sequence[Any], stream: Any, profile: Profile, fuse: Any
+    operator: BaseOperator, arguments: Sequence[Any], stream: Any, profile: Profile, fuse: Any
 ) -> Any:
     tensors: list[Any] = []
     results: list[Any] = []

@@ -16,8 +16,7 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import NewGlobalVariable
 from torch._dynamo.variables.base import AttributeMutationNew, ValueMutationNew
 
-from aclnn.api.operator import Operator
-from aclnn.pytorch.pinning import composed_under
+from aclnn.api.base import BaseOperator
 
 # Their functions read what they are given, and following them would reach everything.
 _LIBRARIES = {"aclnn", "torch", "numpy", *sys.stdlib_module_names}
@@ -69,8 +68,8 @@ def _reach(function: Callable[..., Any]) -> tuple[set[int], set[str]]:
                 if str(item.__globals__.get("__name__")).partition(".")[0] not in _LIBRARIES:
                     names.update(_names(item.__code__))
                     namespaces[id(item.__globals__)] = item.__globals__
-            elif issubclass(kind, Operator):
-                pending.append(getattr(composed_under(item), "_function", None))
+            elif issubclass(kind, BaseOperator):
+                pending.append(item._composed_function())
             elif not issubclass(kind, torch.Tensor):
                 pending += gc.get_referents(item)
         found = (each[name] for each in namespaces.values() for name in names & each.keys())

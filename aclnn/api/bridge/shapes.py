@@ -16,9 +16,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_int
 
+from aclnn.api.bridge.calls import Call, mapped
 from aclnn.errors import AclnnError
-from aclnn.pytorch.calls import Call, mapped
-from aclnn.pytorch.pinning import composed_under
 from aclnn.runtime.prepared import Prepared
 from aclnn.runtime.tensor import TensorSpec
 
@@ -62,7 +61,7 @@ def _vary(
     call: Call, arguments: Sequence[Any], own: _Trial, value: int, symbols: Mapping[Any, Any]
 ) -> list[_Trial]:
     """Trials with other values for these symbols, or none after fixing them."""
-    limit = max(FARTHEST, 4 * value) if composed_under(call.operator) else 0
+    limit = max(FARTHEST, 4 * value) if call.operator._composed_function() else 0
     trials = {}
     for other in {2, value + 1, 2 * value, 3 * value, limit or 2} - {value}:
         values = dict.fromkeys(symbols, other)

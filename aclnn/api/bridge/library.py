@@ -17,23 +17,20 @@ from torch._dynamo.source import GlobalStateSource
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from aclnn.api.composition import Composed
-from aclnn.api.definition import BuiltIn
-from aclnn.api.gradients import Vjp
-from aclnn.api.operator import BY_KEY, Operator
+from aclnn.api.base import BY_KEY, BaseOperator
+from aclnn.api.bridge import opaque
+from aclnn.api.bridge.assignments import may_read_an_assignment
+from aclnn.api.bridge.calls import Call, filled, hollowed, mapped
+from aclnn.api.bridge.pinning import Pinned
+from aclnn.api.bridge.shapes import predict, symbolic_sizes
 from aclnn.errors import invalid
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
-from aclnn.pytorch import opaque
-from aclnn.pytorch.assignments import may_read_an_assignment
-from aclnn.pytorch.calls import Call, filled, hollowed, mapped
-from aclnn.pytorch.pinning import Pinned, composed_under
-from aclnn.pytorch.shapes import predict, symbolic_sizes
 from aclnn.runtime.prepared import Slot
 
 
 class _Target(NamedTuple):
-    operator: Operator
+    operator: BaseOperator
     profile: Profile
     pinned: Pinned | None = None  # of a composed function
     reads_an_assignment: bool = False
@@ -79,7 +76,7 @@ _NAMES: dict[Any, str] = {}
 
 
 def call_in_graph(
-    operator: Operator, arguments: Any, out: Any, stream: Any, platform: Any, fuse: Any
+    operator: BaseOperator, arguments: Any, out: Any, stream: Any, platform: Any, fuse: Any
 ) -> Any:
     """Dynamo reads this in the place of `Operator._call`."""
     plain = _holds(arguments, torch.Tensor) and _is_plain(arguments)
@@ -89,7 +86,7 @@ def call_in_graph(
             named = str(platform)
         if named is not None or platform is None:
             return _traced_call(_target_number(operator._key, named), arguments, fuse)
-    return opaque.call_in_graph(operator, arguments, out, stream, platform, fuse)
+    return opaque.call(operator._call, arguments, out, stream, platform, fuse)
 
 
 def _holds(tree: Any, kind: type) -> bool:
@@ -107,7 +104,7 @@ def _is_plain(tree: Any) -> bool:
 @_constant
 def _gives_tensors(key: str) -> bool:
     """A calibrated operator gives a Quantized, which no graph can hold."""
-    return type(BY_KEY[key]).__base__ in (BuiltIn, Composed, Vjp)
+    return BY_KEY[key]._traceable
 
 
 @_constant
@@ -116,10 +113,10 @@ def _target_number(key: str, platform: str | None) -> int:
     if platform is None:
         guard_ambient(profile)
     target = _Target(operator, profile)
-    if composed := composed_under(operator):
+    if function := operator._composed_function():
         pinned = Pinned(operator, profile)
-        _guard(pinned.is_current, f"what {composed.name} reads is as it was")
-        target = _Target(operator, profile, pinned, may_read_an_assignment(composed._function))
+        _guard(pinned.is_current, f"what {operator.name} reads is as it was")
+        target = _Target(operator, profile, pinned, may_read_an_assignment(function))
     if target not in _NUMBERS:
         _NUMBERS[target] = len(_TARGETS)
         _TARGETS.append(target)
@@ -144,7 +141,7 @@ def _traced_call(target: int, arguments: Any, fuse: Any) -> Any:
     tensors: list[Any] = []
     hollowed(arguments, tensors)
     if not any(map(is_fake, tensors)):  # a back end that traces no further, or a graph break
-        return opaque.call_in_graph(operator, arguments, None, None, profile, fuse)
+        return opaque.call(operator._call, arguments, None, None, profile, fuse)
     if pinned is None:
         return dispatch(operator, profile, arguments, fuse)
     # Dynamo ends its graph at this error, and the call then runs as usual.
@@ -158,7 +155,7 @@ def _traced_call(target: int, arguments: Any, fuse: Any) -> Any:
     return results
 
 
-def dispatch(operator: Operator, profile: Profile, arguments: Any, fuse: Any) -> Any:
+def dispatch(operator: BaseOperator, profile: Profile, arguments: Any, fuse: Any) -> Any:
     """The one-call form through the custom op, for real tensors or fake ones."""
     tensors: list[Any] = []
     integers: list[Any] = []

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from aclnn.api.gradients import gradient_of
-from aclnn.api.operator import CLOSURE, Operator
+from aclnn.api.base import CLOSURE, BaseOperator
 from aclnn.api.parameters import MAX_NESTING
 from aclnn.platform.profile import Profile
 from aclnn.runtime.prepared import Slot
@@ -39,12 +38,12 @@ def filled(tree: Any, tensors: Sequence[Any]) -> Any:
 
 
 class Call(NamedTuple):
-    operator: Operator
+    operator: BaseOperator
     arguments: tuple[Any, ...]  # hollowed
     profile: Profile
     fuse: Any
 
-    def gradient(self, needed: Sequence[bool]) -> Operator:
+    def gradient(self, needed: Sequence[bool]) -> BaseOperator:
         """The operator that gives the gradients of the slots that need one, and no others."""
 
         def stops(tree: Any) -> Any:
@@ -55,7 +54,7 @@ class Call(NamedTuple):
 
         pairs = zip(self.operator._inputs, self.arguments)
         flags = tuple(stops(argument) for (name, _), argument in pairs if name != CLOSURE)
-        return gradient_of(self.operator, flags)
+        return self.operator._gradient(flags)
 
     def by_slot(self, gradients: Sequence[Any]) -> list[Any]:
         """What `gradient` returned, as one entry for each slot."""

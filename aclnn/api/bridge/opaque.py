@@ -7,14 +7,12 @@ from typing import Any
 
 import torch
 
-from aclnn.api.operator import Operator
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
 
 
-def _call(operator: Operator, *call: Any) -> Any:
-    return operator._call(*call)
-
-
-call_in_graph: Callable[..., Any] = torch.compiler.disable(
+call: Callable[..., Any] = torch.compiler.disable(
     _call,
     reason="aclnn traces only calls on torch tensors, without out= or stream=, "
     "and only on the releases of torch that `aclnn info` calls tested",

@@ -11,9 +11,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from aclnn.api import parameters
-from aclnn.api.composition import Composed
-from aclnn.api.operator import Operator
-from aclnn.api.traced import layout_of
+from aclnn.api.backward import Backward
+from aclnn.api.base import BaseOperator, Stops
+from aclnn.api.parameters import layout_of
 from aclnn.errors import invalid
 from aclnn.layout import Layout
 from aclnn.lru import LruCache
@@ -21,26 +21,19 @@ from aclnn.platform.profile import Profile
 from aclnn.runtime.tensor import TensorSpec
 
 # A recorded operator, and the token of its closure.
-Meaning = tuple[Operator, Hashable]
+Meaning = tuple[BaseOperator, Hashable]
 
 
-def composed_under(operator: Operator) -> Composed | None:
-    """The composed function that an operator is, or is made from."""
-    while not isinstance(operator, Composed):
-        if not (operator := getattr(operator, "_forward", None)):  # type: ignore[assignment]
-            return None
-    return operator
-
-
-class Pinned(Operator):
+class Pinned(BaseOperator):
     """What an operator means at one place in a graph, for each set of sizes.
 
     The backward graph runs later, and must find the meaning that the forward one had.
     """
 
     _resolves = True
+    _forward: BaseOperator
 
-    def __init__(self, operator: Operator, profile: Profile) -> None:
+    def __init__(self, operator: BaseOperator, profile: Profile) -> None:
         super().__init__(operator.name, (), operator._inputs, operator._outputs)
         self._forward = operator
         self._profile = profile
@@ -50,6 +43,9 @@ class Pinned(Operator):
         self._outdated = False
         self.has_dynamic_sizes = False
         self.has_backward = False
+
+    def _differentiate(self, stops: tuple[Stops, ...]) -> BaseOperator:
+        return Backward(self, stops)
 
     def _outline(self, arguments: Sequence[Any]) -> Hashable:
         def shapes_alone(token: Any) -> Any:
@@ -67,7 +63,7 @@ class Pinned(Operator):
 
     def _resolve(
         self, arguments: Sequence[Any], profile: Profile
-    ) -> tuple[Operator, Sequence[Any]]:
+    ) -> tuple[BaseOperator, Sequence[Any]]:
         outline = self._outline(arguments)
         meaning = self._meanings.get(outline)
         if meaning is None:
