@@ -10,7 +10,7 @@ import aclnn
 from aclnn.kernels.cpu import heuristics
 from aclnn.kernels.cpu.tabulation import tabulated
 from aclnn.runtime.cpu import backend
-from tests.support.machines import RUNNABLE, planning_for
+from tests.support.machines import RUNNABLE, forget_plans, planning_for
 
 BFLOAT16 = ml_dtypes.bfloat16
 generator = np.random.default_rng(0)
@@ -102,6 +102,7 @@ def test_a_table_holds_what_the_formula_computes_for_every_value(name, monkeypat
             return body, formulas
 
         monkeypatch.setattr(heuristics, "tabulated", spy)
+        forget_plans()
         call = aclnn.compose(TABULATED[name])
         found = [call(x, x[::-1]) for x in (EVERY, EVERY[:, :1003], EVERY[:, ::3], EVERY[:, :1])]
         return found, tables
