@@ -13,8 +13,6 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from attrs import evolve
-
 from aclnn.dtypes import BOOL, INT8, INT64, DType, Number
 from aclnn.kernels.ir.builder import NestBuilder
 from aclnn.kernels.ir.index import Affine, Factor, Index, NotAffine, Region, bounds, combine
@@ -22,12 +20,9 @@ from aclnn.kernels.ir.loops import (
     POSITION,
     STATUS,
     Access,
-    Body,
     Check,
-    Instruction,
     Nest,
     Scalar,
-    lookup_payload,
 )
 from aclnn.kernels.products import LIBRARY_DOT, is_matrix, product_nest
 from aclnn.l0ops import indexing
@@ -35,6 +30,7 @@ from aclnn.l0ops.graph import CONSTANT, SCALAR, Concat, Elementwise, Reduce, Val
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
 from aclnn.l0ops.windows import PAD, UNWINDOW, WINDOWS
 from aclnn.layout import Shape, view_strides
+from aclnn.opcodes import Opcode
 
 # Concatenations along different axes multiply the parts of a domain. Past this, one is stored.
 MAX_NESTED_PARTS = 64
@@ -151,12 +147,14 @@ def lower_check(holds: Value, check: Check, storage: Storage) -> list[Lowered]:
     """Nests that report any element of `holds` that is false."""
     lowered = []
     for nest, visited in lower(holds, Home(STATUS, (0,) * holds.rank), storage):
-        instructions, (report,) = nest.body
-        fails = Instruction("fails", BOOL, (report.value,))
-        body = Body((*instructions, fails), (report._replace(value=len(instructions)),))
-        accesses = list(nest.accesses)
-        accesses[report.access] = accesses[report.access]._replace(offset=check.number)
-        nest = evolve(nest, body=body, accesses=tuple(accesses), check=check)
+        builder = NestBuilder()
+        copies: list[int] = []
+        for number, instruction in enumerate(nest.body.instructions):
+            operands = tuple(copies[each] for each in instruction.operands)
+            copies.append(builder.copy(nest, number, operands))
+        builder.check(check, copies[nest.body.stores[0].value], len(nest.extents))
+        builder.slides = nest.slides
+        nest = builder.finish(nest.extents, nest.reduced)
         # Along a broadcast, one element stands for all.
         moving = [
             axis
@@ -191,7 +189,7 @@ def _as_view(value: Value, storage: Storage) -> tuple[Access, set[Value]] | None
     except (Cut, Factor, NotAffine, _Divide):
         return None
     nest = lowering.builder.finish(region.extents, 0)
-    if [each.op for each in nest.body.instructions] != ["load"]:
+    if [each.op for each in nest.body.instructions] != [Opcode.LOAD]:
         return None
     (access,) = nest.accesses
     moving = iter(access.strides)
@@ -213,16 +211,17 @@ class _Lowering:
 
     def store(self, root: Value, home: Home) -> Nest:
         index, op = self.region.element, root.node.op
-        group = 0
+        rows_per_sum = 0
         if root.source is None and isinstance(op, Reduce):
-            operand = self.ask(root.operands[0], index)
-            result = self.builder.emit(op.instruction, root.dtype, (operand,))
+            terms = tuple(self.ask(operand, index) for operand in root.operands)
+            result = self.builder.emit(op.opcode, root.dtype, terms)
         elif op is ROW_GROUP_SUM:
-            result, group = self.ask(root.operands[0], index), root.node.attrs["group"]
+            result, rows_per_sum = self.ask(root.operands[0], index), root.node.attrs["group"]
         else:
             result = self.compute(root, index)
-        self.builder.store(self.access(root, home, index), result, accumulates=bool(group))
-        return self.builder.finish(self.extents, sum(self.region.reduced), group).collapsed()
+        access = self.access(root, home, index)
+        self.builder.store(access._replace(rows_per_sum=rows_per_sum), result)
+        return self.builder.finish(self.extents, sum(self.region.reduced)).collapsed()
 
     def ask(self, value: Value, index: Index) -> int:
         answer = self.answers.get((value, index))
@@ -256,11 +255,12 @@ class _Lowering:
             coordinate, extent = index.coordinates[axis], index.shape[axis]
             dtype = indexing.index_dtype(max(extent, *map(abs, bounds(coordinate, self.extents))))
             limit = self.number(axis - len(index.shape), dtype, extent)
-            tests.append(self.builder.emit("within", BOOL, (self.at(coordinate, dtype), limit)))
+            tests.append(
+                self.builder.emit(Opcode.WITHIN, BOOL, (self.at(coordinate, dtype), limit))
+            )
         if not tests:
             return None
-        self.builder.windows = True
-        return functools.reduce(lambda *pair: self.builder.emit("mul", BOOL, pair), tests)
+        return functools.reduce(lambda *pair: self.builder.emit(Opcode.MUL, BOOL, pair), tests)
 
     def at(self, coordinate: Affine, dtype: DType) -> int:
         return self.builder.index(Access(POSITION, INT8, coordinate[0], coordinate[1:]), dtype)
@@ -281,7 +281,7 @@ class _Lowering:
             if op is SCALAR:
                 return self.number(node.serial, value.dtype, node.attrs["value"])
             return self.builder.emit(
-                "constant", value.dtype, (), value.dtype.to_bits(node.attrs["value"])
+                Opcode.CONSTANT, value.dtype, (), value.dtype.to_bits(node.attrs["value"])
             )
         if op is LIBRARY_DOT:
             raise Cut(value, "a library computes it")
@@ -291,10 +291,9 @@ class _Lowering:
             raise Cut(value, "it is padded")
         if isinstance(op, Elementwise):
             operands = [self.ask(operand, index) for operand in node.inputs]
-            table = (
-                lookup_payload(node.attrs["entries"], value.dtype) if op is indexing.LOOKUP else 0
-            )
-            return self.builder.apply(op.instruction, value.dtype, operands, table)
+            if op is indexing.LOOKUP:
+                return self.builder.lookup(node.attrs["entries"], value.dtype, *operands)
+            return self.builder.apply(op.opcode, value.dtype, operands)
         outer, index = index, index.reshaped(value.shape, self.extents)
         if op is indexing.POSITION:
             return self.at(index.coordinates[node.attrs["axis"]], value.dtype)
@@ -303,12 +302,12 @@ class _Lowering:
         if isinstance(op, View):
             source = node.inputs[0]
             shown = index.viewed(source.shape, op.coordinates(node), len(self.extents))
-            self.builder.windows |= op in (WINDOWS, UNWINDOW)
+            self.builder.slides |= op in (WINDOWS, UNWINDOW)
             guard = self.inside(shown) if op is PAD else None
             if guard is None:
                 return self.ask(source, shown)
             branches = self.ask(source, shown), self.ask(node.inputs[1], outer)
-            return self.builder.emit("select", value.dtype, (guard, *branches))
+            return self.builder.emit(Opcode.SELECT, value.dtype, (guard, *branches))
         assert isinstance(op, Concat), f"{op.name} has no home"
         return self.piece(value, index)
 
@@ -323,18 +322,17 @@ class _Lowering:
         home = self.homes.get(table)
         if home is None and table.size:
             raise Cut(table, "rows are gathered from it")
-        builder.windows = True
         *where, column = index.coordinates
         row = builder.convert(self.ask(indices, Index(indices.shape, tuple(where))), INT64)
-        valid = builder.emit("within", BOOL, (row, self.number(serial, INT64, table.shape[0])))
-        found = zero = builder.emit("constant", value.dtype)
+        valid = builder.emit(Opcode.WITHIN, BOOL, (row, self.number(serial, INT64, table.shape[0])))
+        found = zero = builder.emit(Opcode.CONSTANT, value.dtype)
         if home and table.size:
             distance = builder.emit(
-                "mul", INT64, (row, self.number(~serial, INT64, home.strides[0]))
+                Opcode.MUL, INT64, (row, self.number(~serial, INT64, home.strides[0]))
             )
             first_row = Index(table.shape, (combine((), 0, len(self.extents)), column))
             found = builder.load(self.access(table, home, first_row), (valid, distance))
-        return builder.emit("select", value.dtype, (valid, found, zero))
+        return builder.emit(Opcode.SELECT, value.dtype, (valid, found, zero))
 
     def piece(self, concat: Value, index: Index) -> int:
         pieces, dim = concat.node.inputs, concat.node.attrs["dim"]

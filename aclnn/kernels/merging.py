@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from aclnn.kernels.ir.builder import NestBuilder
-from aclnn.kernels.ir.loops import MAX_TAPS, Access, Axis, Nest
+from aclnn.kernels.ir.loops import Access, Axis, Nest, NestKind
 from aclnn.kernels.passes import reduction_passes
+from aclnn.kernels.windows import is_walked_once, is_window
 
 # Compile time grows faster than a body does, and by these sizes memory traffic no longer matters.
 MAX_INSTRUCTIONS = 400
@@ -29,12 +30,14 @@ _TOO_MANY_TENSORS = Refusal("one kernel would touch too many tensors")
 
 def merge(first: Nest, second: Nest) -> Nest | Refusal:
     """One nest that does the work of both. `second` may read what `first` stores."""
-    if first.library or second.library:
+    if first.kind is NestKind.LIBRARY or second.kind is NestKind.LIBRARY:
         return Refusal("a library does the matrix product")
     if len(first.body.instructions) + len(second.body.instructions) > MAX_INSTRUCTIONS:
         return Refusal(f"one kernel holds at most {MAX_INSTRUCTIONS} instructions")
-    if first.group and second.group and first.group != second.group:
+    if first.rows_per_sum and second.rows_per_sum and first.rows_per_sum != second.rows_per_sum:
         return Refusal("they sum different groups of rows")
+    if _guarded_stores_forbid(first, second):
+        return Refusal("its data decides which elements are written")
     written = {access.buffer for access in first.stores}
     # Known before any work, which matters where thousands of nests meet kernels that are full.
     read = {each[:3] for each in (*first.loads, *second.loads) if each.buffer not in written}
@@ -53,32 +56,36 @@ def merge(first: Nest, second: Nest) -> Nest | Refusal:
         builder = NestBuilder()
         for nest in aligned:
             builder.absorb(nest, nest.body.stores)
-        merged = builder.finish(aligned[0].extents, aligned[0].reduced, first.group or second.group)
+        merged = builder.finish(aligned[0].extents, aligned[0].reduced)
         if any(load.buffer in written for load in merged.loads):
             refusal = _OTHER_POSITIONS  # by a guarded load, or as a sum over rows
         elif len(merged.loads) > MAX_LOADS:
             return _TOO_MANY_TENSORS
         elif len(reduction_passes(merged.body)) > MAX_PASSES:
             return Refusal(f"one kernel passes over a row at most {MAX_PASSES} times")
-        elif merged.windows and _revisits_taps(merged):
+        elif is_window(merged) and not is_walked_once(merged):
             return Refusal("a window is unrolled only if it is walked once, for one result")
         else:
             return merged.collapsed()
     return refusal
 
 
-def _revisits_taps(nest: Nest) -> bool:
-    stores_taps = any(any(store.strides[nest.parallel :]) for store in nest.stores)
-    # One long axis is a row, as of an embedding, and no window.
-    is_window = nest.row_length <= (MAX_TAPS if nest.reduced > 1 else MAX_TAPS**0.5)
-    return is_window and (stores_taps or len(reduction_passes(nest.body)) > 1)
+def _guarded_stores_forbid(first: Nest, second: Nest) -> bool:
+    """Where such a store writes is not known, so nothing else in its kernel may use its buffer."""
+    for nest, other in ((first, second), (second, first)):
+        guarded = {nest.accesses[each.access].buffer for each in nest.body.stores if each.operands}
+        if guarded and (
+            other.reduced or any(each.buffer in guarded for each in (*other.loads, *other.stores))
+        ):
+            return True
+    return False
 
 
 def _anchors(first: Nest, second: Nest, written: set[int]) -> Iterator[tuple[Access, Access]]:
     """Pairs of accesses to one buffer, the largest first, which say how the axes correspond."""
     loads = sorted(second.loads, key=second.footprint, reverse=True)
     dependent = any(load.buffer in written for load in loads)
-    if not dependent and (first.windows or second.windows):
+    if not dependent and (first.is_irregular or second.is_irregular):
         return  # a window is read many times over, so sharing a load saves little
     candidates = first.stores if dependent else first.loads
     for load in loads:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from aclnn.kernels.ir.loops import REDUCTIONS, Body, cost, needed
+from aclnn.kernels.ir.loops import Body, needed
+from aclnn.kernels.ir.reductions import terms_of
+from aclnn.opcodes import Opcode
 
 # Recomputing costs no memory traffic, so a value is kept only if it took more than this.
 KEEP_ABOVE_COST = 6
@@ -14,7 +16,7 @@ def passes_before(body: Body) -> list[int]:
     """For each instruction, how many passes must finish before its value is known."""
     counts: list[int] = []
     for op, _, operands, _ in body.instructions:
-        counts.append(max((counts[each] for each in operands), default=0) + (op in REDUCTIONS))
+        counts.append(max((counts[each] for each in operands), default=0) + op.is_reduction)
     return counts
 
 
@@ -23,7 +25,7 @@ def reduction_passes(body: Body) -> list[list[int]]:
     counts = passes_before(body)
     passes: list[list[int]] = [[] for _ in range(max(counts, default=0))]
     for number, instruction in enumerate(body.instructions):
-        if instruction.op in REDUCTIONS:
+        if instruction.op.is_reduction:
             passes[counts[number] - 1].append(number)
     return passes
 
@@ -35,10 +37,10 @@ def varying(body: Body, moving: Collection[int], *, reductions: bool = False) ->
     """
     found: set[int] = set()
     for number, (op, _, operands, payload) in enumerate(body.instructions):
-        if op in REDUCTIONS:
+        if op.is_reduction:
             changes = reductions
         else:
-            moves = op in ("load", "index") and payload in moving
+            moves = op.has_access and payload in moving
             changes = moves or not found.isdisjoint(operands)
         if changes:
             found.add(number)
@@ -53,14 +55,14 @@ def worth_keeping(
     `in_row` are the instructions that change within a row, and `final` what the last pass stores.
     """
     instructions = body.instructions
-    walks = [[instructions[each].operands[0] for each in group] for group in reduction_passes(body)]
+    walks = [terms_of(instructions, group) for group in reduction_passes(body)]
     at_hand = {number for number in range(len(instructions)) if number not in in_row}
     computed: set[int] = set()
     kept: list[int] = []
 
     def price(number: int) -> int:
         op, _, _, payload = instructions[number]
-        return KEEP_ABOVE_COST + 1 if op == "load" and payload in slow_loads else cost(op)
+        return KEEP_ABOVE_COST + 1 if op is Opcode.LOAD and payload in slow_loads else op.cost
 
     for roots in [*walks, final]:
         fresh = needed(instructions, roots, at_hand | computed)

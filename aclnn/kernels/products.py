@@ -1,6 +1,6 @@
 """Matrix products as a BLAS takes them.
 
-To the planner, one is a `library` nest over the axes (*batch, rows, columns, depth), with the
+To the planner, one is a `LIBRARY` nest over the axes (*batch, rows, columns, depth), with the
 accesses left, right and result. A fourth, if there is one, is the start of the library's scratch.
 """
 
@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from aclnn.kernels.ir.loops import Access, Body, Instruction, Nest, Store
+from aclnn.kernels.ir.loops import Access, Body, Instruction, Nest, NestKind, Store
 from aclnn.l0ops.graph import Op
 from aclnn.layout import Shape
+from aclnn.opcodes import Opcode
 
 # A Dot whose operands have a dtype that the target's library takes.
 LIBRARY_DOT = Op("LibraryDot")
@@ -53,13 +54,13 @@ def product_nest(left: Access, right: Access, result: Access, shape: Shape, dept
         along(result, *result.strides[-2:], 0),
     )
     instructions = (
-        Instruction("load", left.dtype, (), 0),
-        Instruction("load", right.dtype, (), 1),
-        Instruction("product", result.dtype, (0, 1)),
-        Instruction("reduce_sum", result.dtype, (2,)),
+        Instruction(Opcode.LOAD, left.dtype, (), 0),
+        Instruction(Opcode.LOAD, right.dtype, (), 1),
+        Instruction(Opcode.PRODUCT, result.dtype, (0, 1)),
+        Instruction(Opcode.REDUCE_SUM, result.dtype, (2,)),
     )
     extents = (*(shape[axis] for axis in batch), *shape[-2:], depth)
-    return Nest(extents, 1, accesses, (), Body(instructions, (Store(2, 3),)), library=True)
+    return Nest(extents, 1, accesses, (), Body(instructions, (Store(2, 3),)), NestKind.LIBRARY)
 
 
 def as_gemm(nest: Nest) -> Gemm:

@@ -45,7 +45,7 @@ class Target(Protocol):
         """Whether these independent nests can share one launch. Asked of two or more."""
 
     def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> Kernel:
-        """Choose the loops of one launch. A `library` nest comes alone.
+        """Choose the loops of one launch. A library's nest comes alone.
 
         An access's buffer is now a slot: a tensor's position in the call, or one past the last
         for the workspace. `misaligned` slots start at no multiple of 16 bytes.

@@ -23,8 +23,9 @@ from aclnn.l0ops.graph import (
     vjp_of,
 )
 from aclnn.l0ops.pointwise import convert
+from aclnn.opcodes import Opcode
 
-WITHIN = Elementwise("Within", "within")
+WITHIN = Elementwise("Within", Opcode.WITHIN)
 # Its first input. The steps that make the others stay in the plan, so that they are checked.
 DEPEND = Alias("Depend")
 

@@ -17,6 +17,7 @@ from attrs import frozen
 from aclnn.dtypes import DType, Number
 from aclnn.l0ops.variables import pass_at_run_time, shown
 from aclnn.layout import Shape, describe
+from aclnn.opcodes import Opcode
 
 
 @frozen(eq=False)
@@ -45,14 +46,14 @@ class Concat(Op):
 
 @frozen(eq=False)
 class Elementwise(Op):
-    instruction: str
+    opcode: Opcode
 
 
 @frozen(eq=False)
 class Reduce(Op):
     """Folds `dims` to extent 1."""
 
-    instruction: str
+    opcode: Opcode
 
 
 class Coordinate(NamedTuple):
@@ -193,11 +194,11 @@ class Value:
         return elementwise(NEG, self)
 
 
-ADD = Elementwise("Add", "add")
-SUB = Elementwise("Sub", "sub")
-MUL = Elementwise("Mul", "mul")
-DIV = Elementwise("Div", "div")
-NEG = Elementwise("Neg", "neg")
+ADD = Elementwise("Add", Opcode.ADD)
+SUB = Elementwise("Sub", Opcode.SUB)
+MUL = Elementwise("Mul", Opcode.MUL)
+DIV = Elementwise("Div", Opcode.DIV)
+NEG = Elementwise("Neg", Opcode.NEG)
 
 vjp_of(ADD, any_dtype=True)(lambda grad, out, x, y: (grad, grad))
 vjp_of(SUB, any_dtype=True)(lambda grad, out, x, y: (grad, -grad))

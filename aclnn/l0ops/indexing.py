@@ -23,11 +23,12 @@ from aclnn.l0ops.pointwise import clip, convert, equal, less, select, widen
 from aclnn.l0ops.reduction import SUM, reduce, row_max
 from aclnn.l0ops.windows import pad
 from aclnn.layout import Shape
+from aclnn.opcodes import Opcode
 
 POSITION = Leaf("Position")
 GATHER = Op("Gather")
-LOOKUP = Elementwise("Lookup", "lookup")
-SHIFT_RIGHT = Elementwise("ArithmeticRightShift", "shift_right")
+LOOKUP = Elementwise("Lookup", Opcode.LOOKUP)
+SHIFT_RIGHT = Elementwise("ArithmeticRightShift", Opcode.SHIFT_RIGHT)
 
 # How many rows each pass of `gather_grad` adds up. Longer passes mean fewer launches.
 CHAIN_STEPS = 8

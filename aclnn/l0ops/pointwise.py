@@ -7,26 +7,27 @@ from collections.abc import Callable
 
 from aclnn.dtypes import BOOL, DType, Number
 from aclnn.l0ops.graph import Elementwise, Node, Value, alike, elementwise, vjp_of
+from aclnn.opcodes import Opcode
 
 
 def _unary(
-    name: str, instruction: str, vjp: Callable[[Value, Value, Value], Value]
+    name: str, opcode: Opcode, vjp: Callable[[Value, Value, Value], Value]
 ) -> Callable[[Value], Value]:
-    op = Elementwise(name, instruction)
+    op = Elementwise(name, opcode)
     vjp_of(op, widens=True)(vjp)
     return lambda x: elementwise(op, x)
 
 
 def _binary(
-    name: str, instruction: str, vjp: Callable[[Value, Value, Value, Value], tuple[Value, Value]]
+    name: str, opcode: Opcode, vjp: Callable[[Value, Value, Value, Value], tuple[Value, Value]]
 ) -> Callable[[Value, Value | Number], Value]:
-    op = Elementwise(name, instruction)
+    op = Elementwise(name, opcode)
     vjp_of(op, widens=True)(vjp)
     return lambda x, y: elementwise(op, x, y)
 
 
-def _comparison(name: str, instruction: str) -> Callable[[Value, Value | Number], Value]:
-    op = Elementwise(name, instruction)
+def _comparison(name: str, opcode: Opcode) -> Callable[[Value, Value | Number], Value]:
+    op = Elementwise(name, opcode)
     return lambda x, y: elementwise(op, x, y, dtype=BOOL)
 
 
@@ -41,38 +42,38 @@ def power_vjp(grad: Value, out: Value, x: Value, y: Value) -> tuple[Value, Value
     return grad_x, grad * select(flat, 0, out * log(x))
 
 
-equal = _comparison("Equal", "eq")
-not_equal = _comparison("NotEqual", "ne")
-less = _comparison("Less", "lt")
-less_equal = _comparison("LessEqual", "le")
-greater = _comparison("Greater", "gt")
-greater_equal = _comparison("GreaterEqual", "ge")
+equal = _comparison("Equal", Opcode.EQ)
+not_equal = _comparison("NotEqual", Opcode.NE)
+less = _comparison("Less", Opcode.LT)
+less_equal = _comparison("LessEqual", Opcode.LE)
+greater = _comparison("Greater", Opcode.GT)
+greater_equal = _comparison("GreaterEqual", Opcode.GE)
 
 # The slope at 0 is 1. Formulas that also branch on x < 0 then have the right derivatives there.
-absolute = _unary("Abs", "abs", lambda grad, out, x: select(less(x, 0), -grad, grad))
-sqrt = _unary("Sqrt", "sqrt", lambda grad, out, x: grad / (2 * out))
-rsqrt = _unary("Rsqrt", "rsqrt", lambda grad, out, x: -0.5 * grad * (out * out * out))
-exp = _unary("Exp", "exp", lambda grad, out, x: grad * out)
-log = _unary("Log", "log", lambda grad, out, x: grad / x)
-erf = _unary("Erf", "erf", lambda grad, out, x: 2 / math.sqrt(math.pi) * exp(-(x * x)) * grad)
-sin = _unary("Sin", "sin", lambda grad, out, x: grad * cos(x))
-cos: Callable[[Value], Value] = _unary("Cos", "cos", lambda grad, out, x: grad * -sin(x))
+absolute = _unary("Abs", Opcode.ABS, lambda grad, out, x: select(less(x, 0), -grad, grad))
+sqrt = _unary("Sqrt", Opcode.SQRT, lambda grad, out, x: grad / (2 * out))
+rsqrt = _unary("Rsqrt", Opcode.RSQRT, lambda grad, out, x: -0.5 * grad * (out * out * out))
+exp = _unary("Exp", Opcode.EXP, lambda grad, out, x: grad * out)
+log = _unary("Log", Opcode.LOG, lambda grad, out, x: grad / x)
+erf = _unary("Erf", Opcode.ERF, lambda grad, out, x: 2 / math.sqrt(math.pi) * exp(-(x * x)) * grad)
+sin = _unary("Sin", Opcode.SIN, lambda grad, out, x: grad * cos(x))
+cos: Callable[[Value], Value] = _unary("Cos", Opcode.COS, lambda grad, out, x: grad * -sin(x))
 # (1 + erf(x / sqrt(2))) / 2, without the cancellation that loses the lower tail.
 normal_cdf = _unary(
     "NormalCdf",
-    "normal_cdf",
+    Opcode.NORMAL_CDF,
     lambda grad, out, x: 1 / math.sqrt(2 * math.pi) * exp(x * x * -0.5) * grad,
 )
 
 # NaN in either operand wins. A tie gives the first, and the first gets the gradient.
-maximum = _binary("Maximum", "max", lambda grad, out, x, y: _routed(greater_equal(x, y), grad))
-minimum = _binary("Minimum", "min", lambda grad, out, x, y: _routed(less_equal(x, y), grad))
-power = _binary("Pow", "pow", power_vjp)
+maximum = _binary("Maximum", Opcode.MAX, lambda grad, out, x, y: _routed(greater_equal(x, y), grad))
+minimum = _binary("Minimum", Opcode.MIN, lambda grad, out, x, y: _routed(less_equal(x, y), grad))
+power = _binary("Pow", Opcode.POW, power_vjp)
 
-TANH = Elementwise("Tanh", "tanh")  # its rule is the composite TanhGrad
-FMA = Elementwise("Fma", "fma")
-SELECT = Elementwise("Select", "select")
-CAST = Elementwise("Cast", "convert")
+TANH = Elementwise("Tanh", Opcode.TANH)  # its rule is the composite TanhGrad
+FMA = Elementwise("Fma", Opcode.FMA)
+SELECT = Elementwise("Select", Opcode.SELECT)
+CAST = Elementwise("Cast", Opcode.CONVERT)
 
 vjp_of(FMA, widens=True)(lambda grad, out, x, y, addend: (grad * y, grad * x, grad))
 vjp_of(SELECT, any_dtype=True)(lambda grad, out, mask, x, y: (None, *_routed(mask, grad)))

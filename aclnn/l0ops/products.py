@@ -10,11 +10,12 @@ from aclnn.l0ops.movement import broadcast_to, reshape, transpose
 from aclnn.l0ops.pointwise import convert, widen
 from aclnn.l0ops.reduction import SUM, reduce
 from aclnn.layout import Shape, broadcast_shapes
+from aclnn.opcodes import Opcode
 
 # The planner gives it to a library, or opens it into `sum_of_products`.
 DOT = Op("Dot")
 # A multiplication that the sum over it may contract into an fma.
-PRODUCT = Elementwise("Product", "product")
+PRODUCT = Elementwise("Product", Opcode.PRODUCT)
 
 
 def dot(x: Value, y: Value, *, direct: bool = False) -> Value:

@@ -9,9 +9,10 @@ from aclnn.l0ops.graph import Node, Op, Reduce, Value, composite, constant, scal
 from aclnn.l0ops.movement import BROADCAST, broadcast_to, reshape
 from aclnn.l0ops.pointwise import convert, equal, greater, less, widen
 from aclnn.layout import Shape
+from aclnn.opcodes import Opcode
 
-SUM = Reduce("Sum", "reduce_sum")
-MAX = Reduce("Max", "reduce_max")
+SUM = Reduce("Sum", Opcode.REDUCE_SUM)
+MAX = Reduce("Max", Opcode.REDUCE_MAX)
 ROW_GROUP_SUM = Op("RowGroupSum")
 
 

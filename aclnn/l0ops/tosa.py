@@ -9,10 +9,11 @@ from aclnn.l0ops.movement import broadcast_to, reshape, strided_slice
 from aclnn.l0ops.pointwise import clip, convert, equal
 from aclnn.l0ops.products import dot
 from aclnn.l0ops.reduction import SUM, reduce
+from aclnn.opcodes import Opcode
 
-LOGICAL_AND = Elementwise("LogicalAnd", "mul")
-LOGICAL_OR = Elementwise("LogicalOr", "add")
-LOGICAL_XOR = Elementwise("LogicalXor", "sub")
+LOGICAL_AND = Elementwise("LogicalAnd", Opcode.MUL)
+LOGICAL_OR = Elementwise("LogicalOr", Opcode.ADD)
+LOGICAL_XOR = Elementwise("LogicalXor", Opcode.SUB)
 
 
 @composite("LogicalNot")

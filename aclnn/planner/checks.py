@@ -46,9 +46,8 @@ def add_checks(launches: list[list[Group]], checks: Sequence[Group], target: Tar
             for step in group.steps:
                 first_of_step.setdefault(step, index)
     for check in checks:
-        assert check.nest.check is not None
         earliest = max((ready.get(buffer, 0) for buffer in check.reads), default=0)
-        start = max(earliest, first_of_step.get(check.nest.check.step, 0))
+        start = max(earliest, first_of_step.get(check.nest.checks[0].step, 0))
         candidates = (
             launches[start : start + MAX_CANDIDATES] + launches[max(start, len(launches) - 1) :]
         )

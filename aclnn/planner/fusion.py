@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from attrs import Factory, define
 
 from aclnn.kernels.ir.builder import keeping
-from aclnn.kernels.ir.loops import Nest
+from aclnn.kernels.ir.loops import Nest, NestKind
 from aclnn.kernels.merging import Refusal, merge
 from aclnn.kernels.target import Target
 
@@ -50,7 +50,7 @@ class Fuser:
         self._writers: defaultdict[int, list[int]] = defaultdict(list)
         stage = 0
         for position, group in enumerate(_with_products_consumed_early(groups)):
-            stage += group.nest.library
+            stage += group.nest.kind is NestKind.LIBRARY
             group.position, group.stage = position, stage
             merged: Group | None = group
             while merged:
@@ -65,7 +65,7 @@ class Fuser:
             # A group is left with no store when its part of a buffer was never read.
             if not wanted.isdisjoint(group.writes):
                 nest = group.nest
-                if not nest.library:
+                if nest.kind is not NestKind.LIBRARY:
                     nest = keeping(nest, lambda store: store.buffer in wanted).collapsed()
                 kept.append(Group(nest, _steps_needed(group, wanted), group.family))
                 wanted.update(kept[-1].reads)
@@ -152,7 +152,9 @@ def _with_products_consumed_early(groups: Iterable[Group]) -> list[Group]:
     for position, group in enumerate(groups):
         producers = [last_writers[buffer] for buffer in group.reads if buffer in last_writers]
         ranks[group] = (position,)
-        if not group.nest.library and any(each.nest.library for each in producers):
+        if group.nest.kind is not NestKind.LIBRARY and any(
+            each.nest.kind is NestKind.LIBRARY for each in producers
+        ):
             ranks[group] = (*max(ranks[each] for each in producers), position)
         for buffer in group.writes:
             last_writers[buffer] = max(
@@ -169,7 +171,7 @@ def can_join(launch: Sequence[Group], group: Group, target: Target) -> bool:
     """Whether a launch has room for a group that does not depend on it."""
     return (
         launch[0].family == group.family
-        and not (group.nest.library or launch[0].nest.library)
+        and not (group.nest.kind is NestKind.LIBRARY or launch[0].nest.kind is NestKind.LIBRARY)
         and target.fits(each.nest for each in itertools.chain(launch, [group]))
     )
 

@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 
 from aclnn.dtypes import UINT8
 from aclnn.errors import invalid
-from aclnn.kernels.ir.loops import Access, Check, Nest
+from aclnn.kernels.ir.loops import Access, Check, Nest, NestKind
 from aclnn.kernels.lowering import Cut, Home, Lowered, Storage, lower, lower_check
 from aclnn.kernels.target import Library, Target
 from aclnn.l0ops.bounds import DEPEND
@@ -76,8 +76,8 @@ def make_plan(request: Request, target: Target) -> PlanRecord:
         groups = attempt.lower(turned)
         if attempt.is_stale:
             continue
-        fuser = Fuser(group for group in groups if not group.nest.check)
-        checking = [group for group in groups if group.nest.check]
+        fuser = Fuser(group for group in groups if not group.nest.checks)
+        checking = [group for group in groups if group.nest.checks]
         wanted = set(range(len(request.layouts))).union(*(group.reads for group in checking))
         launches = pack(fuser.groups(wanted), target)
         add_checks(launches, checking, target)
@@ -108,7 +108,7 @@ def _clobbered_inputs(
                 if output in written:
                     stores = {each[2:] for each in group.nest.stores if each.buffer == output}
                     loads = {each[2:] for each in group.nest.loads if each.buffer == source}
-                    if group.nest.windows or not (same_start and loads <= stores):
+                    if group.nest.is_irregular or not (same_start and loads <= stores):
                         clobbered.add(source)
     return clobbered
 
@@ -301,7 +301,11 @@ class _Attempt:
         first = self.workspace_slot + 1 + len(self.temporaries)
         scratch = {}
         for index, (group, *_) in enumerate(launches):
-            library = target.library(group.nest.loads[0].dtype) if group.nest.library else None
+            library = (
+                target.library(group.nest.loads[0].dtype)
+                if group.nest.kind is NestKind.LIBRARY
+                else None
+            )
             if isinstance(library, Library) and library.scratch_bytes:
                 scratch[index] = first + index, library.scratch_bytes
         return scratch
@@ -331,7 +335,9 @@ class _Attempt:
         if previous[0].family != group.family:
             return "fuse=False gives each step its own launch"
         awaited = group.reads & {buffer for each in previous for buffer in each.writes}
-        if group.nest.library or (previous[0].nest.library and not awaited):
+        if group.nest.kind is NestKind.LIBRARY or (
+            previous[0].nest.kind is NestKind.LIBRARY and not awaited
+        ):
             return "a library does the matrix product"
         if not awaited:
             return "the launch before is full"

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from aclnn.kernels.ir.loops import cost
 from aclnn.kernels.lowering import Home
 from aclnn.kernels.products import LIBRARY_DOT
 from aclnn.l0ops.bounds import DEPEND
@@ -128,7 +127,7 @@ def _bound_expressions(
             work = sum(costs[each] for each in operands)
             reads = frozenset().union(*(sites[each] for each in operands))
         if value.source is None and isinstance(op, Elementwise):
-            work += cost(op.instruction)
+            work += op.opcode.cost
         elif op is BROADCAST and value.size >= 16 * operands[0].size:
             work = min(work, 1)  # a row's statistic is computed once a row
         elif isinstance(op, View | Concat):

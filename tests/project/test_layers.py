@@ -5,7 +5,7 @@ import ast
 from tests.support.programs import ROOT
 
 LAYERS = [
-    *("version", "errors", "lru", "dtypes", "layout", "platform", "l0ops", "kernels"),
+    *("version", "errors", "lru", "dtypes", "layout", "opcodes", "platform", "l0ops", "kernels"),
     *("planner", "tosa", "viewer", "runtime", "api", "ops", "pytorch", "__init__"),
     *("selftest", "pytest_plugin", "cli", "__main__"),
 ]

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.evaluator import Cursor, read, write
-from aclnn.kernels.cpu.instructions import Accumulator
-from aclnn.kernels.cpu.ir import Register, Variable
+from aclnn.kernels.cpu.instructions import Accumulator, StateVariable
+from aclnn.kernels.cpu.ir import Register
 from aclnn.kernels.cpu.prefetching import prefetcher
 from aclnn.kernels.cpu.sweep import Sweeper
 from aclnn.kernels.cpu.units import Unit, advance, walk
-from aclnn.kernels.ir.loops import cost, needed
+from aclnn.kernels.ir.loops import needed
+from aclnn.kernels.ir.reductions import terms_of
 from aclnn.kernels.passes import reduction_passes, varying
 
 # How many terms a lane adds in the reduction's own dtype before they join the total.
@@ -56,7 +57,7 @@ class ColumnWriter:
             number
             for number in sorted(wanted & sweeper.varying - down)
             if sum(
-                cost(self.instructions[each].op)
+                self.instructions[each].op.cost
                 for each in needed(self.instructions, [number], sweeper.saved)
             )
             > 2
@@ -73,9 +74,9 @@ class ColumnWriter:
 
     def _reduce(self, reductions: Sequence[int]) -> None:
         sweeper, function, length = self.sweeper, self.function, self.unit.length
-        terms = [self.instructions[number].operands[0] for number in reductions]
+        terms = terms_of(self.instructions, reductions)
         self._save_per_column(terms)
-        accumulators = [Accumulator(function, self.instructions[number]) for number in reductions]
+        accumulators = [Accumulator(function, self.instructions, number) for number in reductions]
         totals = [
             [sweeper.stack_array(part.element) for part in each.empty_total(1)]
             for each in accumulators
@@ -86,8 +87,8 @@ class ColumnWriter:
         *outer, (rows, strides) = self.unit.loops
 
         def get(index: int, cursor: Cursor) -> list[Register]:
-            dtype = accumulators[index].total_dtype
-            return [read(array, dtype, cursor) for array in totals[index]]
+            fields = zip(totals[index], accumulators[index].total_dtypes)
+            return [read(array, dtype, cursor) for array, dtype in fields]
 
         def put(index: int, total: Sequence[Register], cursor: Cursor) -> None:
             for array, part in zip(totals[index], total):
@@ -98,14 +99,15 @@ class ColumnWriter:
                 put(index, accumulator.empty_total(cursor.lanes), cursor)
 
         def add_rows(cursor: Cursor) -> None:
-            blocks = [Variable(each.identity(cursor.lanes)) for each in accumulators]
+            blocks = [StateVariable(each.identity(cursor.lanes)) for each in accumulators]
             with function.count(first, (first + COLUMN_BLOCK).intrinsic("smin", rows)) as row:
                 here = advance(pointers, strides, row)
                 if self.structure.far:
                     prefetcher(sweeper, here, [each * COLUMN_BLOCK for each in strides])(cursor)
                 values = sweeper.evaluate(terms, here, {}, cursor)
-                for accumulator, block, term in zip(accumulators, blocks, terms):
-                    block.set(accumulator.combine(block.get(), values[term]))
+                for accumulator, block in zip(accumulators, blocks):
+                    point = [values[term] for term in accumulator.terms]
+                    block.set(accumulator.combine(block.get(), point))
             for index, accumulator in enumerate(accumulators):
                 put(index, accumulator.add_block(get(index, cursor), blocks[index].get()), cursor)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from aclnn.dtypes import BFLOAT16, BOOL, FLOAT32, DType
-from aclnn.kernels.cpu import bfloat16, instructions
+from aclnn.kernels.cpu import bfloat16, instructions, tables, transcendental
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.formula_tables import look_up
 from aclnn.kernels.cpu.ir import Function, Register
@@ -15,15 +16,13 @@ from aclnn.kernels.cpu.pairing import paired_conversions
 from aclnn.kernels.cpu.streaming import stream
 from aclnn.kernels.cpu.structure import Stride
 from aclnn.kernels.ir.loops import (
-    TRANSCENDENTAL,
-    Instruction,
+    Body,
+    Store,
     is_exact,
     is_never_positive,
     needed,
 )
-
-# These are spelt for one lane or for whole registers, and a short row has neither.
-_WHOLE_REGISTERS = TRANSCENDENTAL | {"rsqrt", "lookup"}
+from aclnn.opcodes import Opcode
 
 
 class Cursor(NamedTuple):
@@ -46,7 +45,7 @@ class Evaluator:
     def __init__(
         self,
         function: Function,
-        instructions: Sequence[Instruction],
+        body: Body,
         strides: Sequence[Stride],
         steps: Sequence[Register],
         scalars: Mapping[int, Register],
@@ -55,7 +54,8 @@ class Evaluator:
         every_other: Collection[int] = (),
     ) -> None:
         self.function = function
-        self.instructions = instructions
+        self.instructions = body.instructions
+        self.tables = body.tables
         self.strides = strides
         self.steps = steps  # of each access along the vector axis, in bytes
         self.scalars = scalars
@@ -73,7 +73,9 @@ class Evaluator:
         wanted = needed(self.instructions, roots, {*known, *self.saved})
         # LLVM folds a constant into what uses it only within one block.
         still = [
-            n for n in wanted if n not in self.varying and self.instructions[n].op != "constant"
+            n
+            for n in wanted
+            if n not in self.varying and self.instructions[n].op is not Opcode.CONSTANT
         ]
         cursor = Cursor(self.function.constant(0), 1)
         known = {**known, **self.evaluate(still, pointers, known, cursor)}
@@ -122,31 +124,29 @@ class Evaluator:
         cursor: Cursor,
     ) -> Register:
         instruction = op, dtype, numbers, payload = self.instructions[number]
-        if op == "load" and operands:
+        if op is Opcode.LOAD and operands:
             return self._guarded_load(number, pointers[payload], cursor, *operands)
-        if op == "load":
+        if op is Opcode.LOAD:
             return self.load(payload, dtype, pointers[payload], cursor)
-        if op == "index":
+        if op is Opcode.INDEX:
             return self._index(payload, element_of(dtype), pointers[payload], cursor)
-        if op == "constant":
+        if op is Opcode.CONSTANT:
             return instructions.constant(self.function, dtype, payload, cursor.lanes)
-        if op == "scalar":
+        if op is Opcode.SCALAR:
             return self.scalars[payload].splat(cursor.lanes)
-        if op == "tabulated":
+        if op is Opcode.TABULATED:
             return look_up(payload, operands[0])
-        if op == "within":
-            return operands[0].compare("ult", operands[1])
-        if op == "fails":
-            return ~operands[0]
+        if op is Opcode.LOOKUP:
+            table = self.tables[payload]
+            return instructions.in_whole_registers(
+                lambda x: tables.lookup(x, table, dtype), *operands
+            )
         if dtype is BFLOAT16 and self._narrows_exactly(number):
             return bfloat16.upper_half(operands[0])
-        if op == "exp" and is_never_positive(self.instructions, numbers[0]):
-            instruction = instruction._replace(op="decay")
-        source, lanes = self.instructions[numbers[-1]].dtype, operands[0].lanes
-        if 1 < lanes < self.lanes and op in _WHOLE_REGISTERS:
-            operands = [each.shuffle([*range(lanes)] * (self.lanes // lanes)) for each in operands]
-            return instructions.spell(instruction, source, operands).shuffle(range(lanes))
-        return instructions.spell(instruction, source, operands)
+        if op is Opcode.EXP and is_never_positive(self.instructions, numbers[0]):
+            decay = functools.partial(transcendental.exp, may_be_positive=False)
+            return instructions.in_whole_registers(decay, *operands)
+        return instructions.spell(instruction, self.instructions[numbers[-1]].dtype, operands)
 
     def _index(self, access: int, element: str, pointer: Register, cursor: Cursor) -> Register:
         stride, lanes = self.strides[access], cursor.lanes
@@ -188,7 +188,7 @@ class Evaluator:
 
     def _narrows_exactly(self, number: int) -> bool:
         op, dtype, operands, _ = self.instructions[number]
-        from_float32 = op == "convert" and self.instructions[operands[0]].dtype is FLOAT32
+        from_float32 = op is Opcode.CONVERT and self.instructions[operands[0]].dtype is FLOAT32
         return from_float32 and is_exact(self.instructions, operands[0], dtype)
 
     def load(self, access: int, dtype: DType, pointer: Register, cursor: Cursor) -> Register:
@@ -230,13 +230,35 @@ class Evaluator:
         if cursor.mask and cursor.real and name == "store":
             masked_store(address, value, cursor.mask, cursor.real)
         elif name == "scatter":
-            mask = cursor.mask or function.constant(1, "i1", cursor.lanes)
-            name = f"llvm.masked.{name}.{value.mangled}.{address.mangled}"
-            function.call("void", 0, name, [value, address, mask])
+            _scatter(address, value, cursor.mask or function.constant(1, "i1", cursor.lanes))
         elif streams:
             stream(address, value, streams)
         else:
             address.store(value)
+
+    def store_guarded(
+        self, store: Store, values: Mapping[int, Register], pointer: Register, cursor: Cursor
+    ) -> None:
+        """A store that has operands, given the `values` of its inputs."""
+        function, (access, number, _, operands) = self.function, store
+        value, guard, *distance = (values[each] for each in store.inputs)
+        stride, zero = self.strides[access], function.constant(0)
+        element = stored_element(self.instructions[number].dtype)
+        if cursor.mask is not None:
+            guard &= cursor.mask
+        if distance and operands[1] not in self.varying:
+            pointer = pointer.offset(distance.pop().lane(zero), element)
+        if not distance and stride is Stride.STILL and number not in self.varying:
+            with function.when(guard.any(), rarely=True):  # as in a check
+                pointer.store(_storable(value).lane(zero))
+        elif not distance and stride is not Stride.STILL and operands[0] not in self.varying:
+            with function.when(guard.lane(zero)):  # a whole row, as of a cache
+                self.store(access, value, pointer, cursor)
+        else:
+            addresses = self._addresses(access, pointer, cursor)
+            if distance:
+                addresses = addresses.offset(distance[0], element)
+            _scatter(addresses, _storable(value), guard)
 
     def _addresses(self, access: int, pointer: Register, cursor: Cursor) -> Register:
         """One for each lane. Masked lanes repeat the last real one, so they can be read."""
@@ -253,6 +275,11 @@ def _gather(addresses: Register, dtype: DType) -> Register:
     name = f"llvm.masked.gather.{zeros.mangled}.{addresses.mangled}"
     value = function.call(element, lanes, name, [addresses, everywhere, zeros])
     return value.compare("ne", 0) if dtype is BOOL else value
+
+
+def _scatter(addresses: Register, value: Register, mask: Register) -> None:
+    name = f"llvm.masked.scatter.{value.mangled}.{addresses.mangled}"
+    value.function.call("void", 0, name, [value, addresses, mask])
 
 
 def read(array: Register, dtype: DType, cursor: Cursor) -> Register:

@@ -8,6 +8,7 @@ from aclnn.kernels.cpu import instructions
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.ir import BITS, Function, Register, join
 from aclnn.kernels.cpu.tabulation import Formula
+from aclnn.opcodes import Opcode
 
 CODES = 1 << 16
 
@@ -38,11 +39,11 @@ def _evaluate(formula: Formula, codes: Register) -> Register:
     values: list[Register] = []
     for instruction in formula:
         op, dtype, operands, payload = instruction
-        if op == "argument" and dtype.is_half:
+        if op is Opcode.ARGUMENT and dtype.is_half:
             values.append(codes.cast("trunc", element_of(dtype)))
-        elif op == "argument":
+        elif op is Opcode.ARGUMENT:
             values.append((codes << 16).cast("bitcast", element_of(dtype)))
-        elif op == "constant":
+        elif op is Opcode.CONSTANT:
             values.append(instructions.constant(codes.function, dtype, payload, codes.lanes))
         else:
             source = formula[operands[-1]].dtype

@@ -27,8 +27,10 @@ from aclnn.kernels.cpu.structure import (
     work_of,
 )
 from aclnn.kernels.cpu.tabulation import tabulated
-from aclnn.kernels.ir.loops import REDUCTIONS, Access, Nest
+from aclnn.kernels.ir.loops import Access, Nest
+from aclnn.kernels.ir.reductions import Reduction
 from aclnn.kernels.passes import varying, worth_keeping
+from aclnn.opcodes import Opcode
 
 MAX_PANELS = 3
 # Up to this length, gathering across rows beats a mostly empty vector for each.
@@ -39,7 +41,7 @@ SHORT_ROW = 128
 
 
 def schedule(nest: Nest, machine: Machine) -> Section:
-    if nest.windows and (section := schedule_stencil(nest, machine)):
+    if (nest.slides or nest.body.pads) and (section := schedule_stencil(nest, machine)):
         return section
     # AVX-512 computes twice as many lanes at a time, and a lookup gains nothing from it.
     body, formulas = (nest.body, ()) if machine.has_avx512 else tabulated(nest.body)
@@ -77,7 +79,9 @@ def schedule(nest: Nest, machine: Machine) -> Section:
         nest.body, style, len(outer) + 2, len(loops), strides, in_row, (), far, streams
     )
     loads = {
-        each.payload for each in nest.body.instructions if each.op == "load" and not each.operands
+        each.payload
+        for each in nest.body.instructions
+        if each.op is Opcode.LOAD and not each.operands
     }
     structure = structure._replace(
         every_other=frozenset(n for n in loads if steps[n] == 2),
@@ -122,7 +126,7 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     parameters, units, scalars = pack_parameters(
         nest, vector, block, unit_axes, len(outer), loops, period
     )
-    units_per_call = nest.group or max(1, task_elements * units // elements)
+    units_per_call = nest.rows_per_sum or max(1, task_elements * units // elements)
     if structure.panels:
         height = 64 if style is Style.MAP else 32  # whole panels, and whole cache lines
         units_per_call = -(-units_per_call // height) * height
@@ -139,7 +143,7 @@ def _map_block(length: int, elements: int, task_elements: int) -> int:
 def _in_reading_order(nest: Nest, axes: list[int], vector: int) -> list[int]:
     """Where rows change places, it is the stores that jump: nothing waits for a store."""
     strided = any(each.strides[vector] not in (0, 1) for each in nest.accesses)
-    if strided or nest.windows or nest.group or not nest.loads:
+    if strided or nest.is_irregular or nest.rows_per_sum or not nest.loads:
         return axes
     source = max(nest.loads, key=nest.footprint)
     order = sorted(axes, key=lambda axis: -abs(source.strides[axis]))
@@ -163,7 +167,7 @@ def _is_turned(nest: Nest, access: Access) -> bool:
 
 def _turns_rows(nest: Nest, machine: Machine) -> bool:
     """Whether to write whole rows from a panel of one transposed input."""
-    if nest.reduced != 1 or not nest.parallel or nest.group or nest.windows:
+    if nest.reduced != 1 or not nest.parallel or nest.rows_per_sum or nest.is_irregular:
         return False
     turned = [load for load in nest.loads if _is_turned(nest, load)]
     return (
@@ -182,7 +186,7 @@ def _style(nest: Nest, machine: Machine) -> Style:
         return Style.ROWS
     if (
         nest.parallel
-        and not nest.group
+        and not nest.rows_per_sum
         and nest.row_length <= TINY_ROW < nest.extents[nest.parallel - 1]
     ):
         return Style.COLUMNS
@@ -190,11 +194,11 @@ def _style(nest: Nest, machine: Machine) -> Style:
     def contiguous(axis: int) -> int:
         return sum(nest.footprint(each) for each in nest.accesses if each.strides[axis] == 1)
 
-    if nest.parallel and not nest.group and contiguous(nest.parallel - 1) > contiguous(-1):
+    if nest.parallel and not nest.rows_per_sum and contiguous(nest.parallel - 1) > contiguous(-1):
         # Results lie side by side in every reduction, which alone is no reason to walk columns.
         inputs = [load for load in nest.loads if any(load.strides[nest.parallel :])]
         # A gather moves along the row by its indices, which no stride shows.
-        loads = (each for each in nest.body.instructions if each.op == "load")
+        loads = (each for each in nest.body.instructions if each.op is Opcode.LOAD)
         inputs += [nest.accesses[each.payload] for each in loads if each.operands[1:]]
         if any(load.strides[nest.parallel - 1] == 1 for load in inputs):
             return Style.COLUMNS
@@ -212,8 +216,10 @@ def _streams(nest: Nest, length: int, machine: Machine) -> bool:
 
 
 def _rows(nest: Nest, machine: Machine) -> Rows:
-    dtypes = {each.dtype for each in nest.body.instructions if each.op in REDUCTIONS}
-    if dtypes == {FLOAT32} and nest.row_length <= SHORT_ROW:
+    instructions = nest.body.instructions
+    reductions = (number for number, each in enumerate(instructions) if each.op.is_reduction)
+    states = {Reduction.of(instructions, number).dtypes for number in reductions}
+    if states == {(FLOAT32,)} and nest.row_length <= SHORT_ROW:
         return Rows.NARROW if nest.row_length < 4 * machine.lanes else Rows.SHORT
     vast = nest.bytes_moved > BATCH_BYTES * math.prod(nest.extents[:-1])
     return Rows.VAST if vast else Rows.LONG

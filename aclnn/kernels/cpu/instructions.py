@@ -1,42 +1,44 @@
-"""Spelling each elementwise instruction, and the two reductions, on vectors."""
+"""Spelling each elementwise instruction, and each reduction, on vectors."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from aclnn.dtypes import BOOL, FLOAT64, DType
-from aclnn.kernels.cpu import conversions, tables, transcendental
+from aclnn.kernels.cpu import conversions, transcendental
 from aclnn.kernels.cpu.approximation import per_register
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.ir import Function, Register, Variable
 from aclnn.kernels.cpu.power import power
-from aclnn.kernels.ir.loops import Instruction, lookup_entries
+from aclnn.kernels.ir.loops import Instruction
+from aclnn.kernels.ir.reductions import Reduction
+from aclnn.opcodes import MissingOpcode, Opcode
 
-_ANY_DTYPE: dict[str, Callable[..., Register]] = {
-    "select": Register.choose,
-    "neg": Register.__neg__,
-    "add": Register.__add__,
-    "sub": Register.__sub__,
-    "mul": Register.__mul__,
-    "product": Register.__mul__,
-    "div": Register.__truediv__,
-    "fma": transcendental.fma,
-    "sqrt": lambda x: x.intrinsic("sqrt"),
-    "rsqrt": transcendental.rsqrt,
-    "exp": transcendental.exp,
-    # An exp whose argument the sweep knows to be at most 0.
-    "decay": lambda x: transcendental.exp(x, may_be_positive=False),
-    "log": transcendental.log,
-    "tanh": transcendental.tanh,
-    "erf": transcendental.erf,
-    "normal_cdf": transcendental.normal_cdf,
-    "sin": transcendental.sin,
-    "cos": transcendental.cos,
-    "round_float16": conversions.round_float16,
-    "round_bfloat16": conversions.round_bfloat16,
+_ANY_DTYPE: dict[Opcode, Callable[..., Register]] = {
+    Opcode.SELECT: Register.choose,
+    Opcode.NEG: Register.__neg__,
+    Opcode.NOT: Register.__invert__,
+    Opcode.WITHIN: lambda x, limit: x.compare("ult", limit),
+    Opcode.ADD: Register.__add__,
+    Opcode.SUB: Register.__sub__,
+    Opcode.MUL: Register.__mul__,
+    Opcode.PRODUCT: Register.__mul__,
+    Opcode.DIV: Register.__truediv__,
+    Opcode.FMA: transcendental.fma,
+    Opcode.SQRT: lambda x: x.intrinsic("sqrt"),
+    Opcode.RSQRT: transcendental.rsqrt,
+    Opcode.EXP: transcendental.exp,
+    Opcode.LOG: transcendental.log,
+    Opcode.TANH: transcendental.tanh,
+    Opcode.ERF: transcendental.erf,
+    Opcode.NORMAL_CDF: transcendental.normal_cdf,
+    Opcode.SIN: transcendental.sin,
+    Opcode.COS: transcendental.cos,
+    Opcode.ROUND_FLOAT16: conversions.round_float16,
+    Opcode.ROUND_BFLOAT16: conversions.round_bfloat16,
 }
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_COMPARISONS = (Opcode.EQ, Opcode.NE, Opcode.LT, Opcode.LE, Opcode.GT, Opcode.GE)
+_EXTREMES = {Opcode.MAX: "max", Opcode.LARGER: "max", Opcode.MIN: "min", Opcode.SMALLER: "min"}
 
 
 def constant(function: Function, dtype: DType, bits: int, lanes: int) -> Register:
@@ -46,41 +48,58 @@ def constant(function: Function, dtype: DType, bits: int, lanes: int) -> Registe
 
 def spell(instruction: Instruction, source: DType, operands: Sequence[Register]) -> Register:
     """An elementwise instruction whose last operand has the dtype `source`."""
+    if instruction.op.is_transcendental or instruction.op is Opcode.RSQRT:
+        return in_whole_registers(lambda *whole: _spell(instruction, source, whole), *operands)
+    return _spell(instruction, source, operands)
+
+
+def in_whole_registers(function: Callable[..., Register], *operands: Register) -> Register:
+    """For a function that is spelt for one lane or whole registers. A short row has neither."""
+    lanes, whole = operands[0].lanes, operands[0].function.machine.lanes
+    if not 1 < lanes < whole:
+        return function(*operands)
+    repeated = (each.shuffle([*range(lanes)] * (whole // lanes)) for each in operands)
+    return function(*repeated).shuffle(range(lanes))
+
+
+def _spell(instruction: Instruction, source: DType, operands: Sequence[Register]) -> Register:
     op, x = instruction.op, operands[0]
-    if op == "convert":
+    if op is Opcode.CONVERT:
         return conversions.convert(x, source, instruction.dtype)
     if op in _COMPARISONS:
-        return _compare(op, source, x, operands[1])
-    if op in ("max", "min"):
-        return _extreme(op, source, x, operands[1])
-    if op == "abs":
+        return _compare(op.text, source, x, operands[1])
+    if op in _EXTREMES:
+        return _extreme(_EXTREMES[op], source, x, operands[1])
+    if op is Opcode.ABS:
         return (
             x.intrinsic("fabs") if source.is_float else _compare("lt", source, x, 0).choose(-x, x)
         )
-    if op == "pow":
+    if op is Opcode.POW:
         return power(*operands) if source.is_float else _integer_power(source, *operands)
-    if op == "lookup":
-        return tables.lookup(x, lookup_entries(instruction), instruction.dtype)
-    if op == "shift_right":
+    if op is Opcode.SHIFT_RIGHT:
         return x.binary("ashr" if source.is_signed else "lshr", operands[1])
-    if op == "add" and source is BOOL:
+    if op is Opcode.ADD and source is BOOL:
         return x | operands[1]
+    if op not in _ANY_DTYPE:
+        raise MissingOpcode("CPU", op, source)
     return _ANY_DTYPE[op](*operands)
 
 
-def _compare(op: str, dtype: DType, x: Register, y: Register | int) -> Register:
+def _compare(test: str, dtype: DType, x: Register, y: Register | int) -> Register:
+    """`test` is LLVM's predicate, without the letter for order or sign."""
     if dtype.is_float:
-        return x.compare("une" if op == "ne" else f"o{op}", y)
-    return x.compare(op if op in ("eq", "ne") else f"{'s' if dtype.is_signed else 'u'}{op}", y)
+        return x.compare("une" if test == "ne" else f"o{test}", y)
+    sign = "" if test in ("eq", "ne") else "s" if dtype.is_signed else "u"
+    return x.compare(sign + test, y)
 
 
-def _extreme(op: str, dtype: DType, x: Register, y: Register) -> Register:
+def _extreme(which: str, dtype: DType, x: Register, y: Register) -> Register:
     function = x.function
     if x.element == "float" and function.machine.has_avx512 and x.lanes >= 16:
-        name, rounding = f"llvm.x86.avx512.{op}.ps.512", function.constant(4, "i32")
+        name, rounding = f"llvm.x86.avx512.{which}.ps.512", function.constant(4, "i32")
         result = per_register(lambda a, b: function.call("float", 16, name, [b, a, rounding]), x, y)
         return y.compare("uno", y).choose(y, result)  # which becomes that instruction's mask
-    result = _compare("lt" if op == "max" else "gt", dtype, x, y).choose(y, x)
+    result = _compare("lt" if which == "max" else "gt", dtype, x, y).choose(y, x)
     if not dtype.is_float:
         return result
     # All ones is a NaN. With a second select, LLVM would no longer see the processor's maximum.
@@ -102,50 +121,80 @@ def _integer_power(dtype: DType, base: Register, exponent: Register) -> Register
     return (negative & ~(base.equals(1) | base.equals(-1))).choose(0, result.get())
 
 
+# A register for each field of a reduction's state.
+State = Sequence[Register]
+
+
+class StateVariable:
+    """A state that a loop carries."""
+
+    def __init__(self, initial: State) -> None:
+        self._fields = list(map(Variable, initial))
+
+    def get(self) -> State:
+        return [field.get() for field in self._fields]
+
+    def set(self, state: State, mask: Register | None = None) -> None:
+        """In the lanes of `mask`, if there is one."""
+        for field, value in zip(self._fields, state, strict=True):
+            field.set(mask.choose(value, field.get()) if mask else value)
+
+
 class Accumulator:
     """A reduction in two levels, so that its error does not grow with its length.
 
-    A short block is folded in the reduction's own dtype. Blocks of a float sum are then added in
+    A short block is folded in the reduction's own dtypes. Blocks of a float sum are then added in
     float64, with a second register for the rounding errors if the terms are float64 themselves.
     """
 
-    def __init__(self, function: Function, instruction: Instruction) -> None:
+    def __init__(
+        self, function: Function, instructions: Sequence[Instruction], number: int
+    ) -> None:
         self._function = function
-        self._dtype = instruction.dtype
-        self._sums = instruction.op == "reduce_sum"
-        self._widens = self._sums and self._dtype.is_float
-        self.total_dtype = FLOAT64 if self._widens else self._dtype
+        self._reduction = reduction = Reduction.of(instructions, number)
+        self.terms = instructions[number].operands  # the instructions that make a point's state
+        self.total_dtypes = reduction.dtypes
+        if reduction.is_float_sum:
+            self.total_dtypes = (FLOAT64,) * (2 if reduction.dtypes[0] is FLOAT64 else 1)
 
-    def identity(self, lanes: int) -> Register:
-        lowest = -math.inf if self._dtype.is_float else self._dtype.lowest
-        return self._function.constant(0 if self._sums else lowest, element_of(self._dtype), lanes)
+    def identity(self, lanes: int) -> State:
+        fields = zip(self._reduction.dtypes, self._reduction.identity)
+        return [constant(self._function, dtype, bits, lanes) for dtype, bits in fields]
 
-    def combine(self, block: Register, term: Register) -> Register:
-        if not self._sums:
-            return _extreme("max", self._dtype, block, term)
-        return block | term if self._dtype is BOOL else block + term
+    def combine(self, first: State, second: State) -> State:
+        return self._reduction.combine(spell, first, second)
 
-    def fold(self, vector: Register, lanes: int) -> Register:
-        """Halve a vector until it has `lanes` lanes."""
-        while vector.lanes > lanes:
-            vector = self.combine(*vector.pieces(vector.lanes // 2))
-        return vector
+    def fold(self, state: State, lanes: int) -> State:
+        """Halve its vectors until they have `lanes` lanes."""
+        while state[0].lanes > lanes:
+            state = self.combine(*zip(*(field.pieces(field.lanes // 2) for field in state)))
+        return state
 
-    def empty_total(self, lanes: int) -> list[Register]:
-        if not self._widens:
-            return [self.identity(lanes)]
-        return [self._function.constant(0, "double", lanes)] * (2 if self._dtype is FLOAT64 else 1)
+    def result(self, state: State) -> Register:
+        """Of a state that has taken in a whole row."""
+        return self._reduction.finish(spell, state)
 
-    def add_block(self, total: Sequence[Register], block: Register) -> list[Register]:
+    def empty_total(self, lanes: int) -> State:
+        if not self._reduction.is_float_sum:
+            return self.identity(lanes)
+        return [self._function.constant(0, "double", lanes)] * len(self.total_dtypes)
+
+    def add_block(self, total: State, block: State) -> State:
+        if not self._reduction.is_float_sum:
+            return self.combine(total, block)
+        term = block[0].cast("fpext", "double")
+        result = total[0] + term
         if len(total) == 1:
-            return [self.combine(total[0], block.cast("fpext", total[0].element))]
-        result = total[0] + block
+            return [result]
         taken = result - total[0]
-        return [result, total[1] + ((total[0] - (result - taken)) + (block - taken))]
+        return [result, total[1] + ((total[0] - (result - taken)) + (term - taken))]
 
-    def finish(self, total: Sequence[Register], lanes: int) -> Register:
+    def finish(self, total: State, lanes: int) -> Register:
+        if not self._reduction.is_float_sum:
+            return self.result(self.fold(total, lanes))
         result = total[0]
         if len(total) == 2:
             # After an infinity, the rounding error is NaN and means nothing.
             result = total[1].compare("uno", 0).choose(result, result + total[1])
-        return self.fold(result, lanes).cast("fptrunc", element_of(self._dtype))
+        (result,) = self.fold([result], lanes)
+        return self.result([result.cast("fptrunc", element_of(self._reduction.dtypes[0]))])

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from aclnn.dtypes import BFLOAT16, FLOAT32
 from aclnn.kernels.ir.loops import Instruction
+from aclnn.opcodes import Opcode
 
 
 def paired_conversions(
@@ -23,8 +24,8 @@ def paired_conversions(
     for number in wanted:
         op, dtype, operands, _ = instructions[number]
         orders = {each in paired for each in operands if each not in same}
-        change = (instructions[operands[0]].dtype, dtype) if op == "convert" else None
-        if op == "load" or (not operands and op not in ("constant", "scalar")):
+        change = (instructions[operands[0]].dtype, dtype) if op is Opcode.CONVERT else None
+        if op is Opcode.LOAD or (not operands and op not in (Opcode.CONSTANT, Opcode.SCALAR)):
             fits = True not in orders
         elif not orders:
             same.add(number)

@@ -10,6 +10,7 @@ from aclnn.kernels.cpu.prefetching import prefetch_line
 from aclnn.kernels.cpu.structure import CACHE_LINE, MAX_PANEL_ROW, TRANSPOSED_BLOCK, Style
 from aclnn.kernels.cpu.sweep import Sweeper
 from aclnn.kernels.cpu.units import Unit, advance
+from aclnn.opcodes import Opcode
 
 PREFETCH_LINES = 2
 
@@ -31,7 +32,7 @@ def write_panels(
     elements = {
         access: stored_element(dtype)
         for op, dtype, _, access in structure.body.instructions
-        if op == "load" and access in structure.panels
+        if op is Opcode.LOAD and access in structure.panels
     }
     panels = {
         access: function.allocate(f"[{lanes * pitch} x {element}]")

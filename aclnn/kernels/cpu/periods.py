@@ -12,6 +12,7 @@ from aclnn.kernels.cpu.evaluator import stored_element
 from aclnn.kernels.cpu.ir import Register, Variable
 from aclnn.kernels.cpu.sweep import Sweeper
 from aclnn.kernels.ir.loops import Axis, Nest
+from aclnn.opcodes import Opcode
 
 MAX_BLOCK = 2048
 MAX_PERIODIC = 4
@@ -27,8 +28,8 @@ def block_for(period: int) -> int:
 
 def joined_rows(nest: Nest) -> tuple[Nest, frozenset[int]]:
     """The nest with its last two axes as one, and the loads that then repeat. Or as it was."""
-    # With windows, a gather may share a load's access, and would index the stack array.
-    if nest.reduced or nest.windows or len(nest.extents) < 2:
+    # A gather may share a load's access, and would index the stack array.
+    if nest.reduced or nest.is_irregular or len(nest.extents) < 2:
         return nest, frozenset()
     *outer, rows, period = nest.extents
     if period >= _WIDEST_STEP or not 0 < block_for(period) * _MIN_BLOCKS <= rows * period:
@@ -41,7 +42,7 @@ def joined_rows(nest: Nest) -> tuple[Nest, frozenset[int]]:
     repeating = {
         payload
         for op, _, operands, payload in nest.body.instructions
-        if op == "load" and not operands and not any(nest.accesses[payload].strides[:-1])
+        if op is Opcode.LOAD and not operands and not any(nest.accesses[payload].strides[:-1])
     }
     if not (0 < len(apart) <= MAX_PERIODIC and apart <= repeating):
         return nest, frozenset()
@@ -53,7 +54,7 @@ def repeat_rows(sweeper: Sweeper, starts: Sequence[Register], period: Register) 
     """`starts`, with a filled array in the place of each periodic load."""
     function, pointers = sweeper.function, list(starts)
     for op, dtype, _, access in sweeper.instructions:
-        if op != "load" or access not in sweeper.structure.periodic:
+        if op is not Opcode.LOAD or access not in sweeper.structure.periodic:
             continue
         element = stored_element(dtype)
         pointers[access] = array = function.allocate(f"[{MAX_BLOCK} x {element}]")

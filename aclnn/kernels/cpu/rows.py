@@ -6,14 +6,16 @@ from collections.abc import Mapping, Sequence
 
 from aclnn.kernels.cpu.conversions import element_of
 from aclnn.kernels.cpu.evaluator import Cursor, read, stored_element, write
-from aclnn.kernels.cpu.instructions import Accumulator
-from aclnn.kernels.cpu.ir import Register, Variable
+from aclnn.kernels.cpu.instructions import Accumulator, State, StateVariable
+from aclnn.kernels.cpu.ir import Register
 from aclnn.kernels.cpu.prefetching import Prefetch, ahead, prefetcher
 from aclnn.kernels.cpu.structure import BATCH_BYTES, Rows, Stride
 from aclnn.kernels.cpu.sweep import Sweeper, nothing
 from aclnn.kernels.cpu.units import Unit, walk
 from aclnn.kernels.ir.loops import needed
+from aclnn.kernels.ir.reductions import terms_of
 from aclnn.kernels.passes import passes_before, reduction_passes, varying
+from aclnn.opcodes import Opcode
 
 # How many terms a lane adds in the reduction's own dtype before they join the total.
 ROW_BLOCK = 16
@@ -96,7 +98,7 @@ class RowWriter:
     def _element_bytes(self) -> int:
         """What one element of a row takes in the cache."""
         structure, instructions = self.structure, self.instructions
-        touched = {each.payload: each.dtype for each in instructions if each.op == "load"}
+        touched = {each.payload: each.dtype for each in instructions if each.op is Opcode.LOAD}
         touched |= {each.access: instructions[each.value].dtype for each in self.in_row}
         dtypes = [
             dtype
@@ -161,10 +163,10 @@ class RowWriter:
         prefetch: Prefetch,
     ) -> dict[int, Register]:
         sweeper, function, length = self.sweeper, self.function, unit.length
-        terms = [self.instructions[number].operands[0] for number in reductions]
+        terms = terms_of(self.instructions, reductions)
         keeping = self._kept_by(terms, before, kept)
-        accumulators = [Accumulator(function, self.instructions[number]) for number in reductions]
-        totals = [list(map(Variable, each.empty_total(sweeper.lanes))) for each in accumulators]
+        accumulators = [Accumulator(function, self.instructions, number) for number in reductions]
+        totals = [StateVariable(each.empty_total(sweeper.lanes)) for each in accumulators]
         block = ROW_BLOCK * sweeper.wide
 
         with walk(unit.pointers, unit.loops) as pointers:
@@ -173,14 +175,12 @@ class RowWriter:
                 span = start, (start + block).intrinsic("smin", length)
                 vectors = self._reduce_block(reductions, pointers, span, known, keeping, prefetch)
                 for accumulator, total, vector in zip(accumulators, totals, vectors):
-                    updated = accumulator.add_block([each.get() for each in total], vector)
-                    for variable, value in zip(total, updated):
-                        variable.set(value)
+                    total.set(accumulator.add_block(total.get(), vector))
 
         sweeper.saved.update(keeping)
         after = dict(before if unit.loops else known)
         for number, accumulator, total in zip(reductions, accumulators, totals):
-            after[number] = accumulator.finish([each.get() for each in total], 1)
+            after[number] = accumulator.finish(total.get(), 1)
         return after
 
     def _kept_by(
@@ -198,13 +198,13 @@ class RowWriter:
         known: Mapping[int, Register],
         keeping: Mapping[int, Register],
         prefetch: Prefetch,
-    ) -> list[Register]:
-        """One register for each reduction, whose lanes are yet to be folded."""
+    ) -> list[State]:
+        """One state for each reduction, whose lanes are yet to be folded."""
         sweeper = self.sweeper
-        terms = [self.instructions[number].operands[0] for number in reductions]
-        accumulators = [Accumulator(self.function, self.instructions[n]) for n in reductions]
-        whole = [Variable(each.identity(sweeper.wide)) for each in accumulators]
-        partial = [Variable(each.identity(sweeper.lanes)) for each in accumulators]
+        terms = terms_of(self.instructions, reductions)
+        accumulators = [Accumulator(self.function, self.instructions, n) for n in reductions]
+        whole = [StateVariable(each.identity(sweeper.wide)) for each in accumulators]
+        partial = [StateVariable(each.identity(sweeper.lanes)) for each in accumulators]
 
         def step(cursor: Cursor) -> None:
             prefetch(cursor)
@@ -213,8 +213,8 @@ class RowWriter:
                 write(array, values[number], cursor)
             for index, accumulator in enumerate(accumulators):
                 running = (whole if cursor.lanes == sweeper.wide else partial)[index]
-                result = accumulator.combine(running.get(), values[terms[index]])
-                running.set(cursor.mask.choose(result, running.get()) if cursor.mask else result)
+                point = [values[term] for term in accumulator.terms]
+                running.set(accumulator.combine(running.get(), point), cursor.mask)
 
         sweeper.sweep(*span, step)
         return [

@@ -15,9 +15,7 @@ from aclnn.kernels.cpu.rows import RowWriter
 from aclnn.kernels.cpu.sweep import Sweeper, nothing
 from aclnn.kernels.cpu.units import Unit
 from aclnn.kernels.ir.loops import needed
-
-# These need a row's own address. What depends on them is left to the sweep that wants it.
-_ROW_BY_ROW = ("load", "index")
+from aclnn.kernels.ir.reductions import terms_of
 
 
 class ShortRowWriter(RowWriter):
@@ -51,13 +49,13 @@ class ShortRowWriter(RowWriter):
 
     def _pass(self, sweep: int, unit: Unit, row: Register, batch: Register) -> None:
         reductions, known = self.passes[sweep], self._known(Cursor(row, 1))
-        terms = [self.instructions[number].operands[0] for number in reductions]
+        terms = terms_of(self.instructions, reductions)
         keeping = self._kept_by(terms, known, self._kept_for(row, unit.length))
         known = self.sweeper.hoist(terms, unit.pointers, known)
         span, prefetch = (row.like(0), unit.length), self._prefetch(sweep, unit, batch)
         vectors = self._reduce_block(reductions, unit.pointers, span, known, keeping, prefetch)
         self.sweeper.saved.update(keeping)
-        for number, vector in zip(reductions, vectors):
+        for number, (vector,) in zip(reductions, vectors):
             self.unfolded[number].offset(row * self.lanes, "float").store(vector)
 
     def _fold(self, sweep: int, unit: Unit) -> None:
@@ -65,13 +63,14 @@ class ShortRowWriter(RowWriter):
         known = self._known(rows)
         for number in self.passes[sweep]:
             places = (self.unfolded[number].offset(row * lanes, "float") for row in range(lanes))
-            accumulator = Accumulator(self.function, self.instructions[number])
+            accumulator = Accumulator(self.function, self.instructions, number)
             known[number] = _fold_each(accumulator, [each.load("float", lanes) for each in places])
+        # What needs a row's own address is left to the sweep that wants it.
         wanted = [
             number
             for number in sorted({*self.passes[sweep], *self._results_of(sweep)})
             if not any(
-                self.instructions[each].op in _ROW_BY_ROW
+                self.instructions[each].op.has_access
                 for each in needed(self.instructions, [number], known)
             )
         ]
@@ -85,7 +84,7 @@ def _fold_each(accumulator: Accumulator, vectors: Sequence[Register]) -> Registe
         lower = [lane + lanes - half if lane & half else lane for lane in range(lanes)]
         upper = [lane + half for lane in lower]
         vectors = [
-            accumulator.combine(a.shuffle(lower, b), a.shuffle(upper, b))
+            accumulator.combine([a.shuffle(lower, b)], [a.shuffle(upper, b)])[0]
             for a, b in zip(vectors[:half], vectors[half:])
         ]
-    return vectors[0]
+    return accumulator.result(vectors)

@@ -13,14 +13,16 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from aclnn.kernels.cpu.evaluator import Cursor, first_lanes, read, write
-from aclnn.kernels.cpu.instructions import Accumulator
+from aclnn.kernels.cpu.instructions import Accumulator, StateVariable
 from aclnn.kernels.cpu.ir import Register, Variable, join
 from aclnn.kernels.cpu.prefetching import AHEAD_BYTES, prefetch_line
 from aclnn.kernels.cpu.structure import CACHE_LINE, STRIP_ROWS, Stencil
 from aclnn.kernels.cpu.sweep import Sweeper
-from aclnn.kernels.cpu.taps import RUN, VECTOR, Scope, Taps, as_strip, is_contracted
+from aclnn.kernels.cpu.taps import RUN, VECTOR, Scope, Taps, as_strip
 from aclnn.kernels.cpu.units import LoopAxis, Unit, walk
-from aclnn.kernels.ir.loops import REDUCTIONS, needed
+from aclnn.kernels.ir.loops import needed
+from aclnn.kernels.ir.reductions import contracted_factors
+from aclnn.opcodes import Opcode
 
 
 class StencilWriter:
@@ -41,7 +43,7 @@ class StencilWriter:
         self.across = [number for number in stencil.tests if VECTOR in self.taps.axes[number]]
         self.down = [number for number in stencil.tests if number not in self.across]
         staging = (self.instructions[each] for each in needed(self.instructions, self.taps.arrays))
-        self.staged_accesses = [each.payload for each in staging if each.op in ("load", "index")]
+        self.staged_accesses = [each.payload for each in staging if each.op.has_access]
         # The length and the addresses that the stack arrays were last filled for.
         self.staged_for = [Variable(function.constant(0)) for _ in (0, *self.staged_accesses)]
 
@@ -146,7 +148,9 @@ class StencilWriter:
     def _prefetch(self, rows: Sequence[Scope], cursor: Cursor) -> None:
         """What later strips will be the first to touch. The processor sees no stream in strips."""
         sizes = {
-            each.payload: each.dtype.itemsize for each in self.instructions if each.op == "load"
+            each.payload: each.dtype.itemsize
+            for each in self.instructions
+            if each.op is Opcode.LOAD
         }
         sizes |= {each.access: self.instructions[each.value].dtype.itemsize for each in self.stores}
         last_tap = self.taps.of()[-1]
@@ -174,28 +178,30 @@ class StencilWriter:
     def _guarded_row(self, unit: Unit) -> None:
         """The same operations in the same order, with the taps in loops."""
         sweeper, instructions = self.sweeper, self.instructions
-        reductions = [n for n, each in enumerate(instructions) if each.op in REDUCTIONS]
-        accumulators = {n: Accumulator(self.function, instructions[n]) for n in reductions}
+        reductions = [n for n, each in enumerate(instructions) if each.op.is_reduction]
+        accumulators = {n: Accumulator(self.function, instructions, n) for n in reductions}
         # The staged arrays are walked as further accesses.
         arrays, loops = {number: self.taps.arrays[number] for number in self.stencil.staged}, []
         for axis, (extent, strides) in enumerate(unit.loops):
             more = (extent.like(self.taps.array_stride(number, axis)) for number in arrays)
             loops.append(LoopAxis(extent, [*strides, *more]))
         for cursor in self._cursors(unit):
-            totals = {n: Variable(each.identity(cursor.lanes)) for n, each in accumulators.items()}
+            totals = {
+                n: StateVariable(each.identity(cursor.lanes)) for n, each in accumulators.items()
+            }
             with walk([*unit.pointers, *arrays.values()], loops) as pointers:
                 staged = {
                     number: read(array, instructions[number].dtype, cursor)
                     for number, array in zip(arrays, pointers[len(unit.pointers) :])
                 }
                 for number, total in totals.items():
-                    (term,) = instructions[number].operands
-                    contracted = is_contracted(instructions, number)
-                    roots = instructions[term].operands if contracted else (term,)
+                    roots = (
+                        contracted_factors(instructions, number) or instructions[number].operands
+                    )
                     values = sweeper.evaluate(roots, pointers, staged, cursor)
                     parts = [values[root] for root in roots]
                     total.set(self.taps.accumulate(accumulators[number], total.get(), parts))
-            known = {number: total.get() for number, total in totals.items()}
+            known = {n: accumulators[n].result(total.get()) for n, total in totals.items()}
             values = sweeper.evaluate(
                 [each.value for each in self.stores], unit.pointers, known, cursor
             )

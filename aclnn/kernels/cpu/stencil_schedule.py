@@ -28,9 +28,11 @@ from aclnn.kernels.cpu.structure import (
 )
 from aclnn.kernels.ir.builder import unrolled
 from aclnn.kernels.ir.index import bounds
-from aclnn.kernels.ir.loops import MAX_TAPS, POSITION, Access, Axis, Nest, cost, needed
+from aclnn.kernels.ir.loops import POSITION, Access, Axis, Nest, needed
 from aclnn.kernels.passes import reduction_passes, varying
+from aclnn.kernels.windows import MAX_TAPS, can_unroll, is_walked_once
 from aclnn.layout import Shape
+from aclnn.opcodes import Opcode
 
 # Of the unrolled instructions, which compile time follows.
 MAX_UNROLLED_COST = 1200
@@ -90,7 +92,7 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
     tests = [
         number
         for number, (op, _, operands, _) in enumerate(instructions)
-        if op == "within" and instructions[operands[0]].op == "index"
+        if op is Opcode.WITHIN and instructions[operands[0]].op is Opcode.INDEX
     ]
     places = {test: instructions[instructions[test].operands[0]].payload for test in tests}
     masks = [test for test, place in places.items() if steps[place] and place not in running]
@@ -103,7 +105,7 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
     longest = max(MIN_BLOCK, STAGE_BYTES // stage_bytes // 64 * 64) if stage_bytes else MAX_BLOCK
     block = _block(length, longest, lanes) if length > lanes else length
 
-    loads = sorted({each.payload for each in instructions if each.op == "load"})
+    loads = sorted({each.payload for each in instructions if each.op is Opcode.LOAD})
     risky = [n for n in loads if accesses[n].span or 1 < steps[n] <= MAX_SHUFFLED_STEP]
     if lanes > length:
         risky = [n for n in loads if accesses[n].span or steps[n]]
@@ -207,16 +209,13 @@ def _strip(nest: Nest, vector: int, run: int, machine: Machine) -> Strip | None:
 def _can_unroll(nest: Nest) -> bool:
     instructions, passes = nest.body.instructions, reduction_passes(nest.body)
     terms = needed(instructions, [number for group in passes for number in group])
-    unrolled = nest.row_length * sum(cost(instructions[number].op) for number in terms)
+    unrolled = nest.row_length * sum(instructions[number].op.cost for number in terms)
     return (
         nest.parallel > 0
-        and not nest.group
-        and len(passes) <= 1
-        and nest.row_length <= MAX_TAPS
+        and can_unroll(nest)
+        and is_walked_once(nest)
         and unrolled <= MAX_UNROLLED_COST
-        and not any(any(store.strides[nest.parallel :]) for store in nest.stores)
-        and not any(each.op == "load" and each.operands[1:] for each in instructions)
-        and not nest.check
+        and not nest.body.gathers
     )
 
 

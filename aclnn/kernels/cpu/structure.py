@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from aclnn.kernels.cpu.tabulation import Formula
-from aclnn.kernels.ir.loops import Body, Nest, cost
+from aclnn.kernels.ir.loops import Body, Nest
 from aclnn.kernels.passes import reduction_passes
 from aclnn.layout import Shape
 
@@ -162,7 +162,7 @@ def stack_length(structure: Structure) -> int:
 
 
 def work_of(nest: Nest, gathers: int = 0) -> int:
-    arithmetic = sum(cost(instruction.op) for instruction in nest.body.instructions)
+    arithmetic = sum(instruction.op.cost for instruction in nest.body.instructions)
     arithmetic += 8 * gathers
     return nest.bytes_moved + math.prod(nest.extents) * arithmetic // INSTRUCTIONS_PER_BYTE
 
@@ -183,7 +183,14 @@ def pack_parameters(
 
     (length,), extents = along(nest.extents, [vector], 1), along(nest.extents, units, 1)
     extents.insert(block_axis, -(-length // block))
-    words = [length, block, nest.group, nest.row_length, *extents, *along(nest.extents, loops, 1)]
+    words = [
+        length,
+        block,
+        nest.rows_per_sum,
+        nest.row_length,
+        *extents,
+        *along(nest.extents, loops, 1),
+    ]
     for access in nest.accesses:
         (step,), moves = (
             along(access.strides, [vector], 1),

@@ -9,8 +9,9 @@ from aclnn.kernels.cpu.ir import Function, Register, Variable
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.streaming import MIN_STREAMING_ROW_BYTES, streams_freely
 from aclnn.kernels.cpu.structure import CACHE_LINE, Rows, Stride, Structure, Style, stack_length
-from aclnn.kernels.ir.loops import TRANSCENDENTAL, Store, needed
+from aclnn.kernels.ir.loops import Store, inputs_of, needed
 from aclnn.kernels.passes import varying
+from aclnn.opcodes import Opcode
 
 
 def nothing(cursor: Cursor) -> None:
@@ -45,7 +46,7 @@ class Sweeper(Evaluator):
         across_rows = structure.style in (Style.COLUMNS, Style.STENCIL)
         super().__init__(
             function,
-            structure.body.instructions,
+            structure.body,
             structure.strides,
             steps,
             scalars,
@@ -56,18 +57,20 @@ class Sweeper(Evaluator):
         self.structure = structure
         contiguous = {n for n, stride in enumerate(structure.strides) if stride is Stride.UNIT}
         displaced = {
-            each.payload for each in self.instructions if each.op == "load" and each.operands[1:]
+            each.payload
+            for each in self.instructions
+            if each.op is Opcode.LOAD and each.operands[1:]
         }
         fresh = contiguous - structure.panels - structure.repeated - structure.periodic - displaced
         # The contiguous loads that bring in new data, with their item sizes.
         self.from_memory = {
             each.payload: each.dtype.itemsize
             for each in self.instructions
-            if each.op == "load" and each.payload in fresh
+            if each.op is Opcode.LOAD and each.payload in fresh
         }
 
     def is_costly(self, numbers: Iterable[int]) -> bool:
-        return any(self.instructions[number].op in TRANSCENDENTAL for number in numbers)
+        return any(self.instructions[number].op.is_transcendental for number in numbers)
 
     def stack_array(self, element: str) -> Register:
         """Padded, so that a masked vector can use it whole."""
@@ -130,14 +133,14 @@ class Sweeper(Evaluator):
         also: Callable[[Cursor], None] = nothing,
     ) -> None:
         """One sweep that computes the stores' values, and only then writes them."""
-        roots = [store.value for store in stores]
+        roots = inputs_of(stores)
         known = self.hoist(roots, pointers, known)
         streamed = [
             store
             for store in stores
             if self.structure.streams
             and self.structure.strides[store.access] is Stride.UNIT
-            and not store.accumulates
+            and not (store.is_partial_sum or store.operands)
         ]
 
         def step(cursor: Cursor) -> None:
@@ -145,13 +148,16 @@ class Sweeper(Evaluator):
             values = self.evaluate(roots, pointers, known, cursor)
             # Loads first: one that follows a store to the same place in another page must wait.
             results = [values[store.value] for store in stores]
-            for index, (access, number, accumulates) in enumerate(stores):
-                if accumulates:
-                    dtype = self.instructions[number].dtype
+            for index, store in enumerate(stores):
+                if store.is_partial_sum:
+                    access, dtype = store.access, self.instructions[store.value].dtype
                     results[index] += self.load(access, dtype, pointers[access], cursor)
             for store, value in zip(stores, results):
-                streams = free if store in streamed else None
-                self.store(store.access, value, pointers[store.access], cursor, streams)
+                if store.operands:
+                    self.store_guarded(store, values, pointers[store.access], cursor)
+                else:
+                    streams = free if store in streamed else None
+                    self.store(store.access, value, pointers[store.access], cursor, streams)
 
         head = free = None
         if streamed:
@@ -164,19 +170,6 @@ class Sweeper(Evaluator):
             head, long = self._to_boundary(stores[0], pointers, length)
             head = long.choose(head, 0)
         self.sweep(self.function.constant(0), length, step, head)
-
-    def report(self, pointers: Sequence[Register], length: Register) -> None:
-        """The sweep of a check, which sets its byte if any element fails."""
-        ((access, fails, _),) = self.structure.body.stores
-        known = self.hoist([fails], pointers, {})
-
-        def step(cursor: Cursor) -> None:
-            failed = self.evaluate([fails], pointers, known, cursor)[fails]
-            failed = failed if cursor.mask is None else failed & cursor.mask
-            with self.function.when(failed.any(), rarely=True):
-                pointers[access].store(self.function.constant(1, "i8"))
-
-        self.sweep(self.function.constant(0), length, step)
 
     def _to_boundary(
         self, store: Store, pointers: Sequence[Register], length: Register

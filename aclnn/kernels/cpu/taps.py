@@ -10,25 +10,21 @@ from collections.abc import Collection, Sequence
 
 from aclnn.dtypes import BFLOAT16, BOOL
 from aclnn.kernels.cpu.evaluator import Cursor, stored_element
-from aclnn.kernels.cpu.instructions import Accumulator
+from aclnn.kernels.cpu.instructions import Accumulator, State
 from aclnn.kernels.cpu.ir import Register, join
 from aclnn.kernels.cpu.structure import Stencil
 from aclnn.kernels.cpu.sweep import Sweeper
 from aclnn.kernels.cpu.transcendental import fma
 from aclnn.kernels.cpu.units import Unit
-from aclnn.kernels.ir.loops import REDUCTIONS, Instruction
+from aclnn.kernels.ir.reductions import contracted_factors
 from aclnn.kernels.passes import varying
+from aclnn.opcodes import Opcode
 
 # What a value may change along, besides the reduced axes, which go by their numbers.
 VECTOR = -1
 RUN = -2
 
 Tap = tuple[int, ...]
-
-
-def is_contracted(instructions: Sequence[Instruction], reduction: int) -> bool:
-    op, dtype, (term,), _ = instructions[reduction]
-    return op == "reduce_sum" and dtype.is_float and instructions[term].op == "product"
 
 
 class Taps:
@@ -39,14 +35,14 @@ class Taps:
         self.stencil = stencil
         self.axes: list[frozenset[int]] = []
         for op, _, operands, payload in sweeper.instructions:
-            if op in ("load", "index"):
+            if op.has_access:
                 axes = {axis for axis, step in enumerate(stencil.tap_steps[payload]) if step != 0}
                 axes |= {VECTOR} if stencil.steps[payload] != 0 else set()
                 # A risky load must wait until its row is known to be safe.
                 axes |= {RUN} if payload in (*stencil.running, *stencil.risky) else set()
             else:
                 axes = {axis for operand in operands for axis in self.axes[operand]}
-            self.axes.append(frozenset(axes & {VECTOR, RUN} if op in REDUCTIONS else axes))
+            self.axes.append(frozenset(axes & {VECTOR, RUN} if op.is_reduction else axes))
         instructions = sweeper.instructions
         # The values that a strip's first row has too, at another tap.
         sliding = stencil.strip.sliding if stencil.strip else frozenset()
@@ -56,9 +52,9 @@ class Taps:
         # LLVM narrows and widens vectors of bools at every turn, so these are integer masks.
         self.conditions = set(stencil.tests)
         for number, (op, dtype, operands, _) in enumerate(instructions):
-            if op == "mul" and dtype is BOOL and self.conditions.issuperset(operands):
+            if op is Opcode.MUL and dtype is BOOL and self.conditions.issuperset(operands):
                 self.conditions.add(number)
-        padded = (each for each in instructions if each.op == "select")
+        padded = (each for each in instructions if each.op is Opcode.SELECT)
         widths = [each.dtype.itemsize for each in padded if each.operands[0] in self.conditions]
         self.mask_element = f"i{8 * max(widths, default=4)}"
         elements = {number: stored_element(instructions[number].dtype) for number in stencil.staged}
@@ -71,7 +67,9 @@ class Taps:
         }
         # AVX2 takes every other float in one instruction if it may leave pairs of lanes swapped.
         loads = (
-            each for each in instructions if each.op == "load" and stencil.steps[each.payload] != 0
+            each
+            for each in instructions
+            if each.op is Opcode.LOAD and stencil.steps[each.payload] != 0
         )
         kinds = {(stencil.steps[each.payload], each.dtype.itemsize) for each in loads}
         self.swaps = kinds == {(2, 4)} and sweeper.lanes == 8 <= stencil.lanes
@@ -107,11 +105,11 @@ class Taps:
         return tuple(step + row * shift for step, shift in zip(tap, self.stencil.strip.shift))
 
     @staticmethod
-    def accumulate(
-        accumulator: Accumulator, total: Register, parts: Sequence[Register]
-    ) -> Register:
-        """`parts` is a term, or the two factors of one."""
-        return fma(parts[0], parts[1], total) if parts[1:] else accumulator.combine(total, parts[0])
+    def accumulate(accumulator: Accumulator, total: State, parts: Sequence[Register]) -> State:
+        """`parts` is a point's state, or the two factors of a term."""
+        if len(parts) > len(total):
+            return [fma(parts[0], parts[1], total[0])]
+        return accumulator.combine(total, parts)
 
 
 class Scope:
@@ -145,7 +143,7 @@ class Scope:
         axes = self.taps.axes
         for user, (op, _, operands, _) in enumerate(self.instructions):
             done = user in self.holding or user in self.taps.arrays
-            if axes[user] & inner_axes and op != "load" and not done:
+            if axes[user] & inner_axes and op is not Opcode.LOAD and not done:
                 lanes = self.taps.stencil.lanes if VECTOR in axes[user] else 1
                 for number in (each for each in operands if not axes[each] & inner_axes):
                     for tap in self.taps.of(number):
@@ -163,7 +161,7 @@ class Scope:
         if number in self.holding or (number, tap) in self.taps.stencil.certain:
             return True
         op, _, operands, _ = self.instructions[number]
-        is_conjunction = op == "mul" and number in self.taps.conditions
+        is_conjunction = op is Opcode.MUL and number in self.taps.conditions
         return is_conjunction and all(self._holds(each, tap) for each in operands)
 
     def _get(self, number: int, tap: Tap, lanes: int) -> Register:
@@ -179,10 +177,7 @@ class Scope:
         if key not in self.values:
             repeated = lanes > 1 and VECTOR not in axes
             value = self._get(number, tap, 1).splat(lanes) if repeated else self._compute(*key)
-            in_order = number in self.taps.arrays or self.instructions[number].op in (
-                "load",
-                "index",
-            )
+            in_order = number in self.taps.arrays or self.instructions[number].op.has_access
             self.values[key] = self.taps.swapped(value) if in_order and not repeated else value
         return self.values[key]
 
@@ -195,18 +190,23 @@ class Scope:
             return (
                 self.taps.arrays[number].offset(cursor.position + row, element).load(element, lanes)
             )
-        if op in REDUCTIONS:
+        if op.is_reduction:
             return self._reduce(number, lanes)
-        if op == "select" and operands[0] in self.taps.conditions:
+        if op is Opcode.SELECT and operands[0] in self.taps.conditions:
             return self._pad(number, tap, lanes)
-        if op == "load":
+        if op is Opcode.LOAD:
             return self._load(number, tap, cursor)
-        if op == "mul" and number in self.taps.conditions:
+        if op is Opcode.MUL and number in self.taps.conditions:
             return self._get(operands[0], tap, lanes) & self._get(operands[1], tap, lanes)
-        if op == "convert" and dtype is BFLOAT16 and lanes > 1 and number not in self.taps.sliding:
+        if (
+            op is Opcode.CONVERT
+            and dtype is BFLOAT16
+            and lanes > 1
+            and number not in self.taps.sliding
+        ):
             return self._round(number, tap, lanes)
         pointers = list(self.unit.pointers)
-        if op == "index":
+        if op is Opcode.INDEX:
             pointers[payload] = self.moved(payload, tap, 1)
         values = [self._value(operand, tap, lanes) for operand in operands]
         result = self.taps.sweeper.compute(number, values, pointers, cursor)
@@ -236,7 +236,7 @@ class Scope:
             return value
         mask, filler = self._get(condition, tap, lanes), self.instructions[outside]
         bits = value.bits() if value.is_float else value
-        if (filler.op, filler.payload, bits.element) == ("constant", 0, mask.element):
+        if (filler.op, filler.payload, bits.element) == (Opcode.CONSTANT, 0, mask.element):
             return (bits & mask).cast("bitcast", value.element)
         return (mask < 0).choose(value, self._value(outside, tap, lanes))
 
@@ -267,15 +267,11 @@ class Scope:
         return value.compare("ne", 0) if dtype is BOOL else value
 
     def _reduce(self, number: int, lanes: int) -> Register:
-        instruction = op, dtype, (term,), _ = self.instructions[number]
-        roots = (
-            self.instructions[term].operands
-            if is_contracted(self.instructions, number)
-            else (term,)
-        )
-        if op == "reduce_max" and dtype.is_float:
-            return _maximum([self._get(term, tap, lanes) for tap in self.taps.of()])
-        accumulator, taps = Accumulator(self.function, instruction), self.taps
+        op, dtype, operands, _ = self.instructions[number]
+        roots = contracted_factors(self.instructions, number) or operands
+        if op is Opcode.REDUCE_MAX and dtype.is_float:
+            return _maximum([self._get(operands[0], tap, lanes) for tap in self.taps.of()])
+        accumulator, taps = Accumulator(self.function, self.instructions, number), self.taps
         rows = self._sharing(number)
         totals = {each: accumulator.identity(lanes) for each in rows}
         # All the uses of a value come together, so that few registers are needed.
@@ -283,9 +279,10 @@ class Scope:
         for row, tap in sorted(terms, key=lambda pair: taps.slid(pair[1], pair[0].row)):
             parts = [row._value(each, tap, lanes) for each in roots]
             totals[row] = taps.accumulate(accumulator, totals[row], parts)
+        first = (0,) * len(taps.stencil.taps)
         for row, total in totals.items():
-            row.values[number, (0,) * len(taps.stencil.taps), lanes] = total
-        return totals[self]
+            row.values[number, first, lanes] = accumulator.result(total)
+        return self.values[number, first, lanes]
 
 
 def as_strip(rows: Sequence[Scope]) -> Sequence[Scope]:

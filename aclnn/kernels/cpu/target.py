@@ -11,7 +11,7 @@ from aclnn.kernels.cpu.heuristics import schedule
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.structure import MAX_COLUMNS, TASK_WORK, Section
 from aclnn.kernels.cpu.writer import write_kernel
-from aclnn.kernels.ir.loops import Check, Nest, checks_of
+from aclnn.kernels.ir.loops import Check, Nest, NestKind, checks_of
 from aclnn.kernels.products import Gemm, as_gemm
 from aclnn.kernels.target import Library
 from aclnn.layout import describe
@@ -83,7 +83,7 @@ class CpuTarget:
         return True
 
     def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> CpuKernel | BlasCall:
-        if nests[0].library:
+        if nests[0].kind is NestKind.LIBRARY:
             return BlasCall(as_gemm(nests[0]))
         sections = tuple(schedule(nest, self.machine) for nest in nests)
         return CpuKernel(sections, self.machine, checks_of(nests))

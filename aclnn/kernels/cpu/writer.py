@@ -22,6 +22,7 @@ from aclnn.kernels.cpu.stencil import StencilWriter
 from aclnn.kernels.cpu.structure import Structure, Style
 from aclnn.kernels.cpu.sweep import Sweeper, nothing
 from aclnn.kernels.cpu.units import LoopAxis, Unit, advance, walk
+from aclnn.opcodes import Opcode
 
 ENTRY = "kernel"
 
@@ -42,7 +43,7 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
     length, block, group, row_length = words(4)
     unit_extents, loop_extents = words(structure.unit_axes), words(structure.loop_axes)
     starts, moves = [], []
-    positions = {each.payload for each in structure.body.instructions if each.op == "index"}
+    positions = {each.payload for each in structure.body.instructions if each.op is Opcode.INDEX}
     for access in range(len(structure.strides)):
         slot, offset = words(2)
         if access in positions:
@@ -54,7 +55,7 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
     unit_strides = strides[: structure.unit_axes]
     loops = list(map(LoopAxis, loop_extents, strides[structure.unit_axes :]))
     dtypes = {
-        each.payload: each.dtype for each in structure.body.instructions if each.op == "scalar"
+        each.payload: each.dtype for each in structure.body.instructions if each.op is Opcode.SCALAR
     }
     scalars = {number: _from_word(words(1)[0], dtypes[number]) for number in sorted(dtypes)}
 
@@ -71,7 +72,7 @@ def write_kernel(structure: Structure, machine: Machine) -> str:
             for along in unit_strides
         ]
     for store in structure.body.stores:
-        if store.accumulates:
+        if store.is_partial_sum:
             dtype = structure.body.instructions[store.value].dtype
             part = begin.binary("udiv", group) * row_length
             starts[store.access] = starts[store.access].offset(part * dtype.itemsize)
@@ -110,8 +111,6 @@ def _write_units(sweeper: Sweeper, first: Unit, run: Register) -> None:
         unit = first.later(step)
         if structure.style is Style.COLUMNS:
             ColumnWriter(sweeper, unit).write()
-        elif structure.body.reports:
-            sweeper.report(unit.pointers, unit.length)
         else:
             also = nothing if structure.panels else ahead(sweeper, unit)
             sweeper.store_all(structure.body.stores, unit.pointers, {}, unit.length, also)

@@ -17,6 +17,7 @@ from aclnn.kernels.cuda.structure import TILE_HEIGHT, Structure, Style
 from aclnn.kernels.cuda.windows import most_copies
 from aclnn.kernels.ir.loops import STATUS, Nest
 from aclnn.layout import Shape
+from aclnn.opcodes import Opcode
 
 WORD = 8
 # Like a slot, whose "address" is the code that the runtime gave the plan's first check.
@@ -36,7 +37,7 @@ def index_type(structure: Structure) -> str:
 
 
 def _scalar_count(structure: Structure) -> int:
-    payloads = (each.payload for each in structure.body.instructions if each.op == "scalar")
+    payloads = (each.payload for each in structure.body.instructions if each.op is Opcode.SCALAR)
     return max(payloads, default=-1) + 1
 
 
@@ -47,8 +48,8 @@ def declare(structure: Structure) -> list[str]:
     for number, operand in enumerate(structure.operands):
         pointer = f"{'' if number in stored else 'const '}{memory_type(operand.dtype)} *"
         start = "long long" if operand.is_position else pointer
-        if number in stored and structure.body.reports:
-            fields += ["int *status;", "long long code;"]
+        if operand.is_status:
+            fields += [f"int *status{number};", f"long long code{number};"]
         elif operand.follows is None:
             fields.append(f"Operand<{start}, Index, {axes}> tensor{number};")
     if count := _scalar_count(structure):
@@ -106,7 +107,7 @@ def pack(section: Section) -> Arguments:
     if structure.inner_axes:
         fields += [*space(section.steps[outer:], nest.extents[-1]), section.team.bit_length() - 1]
     if structure.grouped:
-        fields += [nest.group, nest.row_length]
+        fields += [nest.rows_per_sum, nest.row_length]
     if tiled:
         fields.append(nest.extents[-2])
     if structure.style is Style.PRODUCT:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from aclnn import dtypes
 from aclnn.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from aclnn.kernels.ir.loops import Instruction
+from aclnn.opcodes import MissingOpcode, Opcode
 
 _TYPES = {
     BOOL: "bool",
@@ -22,59 +23,60 @@ _TYPES = {
     FLOAT64: "double",
 }
 _ANY_DTYPE = {
-    "select": "{} ? {} : {}",
-    "eq": "{} == {}",
-    "ne": "{} != {}",
-    "lt": "{} < {}",
-    "le": "{} <= {}",
-    "gt": "{} > {}",
-    "ge": "{} >= {}",
-    "max": "maximum({}, {})",
-    "min": "minimum({}, {})",
-    "larger": "Maximum::combine({}, {})",  # a step of an unrolled reduce_max, where ties are free
+    Opcode.SELECT: "{} ? {} : {}",
+    Opcode.EQ: "{} == {}",
+    Opcode.NE: "{} != {}",
+    Opcode.LT: "{} < {}",
+    Opcode.LE: "{} <= {}",
+    Opcode.GT: "{} > {}",
+    Opcode.GE: "{} >= {}",
+    Opcode.MAX: "maximum({}, {})",
+    Opcode.MIN: "minimum({}, {})",
+    Opcode.LARGER: "larger({}, {})",
+    Opcode.SMALLER: "smaller({}, {})",
 }
 _BOOLS = {
-    "add": "{} || {}",
-    "sub": "{} != {}",
-    "mul": "{} && {}",
-    "neg": "{}",
-    "abs": "{}",
-    "pow": "{} || !{}",
-    "fails": "!{}",
+    Opcode.ADD: "{} || {}",
+    Opcode.SUB: "{} != {}",
+    Opcode.MUL: "{} && {}",
+    Opcode.NEG: "{}",
+    Opcode.ABS: "{}",
+    Opcode.POW: "{} || !{}",
+    Opcode.NOT: "!{}",
 }
 _INTEGERS = {
-    "add": "wrapping_add({}, {})",
-    "sub": "wrapping_subtract({}, {})",
-    "mul": "wrapping_multiply({}, {})",
-    "neg": "wrapping_negate({})",
-    "abs": "wrapping_abs({})",
-    "pow": "wrapping_power({}, {})",
-    "product": "wrapping_multiply({}, {})",
-    "shift_right": "{} >> {}",
-    "within": "is_within({}, {})",
+    Opcode.ADD: "wrapping_add({}, {})",
+    Opcode.SUB: "wrapping_subtract({}, {})",
+    Opcode.MUL: "wrapping_multiply({}, {})",
+    Opcode.NEG: "wrapping_negate({})",
+    Opcode.ABS: "wrapping_abs({})",
+    Opcode.POW: "wrapping_power({}, {})",
+    Opcode.PRODUCT: "wrapping_multiply({}, {})",
+    Opcode.SHIFT_RIGHT: "{} >> {}",
+    Opcode.WITHIN: "is_within({}, {})",
 }
 # `{f}` is the suffix of the C library's float32 functions.
 _FLOATS = {
-    "add": "{} + {}",
-    "sub": "{} - {}",
-    "mul": "{} * {}",
-    "product": "{} * {}",
-    "div": "{} / {}",
-    "neg": "-{}",
-    "abs": "fabs{f}({})",
-    "fma": "fma{f}({}, {}, {})",
-    "pow": "pow{f}({}, {})",
-    "sqrt": "sqrt{f}({})",
-    "exp": "exp{f}({})",
-    "log": "log{f}({})",
-    "tanh": "tanh{f}({})",
-    "erf": "erf{f}({})",
-    "rsqrt": "inverse_root({})",
-    "normal_cdf": "normal_cdf({})",
-    "sin": "sine({})",
-    "cos": "cosine({})",
-    "round_float16": "from_float16(to_float16({}))",
-    "round_bfloat16": "from_bfloat16(to_bfloat16({}))",
+    Opcode.ADD: "{} + {}",
+    Opcode.SUB: "{} - {}",
+    Opcode.MUL: "{} * {}",
+    Opcode.PRODUCT: "{} * {}",
+    Opcode.DIV: "{} / {}",
+    Opcode.NEG: "-{}",
+    Opcode.ABS: "fabs{f}({})",
+    Opcode.FMA: "fma{f}({}, {}, {})",
+    Opcode.POW: "pow{f}({}, {})",
+    Opcode.SQRT: "sqrt{f}({})",
+    Opcode.EXP: "exp{f}({})",
+    Opcode.LOG: "log{f}({})",
+    Opcode.TANH: "tanh{f}({})",
+    Opcode.ERF: "erf{f}({})",
+    Opcode.RSQRT: "inverse_root({})",
+    Opcode.NORMAL_CDF: "normal_cdf({})",
+    Opcode.SIN: "sine({})",
+    Opcode.COS: "cosine({})",
+    Opcode.ROUND_FLOAT16: "from_float16(to_float16({}))",
+    Opcode.ROUND_BFLOAT16: "from_bfloat16(to_bfloat16({}))",
 }
 
 
@@ -98,33 +100,14 @@ def constant(dtype: DType, bits: int) -> str:
     return f"{dtype.numpy.type(number)!s}f" if dtype is FLOAT32 else repr(number)
 
 
-def identity_bits(reduction: Instruction) -> int:
-    dtype = reduction.dtype
-    lowest = -math.inf if dtype.is_float else dtype.lowest
-    return dtype.to_bits(0 if reduction.op == "reduce_sum" else lowest)
-
-
-def identity(reduction: Instruction) -> str:
-    return constant(reduction.dtype, identity_bits(reduction))
-
-
-def combiner(reduction: Instruction) -> str:
-    """The functor in `teams.cuh`."""
-    return "Sum" if reduction.op == "reduce_sum" else "Maximum"
-
-
-def contracts(instructions: Sequence[Instruction], reduction: int) -> bool:
-    """Whether it sums products, which each take one fma."""
-    op, dtype, (term,), _ = instructions[reduction]
-    return op == "reduce_sum" and dtype.is_float and instructions[term].op == "product"
-
-
 def spell(instruction: Instruction, source: DType, operands: Sequence[str]) -> str:
     """An elementwise instruction whose last operand has the dtype `source`."""
-    if instruction.op == "convert":
+    if instruction.op is Opcode.CONVERT:
         return _convert(operands[0], source, instruction.dtype)
     by_kind = _FLOATS if source.is_float else _BOOLS if source is BOOL else _INTEGERS
-    template = _ANY_DTYPE.get(instruction.op) or by_kind[instruction.op]
+    template = _ANY_DTYPE.get(instruction.op) or by_kind.get(instruction.op)
+    if template is None:
+        raise MissingOpcode("CUDA", instruction.op, source)
     return template.format(*operands, f="f" if source is FLOAT32 else "")
 
 

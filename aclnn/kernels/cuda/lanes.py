@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
+from aclnn.kernels.cuda.functors import reductions_of, state_bytes
 from aclnn.kernels.cuda.registers import fits_registers
 from aclnn.kernels.cuda.structure import Operand, Stride, Structure, Style
-from aclnn.kernels.ir.loops import POSITION, REDUCTIONS, Access, Nest
+from aclnn.kernels.ir.loops import POSITION, STATUS, Access, Nest
 from aclnn.kernels.passes import varying
+from aclnn.opcodes import Opcode
 
 VECTOR_BYTES = 16
 # A spelt distance costs no instruction. This admits a window's row, but few of a tensor's sizes.
@@ -21,7 +23,7 @@ def _reach(nest: Nest, access: Access) -> int:
 
 def gathered(nest: Nest) -> set[Access]:
     """The accesses whose strides do not say where they go."""
-    loads = (each for each in nest.body.instructions if each.op == "load")
+    loads = (each for each in nest.body.instructions if each.op is Opcode.LOAD)
     return {nest.accesses[each.payload] for each in loads if len(each.operands) > 1}
 
 
@@ -37,12 +39,15 @@ def bulky(nest: Nest) -> dict[Access, int]:
 
 def _leaders(nest: Nest) -> list[tuple[int | None, int | None]]:
     """Each access's `follows` and `distance`. With them a window's taps share one address."""
-    if not nest.windows or nest.group:
+    if not nest.is_irregular or nest.rows_per_sum:
         return [(None, None)] * len(nest.accesses)
     stored = {store.access for store in nest.body.stores}
     families: dict[object, list[int]] = {}  # the members that no spelt distance leads to
     found: list[tuple[int | None, int | None]] = []
-    for number, (buffer, dtype, offset, strides, _) in enumerate(nest.accesses):
+    for number, (buffer, dtype, offset, strides, *_) in enumerate(nest.accesses):
+        if buffer == STATUS:
+            found.append((None, None))
+            continue
         family = families.setdefault((buffer, dtype, strides, number in stored), [])
         distances = ((each, offset - nest.accesses[each].offset) for each in family)
         near = next((pair for pair in distances if abs(pair[1]) <= MAX_SPELT_DISTANCE), None)
@@ -60,13 +65,13 @@ def _guarded_accesses(nest: Nest, axis: int) -> tuple[set[Access], dict[Access, 
 
     def factor(number: int) -> int:
         op, dtype, operands, payload = instructions[number]
-        if op == "scalar":
+        if op is Opcode.SCALAR:
             return int(dtype.from_bits(nest.scalars[payload].bits))
-        return math.prod(map(factor, operands)) if op == "mul" else 1
+        return math.prod(map(factor, operands)) if op is Opcode.MUL else 1
 
     scattered: set[Access] = set()
     factors: dict[Access, int] = {}
-    for _, _, operands, payload in (each for each in instructions if each.op == "load"):
+    for _, _, operands, payload in (each for each in instructions if each.op is Opcode.LOAD):
         access = nest.accesses[payload]
         if not changing.isdisjoint(operands):
             scattered.add(access)
@@ -77,7 +82,6 @@ def _guarded_accesses(nest: Nest, axis: int) -> tuple[set[Access], dict[Access, 
 def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Structure:
     """With the longest packs that the bulky accesses can move whole, and that registers hold."""
     axis = len(nest.extents) - 1 if style is Style.ROWS else nest.parallel - 1
-    accumulating = {nest.accesses[each.access] for each in nest.body.stores if each.accumulates}
     leaders = _leaders(nest)
     wide = any(_reach(nest, access) >= 1 << 31 for access in nest.accesses)
     scattered, displacements = _guarded_accesses(nest, axis)
@@ -90,7 +94,7 @@ def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Structure:
         if access.strides[axis] == 0:
             return Stride.STILL
         starts = [access.offset, *access.strides[:axis], *access.strides[axis + 1 :]]
-        starts += [nest.row_length] * (access in accumulating)
+        starts += [nest.row_length] * bool(access.rows_per_sum)
         starts.append(displacements.get(access, 0))
         size = access.dtype.itemsize
         whole = (
@@ -108,6 +112,7 @@ def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Structure:
                 stride(each, lanes),
                 not nest.reduced or any(each.strides[nest.parallel :]),
                 each.buffer == POSITION,
+                each.buffer == STATUS,
                 *leader,
             )
             for each, leader in zip(nest.accesses, leaders)
@@ -128,7 +133,7 @@ def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Structure:
         if access.strides[axis] and not (style is Style.TILES and access.strides[axis] != 1)
     ]
     sizes = [access.dtype.itemsize for access in streams] or [VECTOR_BYTES]
-    reduced = [each.dtype.itemsize for each in nest.body.instructions if each.op in REDUCTIONS]
+    reduced = list(map(state_bytes, reductions_of(nest.body)))
     # The narrowest type gets a whole vector, unless the widest would then need more than two.
     lanes = min(VECTOR_BYTES // min(sizes), 2 * VECTOR_BYTES // max(sizes + reduced))
     while lanes > 1 and style is not Style.PRODUCT:

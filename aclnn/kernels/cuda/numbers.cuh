@@ -66,6 +66,30 @@ __device__ __forceinline__ T minimum(T a, T b) {
   return a > b || b != b ? b : a;
 }
 
+// As `maximum`, but a tie may give either.
+template <typename T>
+__device__ __forceinline__ T larger(T a, T b) {
+  return maximum(a, b);
+}
+#if __CUDA_ARCH__ >= 800
+__device__ __forceinline__ float larger(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+
+// As `minimum`, but a tie may give either.
+template <typename T>
+__device__ __forceinline__ T smaller(T a, T b) {
+  return minimum(a, b);
+}
+#if __CUDA_ARCH__ >= 800
+__device__ __forceinline__ float smaller(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+
 // Signed overflow is undefined, so integers that may wrap are unsigned while they do.
 template <typename T>
 __device__ __forceinline__ auto as_unsigned(T x) {

@@ -14,8 +14,9 @@ from aclnn.kernels.cuda import instructions
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.instructions import memory_type, value_type
 from aclnn.kernels.cuda.structure import TILE_HEIGHT, Stride, Structure, Style
-from aclnn.kernels.ir.loops import Store, lookup_entries, needed
+from aclnn.kernels.ir.loops import Store, inputs_of, needed
 from aclnn.kernels.passes import varying
+from aclnn.opcodes import Opcode
 
 
 class PackWriter:
@@ -32,9 +33,9 @@ class PackWriter:
         """Those that no tensor enters."""
         body = self.structure.body
         changing = varying(body, range(len(self.structure.operands)), reductions=True)
-        used = needed(self.instructions, (store.value for store in body.stores))
+        used = needed(self.instructions, inputs_of(body.stores))
         for number in used:
-            if self.instructions[number].op == "lookup":
+            if self.instructions[number].op is Opcode.LOOKUP:
                 self._write_table(number)
         self.known = self.compute((each for each in used if each not in changing), {})
 
@@ -45,7 +46,7 @@ class PackWriter:
             name = self.tables[lookup.dtype, lookup.payload] = f"table{number}"
             entries = (
                 instructions.constant(lookup.dtype, lookup.dtype.to_bits(each))
-                for each in lookup_entries(lookup)
+                for each in self.structure.body.tables[lookup.payload]
             )
             with self.code.block(f"static const {self.type_of(number)} {name}[] =", "};"):
                 for line in textwrap.wrap(", ".join(entries), 92, break_on_hyphens=False):
@@ -63,16 +64,16 @@ class PackWriter:
 
     def expression(self, number: int, known: Mapping[int, str]) -> str:
         instruction = op, dtype, operands, payload = self.instructions[number]
-        if op == "constant":
+        if op is Opcode.CONSTANT:
             return instructions.constant(dtype, payload)
-        if op == "scalar":
+        if op is Opcode.SCALAR:
             return f"from_bits<{value_type(dtype)}>(nest.scalars[{payload}])"
-        if op == "load":
+        if op is Opcode.LOAD:
             still = self.structure.operands[payload].stride is Stride.STILL
             return f"x{number}[item][{0 if still else 'lane'}]"
-        if op == "index":
+        if op is Opcode.INDEX:
             return f"({value_type(dtype)})({self.lane_address(number)})"
-        if op == "lookup":
+        if op is Opcode.LOOKUP:
             return f"look_up({self.tables[dtype, payload]}, {known[operands[0]]})"
         source = self.instructions[operands[-1]].dtype
         return instructions.spell(instruction, source, [known[each] for each in operands])
@@ -88,7 +89,7 @@ class PackWriter:
 
     def loads_for(self, roots: Iterable[int], known: Mapping[int, str]) -> list[int]:
         wanted = needed(self.instructions, roots, known)
-        return [number for number in wanted if self.instructions[number].op == "load"]
+        return [number for number in wanted if self.instructions[number].op is Opcode.LOAD]
 
     def pack_type(self, access: int) -> str:
         dtype, stride, *_ = self.structure.operands[access]
@@ -179,7 +180,7 @@ class PackWriter:
             self.code.line(f"{memory_type(dtype)} y{store.access}[LANES];")
 
     def store_results(self, stores: Sequence[Store], places: str, valid: str) -> None:
-        for access, _, _ in stores:
+        for access, *_ in stores:
             self.store(access, self.address(access, places), f"y{access}", valid)
 
 
@@ -198,7 +199,7 @@ class MapWriter(PackWriter):
     def write_items(self, place: str) -> None:
         """All the stores, of the items that the expression `place` locates."""
         code, structure, stores = self.code, self.structure, self.structure.body.stores
-        roots = [store.value for store in stores]
+        roots, plain = inputs_of(stores), [store for store in stores if not store.operands]
         loads = self.loads_for(roots, self.known)
         code.comment("Every load is under way before the first result is needed.")
         code.line(f"Place<Index, {structure.outer_axes}> place[ITEMS];")
@@ -212,16 +213,23 @@ class MapWriter(PackWriter):
         code.line()
         with code.unrolled("item", "ITEMS"):
             code.line("if (!place[item].valid) continue;")
-            if structure.body.reports:
-                return self._report(*roots)
-            self.declare_results(stores)
+            self.declare_results(plain)
             with code.unrolled("lane", "LANES"):
                 values = self.compute(roots, self.known)
                 for store in stores:
-                    code.line(f"y{store.access}[lane] = {values[store.value]};")
-            self.store_results(stores, "place[item]", "place[item].valid")
+                    if store.operands:
+                        self._store_guarded(store, values)
+                    else:
+                        code.line(f"y{store.access}[lane] = {values[store.value]};")
+            self.store_results(plain, "place[item]", "place[item].valid")
 
-    def _report(self, fails: int) -> None:
-        with self.code.unrolled("lane", "LANES"):
-            failed = f"{self.compute([fails], self.known)[fails]} && lane < place[item].valid"
-            self.code.line(f"if ({failed}) report(nest.status, (int)nest.code);")
+    def _store_guarded(self, store: Store, values: Mapping[int, str]) -> None:
+        """One lane of a store that has operands."""
+        access, (value, guard, *distance) = store.access, (values[each] for each in store.inputs)
+        if self.structure.operands[access].is_status:
+            action = f"report(nest.status{access}, (int)nest.code{access})"
+        else:
+            first = self.address(access, "place[item]")
+            address = " + ".join([first, f"lane * {self._step(access)}", *distance])
+            action = f"*({address}) = {value}"
+        self.code.line(f"if ({guard} && lane < place[item].valid) {action};")

@@ -9,11 +9,13 @@ import math
 from typing import NamedTuple
 
 from aclnn.kernels.cuda.code import Code
-from aclnn.kernels.cuda.instructions import contracts
 from aclnn.kernels.cuda.packs import MapWriter
 from aclnn.kernels.cuda.structure import Factor, Structure
-from aclnn.kernels.ir.loops import REDUCTIONS, Axis, Nest, needed
+from aclnn.kernels.ir.loops import Axis, Nest, needed
+from aclnn.kernels.ir.reductions import contracted_factors
 from aclnn.kernels.passes import varying
+from aclnn.kernels.windows import is_walked_once
+from aclnn.opcodes import Opcode
 
 # These two are spelt out in `products.cuh`.
 TILE_SIDE = 64
@@ -35,12 +37,10 @@ class Product(NamedTuple):
 def as_product(nest: Nest) -> Product | None:
     """If the nest's one reduction is a large enough product, and all its stores follow that."""
     instructions = nest.body.instructions
-    reductions = [number for number, each in enumerate(instructions) if each.op in REDUCTIONS]
-    if len(reductions) != 1 or not contracts(instructions, reductions[0]):
+    reductions = [number for number, each in enumerate(instructions) if each.op.is_reduction]
+    factors = contracted_factors(instructions, reductions[0]) if len(reductions) == 1 else ()
+    if not factors or len(nest.loads) > MAX_LOADS or not is_walked_once(nest):
         return None
-    if len(nest.loads) > MAX_LOADS or any(any(s.strides[nest.parallel :]) for s in nest.stores):
-        return None
-    factors = instructions[instructions[reductions[0]].operands[0]].operands
 
     # For each outer axis, the one factor that it moves, or None for an axis of the batch.
     owners: list[int | None] = []
@@ -66,7 +66,7 @@ def as_product(nest: Nest) -> Product | None:
 
 def _factor(nest: Nest, value: int) -> Factor:
     used = (nest.body.instructions[each] for each in needed(nest.body.instructions, [value]))
-    loads = (nest.accesses[each.payload] for each in used if each.op == "load")
+    loads = (nest.accesses[each.payload] for each in used if each.op is Opcode.LOAD)
     largest = max(loads, key=nest.footprint, default=None)
     across = largest is not None and 1 in map(abs, largest.strides[: nest.parallel])
     return Factor(value, along_depth=not across)
@@ -84,7 +84,7 @@ class ProductWriter(MapWriter):
 
     def write(self) -> None:
         code, instructions = self.code, self.instructions
-        (total,) = (number for number, each in enumerate(instructions) if each.op in REDUCTIONS)
+        (total,) = (number for number, each in enumerate(instructions) if each.op.is_reduction)
         kind = self.type_of(total)
         code.line("const auto tile = unravel(nest.tiles, unit);")
         code.line(f"Panel<{kind}> *panels = shared_panels<{kind}>();")

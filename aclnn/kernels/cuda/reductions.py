@@ -12,11 +12,13 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from aclnn.kernels.cuda.code import Code
-from aclnn.kernels.cuda.instructions import combiner, contracts, identity
+from aclnn.kernels.cuda.functors import functor, identity, state, state_type, summing
 from aclnn.kernels.cuda.packs import PackWriter
 from aclnn.kernels.cuda.structure import Stride, Structure, Style
 from aclnn.kernels.ir.loops import Store, needed
+from aclnn.kernels.ir.reductions import Reduction, contracted_factors, terms_of
 from aclnn.kernels.passes import reduction_passes
+from aclnn.opcodes import Opcode
 
 _PLACES = "row, place[item]"
 
@@ -31,7 +33,7 @@ class ReductionWriter(PackWriter):
         self.located = False
         stores, operands = structure.body.stores, structure.operands
         self.once = [store for store in stores if not operands[store.access].in_row]
-        self.summed = [store for store in stores if store.accumulates]
+        self.summed = [store for store in stores if store.is_partial_sum]
         self.plain = [store for store in stores if store not in self.once + self.summed]
 
     def places(self, number: int) -> str:
@@ -72,7 +74,8 @@ class ReductionWriter(PackWriter):
                 )
                 for store in self.summed:
                     sums, address = f"sum{store.access}[item]", self._sums_at(store, "place")
-                    code.line(f"combine_strided<Sum, THREADS>({sums}, team);")
+                    add = functor(summing(self.instructions[store.value].dtype))
+                    code.line(f"combine_strided<{add}, THREADS>({sums}, team);")
                     with code.block("if (own == 0)"):
                         self.store(store.access, address, sums, "place.valid")
 
@@ -124,7 +127,7 @@ class ReductionWriter(PackWriter):
         for number in needed(self.instructions, roots, self.known):
             if number in self.in_row:
                 continue
-            if self.instructions[number].op == "load":
+            if self.instructions[number].op is Opcode.LOAD:
                 valid = "lane < row.valid" if self.columns else "row.valid"
                 self._define_per_row(number, self.guarded_element(number, self.known, valid))
             else:
@@ -165,7 +168,7 @@ class ReductionWriter(PackWriter):
 
     def _reduce(self, reductions: Sequence[int]) -> None:
         code = self.code
-        terms = [self.instructions[number].operands[0] for number in reductions]
+        terms = terms_of(self.instructions, reductions)
         self._compute_per_row(terms)
         keeping = [
             each for each in needed(self.instructions, terms, self.known) if each in self.kept
@@ -174,9 +177,7 @@ class ReductionWriter(PackWriter):
         blocked = [
             number
             for number in reductions
-            if self.instructions[number].op == "reduce_sum"
-            and self.instructions[number].dtype.is_float
-            and not self.structure.resident
+            if self._reduction(number).is_float_sum and not self.structure.resident
         ]
         for number in keeping:
             code.line(f"{self.type_of(number)} kept{number}[ITEMS][LANES] = {{}};")
@@ -206,39 +207,50 @@ class ReductionWriter(PackWriter):
                     with code.unrolled("lane", "LANES"):
                         code.line(f"total{number}[lane].add(part{number}[lane]);")
                 else:
-                    code.line(f"total{number}.add(fold<Sum>(part{number}));")
+                    add = functor(self._reduction(number))
+                    code.line(f"total{number}.add(fold<{add}>(part{number}));")
 
         self.known.update({number: f"kept{number}[item][lane]" for number in keeping})
         for number in reductions:
             self._finish(number, number in blocked)
 
-    def _inputs(self, reduction: int) -> tuple[int, ...]:
-        """Its term, or the term's two factors if those go into an fma."""
-        (term,) = self.instructions[reduction].operands
-        fused = contracts(self.instructions, reduction) and term not in self.known
-        return self.instructions[term].operands if fused else (term,)
+    def _reduction(self, number: int) -> Reduction:
+        return Reduction.of(self.instructions, number)
+
+    def _inputs(self, number: int) -> tuple[int, ...]:
+        """Its operands, or its term's two factors if those go into an fma."""
+        operands = self.instructions[number].operands
+        factors = () if operands[0] in self.known else contracted_factors(self.instructions, number)
+        return factors or operands
 
     def _take_term(self, number: int, inputs: Sequence[str]) -> None:
-        part, combine = f"part{number}[lane]", combiner(self.instructions[number])
-        if len(inputs) == 2:
+        part, reduction = f"part{number}[lane]", self._reduction(number)
+        if len(inputs) > len(reduction.dtypes):
             self.code.line(f"{part} = fma({', '.join(inputs)}, {part});")
         else:
-            self.code.line(f"{part} = {combine}::combine({part}, {inputs[0]});")
+            point = state(reduction, inputs)
+            self.code.line(f"{part} = {functor(reduction)}::combine({part}, {point});")
 
     def _start_partial(self, number: int) -> None:
-        self.code.line(f"{self.type_of(number)} part{number}[LANES];")
-        self.code.line(f"fill(part{number}, {identity(self.instructions[number])});")
+        reduction = self._reduction(number)
+        self.code.line(f"{state_type(reduction)} part{number}[LANES];")
+        self.code.line(f"fill(part{number}, {identity(reduction)});")
 
     def _finish(self, number: int, blocked: bool) -> None:
         """Gives every member of the team the result."""
-        combine = combiner(self.instructions[number])
+        code, reduction = self.code, self._reduction(number)
+        operation = functor(reduction)
         if self.columns:
-            own = f"total{number}[lane].value()" if blocked else f"part{number}[lane]"
-            self._define_per_row(number, own)
-            self.code.line(f"combine_strided<{combine}, THREADS>(v{number}, teams);")
+            if blocked:
+                code.line(f"{state_type(reduction)} part{number}[LANES];")
+                with code.unrolled("lane", "LANES"):
+                    code.line(f"part{number}[lane] = total{number}[lane].value();")
+            code.line(f"combine_strided<{operation}, THREADS>(part{number}, teams);")
+            whole = f"part{number}[lane]"
         else:
-            own = f"total{number}.value()" if blocked else f"fold<{combine}>(part{number})"
-            self._define_per_row(number, f"combine_adjacent<{combine}, THREADS>({own}, team)")
+            own = f"total{number}.value()" if blocked else f"fold<{operation}>(part{number})"
+            whole = f"combine_adjacent<{operation}, THREADS>({own}, team)"
+        self._define_per_row(number, f"{operation}::finish({whole})")
 
     def _store_in_row(self) -> None:
         code, valid = self.code, "place[item].valid"
@@ -255,9 +267,9 @@ class ReductionWriter(PackWriter):
             self.declare_results(self.plain + in_memory)
             with code.unrolled("lane", "LANES"):
                 values = self.compute(roots, self.known)
-                for access, value, _ in self.plain:
+                for access, value, *_ in self.plain:
                     code.line(f"y{access}[lane] = {values[value]};")
-                for access, value, _ in self.summed:
+                for access, value, *_ in self.summed:
                     if in_memory:
                         code.line(f"y{access}[lane] = sum{access}[lane] + {values[value]};")
                     else:
@@ -277,5 +289,5 @@ class ReductionWriter(PackWriter):
                         code.line(f"y{store.access}[lane] = {self.known[store.value]};")
                 self.store_results(self.once, "row", "row.valid")
             else:
-                for access, value, _ in self.once:
+                for access, value, *_ in self.once:
                     code.line(f"*({self.address(access, 'row')}) = {self.known[value]};")

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from aclnn.dtypes import BOOL, DType
 from aclnn.kernels.cuda.structure import LONG_ROW_THREADS, THREADS, Stride, Structure, Style
-from aclnn.kernels.ir.loops import cost, needed
+from aclnn.kernels.ir.loops import inputs_of, needed
+from aclnn.kernels.ir.reductions import terms_of
 from aclnn.kernels.passes import reduction_passes
+from aclnn.opcodes import Opcode
 
 # What a thread may fill with data, of the 255 or 128 registers that its block size leaves it.
 DATA_REGISTERS = {THREADS: 160, LONG_ROW_THREADS: 80}
@@ -17,7 +19,7 @@ DATA_REGISTERS = {THREADS: 160, LONG_ROW_THREADS: 80}
 def unrolls(structure: Structure, code_size: int) -> bool:
     """Whether it fits in registers, and in about `code_size` instructions."""
     size = sum(
-        cost(each.op) * (3 if each.dtype.itemsize == 8 and cost(each.op) > 1 else 1)
+        each.op.cost * (3 if each.dtype.itemsize == 8 and each.op.cost > 1 else 1)
         for each in structure.body.instructions
     )
     axes = structure.inner_axes or structure.outer_axes
@@ -38,7 +40,7 @@ def _words(dtype: DType, count: int) -> int:
 def _held(structure: Structure, number: int) -> int:
     """The registers that a pack of an instruction's values takes."""
     op, dtype, _, access = structure.body.instructions[number]
-    stride = structure.operands[access].stride if op == "load" else Stride.OTHER
+    stride = structure.operands[access].stride if op is Opcode.LOAD else Stride.OTHER
     if stride is Stride.VECTOR:
         return structure.lanes * dtype.itemsize // 4
     return _words(dtype, 1 if stride is Stride.STILL else structure.lanes)
@@ -47,7 +49,7 @@ def _held(structure: Structure, number: int) -> int:
 def loaded_words(structure: Structure) -> int:
     """The registers that all the loads of one item fill, with the guards that wait beside them."""
     instructions = structure.body.instructions
-    loads = (number for number, each in enumerate(instructions) if each.op == "load")
+    loads = (number for number, each in enumerate(instructions) if each.op is Opcode.LOAD)
     guards = sum(each.dtype is BOOL for each in instructions)
     return sum(_held(structure, number) for number in loads) + guards // 2
 
@@ -59,25 +61,28 @@ def fits_registers(structure: Structure) -> bool:
     held = functools.partial(_held, structure)
 
     passes = reduction_passes(body)
-    walks = [[instructions[number].operands[0] for number in group] for group in passes]
-    walks.append([store.value for store in body.stores if operands[store.access].in_row])
+    walks = [terms_of(instructions, group) for group in passes]
+    walks.append(inputs_of(store for store in body.stores if operands[store.access].in_row))
     per_item = max(sum(map(held, values)) for values in _held_in_walks(structure, walks))
     index_words = 2 if structure.wide else 1
     # Its place, and the products that give each tensor's address there.
     axes = structure.inner_axes or structure.outer_axes
     per_item += 1 + index_words * (axes + (axes > 1 or structure.wide) * _addresses(structure))
 
-    loads = (number for number, each in enumerate(instructions) if each.op == "load")
+    loads = (number for number, each in enumerate(instructions) if each.op is Opcode.LOAD)
     fixed = sum(held(number) for number in loads if number not in in_row)
     for store in body.stores:
-        if store.accumulates:
+        if store.is_partial_sum:
             per_item += _words(operands[store.access].dtype, lanes)
         elif columns or operands[store.access].in_row:
             fixed += _words(operands[store.access].dtype, lanes)
     # The compiler keeps each tensor's address in a register. The budget allows for a few.
     fixed += (2 + index_words) * max(0, _addresses(structure) - 10)
     # Down columns each lane has a partial sum, a total, its error and a result.
-    partials = [sum(map(held, group)) for group in passes]
+    partials = [
+        sum(_words(instructions[term].dtype, lanes) for term in terms_of(instructions, group))
+        for group in passes
+    ]
     fixed += 4 * sum(partials) if columns else max(partials, default=0) + 2 * sum(map(len, passes))
     return fixed + structure.items * per_item <= DATA_REGISTERS[structure.threads]
 
@@ -92,7 +97,7 @@ def _held_in_walks(structure: Structure, walks: Sequence[Sequence[int]]) -> Iter
         computed.append(known & in_row)
         fresh = needed(instructions, roots, known)
         operands = {*roots, *(each for number in fresh for each in instructions[number].operands)}
-        loads = {number for number in fresh if instructions[number].op == "load"}
+        loads = {number for number in fresh if instructions[number].op is Opcode.LOAD}
         uses.append(loads | operands & known & in_row)
         known.update(set(fresh).intersection(kept))
     for index, used in enumerate(uses):

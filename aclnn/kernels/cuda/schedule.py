@@ -20,7 +20,9 @@ from aclnn.kernels.cuda.structure import (
 from aclnn.kernels.cuda.windows import with_strips, with_windows_unrolled
 from aclnn.kernels.ir.loops import Axis, Nest
 from aclnn.kernels.passes import reduction_passes
+from aclnn.kernels.windows import can_unroll
 from aclnn.layout import Shape
+from aclnn.opcodes import Opcode
 
 # A block beyond this many does several units, so no size is limited by the grid.
 MAX_BLOCKS = 1 << 25
@@ -56,7 +58,7 @@ def schedule(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Section
     if product := as_product(nest):
         return _in_product_tiles(product)
     nest, style = _arranged(with_windows_unrolled(nest))
-    if style is Style.MAP and nest.windows and not nest.check:
+    if style is Style.MAP and nest.is_irregular and can_unroll(nest):
         nest = with_strips(nest, misaligned, alone=alone)
     structure = packed(nest, style, misaligned)
     steps = list(nest.extents)
@@ -73,14 +75,14 @@ def schedule(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Section
         structure, team = structure._replace(items=_map_items(structure)), 1
         outer *= TILE_HEIGHT * structure.tile_width if style is Style.TILES else 1
     per_unit = structure.threads // team if nest.reduced else structure.threads * structure.items
-    units = _divide_up(outer, nest.group or per_unit)
+    units = _divide_up(outer, nest.rows_per_sum or per_unit)
 
     # Idle threads compute positions a little past the end, so half the range is left for them.
     wide = (
         structure.wide
         or units > MAX_BLOCKS
         or max(outer, inner) * structure.lanes > 1 << 30
-        or (nest.group and units * nest.row_length > 1 << 30)
+        or (nest.rows_per_sum and units * nest.row_length > 1 << 30)
     )
     return Section(structure._replace(wide=bool(wide)), nest, tuple(steps), team, units)
 
@@ -118,8 +120,8 @@ def _arranged(nest: Nest) -> tuple[Nest, Style]:
             for axis in (nest.parallel - 1, -1)
         )
         # A window that slides by one element is contiguous both ways, but only briefly along.
-        columns = across > along or (nest.windows and across == along > 0)
-        return nest, Style.COLUMNS if columns and not nest.group else Style.ROWS
+        columns = across > along or (nest.is_irregular and across == along > 0)
+        return nest, Style.COLUMNS if columns and not nest.rows_per_sum else Style.ROWS
 
     for access in heavy:
         if abs(access.strides[-1]) > 1 and 1 in access.strides:
@@ -137,7 +139,7 @@ def _most_items(structure: Structure, wanted: int, limit: int) -> int:
 
 
 def _map_items(structure: Structure) -> int:
-    loads = [each.payload for each in structure.body.instructions if each.op == "load"]
+    loads = [each.payload for each in structure.body.instructions if each.op is Opcode.LOAD]
     if len(loads) >= MAX_ITEMS:
         return 1
     moving = [structure.operands[number] for number in loads]

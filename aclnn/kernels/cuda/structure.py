@@ -41,6 +41,7 @@ class Operand(NamedTuple):
     stride: Stride
     in_row: bool  # whether it moves along a reduced axis; true throughout a map
     is_position: bool = False
+    is_status: bool = False
     # An earlier access that moves as this one does, and whose address this one starts from.
     follows: int | None = None
     # How many elements on it lies, if so few that the code spells them. Otherwise an argument.
@@ -72,7 +73,7 @@ class Structure(NamedTuple):
 
     @property
     def grouped(self) -> bool:
-        return any(store.accumulates for store in self.body.stores)
+        return any(store.is_partial_sum for store in self.body.stores)
 
     @property
     def distant(self) -> list[int]:

@@ -13,7 +13,7 @@ from aclnn.kernels.cuda.cublas import SCRATCH_BYTES, CublasCall, cublas_call
 from aclnn.kernels.cuda.schedule import Section, schedule
 from aclnn.kernels.cuda.structure import Structure
 from aclnn.kernels.cuda.writer import Family, Signature, write_kernel
-from aclnn.kernels.ir.loops import Check, Nest, checks_of
+from aclnn.kernels.ir.loops import Check, Nest, NestKind, checks_of
 from aclnn.kernels.target import Library
 
 # cuBLAS wants this of its scratch.
@@ -90,7 +90,7 @@ class CudaTarget:
     def schedule(
         self, nests: Sequence[Nest], misaligned: Collection[int]
     ) -> CudaKernel | CublasCall:
-        if nests[0].library:
+        if nests[0].kind is NestKind.LIBRARY:
             return cublas_call(nests[0])
         members: dict[Structure, list[Section]] = {}
         for nest in nests:

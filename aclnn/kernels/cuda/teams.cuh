@@ -1,23 +1,6 @@
 // Reductions within a thread and across a team. Their order is fixed, so results repeat exactly.
 
-struct Sum {
-  __device__ static float combine(float a, float b) { return a + b; }
-  __device__ static double combine(double a, double b) { return a + b; }
-  __device__ static bool combine(bool a, bool b) { return a || b; }
-  template <typename T>
-  __device__ static T combine(T a, T b) { return wrapping_add(a, b); }
-};
-
-struct Maximum {
-  template <typename T>
-  __device__ static T combine(T a, T b) { return maximum(a, b); }
-#if __CUDA_ARCH__ >= 800
-  __device__ static float combine(float a, float b) {
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
-  }
-#endif
-};
+// An `Operation` below is a struct that `functors.py` writes from a reduction's row.
 
 // A running sum that carries each rounding error into the next addition.
 template <typename T>
@@ -51,9 +34,14 @@ __device__ __forceinline__ T fold(const T (&lanes)[LANES], int first = 0) {
   }
 }
 
+template <typename T>
+__device__ __forceinline__ T from_lane(T value, int distance) {
+  return (T)__shfl_xor_sync(0xffffffffu, +value, distance);
+}
+
 template <typename Operation, typename T>
 __device__ __forceinline__ T combine_with_lane(T value, int distance) {
-  return Operation::combine(value, (T)__shfl_xor_sync(0xffffffffu, +value, distance));
+  return Operation::combine(value, Operation::exchange(value, distance));
 }
 
 // Over each run of `count` neighbouring threads of a warp.

@@ -9,46 +9,55 @@ import itertools
 import operator
 from collections.abc import Sequence
 
-from aclnn.kernels.cuda.instructions import contracts, identity_bits
+from aclnn.dtypes import DType
 from aclnn.kernels.ir.builder import NestBuilder, keeping
-from aclnn.kernels.ir.loops import REDUCTIONS, Access, Axis, Nest
+from aclnn.kernels.ir.loops import Access, Axis, Instruction, Nest
+from aclnn.kernels.ir.reductions import Reduction, contracted_factors
+from aclnn.opcodes import Opcode
 
 
 def unrolled(nest: Nest) -> Nest:
     """The map that does a whole row at each of its points."""
     builder, instructions = NestBuilder(), nest.body.instructions
-    builder.windows = True
+    builder.slides = True
     points = list(itertools.product(*map(range, nest.extents[nest.parallel :])))
     # For each instruction, what it has become at each point of the row.
     copies: list[list[int]] = []
 
     def moved(access: int, point: Sequence[int]) -> Access:
-        buffer, dtype, offset, strides, _ = nest.accesses[access]
+        buffer, dtype, offset, strides, *_ = nest.accesses[access]
         distance = sum(map(operator.mul, strides[nest.parallel :], point))
         return Access(buffer, dtype, offset + distance, strides[: nest.parallel])
 
     def copy(number: int, point: Sequence[int], operands: tuple[int, ...]) -> int:
         op, dtype, _, payload = instructions[number]
-        if op == "load":
+        if op is Opcode.LOAD:
             return builder.load(moved(payload, point), operands)
-        if op == "index":
+        if op is Opcode.INDEX:
             return builder.index(moved(payload, point), dtype)
-        if op == "scalar":
-            return builder.scalar(nest.scalars[payload])
-        return builder.emit(op, dtype, operands, payload)
+        return builder.copy(nest, number, operands)
+
+    def spell(instruction: Instruction, source: DType, operands: Sequence[int]) -> int:
+        return builder.emit(instruction.op, instruction.dtype, tuple(operands))
 
     def chain(number: int) -> int:
-        op, dtype, sources, _ = instructions[number]
-        step = "add" if op == "reduce_sum" else "larger"
-        if contracts(instructions, number):
-            step, sources = "fma", instructions[sources[0]].operands
-        total = builder.emit("constant", dtype, (), identity_bits(instructions[number]))
-        for terms in zip(*(copies[each] for each in sources)):
-            total = builder.emit(step, dtype, (*terms, total))
-        return total
+        reduction, factors = (
+            Reduction.of(instructions, number),
+            contracted_factors(instructions, number),
+        )
+        total = [
+            builder.emit(Opcode.CONSTANT, dtype, (), bits)
+            for dtype, bits in zip(reduction.dtypes, reduction.identity)
+        ]
+        for terms in zip(*(copies[each] for each in factors or instructions[number].operands)):
+            if factors:
+                total = [builder.emit(Opcode.FMA, instructions[number].dtype, (*terms, *total))]
+            else:
+                total = reduction.combine(spell, terms, total)
+        return reduction.finish(spell, total)
 
     for number, (op, _, operands, _) in enumerate(instructions):
-        if op in REDUCTIONS:
+        if op.is_reduction:
             copies.append([chain(number)] * len(points))
         else:
             sources = zip(points, *(copies[each] for each in operands))

@@ -10,6 +10,7 @@ from aclnn.kernels.cuda.registers import loaded_words, unrolls
 from aclnn.kernels.cuda.structure import Style
 from aclnn.kernels.cuda.unrolling import in_strips, loads_per_point, unrolled
 from aclnn.kernels.ir.loops import Nest
+from aclnn.kernels.windows import can_unroll
 
 # 7 by 7. A larger window is a row for a team.
 MAX_TAPS = 49
@@ -32,12 +33,12 @@ def most_copies(nest: Nest) -> int:
     """How many times unrolling can repeat an access of a nest that shares its launch."""
     if nest.reduced:
         return nest.row_length * MAX_STRIP if _is_window(nest) else 1
-    return MAX_STRIP if nest.windows else 1
+    return MAX_STRIP if nest.is_irregular else 1
 
 
 def _is_window(nest: Nest) -> bool:
     """Two reduced axes that do not join are one too, as in an adaptive pool."""
-    shaped = nest.reduced and (nest.windows or nest.reduced > 1) and not nest.group
+    shaped = nest.reduced and (nest.is_irregular or nest.reduced > 1) and can_unroll(nest)
     size = nest.row_length * len(nest.body.instructions)
     return bool(shaped) and nest.row_length <= MAX_TAPS and size <= 2 * MAX_INSTRUCTIONS
 

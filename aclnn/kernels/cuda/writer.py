@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from aclnn.kernels.cuda import arguments
 from aclnn.kernels.cuda.code import Code
+from aclnn.kernels.cuda.functors import reductions_of, write_functor
 from aclnn.kernels.cuda.library import definitions_for
 from aclnn.kernels.cuda.packs import MapWriter
 from aclnn.kernels.cuda.products import ProductWriter
@@ -42,6 +43,11 @@ def write_kernel(signature: Signature) -> str:
     threads = signature[0].structure.threads
     names = [f"{family.structure.style.value}{index}" for index, family in enumerate(signature)]
     code.line(f"constexpr int THREADS = {threads};")
+    structures = (family.structure for family in signature)
+    in_teams = (each.body for each in structures if each.style in (Style.ROWS, Style.COLUMNS))
+    for reduction in dict.fromkeys(each for body in in_teams for each in reductions_of(body)):
+        code.line()
+        write_functor(code, reduction)
     for name, family in zip(names, signature):
         _write_nest(code, name, family.structure)
 

@@ -3,108 +3,96 @@
 A `Nest` is a rectangular domain with straight-line code inside. Every address is affine in the
 domain's axes, so no view survives to here. Its `Body` holds no size, stride or user's number:
 those are run-time arguments, and one kernel serves every nest with that body and layout class.
-
-Instructions
-    load, constant, scalar      `payload`: an access's number, the bits, a scalar's number
-    convert                     rounds to nearest even; float to integer truncates and saturates,
-                                with NaN giving 0; integers wrap; to bool is `!= 0`
-    select                      (condition, if_true, if_false)
-    add sub mul neg abs         integers wrap; on bool, add is or, sub is xor, and mul is and
-    max min                     NaN in either operand wins, and a tie gives the first
-    eq ne lt le gt ge           give bool
-    pow                         C's on floats. On integers it wraps, and a negative exponent gives
-                                0 unless the base is 1 or -1
-    div fma sqrt rsqrt exp log tanh erf normal_cdf sin cos      floats only
-    round_float16 round_bfloat16        float32 to that type and back
-    reduce_sum reduce_max       over all the reduced axes; NaN wins a maximum
-    product                     a mul that the sum over it may contract into an fma
-    shift_right                 arithmetic, by less than the type's width
-    lookup                      the entry of `lookup_entries` that its operand names
-    tabulated                   only the CPU's schedule makes it: see `cpu/tabulation.py`
-    index                       the value, int32 or int64, of the access `payload` to `POSITION`
-    within                      (integer, limit): whether 0 <= integer < limit
-    fails                       the negation of its bool operand. Only a `Nest.check` has it
-
-A load may have operands: a bool guard, and after that an int64 number of elements to add to its
-address. Where the guard is false the address may be invalid, and the value is unspecified.
-
-Only the first three rows ever see a 16-bit float, and `convert` pairs one with float32, or
-narrows float64 to it in one rounding.
+`aclnn/opcodes.py` lists the instructions, and `verifier.py` checks the rules that are stated here.
 """
 
 from __future__ import annotations
 
+import enum
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from attrs import evolve, frozen
 
 from aclnn.dtypes import DType
 from aclnn.layout import Shape
+from aclnn.lru import cached_attribute
+from aclnn.opcodes import ROUNDINGS, Opcode
 
-REDUCTIONS = frozenset({"reduce_sum", "reduce_max"})
-TRANSCENDENTAL = frozenset({"exp", "log", "tanh", "erf", "normal_cdf", "sin", "cos", "pow"})
 # The buffer of an access that is a coordinate, and no memory. Its items count as one byte each.
 POSITION = -1
-# The buffer of the store by which a check reports. The runtime owns that memory.
+# The buffer that has a bool for each of a plan's checks. The runtime owns that memory.
 STATUS = -2
-# The largest window that a back end is expected to unroll.
-MAX_TAPS = 64
-_COSTS = {
-    "constant": 0,
-    "scalar": 0,
-    "div": 6,
-    "sqrt": 6,
-    "rsqrt": 12,
-    "round_bfloat16": 5,
-    "lookup": 4,
-    "tabulated": 12,
-}
-
-
-def cost(op: str) -> int:
-    """Roughly how many machine instructions `op` takes."""
-    if op in TRANSCENDENTAL:
-        return 16
-    return _COSTS.get(op, 1)
 
 
 class Instruction(NamedTuple):
-    op: str
+    op: Opcode
     dtype: DType
     operands: tuple[int, ...] = ()  # the numbers of earlier instructions
     payload: int = 0
 
 
-def lookup_payload(entries: Sequence[int], dtype: DType) -> int:
-    """The entries' bytes, and a last one of 1 that keeps their number."""
-    data = b"".join(dtype.to_bits(each).to_bytes(dtype.itemsize, "little") for each in entries)
-    return int.from_bytes(data + b"\x01", "little")
-
-
-def lookup_entries(instruction: Instruction) -> tuple[int, ...]:
-    _, dtype, _, payload = instruction
-    bits = 8 * dtype.itemsize
-    shifts = range(0, payload.bit_length() - 1, bits)
-    return tuple(int(dtype.from_bits(payload >> shift & (1 << bits) - 1)) for shift in shifts)
+class StoreKind(enum.Enum):
+    WRITE = "write"
+    # Of the value over each run of `Access.rows_per_sum` rows, which count in row-major order.
+    PARTIAL_SUM = "partial sum"
 
 
 class Store(NamedTuple):
+    """As a load may, a store in a nest that reduces nothing may have `operands`.
+
+    They are a bool guard, and after that an int64 number of elements to add to the address. Where
+    the guard is false, nothing is written and the address may be invalid. Points that write one
+    element must write the same value, since they run in no fixed order.
+    """
+
     access: int
     value: int
-    # Rather than overwrite, sum the value over a group of rows: see `Nest.group`.
-    accumulates: bool = False
+    kind: StoreKind = StoreKind.WRITE
+    operands: tuple[int, ...] = ()
+
+    @property
+    def is_partial_sum(self) -> bool:
+        return self.kind is StoreKind.PARTIAL_SUM
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return self.value, *self.operands
+
+    def renumbered(self, numbers: Mapping[int, int]) -> Store:
+        operands = tuple(numbers[each] for each in self.operands)
+        return Store(self.access, numbers[self.value], self.kind, operands)
+
+
+def inputs_of(stores: Iterable[Store]) -> list[int]:
+    """The instructions that those stores use."""
+    return [number for store in stores for number in store.inputs]
+
+
+Table = tuple[int, ...]
 
 
 class Body(NamedTuple):
     instructions: tuple[Instruction, ...]
     stores: tuple[Store, ...]
+    tables: tuple[Table, ...] = ()  # the entries that lookups choose from
 
     @property
-    def reports(self) -> bool:
-        """Whether it is the body of a check."""
-        return self.instructions[self.stores[0].value].op == "fails"
+    def pads(self) -> bool:
+        """Whether it tests a coordinate against a limit, as it does to read under padding."""
+        instructions, within = self.instructions, Opcode.WITHIN
+        tested = (instructions[each.operands[0]] for each in instructions if each.op is within)
+        return any(each.op is Opcode.INDEX for each in tested)
+
+    @property
+    def gathers(self) -> bool:
+        """Whether the address of a load depends on data."""
+        return any(each.op.has_access and len(each.operands) > 1 for each in self.instructions)
+
+    @property
+    def has_guarded_stores(self) -> bool:
+        return any(store.operands for store in self.stores)
 
 
 class Access(NamedTuple):
@@ -116,6 +104,8 @@ class Access(NamedTuple):
     strides: Shape
     # Of a guarded load: the tensor's first and last element, counted from `offset`.
     span: tuple[int, int] | None = None
+    # Of a partial sum. That of the k-th run of so many rows lies `k * Nest.row_length` further on.
+    rows_per_sum: int = 0
 
 
 class Scalar(NamedTuple):
@@ -125,14 +115,21 @@ class Scalar(NamedTuple):
 
 
 class Check(NamedTuple):
-    """What it means when a nest reports."""
+    """What it means when a guarded store sets one of the bools in `STATUS`."""
 
     number: int  # among the plan's checks, and the offset of its store
     step: int  # its index in the plan
     detail: str  # the error's message
 
 
-@frozen
+class NestKind(enum.Enum):
+    """What runs a nest. Whichever it is, the body says what is computed."""
+
+    LOOPS = "loops"  # generated code, which may merge with other such nests and share their launch
+    LIBRARY = "library"  # a BLAS, alone in its launch: see `kernels/products.py`
+
+
+@frozen(slots=False)
 class Nest:
     """A loop nest. No extent is 0 or 1, so a nest of one element has no axes.
 
@@ -141,15 +138,6 @@ class Nest:
 
     A back end must read all that an element's stores need before it writes any of them, and must
     not read that element afterwards. That is what lets an output be an input.
-
-    With a `group`, rows are numbered in row-major order, and an accumulating store writes the sum
-    over rows [k * group, (k + 1) * group) at its address plus `k * row_length`.
-
-    A nest with `windows` pads, slides or gathers. No output of its is ever one of its inputs, so it
-    may write an element twice. A `library` nest is a matrix product: see `products.py`.
-
-    A nest with a `check` is a map with one store, to `STATUS`. It writes only where the value is
-    true, and what it writes is the back end's choice.
     """
 
     extents: Shape
@@ -157,10 +145,10 @@ class Nest:
     accesses: tuple[Access, ...]
     scalars: tuple[Scalar, ...]
     body: Body
-    group: int = 0
-    windows: bool = False
-    library: bool = False
-    check: Check | None = None
+    kind: NestKind = NestKind.LOOPS
+    # Whether some of its axes walk a sliding window. The strides do not say so if none overlap.
+    slides: bool = False
+    checks: tuple[Check, ...] = ()  # one for each element of `STATUS` that it may set
 
     @property
     def parallel(self) -> int:
@@ -175,14 +163,29 @@ class Nest:
     def row_length(self) -> int:
         return math.prod(self.extents[self.parallel :])
 
-    @property
-    def loads(self) -> list[Access]:
-        instructions = self.body.instructions
-        return [self.accesses[each.payload] for each in instructions if each.op == "load"]
+    @cached_attribute
+    def loads(self) -> tuple[Access, ...]:
+        instructions, load = self.body.instructions, Opcode.LOAD
+        return tuple(self.accesses[each.payload] for each in instructions if each.op is load)
 
-    @property
-    def stores(self) -> list[Access]:
-        return [self.accesses[store.access] for store in self.body.stores]
+    @cached_attribute
+    def stores(self) -> tuple[Access, ...]:
+        return tuple(self.accesses[store.access] for store in self.body.stores)
+
+    @cached_attribute
+    def rows_per_sum(self) -> int:
+        """Of its partial sums, which all agree on it, or 0 if it has none."""
+        return max((access.rows_per_sum for access in self.stores), default=0)
+
+    @cached_attribute
+    def is_irregular(self) -> bool:
+        """Whether it slides, pads, gathers or scatters.
+
+        No output of such a nest is ever one of its inputs, so it may write an element twice.
+        """
+        body = self.body
+        scatters = any(len(store.operands) > 1 for store in body.stores)
+        return self.slides or scatters or body.pads or body.gathers
 
     def footprint(self, access: Access) -> int:
         """The bytes that an access touches."""
@@ -190,7 +193,7 @@ class Nest:
             return 0
         moves = [(extent, stride) for extent, stride in zip(self.extents, access.strides) if stride]
         elements = math.prod(extent for extent, _ in moves)
-        if self.windows:
+        if self.slides:
             elements = min(elements, 1 + sum((extent - 1) * abs(step) for extent, step in moves))
         return elements * access.dtype.itemsize
 
@@ -201,11 +204,14 @@ class Nest:
             if len(operands) > 1
             else self.footprint(self.accesses[payload])
             for op, dtype, operands, payload in self.body.instructions
-            if op == "load"
+            if op is Opcode.LOAD
         )
-        for store in self.body.stores:
-            copies = -(-self.rows // self.group) if store.accumulates else 1
-            total += copies * self.footprint(self.accesses[store.access])
+        for store, access in zip(self.body.stores, self.stores):
+            if len(store.operands) > 1:
+                total += math.prod(self.extents) * access.dtype.itemsize
+            else:
+                copies = -(-self.rows // access.rows_per_sum) if store.is_partial_sum else 1
+                total += copies * self.footprint(access)
         return total
 
     def with_axes(self, axes: Sequence[Axis], reduced: int) -> Nest:
@@ -219,8 +225,8 @@ class Nest:
             for strides in {access.strides for access in self.accesses}
         }
         accesses = tuple(
-            Access(buffer, dtype, offset, moved[strides], span)
-            for buffer, dtype, offset, strides, span in self.accesses
+            Access(buffer, dtype, offset, moved[strides], span, rows_per_sum)
+            for buffer, dtype, offset, strides, span, rows_per_sum in self.accesses
         )
         extents = tuple(axis.extent for axis in axes)
         return evolve(self, extents=extents, reduced=reduced, accesses=accesses)
@@ -273,7 +279,7 @@ class Axis(NamedTuple):
 
 
 def checks_of(nests: Iterable[Nest]) -> tuple[Check, ...]:
-    return tuple(dict.fromkeys(nest.check for nest in nests if nest.check))
+    return tuple(dict.fromkeys(check for nest in nests for check in nest.checks))
 
 
 def needed(
@@ -290,20 +296,28 @@ def needed(
     return sorted(found)
 
 
+# Apart from its sign, the result of each is one of its operands.
+_CHOOSING = frozenset(
+    {Opcode.MAX, Opcode.MIN, Opcode.NEG, Opcode.ABS, Opcode.SELECT}
+    | {Opcode.REDUCE_MAX, Opcode.REDUCE_MIN}
+)
+
+
 def is_exact(instructions: Sequence[Instruction], number: int, half: DType, depth: int = 4) -> bool:
     """Whether a float32 value is known to need no rounding to become that 16-bit float."""
     op, dtype, operands, payload = instructions[number]
-    if op == "constant":
+    if op is Opcode.CONSTANT:
         return half.convert(dtype.from_bits(payload)) == dtype.from_bits(payload)
-    if op in ("max", "min", "neg", "abs", "select", "reduce_max") and depth:
-        chosen = operands[1:] if op == "select" else operands
+    if op in _CHOOSING and depth:
+        chosen = operands[1:] if op is Opcode.SELECT else operands
         return all(is_exact(instructions, operand, half, depth - 1) for operand in chosen)
-    return op == f"round_{half}" or (op == "convert" and instructions[operands[0]].dtype is half)
+    widens = op is Opcode.CONVERT and instructions[operands[0]].dtype is half
+    return widens or op is ROUNDINGS[half]
 
 
 def is_never_positive(instructions: Sequence[Instruction], number: int) -> bool:
     """Whether a float is -|x|, or x less the largest x of its row."""
     op, _, operands, _ = instructions[number]
-    if op == "sub":
-        return instructions[operands[1]][::2] == ("reduce_max", operands[:1])
-    return op == "neg" and instructions[operands[0]].op == "abs"
+    if op is Opcode.SUB:
+        return instructions[operands[1]][::2] == (Opcode.REDUCE_MAX, operands[:1])
+    return op is Opcode.NEG and instructions[operands[0]].op is Opcode.ABS

@@ -127,7 +127,7 @@ class _Image:
             self._point_at(start)
             words.extend([section.units, section.units_per_call, section.calls])
             words.append(index * tasks // count)
-            words.append(any(store.accumulates for store in section.structure.body.stores))
+            words.append(any(store.is_partial_sum for store in section.structure.body.stores))
         return record
 
     def _point_at(self, word: int) -> None:
