@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from aclnn.runtime.cuda import cublas
 from tests import standin
+from tests.support.passes import verify_between_passes
 
 os.environ["ACLNN_CACHE_DIR"] = str(Path(__file__).resolve().parents[1] / ".cache" / "kernels")
 os.environ.pop("ACLNN_PLATFORM", None)
@@ -38,6 +39,7 @@ def cuda_driver() -> str:
 
 
 def pytest_configure():
+    verify_between_passes()
     # The first libcuda.so.1 to be loaded stays, so a real one must get in before the stand-in.
     if cuda_driver() == "standin":
         # For the whole session, since plans remember whether there was a cuBLAS.

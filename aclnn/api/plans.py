@@ -11,7 +11,7 @@ from aclnn.api.preparation import Invocation, prepare
 from aclnn.dtypes import Number
 from aclnn.l0ops.variables import Uses
 from aclnn.lru import LruCache
-from aclnn.planner.planning import Overlap
+from aclnn.planner.request import Overlap
 from aclnn.runtime.overlap import find_overlaps
 from aclnn.runtime.prepared import Prepared, Renumbered
 from aclnn.runtime.tensor import Tensor

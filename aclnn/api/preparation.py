@@ -13,8 +13,9 @@ from aclnn.l0ops.movement import contiguous, view_copy
 from aclnn.l0ops.quantized import asks_for_codes, dequantize
 from aclnn.l0ops.variables import Uses, Variable, shown
 from aclnn.layout import Layout, Shape, checked_layout
-from aclnn.planner.orders import output_strides
-from aclnn.planner.planning import Overlap, Request, make_plan
+from aclnn.planner.output_strides import OutputStrides
+from aclnn.planner.pipeline import make_plan
+from aclnn.planner.request import Overlap, Request
 from aclnn.platform.profile import Profile
 from aclnn.runtime.backend import backend_for
 from aclnn.runtime.plan import public_plan
@@ -111,7 +112,7 @@ def prepare(
     notes: list[str] = []
     graphs = operator._build(profile, dict(arguments), notes)
 
-    input_strides = {value: layout.strides for value, layout in zip(inputs, layouts)}
+    output_strides = OutputStrides({value: each.strides for value, each in zip(inputs, layouts)})
     given = range(input_count, len(names))
     results: dict[int, Value] = {}
 
@@ -128,7 +129,7 @@ def prepare(
             pairs = enumerate(zip(graph, outputs))
             return type(graph)(deliver(*pair, f"{name}[{index}]") for index, pair in pairs)
         if output is Marker.INFER:
-            strides = output_strides(graph, input_strides)
+            strides = output_strides.of(graph)
             slot = add(name, checked_layout(name, graph.shape, strides, graph.dtype, device))
         else:
             slot = Slot(_check_output(name, output, graph))

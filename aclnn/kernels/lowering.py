@@ -26,7 +26,7 @@ from aclnn.kernels.ir.loops import (
 )
 from aclnn.kernels.products import LIBRARY_DOT, is_matrix, product_nest
 from aclnn.l0ops import indexing
-from aclnn.l0ops.graph import CONSTANT, SCALAR, Concat, Elementwise, Reduce, Value, View
+from aclnn.l0ops.graph import CONSTANT, SCALAR, Alias, Concat, Elementwise, Reduce, Value, View
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
 from aclnn.l0ops.windows import PAD, UNWINDOW, WINDOWS
 from aclnn.layout import Shape, view_strides
@@ -89,18 +89,18 @@ def _lower_parts(root: Value, home: Home, storage: Storage) -> list[Lowered]:
     homes, top, shape, strides = storage.homes, root, root.shape, home.strides
     passed = {root}
     # Loop over the shape that is computed, and let the store do the reshaping.
-    while top.source is not None and top.source not in homes:
-        viewed = view_strides(shape, strides, top.source.shape)
+    while top.aliased is not None and top.aliased not in homes:
+        viewed = view_strides(shape, strides, top.aliased.shape)
         if viewed is None:
             break
-        top, strides = top.source, viewed
+        top, strides = top.aliased, viewed
         shape = top.shape
         passed.add(top)
 
     if top.node.op is LIBRARY_DOT:
         return [_lower_product(top, Home(home.buffer, strides), storage, passed)]
     dims: Shape = ()
-    if top.source is None and isinstance(top.node.op, Reduce):
+    if isinstance(top.node.op, Reduce):
         shape, dims = top.operands[0].shape, top.node.attrs["dims"]
         strides = tuple(0 if dim in dims else stride for dim, stride in enumerate(strides))
     elif top.node.op is ROW_GROUP_SUM:
@@ -212,7 +212,7 @@ class _Lowering:
     def store(self, root: Value, home: Home) -> Nest:
         index, op = self.region.element, root.node.op
         rows_per_sum = 0
-        if root.source is None and isinstance(op, Reduce):
+        if isinstance(op, Reduce):
             terms = tuple(self.ask(operand, index) for operand in root.operands)
             result = self.builder.emit(op.opcode, root.dtype, terms)
         elif op is ROW_GROUP_SUM:
@@ -275,8 +275,8 @@ class _Lowering:
     def compute(self, value: Value, index: Index) -> int:
         self.visited.add(value)
         node, op = value.node, value.node.op
-        if value.source is not None:
-            return self.ask(value.source, index)
+        if isinstance(op, Alias):
+            return self.ask(node.inputs[0], index)
         if op is CONSTANT or op is SCALAR:
             if op is SCALAR:
                 return self.number(node.serial, value.dtype, node.attrs["value"])
@@ -314,11 +314,11 @@ class _Lowering:
     def gather(self, value: Value, index: Index) -> int:
         builder, (table, indices), serial = self.builder, value.node.inputs, value.node.serial
         while (
-            table.source is not None
+            table.aliased is not None
             and table not in self.homes
-            and table.source.shape == table.shape
+            and table.aliased.shape == table.shape
         ):
-            table = table.source
+            table = table.aliased
         home = self.homes.get(table)
         if home is None and table.size:
             raise Cut(table, "rows are gathered from it")

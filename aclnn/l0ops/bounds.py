@@ -71,7 +71,7 @@ def _bounds_within(step: Node) -> Iterator[Bound]:
     def beneath(value: Value) -> Sequence[Value]:
         if value in boundary:
             return ()
-        return value.node.inputs if value.source is None else (*value.node.inputs, value.source)
+        return value.node.inputs if value.body is None else (*value.node.inputs, value.body)
 
     values = (value for value in postorder(step.outputs, beneath) if value not in boundary)
     for node in dict.fromkeys(value.node for value in values if value.node.op in _BOUNDS):
@@ -91,7 +91,7 @@ def with_checks(values: Sequence[Value], steps: Sequence[Node]) -> list[Value]:
 def _depend(x: Value, others: Sequence[Value]) -> Value:
     node = Node(DEPEND, (x, *others), {})
     node.arguments = (x,)
-    return Value(node, x.shape, x.dtype, x)
+    return Value(node, x.shape, x.dtype)
 
 
 def bounds_by_step(steps: Iterable[Node]) -> dict[Node, list[Bound]]:

@@ -30,7 +30,7 @@ class Leaf(Op):
 
 
 class Alias(Op):
-    """The same elements in the same row-major order."""
+    """The elements of its first input, in the same row-major order."""
 
 
 @frozen(eq=False)
@@ -138,14 +138,14 @@ class Node:
 class Value:
     """A tensor in the graph. Arithmetic on it records level-0 ops; a number becomes a constant."""
 
-    __slots__ = ("dtype", "label", "node", "shape", "source")
+    __slots__ = ("body", "dtype", "label", "node", "shape")
 
-    def __init__(self, node: Node, shape: Shape, dtype: DType, source: Value | None = None) -> None:
+    def __init__(self, node: Node, shape: Shape, dtype: DType, body: Value | None = None) -> None:
         self.node = node
         self.shape = shape
         self.dtype = dtype
-        # Where the same elements come from, for an alias or a composite.
-        self.source = source
+        # For the result of a composite, the same value as its body computes it.
+        self.body = body
         # The parameter that it was passed as, for messages and plans.
         self.label = ""
         node.outputs.append(self)
@@ -159,9 +159,16 @@ class Value:
         return math.prod(self.shape)
 
     @property
+    def aliased(self) -> Value | None:
+        """For the result of an alias, the value whose elements it shows."""
+        return self.node.inputs[0] if isinstance(self.node.op, Alias) else None
+
+    @property
     def operands(self) -> tuple[Value, ...]:
         """What computing it reads, with composites opened."""
-        return self.node.inputs if self.source is None else (self.source,)
+        if self.body is not None:
+            return (self.body,)
+        return self.node.inputs[:1] if isinstance(self.node.op, Alias) else self.node.inputs
 
     def __repr__(self) -> str:
         return describe(self.dtype, self.shape)

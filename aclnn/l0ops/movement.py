@@ -31,7 +31,7 @@ vjp_of(RESHAPE, any_dtype=True)(lambda grad, out, x, shape: reshape(grad, x.shap
 
 def contiguous(x: Value) -> Value:
     """How an operator reads an input: a copy if it is strided and the plan is not fused."""
-    return Value(Node(CONTIGUOUS, (x,), {}), x.shape, x.dtype, x)
+    return Value(Node(CONTIGUOUS, (x,), {}), x.shape, x.dtype)
 
 
 def read_input(x: Value) -> Value:
@@ -41,14 +41,12 @@ def read_input(x: Value) -> Value:
 
 def view_copy(x: Value) -> Value:
     """How an operator writes an output."""
-    return Value(Node(VIEW_COPY, (x,), {}), x.shape, x.dtype, x)
+    return Value(Node(VIEW_COPY, (x,), {}), x.shape, x.dtype)
 
 
 def reshape(x: Value, shape: Shape) -> Value:
     assert math.prod(shape) == x.size
-    return (
-        x if shape == x.shape else Value(Node(RESHAPE, (x,), {"shape": shape}), shape, x.dtype, x)
-    )
+    return x if shape == x.shape else Value(Node(RESHAPE, (x,), {"shape": shape}), shape, x.dtype)
 
 
 def _broadcast_coordinates(node: Node) -> list[Coordinate]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from aclnn.dtypes import BOOL, DType, Number
-from aclnn.l0ops.graph import Elementwise, Node, Value, alike, elementwise, vjp_of
+from aclnn.l0ops.graph import Alias, Elementwise, Node, Value, alike, elementwise, vjp_of
 from aclnn.opcodes import Opcode
 
 
@@ -74,10 +74,12 @@ TANH = Elementwise("Tanh", Opcode.TANH)  # its rule is the composite TanhGrad
 FMA = Elementwise("Fma", Opcode.FMA)
 SELECT = Elementwise("Select", Opcode.SELECT)
 CAST = Elementwise("Cast", Opcode.CONVERT)
+IDENTITY_CAST = Alias("Cast")
 
 vjp_of(FMA, widens=True)(lambda grad, out, x, y, addend: (grad * y, grad * x, grad))
 vjp_of(SELECT, any_dtype=True)(lambda grad, out, mask, x, y: (None, *_routed(mask, grad)))
 vjp_of(CAST, any_dtype=True)(lambda grad, out, x, dtype: grad)
+vjp_of(IDENTITY_CAST, any_dtype=True)(lambda grad, out, x, dtype: grad)
 
 
 def tanh(x: Value) -> Value:
@@ -101,8 +103,8 @@ def clip(x: Value, low: Value | Number, high: Value | Number) -> Value:
 
 def cast(x: Value, dtype: DType) -> Value:
     """A Cast step, recorded even between equal dtypes, where it does no work."""
-    node = Node(CAST, (x,), {"dtype": dtype})
-    return Value(node, x.shape, dtype, x if x.dtype is dtype else None)
+    op = IDENTITY_CAST if x.dtype is dtype else CAST
+    return Value(Node(op, (x,), {"dtype": dtype}), x.shape, dtype)
 
 
 def convert(x: Value, dtype: DType) -> Value:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+
+from attrs import evolve
 
 from aclnn.dtypes import DType
 from aclnn.kernels.products import LIBRARY_DOT, MAX_EXTENT
@@ -12,6 +13,7 @@ from aclnn.l0ops.graph import Node, Value
 from aclnn.l0ops.movement import contiguous
 from aclnn.l0ops.pointwise import convert
 from aclnn.l0ops.products import DOT, sum_of_products
+from aclnn.planner.graph import Graph, rewrite
 
 # In multiplications. Below this, calling a library costs more than it saves.
 MIN_LIBRARY_WORK = 1 << 13
@@ -19,16 +21,20 @@ MIN_LIBRARY_WORK = 1 << 13
 MIN_CONVERTED_EXTENT = 5
 
 
-def assign_products(values: Sequence[Value], target: Target) -> list[str]:
-    """Give each Dot a `source`. Returns notes for the plan."""
-    notes = []
+def assign_products(graph: Graph, target: Target) -> Graph:
+    """Replace each Dot by a library's product, or by a sum of products."""
+    if not any(value.node.op is DOT for value in graph.values):
+        return graph
+    notes = list(graph.notes)
 
     @functools.cache
     def operand(value: Value, dtype: DType) -> Value:
         """One that may be given a home of its own, and that products share."""
         return contiguous(convert(value, dtype))
 
-    for value in (each for each in values if each.node.op is DOT):
+    def assign(_: Value, value: Value) -> Value:
+        if value.node.op is not DOT:
+            return value
         x, y = value.node.inputs
         (rows, depth), columns = x.shape[-2:], y.shape[-1]
         extents = rows, columns, depth
@@ -39,9 +45,10 @@ def assign_products(values: Sequence[Value], target: Target) -> list[str]:
             library.operands is x.dtype or min(rows, columns) >= MIN_CONVERTED_EXTENT
         ):
             operands = operand(x, library.operands), operand(y, library.operands)
-            node = Node(LIBRARY_DOT, operands, {})
-            value.source = Value(node, value.shape, value.dtype)
-        else:
-            value.source = sum_of_products(value)
-            notes += [library] if isinstance(library, str) else []
-    return notes
+            return Value(Node(LIBRARY_DOT, operands, {}), value.shape, value.dtype)
+        if isinstance(library, str):
+            notes.append(library)
+        return sum_of_products(value)
+
+    assigned = rewrite(graph, assign)
+    return evolve(assigned, notes=tuple(dict.fromkeys(notes)))

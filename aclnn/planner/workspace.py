@@ -6,9 +6,80 @@ import bisect
 import heapq
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import NamedTuple
+
+from attrs import evolve
+
+from aclnn.dtypes import UINT8
+from aclnn.errors import invalid
+from aclnn.kernels.ir.loops import Access, Nest
+from aclnn.kernels.target import Library, Target
+from aclnn.layout import MAX_BYTES
+from aclnn.planner.packing import Launches
+from aclnn.planner.program import LoopProgram
 
 # How many gaps of about the right size a buffer tries. It keeps planning linear.
 MAX_CANDIDATES = 16
+
+
+class Allocation(NamedTuple):
+    """In bytes. `lifetime` is the first and the last launch that use it."""
+
+    offset: int
+    size: int
+    lifetime: tuple[int, int]
+
+
+class Workspace(NamedTuple):
+    slot: int
+    size: int  # with the slack to align inside it
+    allocations: Mapping[int, Allocation]  # by buffer
+    scratch: Mapping[int, int]  # the buffer of each launch that wants memory of its own
+
+
+def plan_workspace(program: LoopProgram, launches: Launches, target: Target) -> Workspace:
+    lifetimes: dict[int, tuple[int, int]] = {}
+    for index, launch in enumerate(launches):
+        for buffer in (each for group in launch for each in group.reads | group.writes):
+            if buffer in program.temporaries:
+                lifetimes[buffer] = lifetimes.get(buffer, (index,))[0], index
+    sizes = {buffer: program.temporaries[buffer].size for buffer in lifetimes}
+
+    scratch = {}
+    for index, (group, *_) in enumerate(launches):
+        library = target.library(group.nest.loads[0].dtype) if group.is_library else None
+        if isinstance(library, Library) and library.scratch_bytes:
+            scratch[index] = buffer = program.slots + 1 + len(program.temporaries) + index
+            sizes[buffer], lifetimes[buffer] = library.scratch_bytes, (index, index)
+
+    allocations = {
+        buffer: Allocation(offset, sizes[buffer], lifetimes[buffer])
+        for buffer, offset in place(sizes, lifetimes, target.alignment).items()
+    }
+    used = max((each.offset + each.size for each in allocations.values()), default=0)
+    if used > MAX_BYTES:
+        raise invalid("workspace", "must hold at most 2^60 bytes", f"a plan that needs {used}")
+    size = used + target.alignment - 1 if used else 0
+    return Workspace(program.slots, size, allocations, scratch)
+
+
+def addressed(launches: Launches, workspace: Workspace) -> list[list[Nest]]:
+    """The nests of each launch, with every temporary turned into an offset in the workspace."""
+
+    def moved(access: Access) -> Access:
+        if access.buffer not in workspace.allocations:
+            return access
+        start = workspace.allocations[access.buffer].offset // access.dtype.itemsize
+        return access._replace(buffer=workspace.slot, offset=start + access.offset)
+
+    def in_workspace(nest: Nest, scratch: int | None) -> Nest:
+        extra = () if scratch is None else (Access(scratch, UINT8, 0, (0,) * len(nest.extents)),)
+        return evolve(nest, accesses=tuple(map(moved, (*nest.accesses, *extra))))
+
+    return [
+        [in_workspace(group.nest, workspace.scratch.get(index)) for group in launch]
+        for index, launch in enumerate(launches)
+    ]
 
 
 def place(

@@ -11,7 +11,7 @@ import numpy as np
 
 from aclnn.errors import invalid
 from aclnn.layout import Layout
-from aclnn.planner.planning import Overlap
+from aclnn.planner.request import Overlap
 from aclnn.runtime.tensor import Origin, Tensor
 
 # The exact question is NP-hard. This many steps take about a millisecond.

@@ -17,7 +17,8 @@ from aclnn.errors import AclnnError, brief, invalid
 from aclnn.l0ops.graph import placeholder
 from aclnn.l0ops.movement import contiguous, view_copy
 from aclnn.layout import Layout, checked_layout
-from aclnn.planner.planning import Request, make_plan
+from aclnn.planner.pipeline import make_plan
+from aclnn.planner.request import Request
 from aclnn.runtime.backend import Launcher, backend_for
 from aclnn.runtime.executor import Executor, empty_workspace
 from aclnn.runtime.intake import read_buffer

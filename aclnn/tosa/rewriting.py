@@ -37,7 +37,7 @@ def steps_between(results: Sequence[Value], boundary: Collection[Value] = ()) ->
 
 def body_of(node: Node) -> list[Value]:
     """What a composite's results are made of, or an alias's."""
-    return [value.source for value in node.outputs if value.source is not None]
+    return [inner for value in node.outputs if (inner := value.body or value.aliased)]
 
 
 def _copy(step: Node, new: dict[Value, Value]) -> Node:
@@ -48,22 +48,22 @@ def _copy(step: Node, new: dict[Value, Value]) -> Node:
         copy.arguments = tuple(each and new.get(each, each) for each in node.arguments)
         copy.rule = node.rule
         for value in node.outputs:
-            source = value.source and new.get(value.source, value.source)
-            new[value] = Value(copy, value.shape, value.dtype, source)
+            body = value.body and new.get(value.body, value.body)
+            new[value] = Value(copy, value.shape, value.dtype, body)
             new[value].label = value.label
     return copy
 
 
 def on_inputs(step: Node, inputs: Sequence[Value]) -> Sequence[Value]:
     """The results of a step that moves elements, over inputs of another dtype."""
+    bodies: Sequence[Value | None] = [None]
     if isinstance(step.op, Composite):
         result = step.op.body(*inputs, **step.attrs)
-        sources = [result] if isinstance(result, Value) else result
-    else:
-        sources = [inputs[0] if body_of(step) else None]
+        bodies = [result] if isinstance(result, Value) else result
     node = Node(step.op, inputs, step.attrs)
-    pairs = zip(step.outputs, sources)
-    return [Value(node, old.shape, inputs[0].dtype, source) for old, source in pairs]
+    return [
+        Value(node, old.shape, inputs[0].dtype, body) for old, body in zip(step.outputs, bodies)
+    ]
 
 
 def rewrite(

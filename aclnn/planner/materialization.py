@@ -8,15 +8,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from aclnn.kernels.lowering import Home
 from aclnn.kernels.products import LIBRARY_DOT
 from aclnn.l0ops.bounds import DEPEND
-from aclnn.l0ops.graph import INPUT, Composite, Concat, Elementwise, Leaf, Node, Reduce, Value, View
-from aclnn.l0ops.movement import BROADCAST, CONTIGUOUS, SLICE, VIEW_COPY
+from aclnn.l0ops.graph import INPUT, Alias, Concat, Elementwise, Leaf, Node, Reduce, Value, View
+from aclnn.l0ops.movement import BROADCAST, SLICE, VIEW_COPY
 from aclnn.l0ops.products import PRODUCT
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
 from aclnn.l0ops.windows import UNWINDOW, WINDOWS
-from aclnn.layout import is_dense
+from aclnn.planner.graph import Graph
 
 # Bounds on one inlined expression. They keep planning linear and the lowering's recursion shallow.
 MAX_TREE_COST = 1500
@@ -29,25 +28,30 @@ MORE_THAN_ONCE = 1.01
 MAX_OWNERS = 32
 
 
-def does_work(step: Node, homes: Mapping[Value, Home]) -> bool:
-    """Whether a step needs a kernel when nothing is fused."""
-    if step.op is CONTIGUOUS:
-        home = homes.get(step.inputs[0])
-        return home is not None and not is_dense(step.inputs[0].shape, home.strides)
-    aliases = step.outputs[0].source is not None and step.outputs[0].source in step.inputs
-    return step.op is not BROADCAST and (isinstance(step.op, Composite) or not aliases)
-
-
-def step_results(steps: Sequence[Node], working: Collection[Node]) -> dict[Value, str]:
-    """What `fuse=False` stores: each step's results, unless they go straight to one output."""
+def choose_stored(graph: Graph, working: Collection[Node]) -> dict[Value, str]:
+    """The values to store, each with the reason. `working` are the steps that do any work."""
     stored: dict[Value, str] = {}
+    for result in () if graph.fuse else _results_passed_on(graph.steps, working):
+        if result in graph.step_results:
+            stored[graph.step_results[result]] = "it is the result of a step"
+    for value in graph.stride_orders.transposed:
+        stored[value] = "it is transposed before its windows are copied"
+    roots = {*graph.outputs, *graph.checks}
+    costs = _bound_expressions(graph.values, roots, stored)
+    _store_shared(graph.values, roots, costs, stored)
+    return stored
+
+
+def _results_passed_on(steps: Sequence[Node], working: Collection[Node]) -> list[Value]:
+    """What `fuse=False` stores: each step's results, unless they go straight to one output."""
+    stored: list[Value] = []
     origins: dict[Value, Value] = {}
     copied: set[Value] = set()
     for step in steps:
         inputs = step.inputs[:1] if step.op is DEPEND else step.inputs
         read = [origins[value] for value in inputs if value in origins]
         if step in working or step.op is BROADCAST or (step.op is VIEW_COPY and copied & {*read}):
-            stored.update(dict.fromkeys(read, "it is the result of a step"))
+            stored += read
         if step in working:
             origins.update((value, value) for value in step.outputs)
         elif step.op is VIEW_COPY:
@@ -57,12 +61,13 @@ def step_results(steps: Sequence[Node], working: Collection[Node]) -> dict[Value
     return stored
 
 
-def choose_stored(
-    order: Sequence[Value], results: Collection[Value], forced: Mapping[Value, str]
-) -> dict[Value, str]:
-    """The values to store, each with the reason. `order` has operands before their users."""
-    stored = dict(forced)
-    costs = _bound_expressions(order, results, stored)
+def _store_shared(
+    order: Sequence[Value],
+    results: Collection[Value],
+    costs: Mapping[Value, int],
+    stored: dict[Value, str],
+) -> None:
+    """Store what is costly and would be computed more than once."""
     # For each value, the nests that would compute it, and the share of it that each needs.
     shares: defaultdict[Value, dict[Value, float]] = defaultdict(dict)
     for value in reversed(order):
@@ -79,11 +84,10 @@ def choose_stored(
             wanted = {value: 1.0}
         elif len(wanted) > MAX_OWNERS:
             wanted = {value: sum(wanted.values())}
-        for operand in value.operands:
+        for operand in value.node.inputs:
             part = _part_read(value, operand)
             for owner, share in wanted.items():
                 shares[operand][owner] = max(shares[operand].get(owner, 0), share * part)
-    return stored
 
 
 def _part_read(value: Value, operand: Value) -> float:
@@ -102,12 +106,12 @@ def _only_copied(value: Value, owners: Collection[Value]) -> bool:
     """Whether a value's one use is to fill another's home, which it can then do itself."""
     alias: Value | None = next(iter(owners)) if len(owners) == 1 else None
     while alias is not None and alias is not value:
-        alias = alias.source
+        alias = alias.aliased
     return alias is value
 
 
 def _computes(value: Value) -> bool:
-    return value.source is None and not isinstance(value.node.op, Leaf | View)
+    return not isinstance(value.node.op, Alias | Leaf | View)
 
 
 def _bound_expressions(
@@ -118,15 +122,15 @@ def _bound_expressions(
     depths: dict[Value, int] = {}
     sites: dict[Value, frozenset[int]] = {}  # one for each way of reaching memory
     for value in order:
-        op, operands = value.node.op, value.operands
-        if value.source is None and isinstance(op, Concat):
+        op, operands = value.node.op, value.node.inputs
+        if isinstance(op, Concat):
             # Any one element comes from a single piece.
             work = max(costs[each] for each in operands)
             reads = max((sites[each] for each in operands), key=len)
         else:
             work = sum(costs[each] for each in operands)
             reads = frozenset().union(*(sites[each] for each in operands))
-        if value.source is None and isinstance(op, Elementwise):
+        if isinstance(op, Elementwise):
             work += op.opcode.cost
         elif op is BROADCAST and value.size >= 16 * operands[0].size:
             work = min(work, 1)  # a row's statistic is computed once a row
@@ -137,7 +141,7 @@ def _bound_expressions(
         depth = 1 + max((depths[each] for each in operands), default=0)
 
         too_large = work > MAX_TREE_COST or depth > MAX_DEPTH or len(reads) > MAX_LOAD_SITES
-        if value.source is None and (isinstance(op, Reduce) or op is ROW_GROUP_SUM):
+        if isinstance(op, Reduce) or op is ROW_GROUP_SUM:
             stored.setdefault(value, "it is the result of a reduction")
         elif too_large and value not in results:
             stored.setdefault(value, "one kernel would grow too large")

@@ -1,0 +1,116 @@
+"""From a graph to a loop program: each stored value gets a buffer, and nests that fill it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from aclnn.kernels.lowering import Cut, Home, Storage, lower, lower_check
+from aclnn.l0ops.graph import INPUT, Value
+from aclnn.l0ops.movement import contiguous
+from aclnn.layout import Layout, dense_strides
+from aclnn.planner.graph import Graph
+from aclnn.planner.materialization import choose_stored
+from aclnn.planner.program import COPIES, Group, LoopProgram, Temporary
+from aclnn.planner.provenance import Provenance
+
+
+def bufferize(graph: Graph, layouts: Sequence[Layout], copied: Collection[int]) -> LoopProgram:
+    """The inputs in the slots `copied` are copied to the workspace first, and read from there."""
+    inputs = [value for slot, value in enumerate(graph.inputs) if slot in copied]
+    provenance = Provenance(graph, set(inputs))
+    stored = choose_stored(graph, provenance.working)
+    # A temporary keeps the stride order of its sources, unless the lowering finds a reader that
+    # cannot use it. Its other readers must then be lowered for row-major too.
+    row_major: frozenset[Value] = frozenset(inputs)
+    while True:
+        buffers = _Buffers(graph, layouts, provenance, row_major)
+        copies = _copies(graph, inputs, buffers)
+        groups = _lower(graph, stored, buffers, provenance)
+        if not buffers.unreadable:
+            break
+        row_major |= buffers.unreadable
+    return LoopProgram(
+        groups=[*copies, *(group for group in groups if not group.nest.checks)],
+        checks=[group for group in groups if group.nest.checks],
+        slots=len(layouts),
+        temporaries=buffers.temporaries,
+    )
+
+
+class _Buffers:
+    """Where each stored value lies. The lowering adds those that it cannot compute in place."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        layouts: Sequence[Layout],
+        provenance: Provenance,
+        row_major: Collection[Value],
+    ) -> None:
+        self._orders = graph.stride_orders
+        self._provenance = provenance
+        self._row_major = row_major
+        self._first_temporary = len(layouts) + 1
+        slots = {value: slot for slot, value in enumerate(graph.inputs)} | dict(graph.outputs)
+        self.homes = {value: Home(slot, layouts[slot].strides) for value, slot in slots.items()}
+        self.temporaries: dict[int, Temporary] = {}
+        self.unreadable: set[Value] = set()  # in their stride order, by some reader
+
+    def add(self, value: Value, reason: str) -> Home:
+        dense = dense_strides(value.shape)
+        strides = dense if value in self._row_major else self._orders.strides(value)
+        home = Home(self._first_temporary + len(self.temporaries), strides, strides != dense)
+        step, origin = self._provenance.step_of[value], self._provenance.origin(value)
+        size = value.size * value.dtype.itemsize
+        self.temporaries[home.buffer] = Temporary(size, reason, step, origin)
+        self.homes[value] = home
+        return home
+
+    def store(self, cut: Cut) -> None:
+        home = self.homes.get(cut.value)
+        if home is None:
+            self.add(cut.value, cut.reason)
+        else:
+            assert home.movable
+            self.unreadable.add(cut.value)
+            self.homes[cut.value] = Home(home.buffer, dense_strides(cut.value.shape))
+
+
+def _copies(graph: Graph, inputs: Sequence[Value], buffers: _Buffers) -> list[Group]:
+    first_readers: dict[Value, int] = {}
+    for index, step in enumerate(graph.steps if inputs else ()):
+        for value in step.inputs:
+            first_readers.setdefault(value, index)
+    groups = []
+    for value in inputs:
+        original = {value: buffers.homes[value]}
+        home = buffers.add(value, "it overlaps an output, so it is copied first")
+        ((nest, _),) = lower(contiguous(value), home, Storage(original, buffers.store, {}))
+        groups.append(Group(nest, frozenset({first_readers[value]}), COPIES))
+    return groups
+
+
+def _lower(
+    graph: Graph, stored: Mapping[Value, str], buffers: _Buffers, provenance: Provenance
+) -> list[Group]:
+    """A group for each nest, in an order in which they could run."""
+    for value, reason in stored.items():
+        buffers.add(value, reason)
+    # From the outputs backwards, so that only what some nest reads is lowered.
+    wanted = set(graph.outputs.values())
+    groups: list[Group] = []
+    storage = Storage(buffers.homes, buffers.store, {})
+    for value in reversed(graph.values):
+        home = buffers.homes.get(value)
+        if value in graph.checks:
+            nests = lower_check(value, graph.checks[value], storage)
+        elif home is not None and home.buffer in wanted and value.node.op is not INPUT:
+            nests = lower(value, home, storage)
+        else:
+            continue
+        for nest, visited in reversed(nests):
+            steps = provenance.steps_done(value, visited)
+            groups.append(Group(nest, steps, 0 if graph.fuse else max(steps)))
+            wanted |= groups[-1].reads
+    groups.reverse()
+    return sorted(groups, key=lambda group: group.family)

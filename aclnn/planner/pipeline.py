@@ -1,0 +1,80 @@
+"""The planner's passes, in order. Each returns something new, and changes nothing that it takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from aclnn.kernels.target import Target
+from aclnn.planner.bufferization import bufferize
+from aclnn.planner.description import Description
+from aclnn.planner.effects import Effects
+from aclnn.planner.fusion import fuse
+from aclnn.planner.graph import Graph
+from aclnn.planner.inlining import inline
+from aclnn.planner.ordering import consume_products_early, order_by_effects
+from aclnn.planner.packing import Launches, pack
+from aclnn.planner.plan import Launch, PlanRecord
+from aclnn.planner.products import assign_products
+from aclnn.planner.program import LoopProgram
+from aclnn.planner.request import Request
+from aclnn.planner.split_reductions import split_reductions
+from aclnn.planner.workspace import addressed, plan_workspace
+
+GRAPH_PASSES: Sequence[Callable[[Graph, Target], Graph]] = (assign_products, split_reductions)
+LOOP_PASSES: Sequence[Callable[[LoopProgram, Effects], LoopProgram]] = (
+    order_by_effects,
+    consume_products_early,
+    fuse,
+    order_by_effects,  # again, as groups that waited for each other may now be one
+)
+
+
+def make_plan(request: Request, target: Target) -> PlanRecord:
+    graph = inline(request)
+    for graph_pass in GRAPH_PASSES:
+        graph = graph_pass(graph, target)
+    program, effects, launches = _to_launches(graph, request, target)
+    workspace = plan_workspace(program, launches, target)
+
+    description = Description(graph, program, effects)
+    parts = zip(launches, addressed(launches, workspace), description.reasons(launches))
+    return PlanRecord(
+        operator=request.operator,
+        platform=request.platform,
+        device=request.device,
+        fuse=request.fuse,
+        workspace_size=workspace.size,
+        notes=graph.notes,
+        steps=description.steps,
+        launches=tuple(
+            Launch(
+                steps=description.steps_of(groups),
+                bytes_moved=sum(nest.bytes_moved for nest in nests),
+                reason=reason,
+                kernel=target.schedule(nests, request.misaligned),
+            )
+            for groups, nests, reason in parts
+        ),
+        buffers=description.buffers(workspace),
+    )
+
+
+def _to_launches(
+    graph: Graph, request: Request, target: Target
+) -> tuple[LoopProgram, Effects, Launches]:
+    """Only the finished launches show which inputs no order can save from being overwritten.
+
+    Those are read from dense copies instead, which changes the nests that read them.
+    """
+    copied: set[int] = set()
+    while True:
+        program = bufferize(graph, request.layouts, copied)
+        effects = Effects(request.overlaps, program.groups)
+        for loop_pass in LOOP_PASSES:
+            program = loop_pass(program, effects)
+        launches = pack(program, effects, target)
+        clobbered = effects.clobbered(launches)
+        if not clobbered:
+            return program, effects, launches
+        assert clobbered.isdisjoint(copied), "an input is overwritten before it is copied"
+        copied |= clobbered

@@ -1,0 +1,130 @@
+"""The order of a temporary's axes in memory: that of its sources, so that nothing is transposed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from aclnn.kernels.products import LIBRARY_DOT
+from aclnn.l0ops.graph import (
+    INPUT,
+    Alias,
+    Composite,
+    Concat,
+    Elementwise,
+    Reduce,
+    Value,
+    View,
+)
+from aclnn.l0ops.products import DOT
+from aclnn.l0ops.windows import PAD, WINDOWS
+from aclnn.layout import Shape, dense_strides, reshape_groups
+
+
+class StrideOrder(NamedTuple):
+    """How far a step along each axis moves through a value's largest source.
+
+    It keeps the shape that it was made for, so that a reshape and its inverse lose nothing.
+    """
+
+    shape: Shape
+    distances: Shape
+
+    def along(self, shape: Shape) -> Shape:
+        if shape == self.shape:
+            return self.distances
+        distances = [0] * len(shape)
+        for axes, new_axes in reshape_groups(self.shape, shape) if all(shape) else ():
+            step = min((self.distances[axis] for axis in axes if self.distances[axis]), default=0)
+            for axis in reversed(new_axes):
+                distances[axis] = step
+                step *= shape[axis]
+        return tuple(distances)
+
+    @property
+    def elements(self) -> int:
+        return math.prod(extent for extent, step in zip(self.shape, self.distances) if step)
+
+    def strides(self, shape: Shape) -> Shape:
+        """Dense strides with the axes in this order, or row-major if it does not say."""
+        distances, strides = self.along(shape), list(dense_strides(shape))
+        axes = [axis for axis in reversed(range(len(shape))) if shape[axis] > 1]
+        if all(distances[axis] for axis in axes):
+            step = 1
+            for axis in sorted(axes, key=distances.__getitem__):
+                strides[axis] = step
+                step *= shape[axis]
+        return tuple(strides)
+
+
+class StrideOrders(NamedTuple):
+    orders: Mapping[Value, StrideOrder]
+    transposed: Sequence[Value]  # to be stored row-major, though their sources are not
+
+    def strides(self, value: Value) -> Shape:
+        """Those that a value should have if it is stored."""
+        order = self.orders.get(value)
+        return dense_strides(value.shape) if order is None else order.strides(value.shape)
+
+
+def find_stride_orders(values: Sequence[Value], inputs: Mapping[Value, Shape]) -> StrideOrders:
+    """`values` has operands before their users, and `inputs` gives the callers' strides."""
+    orders: dict[Value, StrideOrder] = {}
+    copied, transposed = _copied_as_columns(values), []
+    for value in values:
+        order = stride_order_of(value, orders, inputs)
+        if value in copied and value.size and order.strides(value.shape)[-1] > 1 < value.shape[-1]:
+            order = StrideOrder(value.shape, dense_strides(value.shape))
+            transposed.append(value)
+        orders[value] = order
+    return StrideOrders(orders, transposed)
+
+
+def stride_order_of(
+    value: Value, orders: Mapping[Value, StrideOrder], inputs: Mapping[Value, Shape]
+) -> StrideOrder:
+    """From those of its operands. It also serves the level-0 graph, which has composites."""
+    op, operands = value.node.op, value.operands
+    order = StrideOrder(value.shape, dense_strides(value.shape) if operands else (0,) * value.rank)
+    if not all(each.size for each in (value, *operands)):
+        order = StrideOrder(value.shape, (0,) * value.rank)
+    elif op is INPUT:
+        order = StrideOrder(value.shape, tuple(map(abs, inputs[value])))
+    elif isinstance(op, Alias | Composite | Elementwise):
+        order = max((orders[each] for each in operands), key=lambda each: each.elements)
+    elif op is DOT and value.node.attrs["direct"]:
+        # Not yet opened. Its batch axes and its columns are those of the windows.
+        order = StrideOrder(value.shape, orders[operands[1]].along(operands[1].shape))
+    elif isinstance(op, Reduce | Concat):
+        order = StrideOrder(value.shape, orders[operands[0]].along(operands[0].shape))
+    elif isinstance(op, View):
+        distances = [0] * value.rank
+        source = orders[operands[0]].along(operands[0].shape)
+        for distance, (_, steps) in zip(source, op.coordinates(value.node)):
+            for axis, step in steps:
+                distances[axis] += distance * abs(step)
+        order = StrideOrder(value.shape, tuple(distances))
+    return order
+
+
+def _copied_as_columns(values: Sequence[Value]) -> set[Value]:
+    """The maps whose overlapping windows are stored. Transposing the map first is cheaper."""
+    summed: set[Value] = set()
+    maps = set()
+    for value in reversed(values):
+        if is_sum(value) or (value in summed and value.node.op is not LIBRARY_DOT):
+            summed.update(value.operands)
+        elif has_overlapping_windows(value):
+            (padded,) = value.operands
+            maps.add(padded.operands[0] if padded.node.op is PAD else padded)
+    return {each for each in maps if each.node.op is not INPUT}
+
+
+def is_sum(value: Value) -> bool:
+    op = value.node.op
+    return isinstance(op, Reduce) or (op is DOT and value.node.attrs["direct"])
+
+
+def has_overlapping_windows(value: Value) -> bool:
+    return value.node.op is WINDOWS and value.size > value.operands[0].size
