@@ -193,7 +193,7 @@ class Nest:
             return 0
         moves = [(extent, stride) for extent, stride in zip(self.extents, access.strides) if stride]
         elements = math.prod(extent for extent, _ in moves)
-        if self.slides:
+        if self.is_irregular:
             elements = min(elements, 1 + sum((extent - 1) * abs(step) for extent, step in moves))
         return elements * access.dtype.itemsize
 
