@@ -16,6 +16,14 @@ import pytest
 
 import aclnn
 from aclnn import TensorSpec
+from aclnn.dtypes import FLOAT32
+from aclnn.kernels.cpu.machine import host
+from aclnn.kernels.cpu.target import CpuTarget
+from aclnn.l0ops.graph import placeholder
+from aclnn.l0ops.movement import contiguous, view_copy
+from aclnn.layout import checked_layout
+from aclnn.planner.pipeline import make_plan
+from aclnn.planner.request import Overlap, Request
 from aclnn.planner.workspace import place
 from tests.support.calling import assert_near, assert_same_bits, noise
 
@@ -137,6 +145,19 @@ JOBS = {
 @pytest.mark.parametrize("name", JOBS)
 def test_planning_is_linear(name):
     assert_linear(JOBS[name])
+
+
+@pytest.mark.parametrize("shift", [0, 1, -1])
+def test_ordering_outputs_that_overwrite_inputs_is_linear(shift):
+    def job(count):
+        inputs = [placeholder(f"x{index}", (9,), FLOAT32) for index in range(count)]
+        results = [view_copy(-contiguous(x)) for x in inputs]
+        layouts = [checked_layout("x", (9,), None, FLOAT32, "cpu")] * (2 * count)
+        overlaps = [Overlap((n + shift) % count, count + n, True) for n in range(count)]
+        request = Request("turn", "native", "cpu", True, (), inputs, results, layouts, overlaps, ())
+        return lambda: make_plan(request, CpuTarget(host()))
+
+    assert_linear(job)
 
 
 def test_the_page_of_a_step_in_many_launches_is_linear():

@@ -53,7 +53,9 @@ def assert_gradient(out, grad, x):
 def test_every_kind_of_tensor_is_used_in_place(wrap, dtype):
     grad, x, out = arguments(dtype)
     x = x.t().contiguous().t()
-    size, executor = glu_backward.get_workspace_size(wrap(grad), wrap(x), -1, wrap(out))
+    # A capsule from before DLPack 1 cannot say that its memory may be written.
+    written = out if wrap is OldExported else wrap(out)
+    size, executor = glu_backward.get_workspace_size(wrap(grad), wrap(x), -1, written)
     assert size == 0 and out.isnan().all()
     for _ in range(2):
         x.neg_()
