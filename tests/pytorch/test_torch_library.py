@@ -1,6 +1,7 @@
 """The one-call form inside torch.compile."""
 
 import itertools
+import random
 import sys
 import types
 
@@ -184,6 +185,73 @@ def test_it_sees_what_the_compiled_function_has_just_assigned(place, monkeypatch
 
     compiled = torch.compile(function, backend="aclnn")
     assert [compiled(torch.ones(1)).item() for _ in range(2)] == [6, 6]
+
+
+@pytest.mark.parametrize("holder", [np.array, torch.tensor])
+@pytest.mark.parametrize("read", [lambda each: each.item(), lambda each: each.tolist()[0]])
+def test_it_sees_the_data_that_the_compiled_function_has_just_written(holder, read):
+    step = holder([2.0])
+    scaled = aclnn.compose(lambda x: x * read(step))
+
+    def function(x):
+        step[0] += 1
+        return scaled(x) + 0
+
+    compiled = torch.compile(function, backend="aclnn")
+    assert [compiled(torch.ones(1)).item() for _ in range(3)] == [3, 4, 5]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_it_sees_the_modes_at_its_place_in_the_compiled_function(dynamic):
+    weight = torch.ones(7)
+
+    @aclnn.compose
+    def scaled(x):
+        factor = weight.shape[0] if torch.is_grad_enabled() else 2
+        return x * factor * (3 if torch.is_autocast_enabled("cpu") else 1)
+
+    def function(x):
+        with torch.no_grad(), torch.autocast("cpu"):
+            inside = scaled(x)
+        return inside, scaled(x)
+
+    compiled = torch.compile(function, backend="aclnn", fullgraph=True, dynamic=dynamic)
+    for _ in range(2):
+        assert [each.tolist() for each in compiled(torch.ones(2))] == [[6, 6], [7, 7]]
+    assert torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
+
+
+@pytest.mark.parametrize("effect", ["python", "numpy", "torch", "counter"])
+def test_a_function_with_effects_runs_once_in_each_call(effect):
+    state = types.SimpleNamespace()
+
+    def counting(x):
+        state.calls += 1
+        return x * (state.calls // 4)
+
+    functions = {
+        "python": lambda x: x * (2 if random.random() < 0.5 else 1),
+        "numpy": lambda x: x * (2 if state.generator.random() < 0.5 else 1),
+        "torch": lambda x: x * (2 if torch.rand(()) < 0.5 else 1),
+        "counter": counting,
+    }
+    scaled = aclnn.compose(functions[effect])
+
+    def results(function):
+        random.seed(0)
+        torch.manual_seed(0)
+        vars(state).update({"generator": np.random.default_rng(0)} if effect == "numpy" else {})
+        state.calls = 0
+        return [function(torch.ones(1)).item() for _ in range(12)]
+
+    assert results(torch.compile(lambda x: scaled(x) + 0, backend="aclnn")) == results(scaled)
+
+
+@pytest.mark.parametrize("operator", [aclnn.exp, aclnn.compose(lambda x: aclnn.exp(x))])
+def test_a_refusal_is_the_same_error_as_in_eager_mode(operator):
+    compiled = torch.compile(lambda x: operator(x + x), backend="aot_eager")
+    with aclnn.use_platform("310P3"), pytest.raises(aclnn.AclnnError, match="bfloat16"):
+        compiled(torch.ones(2, dtype=torch.bfloat16))
 
 
 def test_an_assignment_that_it_cannot_read_breaks_no_graph():

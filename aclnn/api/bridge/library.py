@@ -19,11 +19,11 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from aclnn.api.base import BY_KEY, BaseOperator
 from aclnn.api.bridge import opaque
-from aclnn.api.bridge.assignments import may_read_an_assignment
+from aclnn.api.bridge.assignments import obstacle_to_tracing
 from aclnn.api.bridge.calls import Call, filled, hollowed, mapped
 from aclnn.api.bridge.pinning import Pinned
 from aclnn.api.bridge.shapes import predict, symbolic_sizes
-from aclnn.errors import invalid
+from aclnn.errors import AclnnError, invalid
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
 from aclnn.runtime.prepared import Slot
@@ -33,7 +33,7 @@ class _Target(NamedTuple):
     operator: BaseOperator
     profile: Profile
     pinned: Pinned | None = None  # of a composed function
-    reads_an_assignment: bool = False
+    obstacle: str = ""  # to having that function in a graph
 
 
 class Entry(NamedTuple):
@@ -116,7 +116,7 @@ def _target_number(key: str, platform: str | None) -> int:
     if function := operator._composed_function():
         pinned = Pinned(operator, profile)
         _guard(pinned.is_current, f"what {operator.name} reads is as it was")
-        target = _Target(operator, profile, pinned, may_read_an_assignment(function))
+        target = _Target(operator, profile, pinned, obstacle_to_tracing(function))
     if target not in _NUMBERS:
         _NUMBERS[target] = len(_TARGETS)
         _TARGETS.append(target)
@@ -137,17 +137,20 @@ def _guard(holds: Callable[[], bool], meaning: str) -> None:
 
 @_in_graph
 def _traced_call(target: int, arguments: Any, fuse: Any) -> Any:
-    operator, profile, pinned, reads_an_assignment = _TARGETS[target]
+    operator, profile, pinned, obstacle = _TARGETS[target]
     tensors: list[Any] = []
     hollowed(arguments, tensors)
     if not any(map(is_fake, tensors)):  # a back end that traces no further, or a graph break
         return opaque.call(operator._call, arguments, None, None, profile, fuse)
+    # Dynamo ends its graph at a NotImplementedError. The call then runs, or raises, as usual.
+    if obstacle:
+        raise NotImplementedError(f"{operator.name} {obstacle}")
+    try:
+        results = dispatch(pinned or operator, profile, arguments, fuse)
+    except AclnnError as error:
+        raise NotImplementedError(str(error)) from error
     if pinned is None:
-        return dispatch(operator, profile, arguments, fuse)
-    # Dynamo ends its graph at this error, and the call then runs as usual.
-    if reads_an_assignment:
-        raise NotImplementedError(f"{operator.name} may read what this function has just assigned")
-    results = dispatch(pinned, profile, arguments, fuse)
+        return results
     if not pinned.is_current():
         raise NotImplementedError(f"{operator.name} records something else each time that it runs")
     pinned.has_dynamic_sizes |= bool(symbolic_sizes(arguments))

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 from aclnn.api import parameters
 from aclnn.api.backward import Backward
@@ -24,6 +26,38 @@ from aclnn.runtime.tensor import TensorSpec
 Meaning = tuple[BaseOperator, Hashable]
 
 
+class _Modes(NamedTuple):
+    """The thread's state that a compiled function can change between its guards and a call."""
+
+    grad: bool
+    autocast: tuple[tuple[str, bool, Any], ...]
+
+    @staticmethod
+    def now() -> _Modes:
+        autocast = [
+            (device, torch.is_autocast_enabled(device), torch.get_autocast_dtype(device))
+            for device in ("cpu", "cuda")
+        ]
+        return _Modes(torch.is_grad_enabled(), tuple(autocast))
+
+    def apply(self) -> None:
+        torch.set_grad_enabled(self.grad)
+        for device, is_enabled, dtype in self.autocast:
+            torch.set_autocast_enabled(device, is_enabled)
+            torch.set_autocast_dtype(device, dtype)
+
+
+class _WithoutTensors(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """A tensor's data may change inside the graph, after the guard has read it."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function.__name__ not in ("__get__", "__len__", "size", "dim", "numel", "device"):
+            raise NotImplementedError(f"it calls torch's {function.__name__}")
+        return function(*args, **(kwargs or {}))
+
+
 class Pinned(BaseOperator):
     """What an operator means at one place in a graph, for each set of sizes.
 
@@ -37,6 +71,7 @@ class Pinned(BaseOperator):
         super().__init__(operator.name, (), operator._inputs, operator._outputs)
         self._forward = operator
         self._profile = profile
+        self._modes = _Modes.now()
         self._meanings: LruCache[Meaning] = LruCache(4096)
         # The call that was traced, which is the one that the guard repeats.
         self._example: tuple[Hashable, Meaning] | None = None
@@ -58,17 +93,33 @@ class Pinned(BaseOperator):
 
     def _meaning_now(self, outline: Any) -> Meaning:
         arguments = parameters.decode(outline, "", lambda _, at: TensorSpec(at.shape, at.dtype))
-        operator, (*_, closure) = self._forward._resolve(arguments, self._profile)
+        if (modes := _Modes.now()) != self._modes:
+            self._modes.apply()
+        try:
+            operator, (*_, closure) = self._forward._resolve(arguments, self._profile)
+        finally:
+            if modes != self._modes:
+                modes.apply()
         return operator, parameters.anything(closure, "closure", [])
+
+    def _first_meaning(self, outline: Any) -> Meaning:
+        """If there is none, Dynamo ends its graph, and the call runs or raises as usual."""
+        try:
+            with _WithoutTensors():
+                return self._meaning_now(outline)
+        except Exception as error:
+            raise NotImplementedError(f"{self.name} cannot be traced: {error}") from error
 
     def _resolve(
         self, arguments: Sequence[Any], profile: Profile
     ) -> tuple[BaseOperator, Sequence[Any]]:
         outline = self._outline(arguments)
         meaning = self._meanings.get(outline)
-        if meaning is None:
+        if self._example is None:
+            meaning = self._meanings.put(outline, self._first_meaning(outline))
+            self._example = outline, meaning
+        elif meaning is None:
             meaning = self._meanings.put(outline, self._meaning_now(outline))
-            self._example = self._example or (outline, meaning)
         return meaning[0], (*arguments, parameters.decode(meaning[1], "", lambda *_: None))
 
     def is_current(self) -> bool:
