@@ -45,7 +45,17 @@ _RETURNS = "must return a tensor, or a tuple or list of tensors and None"
 class Recorder:
     """One run of a composed function. `Recording` describes what it collects."""
 
-    __slots__ = ("_ambient", "_captured", "_outer", "_steps", "count", "numbers", "profile", "tape")
+    __slots__ = (
+        "_ambient",
+        "_captured",
+        "_lists",
+        "_outer",
+        "_steps",
+        "count",
+        "numbers",
+        "profile",
+        "tape",
+    )
 
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
@@ -56,6 +66,8 @@ class Recorder:
         self._ambient = chosen_profile()
         self._captured: dict[Symbol, int] = {}
         self._steps = 0
+        # Each list among the arguments, with its name and the items that it came with.
+        self._lists: list[tuple[str, list[Any], list[Any]]] = []
 
     @property
     def closure(self) -> tuple[Any, ...]:
@@ -67,7 +79,7 @@ class Recorder:
         if kind is float or value is None:
             return value
         if kind is not np.ndarray and READERS.get(kind) is not read_torch:
-            return parameters.decode(parameters.anything(value, name, []), name, self._argument)
+            return self._decoded(parameters.anything(value, name, []), name, self._argument)
         try:
             layout = _LAYOUTS.get((value.shape, value.dtype))
         except (RuntimeError, TypeError):  # it has no plain shape, as its reader will say
@@ -77,6 +89,25 @@ class Recorder:
             _LAYOUTS.put((layout.shape, value.dtype), layout)
         self.count += 1
         return Symbol(layout, self, self.count - 1, ARGUMENT)
+
+    def _decoded(self, token: Hashable, name: str, on_tensor: Callable[[str, Any], Any]) -> Any:
+        pending = [argument := parameters.decode(token, name, on_tensor)]
+        for each in pending:
+            if isinstance(each, list | tuple):
+                pending += each
+            if type(each) is list:
+                self._lists.append((name, each, each.copy()))
+        return argument
+
+    def _check_lists(self) -> None:
+        """The function has copies, so the caller would never see the change."""
+        for name, given, items in self._lists:
+            if list(map(id, given)) != list(map(id, items)):
+                rule = (
+                    "must not be changed by the function, since the caller's list would stay as it "
+                    f"is. Work on `list({name})`, and return what the caller needs"
+                )
+                raise invalid(name, rule, "a list that it changed")
 
     def _argument(self, name: str, token: Layout | QuantizedLayout) -> Symbol:
         if isinstance(token, QuantizedLayout):
@@ -88,9 +119,12 @@ class Recorder:
         """The token of what it returns."""
         token = tracer.set(self)
         try:
-            return self._results(function(*arguments), 0)
+            results = self._results(function(*arguments), 0)
         finally:
             tracer.reset(token)
+        if self._lists:
+            self._check_lists()
+        return results
 
     def inline(
         self, function: Callable[..., Any], names: Sequence[str], arguments: Sequence[Any]
@@ -106,7 +140,7 @@ class Recorder:
         def result(symbol: Symbol) -> Symbol:
             return Symbol(symbol._value, self, self._source(symbol, "result"))
 
-        returned = function(*(parameters.decode(*each, argument) for each in zip(tokens, names)))
+        returned = function(*(self._decoded(*each, argument) for each in zip(tokens, names)))
         self._results(returned, 0)
         return map_leaves(Symbol, result, returned)
 

@@ -161,6 +161,26 @@ def test_an_augmented_assignment_to_an_argument_is_refused(function):
         aclnn.compose(function)(array([1, 2]), array([1, 1]))
 
 
+def appends(x, cache):
+    cache.append(x)
+    return aclnn.cat(cache)
+
+
+def replaces(x, cache):
+    cache[0] = cache[0] - x
+    return cache[0]
+
+
+@pytest.mark.parametrize("function", [appends, replaces])
+def test_so_is_a_change_to_a_list_among_the_arguments(function):
+    x, composed = array([1, 2]), aclnn.compose(function)
+    for operator in (composed, aclnn.compose(lambda x, cache: composed(x, [*cache]))):
+        with refused(r"`cache` must not be changed"):
+            operator(x, [x])
+    on_a_copy = aclnn.compose(lambda x, cache: function(x, list(cache)))
+    assert on_a_copy(x, [x]).tolist() == {appends: [1, 2, 1, 2], replaces: [0, 0]}[function]
+
+
 @pytest.mark.parametrize("sign", ["+", "-", "*", "/", "**", "@"])
 def test_one_to_another_tensor_gives_numpys_result(sign):
     namespace = {}
