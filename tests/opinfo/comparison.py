@@ -26,6 +26,8 @@ APPROXIMATE = {
     *("hardsigmoid_backward", "hardswish_backward"),
 }
 ELEMENTWISE = EXACT | CHOOSING | APPROXIMATE
+# Far below 0 PyTorch's formula cancels, and in float64 nothing wider tells what is right.
+CANCELLING = {"gelu", "gelu_backward"}
 # At a NaN, PyTorch's vector loop and its scalar loop give different gradients.
 UNDECIDED_AT_NAN = {"hardtanh_backward", "hardswish_backward"}
 # PyTorch updates a running mean, or folds it into a scale and a shift. Whether an infinity then
@@ -57,7 +59,8 @@ def difference(found, expected, precise, ops, *, strides=True, unit=0):
     if found.is_floating_point() and ops <= EXACT:
         wrong |= (found.signbit() != expected.signbit()) & (expected == 0)
     elif found.is_floating_point() and not ops <= EXACT | CHOOSING and wrong.any():
-        wrong &= ~_close(found, expected, precise(), ops <= ELEMENTWISE, unit)
+        cancels = found.dtype is torch.float64 and ops & CANCELLING
+        wrong &= ~_close(found, expected, precise(), ops <= ELEMENTWISE and not cancels, unit)
     if ops & NORMS:
         wrong &= found.isfinite() | expected.isfinite()
     if not wrong.any():
