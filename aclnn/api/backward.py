@@ -9,12 +9,14 @@ from typing import Any
 from aclnn.api import parameters
 from aclnn.api.base import BaseOperator, Stops
 from aclnn.api.checks import check_dtype, check_shape
+from aclnn.api.counterparts import check_counterparts, collecting_calls
 from aclnn.api.parameters import Marker
 from aclnn.errors import AclnnError, brief, invalid, missing
-from aclnn.l0ops.backward import backpropagate
+from aclnn.l0ops.backward import backpropagate, differentiated
 from aclnn.l0ops.graph import INPUT, Value, constant
 from aclnn.l0ops.movement import contiguous, read_input
 from aclnn.l0ops.pointwise import convert
+from aclnn.platform.loading import built_in
 from aclnn.platform.profile import Profile
 
 
@@ -61,9 +63,12 @@ class Backward(BaseOperator):
         del chosen[len(self._stops) :]
 
         given.update((name, Marker.INFER) for name, _ in self._forward._outputs)
-        results = self._forward._build(profile, given, notes)
+        with collecting_calls() as calls:
+            results = self._forward._build(profile, given, notes)
         results = results[0] if len(results) == 1 else tuple(results)
-        seeds = _seeds(cotangent, results, arguments[cotangent])
+        seeds = list(_seeds(cotangent, results, arguments[cotangent]))
+        if calls and profile is not built_in("native"):
+            check_counterparts(calls, differentiated(seeds, inputs), profile)
         found = backpropagate(seeds, inputs, rounds_once=profile.rounds_once)
 
         def gradient(tree: Any) -> Any:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from aclnn.api.checks import Call, Relation
+from aclnn.api.counterparts import note_call
 from aclnn.api.operator import Operator
 from aclnn.api.parameters import KINDS, Marker, is_number
 from aclnn.api.preparation import Output
@@ -137,6 +138,8 @@ class BuiltIn(Operator):
                 delivered.append(list(map(deliver, result, outputs)))
             else:
                 delivered.append(None if output is None else deliver(result, output))
+        if counterpart := REGISTRY.get(f"{self.name}_backward"):
+            note_call(counterpart, arguments | dict(zip(dict(self._outputs), delivered)))
         return delivered
 
     def _checked_call(self, profile: Profile, arguments: dict[str, Any], notes: list[str]) -> Call:

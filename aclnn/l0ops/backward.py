@@ -44,11 +44,11 @@ def _steps_above(inputs: Collection[Value], results: Iterable[Value]) -> Collect
     return dict.fromkeys(value.node for value in values if value not in inputs)
 
 
-def _propagate(
-    seeds: Sequence[tuple[Value, Value]], inputs: Mapping[Value, bool], rounds_once: bool
-) -> dict[Value, Value]:
+def differentiated(
+    seeds: Sequence[tuple[Value, Value]], inputs: Mapping[Value, bool]
+) -> set[Value]:
+    """The marked inputs, and the floats on the way from one of them to a result."""
     active = {value for value, wanted in inputs.items() if wanted}
-    nodes: set[Node] = set()
 
     def arguments(value: Value) -> Sequence[Value]:
         if value in inputs or not value.dtype.is_float:
@@ -58,8 +58,14 @@ def _propagate(
     for value in postorder((result for result, _ in seeds), arguments):
         if value.size and not active.isdisjoint(arguments(value)):
             active.add(value)
-            nodes.add(value.node)
+    return active
 
+
+def _propagate(
+    seeds: Sequence[tuple[Value, Value]], inputs: Mapping[Value, bool], rounds_once: bool
+) -> dict[Value, Value]:
+    active = differentiated(seeds, inputs)
+    nodes = {value.node for value in active if value not in inputs}
     cotangents = _Cotangents(rounds_once)
     for result, cotangent in seeds:
         if result in active and result.size:

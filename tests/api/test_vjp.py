@@ -107,6 +107,30 @@ def test_the_gradients_of_many_slices_are_joined_and_not_added():
     assert steps(plan_of(vjp(rows), [spec("f32", 8)] * 40, x, out=(x,))).count("ConcatD") == 1
 
 
+@pytest.mark.parametrize(
+    ("function", "dtype", "platform", "refuser"),
+    [
+        (lambda x: aclnn.softmax(x), "float64", "910B4", "aclnnSoftmaxBackward"),
+        (lambda x: aclnn.rms_norm(x, x[0, 0])[0], "float16", "910", "aclnnRmsNormGrad"),
+        (lambda x: aclnn.hardswish(x[0, 0, 0]), "float16", "910B4", "aclnnHardswishBackward"),
+        (lambda x: aclnn.im2col(x, 2), "float64", "950", "aclnnIm2colBackward"),
+        (
+            lambda x: aclnn.avg_pool2d(x, 2, cube_math_type=4),
+            *("float32", "950", "aclnnAvgPool2dBackward"),
+        ),
+    ],
+)
+def test_a_chip_refuses_a_gradient_whose_backward_operator_it_refuses(
+    function, dtype, platform, refuser
+):
+    x, forward = noise((2, 4, 48), dtype), aclnn.compose(lambda x, y: function(x) * y[0, 0, 0])
+    cotangent = forward(x, x, platform=platform)
+    with pytest.raises(aclnn.AclnnError, match=refuser):
+        vjp(forward)(cotangent, x, x, platform=platform)
+    # No gradient passes through that operator here.
+    assert vjp(forward, [True])(cotangent, x, x, platform=platform)[1].shape == x.shape
+
+
 @pytest.mark.parametrize("platform", ["native", "ascend910b"])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 def test_a_composite_shares_the_definition_of_its_backward_operator(platform, dtype):
