@@ -276,15 +276,20 @@ def postorder(roots: Iterable[Value], children: Callable[[Value], Sequence[Value
     """Every value under `roots`, each after its children. Graphs may be too deep to recurse."""
     order: list[Value] = []
     seen: set[Value] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        value, expanded = stack.pop()
-        if expanded:
-            order.append(value)
-        elif value not in seen:
-            seen.add(value)
-            stack.append((value, True))
-            stack.extend((child, False) for child in reversed(children(value)))
+    # The values that are being visited, and for the roots and each of those, what is left to visit.
+    path: list[Value] = []
+    unvisited = [iter(roots)]
+    while unvisited:
+        for value in unvisited[-1]:
+            if value not in seen:
+                seen.add(value)
+                path.append(value)
+                unvisited.append(iter(children(value)))
+                break
+        else:
+            unvisited.pop()
+            if path:
+                order.append(path.pop())
     return order
 
 

@@ -7,7 +7,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence, Set
 
-from attrs import evolve, frozen
+from attrs import define, evolve
 
 from aclnn.kernels.ir.builder import keeping
 from aclnn.kernels.merging import Refusal, merge
@@ -30,7 +30,7 @@ def fuse(program: LoopProgram, effects: Effects) -> LoopProgram:
     return evolve(program, groups=groups, refusals=fuser.refusals)
 
 
-@frozen(eq=False)
+@define(eq=False)
 class _Cluster:
     """Groups that are merged into one, and its place in the program."""
 
@@ -140,7 +140,9 @@ def _position(cluster: _Cluster) -> int:
 
 def _any_between(lists: Iterable[Sequence[int]], low: int, high: int) -> bool:
     """Whether any of these sorted lists has a number strictly between the two."""
-    return any(bisect.bisect_right(each, low) < bisect.bisect_left(each, high) for each in lists)
+    return high - low > 1 and any(
+        bisect.bisect_right(each, low) < bisect.bisect_left(each, high) for each in lists
+    )
 
 
 def _without_dead_stores(clusters: Sequence[_Cluster], outputs: Collection[int]) -> list[Group]:

@@ -123,7 +123,9 @@ def _bound_expressions(
     sites: dict[Value, frozenset[int]] = {}  # one for each way of reaching memory
     for value in order:
         op, operands = value.node.op, value.node.inputs
-        if isinstance(op, Concat):
+        if len(operands) == 1:
+            work, reads = costs[operands[0]], sites[operands[0]]
+        elif isinstance(op, Concat):
             # Any one element comes from a single piece.
             work = max(costs[each] for each in operands)
             reads = max((sites[each] for each in operands), key=len)
@@ -138,7 +140,7 @@ def _bound_expressions(
             reads = frozenset(hash((site, id(value))) for site in reads)
         if op is WINDOWS and _part_read(value, operands[0]) > MORE_THAN_ONCE:
             work = min(work, 1)  # the map is cheap, or it will be stored
-        depth = 1 + max((depths[each] for each in operands), default=0)
+        depth = 1 + max(map(depths.__getitem__, operands), default=0)
 
         too_large = work > MAX_TREE_COST or depth > MAX_DEPTH or len(reads) > MAX_LOAD_SITES
         if isinstance(op, Reduce) or op is ROW_GROUP_SUM:

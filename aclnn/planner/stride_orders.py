@@ -86,30 +86,34 @@ def stride_order_of(
 ) -> StrideOrder:
     """From those of its operands. It also serves the level-0 graph, which has composites."""
     op, operands = value.node.op, value.operands
-    order = StrideOrder(value.shape, dense_strides(value.shape) if operands else (0,) * value.rank)
-    if not all(each.size for each in (value, *operands)):
-        order = StrideOrder(value.shape, (0,) * value.rank)
-    elif op is INPUT:
-        order = StrideOrder(value.shape, tuple(map(abs, inputs[value])))
-    elif isinstance(op, Alias | Composite | Elementwise):
-        order = max((orders[each] for each in operands), key=lambda each: each.elements)
-    elif op is DOT and value.node.attrs["direct"]:
+    if 0 in value.shape or any(0 in each.shape for each in operands):
+        return StrideOrder(value.shape, (0,) * value.rank)
+    if not operands:
+        distances = tuple(map(abs, inputs[value])) if op is INPUT else (0,) * value.rank
+        return StrideOrder(value.shape, distances)
+    first = orders[operands[0]]
+    if isinstance(op, Alias | Composite | Elementwise):
+        if len(operands) == 1:
+            return first
+        return max((orders[each] for each in operands), key=lambda each: each.elements)
+    if op is DOT and value.node.attrs["direct"]:
         # Not yet opened. Its batch axes and its columns are those of the windows.
-        order = StrideOrder(value.shape, orders[operands[1]].along(operands[1].shape))
-    elif isinstance(op, Reduce | Concat):
-        order = StrideOrder(value.shape, orders[operands[0]].along(operands[0].shape))
-    elif isinstance(op, View):
-        distances = [0] * value.rank
-        source = orders[operands[0]].along(operands[0].shape)
-        for distance, (_, steps) in zip(source, op.coordinates(value.node)):
+        return StrideOrder(value.shape, orders[operands[1]].along(operands[1].shape))
+    if isinstance(op, Reduce | Concat):
+        return StrideOrder(value.shape, first.along(operands[0].shape))
+    if isinstance(op, View):
+        moved = [0] * value.rank
+        for distance, (_, steps) in zip(first.along(operands[0].shape), op.coordinates(value.node)):
             for axis, step in steps:
-                distances[axis] += distance * abs(step)
-        order = StrideOrder(value.shape, tuple(distances))
-    return order
+                moved[axis] += distance * abs(step)
+        return StrideOrder(value.shape, tuple(moved))
+    return StrideOrder(value.shape, dense_strides(value.shape))
 
 
 def _copied_as_columns(values: Sequence[Value]) -> set[Value]:
     """The maps whose overlapping windows are stored. Transposing the map first is cheaper."""
+    if not any(value.node.op is WINDOWS for value in values):
+        return set()
     summed: set[Value] = set()
     maps = set()
     for value in reversed(values):
