@@ -17,7 +17,7 @@ from aclnn.planner.output_strides import OutputStrides
 from aclnn.planner.pipeline import make_plan
 from aclnn.planner.request import Overlap, Request
 from aclnn.platform.profile import Profile
-from aclnn.runtime.backend import backend_for
+from aclnn.runtime.devices import backend_for
 from aclnn.runtime.plan import public_plan
 from aclnn.runtime.prepared import Prepared, Slot, WrappedSlot
 from aclnn.tosa.quantization import Quantization

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -27,6 +26,25 @@ class Program(Protocol):
         """For a program as it was loaded: the same kernels, with other bits in these scalars."""
 
 
+class HostProgram(Program, Protocol):
+    """A program on the CPU, where addresses are all that a launch needs. They come packed."""
+
+    @property
+    def alignment(self) -> int:
+        """Of the workspace."""
+
+    @property
+    def native(self) -> tuple[int, int]:
+        """A function and its first argument, if one native call does all that `launch` does."""
+
+    @property
+    def launch(self) -> Callable[[bytes], None]:
+        """It takes the addresses of the tensors, and then that of the workspace."""
+
+    def launch_at(self, bases: bytes) -> None:
+        """Launch on the tensors at these addresses, with a workspace of its own."""
+
+
 class Backend(Protocol):
     """A module."""
 
@@ -37,8 +55,3 @@ class Backend(Protocol):
 
     def empty_workspace(self, size: int, device: str) -> Any:
         """Device memory for a caller that does not use torch."""
-
-
-def backend_for(device: str) -> Backend:
-    """Imported on first use, so that no program pays for a device that it does not have."""
-    return importlib.import_module(f"aclnn.runtime.{device.partition(':')[0]}.backend")

@@ -9,13 +9,14 @@ from aclnn.dtypes import UINT8
 from aclnn.errors import AclnnError, brief, invalid, missing
 from aclnn.layout import checked_layout
 from aclnn.runtime import shortcuts
-from aclnn.runtime.backend import Launcher, backend_for
+from aclnn.runtime.backend import Launcher
+from aclnn.runtime.devices import backend_for
 from aclnn.runtime.intake import read_buffer, read_tensor, torch_tensors
 from aclnn.runtime.overlap import may_overlap
 from aclnn.runtime.plan import Plan
 from aclnn.runtime.prepared import Prepared, Slot, Slots, WrappedSlot
 from aclnn.runtime.tensor import Origin, Tensor
-from aclnn.runtime.watch import TorchWatch, versioned
+from aclnn.runtime.warm import TorchWatch
 
 
 class Executor:
@@ -128,7 +129,7 @@ class Executor:
         if watch is None:
             self._launch(buffer, stream)
         else:
-            versioned(watch.outputs, self._launch, buffer, stream)
+            torch_tensors.versioned(watch.outputs, self._launch, buffer, stream)
 
     def _check_writable(self) -> None:
         for array, name in self._written_arrays:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from aclnn.errors import invalid
 from aclnn.layout import Layout
 from aclnn.lru import cached_attribute
-from aclnn.runtime.backend import Program, backend_for
+from aclnn.runtime.backend import Program
+from aclnn.runtime.devices import backend_for
 from aclnn.runtime.intake import torch_tensors
 from aclnn.runtime.intake.arrays import address_of, array_maker
 from aclnn.runtime.plan import Plan
 from aclnn.runtime.tensor import Origin, Tensor
-from aclnn.runtime.watch import versioned
 
 # Where a parameter's tensors are among all of a call's: a slot, or a nest of slots and others.
 Slots = Any
@@ -94,7 +94,7 @@ class Prepared:
         if as_torch and given > self.input_count:
             outputs = tensors[self.input_count : given]
             written = [each.owner for each in outputs if each.origin is Origin.TORCH]
-            versioned(written, program.call, tensors, stream)
+            torch_tensors.versioned(written, program.call, tensors, stream)
         else:
             program.call(tensors, stream)
         self.called = True

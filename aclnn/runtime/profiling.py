@@ -19,7 +19,8 @@ from aclnn.l0ops.movement import contiguous, view_copy
 from aclnn.layout import Layout, checked_layout
 from aclnn.planner.pipeline import make_plan
 from aclnn.planner.request import Request
-from aclnn.runtime.backend import Launcher, backend_for
+from aclnn.runtime.backend import Launcher
+from aclnn.runtime.devices import backend_for
 from aclnn.runtime.executor import Executor, empty_workspace
 from aclnn.runtime.intake import read_buffer
 from aclnn.runtime.overlap import may_overlap

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -26,12 +25,14 @@ from aclnn.pytorch.compiler.refusals import refusal, warn_of
 from aclnn.pytorch.compiler.report import GraphReport, RegionReport
 from aclnn.pytorch.compiler.rules import RULES, Role
 from aclnn.pytorch.compiler.settings import Settings
-from aclnn.runtime.versions import torch_is_tested
+from aclnn.runtime.warm import layout_guard, warm_call
 
 _log = logging.getLogger("aclnn")
 
 # Takes the numbers and the tensors. Returns the results, or None if it was made for others.
 Launch = Callable[[Any, Any], Any]
+# The same, once the numbers are known to be those that it was made for.
+Call = Callable[[Any], Any]
 
 
 class Program(NamedTuple):
@@ -131,31 +132,32 @@ class Region:
         try:
             values = rehearse(self._settings.profile, program.steps, inputs, program.device)
         except Declined as declined:
-            return _guarded(self._left_to_pytorch(declined, inputs), numbers, tensors)
+            call = _for_layouts(self._left_to_pytorch(declined, numbers, inputs), tensors)
+            return _for_numbers(call, numbers)
         outputs = [
             _output(values[index].shape, order, getattr(torch, values[index].dtype))
             for index, order in program.outputs
         ]
-        launch = self._planned(device, numbers, tensors, outputs)
+        call = self._planned(device, numbers, tensors, outputs)
         if any(step.op in RULES and RULES[step.op].role is Role.LOOKUP for step in program.steps):
-            launch = _with_eager_errors(launch, program)
-        return _guarded(launch, numbers, tensors)
+            call = _with_eager_errors(call, program, numbers)
+        return _for_numbers(call, numbers)
 
-    def _planned(self, device: Any, numbers: Any, tensors: Any, outputs: list[_Output]) -> Launch:
+    def _planned(self, device: Any, numbers: Any, tensors: Any, outputs: list[_Output]) -> Call:
         operator, profile, fuse = self._operator, self._settings.profile, self._settings.fuse
 
         def allocate() -> list[Any]:
             return [each.allocate(device) for each in outputs]
 
-        def call(numbers: Any, tensors: Any) -> Any:
-            return operator._call((numbers, tensors), allocate(), None, profile, fuse)
+        def call(given: Any) -> Any:
+            return operator._call((numbers, given), allocate(), None, profile, fuse)
 
         read = operator._read((numbers, tensors), (allocate(),), profile, fuse)
         prepared = operator._prepared(*read)
         self.report.plan = prepared.plan
-        return _direct(prepared, outputs, tensors) if is_direct(device) else call
+        return warm_call(prepared, tensors) if is_direct(device) else _for_layouts(call, tensors)
 
-    def _left_to_pytorch(self, declined: Declined, inputs: Sequence[Any]) -> Launch:
+    def _left_to_pytorch(self, declined: Declined, numbers: Any, inputs: Sequence[Any]) -> Call:
         """The rules held for the sizes and numbers that were traced, and do not for these."""
         program, profile = self._program, self._settings.profile
         reason = f"in some calls, {declined}"
@@ -168,12 +170,12 @@ class Region:
         except Declined:
             is_refused = False
 
-        def launch(numbers: Any, tensors: Any) -> list[Any]:
+        def call(tensors: Any) -> list[Any]:
             if is_refused:
                 warn_of(message, profile.name)
             return _in_pytorch(program, numbers, tensors)
 
-        return launch
+        return call
 
 
 def _output(shape: Shape, order: Shape, dtype: Any) -> _Output:
@@ -192,12 +194,12 @@ def _in_pytorch(program: Program, numbers: Any, tensors: Any) -> list[Any]:
         ]
 
 
-def _with_eager_errors(launch: Launch, program: Program) -> Launch:
+def _with_eager_errors(call: Call, program: Program, numbers: Any) -> Call:
     """A bad index raises what it does in eager mode, which the model may be ready to catch."""
 
-    def checked(numbers: Any, tensors: Any) -> Any:
+    def checked(tensors: Any) -> Any:
         try:
-            return launch(numbers, tensors)
+            return call(tensors)
         except AclnnError:
             _in_pytorch(program, numbers, tensors)
             raise
@@ -210,58 +212,13 @@ def is_direct(device: Any) -> bool:
     return bool(device.type == "cpu")
 
 
-def _recogniser(tensors: Any) -> Callable[..., bool]:
-    """Whether other tensors have these types, dtypes, devices, shapes and strides."""
-    if torch_is_tested():
-        check: Callable[..., bool] = torch._C._dynamo.guards.TensorGuards(
-            *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
-        ).check
-        return check
-
-    def described(given: Any) -> list[Any]:
-        return [
-            (type(x), x.dtype, x.device, x.shape, x.stride(), x.is_neg(), x.requires_grad)
-            for x in given
-        ]
-
-    expected = described(tensors)
-    return lambda *given: described(given) == expected
+def _for_layouts(call: Call, tensors: Any) -> Call:
+    alike = layout_guard(tensors)
+    return lambda given: call(given) if alike(*given) else None
 
 
-def _empty_on_cpu(shape: Shape, strides: Shape, dtype: Any) -> Any:
-    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-
-
-def _guarded(launch: Launch, numbers: Any, tensors: Any) -> Launch:
-    alike = _recogniser(tensors)
-    # Equality alone takes -0.0 for 0.0.
-    text = repr(numbers) if any(type(each) is float for each in numbers) else None
-
-    def guarded(given_numbers: Any, given: Any) -> Any:
-        same = given_numbers == numbers if text is None else repr(given_numbers) == text
-        return launch(given_numbers, given) if same and alike(*given) else None
-
-    return guarded
-
-
-def _direct(prepared: Any, outputs: Sequence[_Output], tensors: Any) -> Launch:
-    launch_at, pack = prepared.program.launch_at, struct.Struct(f"{len(prepared.layouts)}Q").pack
-    empty = torch._C._dynamo.guards._empty_strided_cpu if torch_is_tested() else _empty_on_cpu
-    address = torch.Tensor.data_ptr
-    vacant = sum(not each.numel() for each in tensors)
-    layouts = [tuple(each) for each in outputs]
-    # The bits that are 0 in the packed addresses when each is a multiple of its item size.
-    low_bits = int.from_bytes(pack(*(each.dtype.itemsize - 1 for each in prepared.layouts)))
-
-    def launch(numbers: Any, given: Any) -> list[Any] | None:
-        addresses = [*map(address, given)]
-        if addresses.count(0) > vacant:  # a storage has been freed, which the checks will refuse
-            return None
-        results = [empty(*each) for each in layouts]
-        bases = pack(*addresses, *map(address, results))
-        if int.from_bytes(bases) & low_bits:
-            return None
-        launch_at(bases)
-        return results
-
-    return launch
+def _for_numbers(call: Call, numbers: Any) -> Launch:
+    if not any(type(each) is float for each in numbers):
+        return lambda given, tensors: call(tensors) if given == numbers else None
+    text = repr(numbers)  # equality alone takes -0.0 for 0.0
+    return lambda given, tensors: call(tensors) if repr(given) == text else None

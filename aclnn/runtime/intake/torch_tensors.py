@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from aclnn import dtypes
-from aclnn.errors import invalid
+from aclnn.errors import AclnnError, invalid
 from aclnn.layout import Layout, checked_layout
 from aclnn.lru import Memo
 from aclnn.runtime.intake.arrays import check_address
@@ -106,14 +106,17 @@ def _seems_to_record(torch: Any) -> bool:
     return type(made) is not torch.Tensor and made.untyped_storage().device.type == "meta"
 
 
-@functools.cache
-def version_bumper() -> Callable[[Iterable[Any]], None]:
-    """Tells autograd that some tensors were written."""
-    torch = sys.modules["torch"]
-    bump: Callable[[Iterable[Any]], None] = (
-        torch._C._increment_version if torch_is_tested() else torch.autograd.graph.increment_version
-    )
-    return bump
+def versioned(outputs: Sequence[Any], launch: Callable[[Any, Any], None], *arguments: Any) -> None:
+    """Launch, and tell autograd of the torch tensors that were written, even if it then fails."""
+    try:
+        launch(*arguments)
+    except AclnnError as error:
+        outputs = outputs if error.outputs_written else ()
+        raise
+    finally:
+        torch = sys.modules["torch"]
+        tested = torch_is_tested()
+        (torch._C._increment_version if tested else torch.autograd.graph.increment_version)(outputs)
 
 
 def stream_getter(ordinal: int) -> Callable[[], int]:

@@ -6,11 +6,12 @@ import array
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from aclnn.layout import Layout
+from aclnn.runtime.backend import HostProgram
 from aclnn.runtime.intake.arrays import array_maker
 from aclnn.runtime.intake.torch_tensors import capacity_of, tensor_maker
 from aclnn.runtime.prepared import Prepared, Slot, Wrapped, WrappedSlot, gather
@@ -97,7 +98,7 @@ def _shortcut(
     given: Sequence[Record],
     aparts: Sequence[Record],
 ) -> Shortcut | None:
-    program: Any = prepared.program  # the CPU's
+    program = cast(HostProgram, prepared.program)
     if len(fixed) >= MAX_SLOTS:
         return None
     route = _route(program.native, program.alignment, result, fixed, given, aparts)

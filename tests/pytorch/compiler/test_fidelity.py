@@ -187,7 +187,8 @@ def test_an_untested_torch_gets_public_interfaces(monkeypatch):
     def function(x):
         return x.t() * 2 + 1
 
-    monkeypatch.setattr("aclnn.pytorch.compiler.region.torch_is_tested", lambda: False)
+    for module in ("warm", "intake.torch_tensors"):
+        monkeypatch.setattr(f"aclnn.runtime.{module}.torch_is_tested", lambda: False)
     ours = compiled(function, dynamic=True)
     ours(torch.randn(3, 4))
     for name in ("TensorGuards", "_empty_strided_cpu"):

@@ -1,0 +1,127 @@
+"""The warm path in Python: recognising torch tensors like those that have passed every check.
+
+It serves compiled regions, and the runs that no native shortcut takes, such as those on CUDA. As
+with a shortcut, only its yes is final. A no leads to the full checks, which alone refuse a call.
+"""
+
+from __future__ import annotations
+
+import struct
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from aclnn.errors import invalid
+from aclnn.runtime.backend import HostProgram
+from aclnn.runtime.intake.torch_tensors import (
+    capacity_of,
+    needs_gradient,
+    read_torch_subclass,
+    tensor_maker,
+)
+from aclnn.runtime.prepared import Prepared
+from aclnn.runtime.tensor import Origin, Tensor
+from aclnn.runtime.versions import torch_is_tested
+
+
+def layout_guard(tensors: Sequence[Any]) -> Callable[..., bool]:
+    """Says whether other tensors have these types, dtypes, devices, shapes and strides."""
+    if torch_is_tested():
+        # torch.compile's own guard, which compares them all in one native call.
+        guards = sys.modules["torch"]._C._dynamo.guards
+        guard = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        check: Callable[..., bool] = guard.check
+        return check
+
+    def described(given: Sequence[Any]) -> list[tuple[object, ...]]:
+        return [
+            (type(x), x.dtype, x.device, x.shape, x.stride(), x.is_neg(), x.requires_grad)
+            for x in given
+        ]
+
+    expected = described(tensors)
+    return lambda *given: described(given) == expected
+
+
+def warm_call(prepared: Prepared, samples: Sequence[Any]) -> Callable[[Sequence[Any]], Any]:
+    """A function that runs a CPU plan on torch tensors like `samples`, and returns new outputs.
+
+    For any other tensors it does nothing, and returns None. It records no gradient.
+    """
+    alike, address_of = layout_guard(samples), sys.modules["torch"].Tensor.data_ptr
+    empty_count = sum(not each.numel() for each in samples)
+    makers = [tensor_maker(layout) for layout in prepared.layouts[len(samples) :]]
+    launch_at = cast(HostProgram, prepared.program).launch_at
+    pack = struct.Struct(f"{len(prepared.layouts)}Q").pack
+    # The bits that are 0 in the packed addresses when each is a multiple of its item size.
+    low_bits = int.from_bytes(pack(*(each.dtype.itemsize - 1 for each in prepared.layouts)))
+
+    def call(given: Sequence[Any]) -> list[Any] | None:
+        if not alike(*given):
+            return None
+        addresses = [*map(address_of, given)]
+        if addresses.count(0) > empty_count:  # a storage has been freed
+            return None
+        outputs = [make() for make in makers]
+        bases = pack(*addresses, *map(address_of, outputs))
+        if int.from_bytes(bases) & low_bits:
+            return None
+        launch_at(bases)
+        return outputs
+
+    return call
+
+
+class TorchWatch:
+    """The torch tensors of one executor, which must stay as they were bound."""
+
+    __slots__ = ("_bound", "_forward", "_memory", "_trained", "_unchanged", "outputs", "tensors")
+
+    def __init__(self, tensors: Sequence[Tensor], names: Sequence[str], input_count: int) -> None:
+        torch = sys.modules["torch"]
+        slots = [slot for slot, each in enumerate(tensors) if each.origin is Origin.TORCH]
+        self._bound = [(tensors[slot], names[slot]) for slot in slots]
+        self.tensors = tuple(tensors[slot].owner for slot in slots)
+        self.outputs = tuple(tensors[slot].owner for slot in slots if slot >= input_count)
+        self._memory = [(each.owner, each.address, capacity_of(each)) for each, _ in self._bound]
+        self._trained = any(each.requires_grad for each in self.tensors)
+        self._forward = torch.autograd.forward_ad
+        # `rebind` may have carried over a tensor that has changed already.
+        current = all(
+            each.state[:3] == (each.owner.shape, each.owner.stride(), each.owner.dtype)
+            for each, _ in self._bound
+        )
+        # Only on a tested release may `check` ask whether forward mode is on.
+        self._unchanged = layout_guard(self.tensors) if current and torch_is_tested() else None
+
+    def check(self) -> None:
+        if (
+            self._unchanged is not None
+            and self._unchanged(*self.tensors)
+            and self._forward._current_level < 0
+            and not (self._trained and sys.modules["torch"].is_grad_enabled())
+        ):
+            for tensor, address, capacity in self._memory:
+                if tensor.data_ptr() != address or tensor.untyped_storage().nbytes() != capacity:
+                    break
+            else:
+                return
+        for bound, name in self._bound:
+            _check(bound, name)
+
+
+def _check(bound: Tensor, name: str) -> None:
+    now = read_torch_subclass(bound.owner, name)
+    if (now.address, now.state) != (bound.address, bound.state):
+        rule = "must keep the pointer, shape, strides and storage size that it was bound with"
+        raise invalid(name, rule, f"{_describe(now)}, which was {_describe(bound)}")
+    if needs_gradient(bound.owner):
+        rule = (
+            "must not require grad while grad mode is on, nor have a tangent, as run records "
+            "nothing: use torch.no_grad(), detach it, or use the one-call form"
+        )
+        raise invalid(name, rule, "a tensor that does")
+
+
+def _describe(tensor: Tensor) -> str:
+    return f"{tensor.layout} at {tensor.address:#x} in {capacity_of(tensor)} bytes"
