@@ -1,4 +1,7 @@
-"""Bad calls get a clear error, and write nothing."""
+"""Bad calls get a clear error, and write nothing.
+
+`tests/runtime/test_warm_refusals.py` shows for every operator that no shortcut lets one through.
+"""
 
 import contextlib
 import pickle
@@ -22,6 +25,17 @@ def refused(*words, status=161002):
     assert caught.value.status == status
     for word in (str(status), *words):
         assert word in str(caught.value)
+
+
+@pytest.fixture(params=[1, 3], ids=["cold", "warm"])
+def rehearse(request):
+    """Makes a valid call once, or until it has a shortcut. Bad calls like it come next."""
+
+    def repeat(function, *arguments, **options):
+        for _ in range(request.param):
+            function(*arguments, **options)
+
+    return repeat
 
 
 def spec(*shape, dtype="float32", **options):
@@ -147,7 +161,7 @@ def test_a_call_that_torchs_graph_would_lack():
         aclnn.neg(x)
 
 
-def test_a_composed_function_cannot_escape_its_profile():
+def test_a_composed_function_cannot_escape_its_profile(rehearse):
     @aclnn.compose
     def elsewhere(x):
         with aclnn.use_platform("310B"):
@@ -156,8 +170,10 @@ def test_a_composed_function_cannot_escape_its_profile():
     with refused("`use_platform`"):
         elsewhere(torch.ones(4))
     for function in (lambda x: x, lambda x: x[:2]):
+        operator = aclnn.compose(function)
+        rehearse(operator, torch.ones(4).bfloat16())
         with refused("bfloat16"):
-            aclnn.compose(function)(torch.ones(4).bfloat16(), platform="310P")
+            operator(torch.ones(4).bfloat16(), platform="310P")
 
 
 def test_outputs_that_cannot_be_written():
@@ -177,8 +193,9 @@ def test_outputs_that_cannot_be_written():
     assert (aclnn.neg(x, out=interleaved) == -1).all()
 
 
-def test_outputs_may_be_disjoint_slices_but_share_no_element():
+def test_outputs_may_be_disjoint_slices_but_share_no_element(rehearse):
     x, memory = np.arange(8.0), np.zeros(8)
+    rehearse(aclnn.split_with_size, x, [4, 4], out=[np.zeros(4), np.zeros(4)])
     with refused("`out[1]`", "`out[0]`"):
         aclnn.split_with_size(x, [4, 4], out=[memory[:4], memory[3:7]])
     assert not memory.any()
@@ -199,10 +216,12 @@ def test_mixed_devices():
         aclnn.neg.get_workspace_size(np.ones(2, "f4"), spec(2, device="cuda"))
 
 
-def test_bad_workspaces_executors_and_streams():
+def test_bad_workspaces_executors_and_streams(rehearse):
     memory = np.zeros(4096, "f4")
     grad, x, out = np.ones(4, "f4"), np.ones(8, "f4"), memory[:8]
     size, executor = glu_backward.get_workspace_size(grad, x, -1, out, platform="ascend910b")
+    rehearse(glu_backward.run, np.zeros(size, np.uint8), executor)
+    memory[:] = 0
     with refused("`workspace`", "aclnnGluBackward", "ascend910b", status=161001):
         glu_backward.run(None, executor)
     for workspace, words in (
@@ -210,7 +229,9 @@ def test_bad_workspaces_executors_and_streams():
         (bytearray(), f"at least {size} bytes"),
         (bytes(size), "writable"),
         (np.zeros(2 * size, np.uint8)[::2], "contiguous"),
+        (np.zeros(size - 1, np.uint8), f"at least {size} bytes"),
         (memory[7:], "overlaps `out`"),
+        (memory.view(np.uint8)[24:][:size], "overlaps `out`"),
         (np.zeros(size, object), "dtypes"),
         (spec(size), "real memory"),
         (torch.empty(size, device="meta"), "real memory"),
@@ -219,9 +240,9 @@ def test_bad_workspaces_executors_and_streams():
         with refused("`workspace`", words):
             glu_backward.run(workspace, executor)
     with refused("`stream` must be None"):
-        glu_backward.run(bytearray(size), executor, 0)
+        glu_backward.run(np.zeros(size, np.uint8), executor, 0)
     with refused("aclnnGlu ", "one of aclnnGluBackward"):
-        aclnn.glu.run(bytearray(size), executor)
+        aclnn.glu.run(np.zeros(size, np.uint8), executor)
     for junk in (None, 3, (size, executor)):
         with refused("`executor`"):
             glu_backward.run(None, junk)
@@ -244,11 +265,11 @@ CHANGES = {
 
 @pytest.mark.parametrize("name", ["input", "out"])
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_torch_tensor_that_changed_since_it_was_bound(change, name):
+def test_a_torch_tensor_that_changed_since_it_was_bound(change, name, rehearse):
     tensors = {"input": torch.ones(4, 4), "out": torch.zeros(4, 4)}
     _, executor = aclnn.neg.get_workspace_size(**tensors)
     out = tensors["out"]
-    aclnn.neg.run(None, executor)
+    rehearse(aclnn.neg.run, None, executor)
     assert (out == -1).all()
     bound = out.zero_().untyped_storage()
     CHANGES[change](tensors[name])
@@ -279,7 +300,7 @@ def test_bad_rebinds():
         executor.rebind(out=None)
 
 
-def test_a_gradient_is_never_silently_dropped():
+def test_a_gradient_is_never_silently_dropped(rehearse):
     x, out = torch.ones(4, requires_grad=True), torch.zeros(4)
     with torch.no_grad():
         for _ in range(3):
@@ -290,7 +311,7 @@ def test_a_gradient_is_never_silently_dropped():
     with forward_ad.dual_level(), refused("gradient"):
         aclnn.neg(forward_ad.make_dual(torch.ones(4), torch.ones(4)))
     _, executor = aclnn.neg.get_workspace_size(x.detach(), out)
-    aclnn.neg.run(None, executor)
+    rehearse(aclnn.neg.run, None, executor)
     out.requires_grad_()
     with refused("`out` must not require grad"):
         aclnn.neg.run(None, executor)

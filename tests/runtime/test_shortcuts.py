@@ -13,7 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import aclnn
 from aclnn import AclnnError
-from aclnn.api.operator import Operator
+from aclnn.api.base import BaseOperator
 from aclnn.runtime.executor import Executor
 
 CODES = torch.int16, torch.int8
@@ -32,7 +32,7 @@ def quickly(monkeypatch):
     def again(call):
         warm(call)
         with monkeypatch.context() as patch:
-            patch.delattr(Operator, "_read")
+            patch.delattr(BaseOperator, "_read")
             patch.delattr(Executor, "_run")
             return call()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from aclnn.errors import invalid
 from aclnn.runtime.cuda import driver, streams
 from aclnn.runtime.cuda.status import status_of
+from aclnn.runtime.intake.torch_tensors import stream_getter
 from aclnn.runtime.tensor import Origin, Tensor
 
 
@@ -23,7 +23,7 @@ class StreamClock:
         if stream is not None:
             self._stream = streams.handle_of(stream)
         elif any(tensor.origin is Origin.TORCH for tensor in tensors):
-            self._stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(self._device.ordinal)
+            self._stream = stream_getter(self._device.ordinal)()
         else:
             self._stream = 0
         with self._device:

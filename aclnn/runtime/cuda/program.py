@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import array
-import functools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -111,9 +109,7 @@ class CudaProgram:
 
     @cached_attribute
     def _torch_stream(self) -> Callable[[], int]:
-        """What torch's own compiled kernels ask. `current_stream` takes microseconds."""
-        ask = sys.modules["torch"]._C._cuda_getCurrentRawStream
-        self._status.torch_stream = current = functools.partial(ask, self._device.ordinal)
+        self._status.torch_stream = current = torch_tensors.stream_getter(self._device.ordinal)
         return current
 
     @cached_attribute

@@ -32,15 +32,24 @@ class Posing(torch.Tensor):
 
 
 class FakeTorchCuda:
+    # A cached plan keeps the functions that it first found, so those ask the latest fake.
+    latest = None
+
     def __init__(self, monkeypatch):
+        monkeypatch.setattr(FakeTorchCuda, "latest", self)
         self.current, self.allocated_on = 0, []
         self._empty_strided = torch.empty_strided
         # As in torch's allocator, blocks are reserved ahead, so a capture can be given one.
         self._pool = [DeviceBuffer(4096, "cuda:0") for _ in range(16)]
         self._used = []
-        monkeypatch.setattr(torch, "empty_strided", self._allocate)
         monkeypatch.setattr(
-            torch._C, "_cuda_getCurrentRawStream", lambda ordinal: self.current, raising=False
+            torch, "empty_strided", lambda *given, **named: self.latest._allocate(*given, **named)
+        )
+        monkeypatch.setattr(
+            torch._C,
+            "_cuda_getCurrentRawStream",
+            lambda ordinal: self.latest.current,
+            raising=False,
         )
 
     def _allocate(self, shape, strides, dtype, device):
@@ -103,7 +112,6 @@ def torch_cuda(cuda, monkeypatch):
 
 @pytest.fixture
 def three_launches():
-    """An operator for each test, so that no plan remembers an earlier test's fake."""
     return aclnn.compose(lambda x: (x + x) * x - x)
 
 
