@@ -37,6 +37,7 @@ def plan(
     fuse: Annotated[bool | None, typer.Option(help="By default, the profile decides.")] = None,
     device: Annotated[str, typer.Option(help="cpu or cuda. No device is needed.")] = "cpu",
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    loops: Annotated[bool, typer.Option("--loops", help="Add each launch's loops.")] = False,
     source: Annotated[bool, typer.Option("--source", help="Add each launch's source.")] = False,
     html: Annotated[Path | None, typer.Option(help="Also write a page to this file.")] = None,
     beside: Annotated[str | None, typer.Option(help="A second profile for the page.")] = None,
@@ -46,8 +47,10 @@ def plan(
     with exit_on_error(BAD_CALL):
         found = find_operator(operator)
         resolve_platform(platform)
-        if json and source:
-            raise invalid("--source", "cannot be combined with --json", "both")
+        if json and (loops or source):
+            raise invalid(
+                "--source" if source else "--loops", "cannot be combined with --json", "both"
+            )
         if beside is not None:
             resolve_platform(beside)
             if html is None:
@@ -63,8 +66,11 @@ def plan(
         with exit_on_error(BAD_CALL):
             write_file("--tosa", tosa, result.to_tosa())
     typer.echo(result.to_json() if json else str(result))
-    for index, launch in enumerate(result.launches if source else ()):
-        typer.echo(f"\nsource of launch {index}\n{launch.source}")
+    for index, launch in enumerate(result.launches):
+        if loops:
+            typer.echo(f"\nloops of launch {index}\n{launch.loops}")
+        if source:
+            typer.echo(f"\nsource of launch {index}\n{launch.source}")
 
 
 def _bind(operator: BuiltIn, texts: Sequence[str], device: str) -> tuple[list[Any], list[Any]]:

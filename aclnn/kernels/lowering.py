@@ -1,7 +1,7 @@
 """The one lowering: ask for a value at an index, and get instructions.
 
 Elementwise ops pass the index on, views remap it, a concatenation divides the domain so that each
-part reads one piece, and a reduction opens its axes. A value with a home in memory is loaded.
+part reads one piece, and a reduction opens its axes. A value that has a buffer is loaded.
 Padding asks for its source at indices that may not exist, and selects. Each load guards itself.
 """
 
@@ -34,20 +34,21 @@ from aclnn.opcodes import Opcode
 
 # Concatenations along different axes multiply the parts of a domain. Past this, one is stored.
 MAX_NESTED_PARTS = 64
-# A cut starts a domain again, so that all of it reads the stored value, unless it has more parts.
+# Materialising a value starts a domain again, so that all of it reads the stored value, unless the
+# domain has more parts than this.
 MAX_RESTARTED_PARTS = 2 * MAX_NESTED_PARTS
 
 
-class Home(NamedTuple):
+class StridedBuffer(NamedTuple):
     """Where a value lies in memory."""
 
-    buffer: int
+    number: int
     strides: Shape
-    movable: bool = False  # a temporary whose axes were put in another order than its own
+    is_permuted: bool = False  # a temporary whose axes were put in another order than its own
 
 
-class Cut(Exception):
-    """`value` must be given a dense home before the root can be lowered."""
+class Materialize(Exception):
+    """`value` must be given a dense buffer before the root can be lowered."""
 
     def __init__(self, value: Value, reason: str) -> None:
         self.value = value
@@ -55,7 +56,7 @@ class Cut(Exception):
 
 
 class _Divide(Exception):
-    """Start again with a loop axis cut at `points`."""
+    """Start again with a loop axis split at `points`."""
 
     def __init__(self, concat: Value, axis: int, points: list[int]) -> None:
         self.concat = concat
@@ -71,25 +72,25 @@ class Lowered(NamedTuple):
 class Storage(NamedTuple):
     """What the lowerings of one plan share."""
 
-    homes: Mapping[Value, Home]
-    store: Callable[[Cut], None]  # adds the value to `homes`
+    buffers: Mapping[Value, StridedBuffer]
+    materialize: Callable[[Materialize], None]  # adds the value to `buffers`
     piece_starts: dict[Value, list[int]]  # of each concatenation met so far
 
 
-def lower(root: Value, home: Home, storage: Storage) -> list[Lowered]:
-    """Nests that together write all of `root` to `home`, reading only values that have homes."""
+def lower(root: Value, buffer: StridedBuffer, storage: Storage) -> list[Lowered]:
+    """Nests that together write all of `root` to `buffer`, reading only values that have one."""
     while True:
         try:
-            return _lower_parts(root, home, storage)
-        except Cut as cut:
-            storage.store(cut)
+            return _lower_parts(root, buffer, storage)
+        except Materialize as request:
+            storage.materialize(request)
 
 
-def _lower_parts(root: Value, home: Home, storage: Storage) -> list[Lowered]:
-    homes, top, shape, strides = storage.homes, root, root.shape, home.strides
+def _lower_parts(root: Value, buffer: StridedBuffer, storage: Storage) -> list[Lowered]:
+    buffers, top, shape, strides = storage.buffers, root, root.shape, buffer.strides
     passed = {root}
     # Loop over the shape that is computed, and let the store do the reshaping.
-    while top.aliased is not None and top.aliased not in homes:
+    while top.aliased is not None and top.aliased not in buffers:
         viewed = view_strides(shape, strides, top.aliased.shape)
         if viewed is None:
             break
@@ -98,7 +99,7 @@ def _lower_parts(root: Value, home: Home, storage: Storage) -> list[Lowered]:
         passed.add(top)
 
     if top.node.op is LIBRARY_DOT:
-        return [_lower_product(top, Home(home.buffer, strides), storage, passed)]
+        return [_lower_product(top, StridedBuffer(buffer.number, strides), storage, passed)]
     dims: Shape = ()
     if isinstance(top.node.op, Reduce):
         shape, dims = top.operands[0].shape, top.node.attrs["dims"]
@@ -111,32 +112,34 @@ def _lower_parts(root: Value, home: Home, storage: Storage) -> list[Lowered]:
     regions = [Region.whole(shape, dims)]
     first_concat = None
 
-    def retry(region: Region, cut: Cut) -> None:
+    def retry(region: Region, request: Materialize) -> None:
         if len(lowered) + len(regions) <= MAX_RESTARTED_PARTS:
-            raise cut from None
-        storage.store(cut)
+            raise request from None
+        storage.materialize(request)
         regions.append(region)
 
     while regions:
         region = regions.pop()
         lowering = _Lowering(region, storage)
         try:
-            nest = lowering.store(top, Home(home.buffer, strides))
+            nest = lowering.store(top, StridedBuffer(buffer.number, strides))
             lowered.append(Lowered(nest, lowering.visited | passed))
-        except Cut as cut:
-            retry(region, cut)
+        except Materialize as request:
+            retry(region, request)
         except Factor as factor:
             regions.append(region.factored(factor.axis, factor.inner))
         except _Divide as divide:
             if top.node.op is ROW_GROUP_SUM:
                 # Each part would number its groups from 0, and overwrite the others' sums.
-                raise Cut(
+                raise Materialize(
                     divide.concat, "a sum runs across the pieces of a concatenation"
                 ) from None
             first_concat = first_concat or divide.concat
             parts = len(lowered) + len(regions) + len(divide.points)
             if divide.concat is not first_concat and parts > MAX_NESTED_PARTS:
-                retry(region, Cut(divide.concat, "nested concatenations have too many parts"))
+                retry(
+                    region, Materialize(divide.concat, "nested concatenations have too many parts")
+                )
                 continue
             spans = itertools.pairwise([0, *divide.points, region.extents[divide.axis]])
             regions.extend(reversed([region.narrowed(divide.axis, *span) for span in spans]))
@@ -146,14 +149,10 @@ def _lower_parts(root: Value, home: Home, storage: Storage) -> list[Lowered]:
 def lower_check(holds: Value, check: Check, storage: Storage) -> list[Lowered]:
     """Nests that report any element of `holds` that is false."""
     lowered = []
-    for nest, visited in lower(holds, Home(STATUS, (0,) * holds.rank), storage):
+    for nest, visited in lower(holds, StridedBuffer(STATUS, (0,) * holds.rank), storage):
         builder = NestBuilder()
-        copies: list[int] = []
-        for number, instruction in enumerate(nest.body.instructions):
-            operands = tuple(copies[each] for each in instruction.operands)
-            copies.append(builder.copy(nest, number, operands))
-        builder.check(check, copies[nest.body.stores[0].value], len(nest.extents))
-        builder.slides = nest.slides
+        (store,) = nest.body.stores
+        builder.check(check, builder.take(nest, [store.value])[store.value], len(nest.extents))
         nest = builder.finish(nest.extents, nest.reduced)
         # Along a broadcast, one element stands for all.
         moving = [
@@ -165,15 +164,17 @@ def lower_check(holds: Value, check: Check, storage: Storage) -> list[Lowered]:
     return lowered
 
 
-def _lower_product(product: Value, home: Home, storage: Storage, passed: set[Value]) -> Lowered:
-    result = Access(home.buffer, product.dtype, 0, home.strides)
+def _lower_product(
+    product: Value, buffer: StridedBuffer, storage: Storage, passed: set[Value]
+) -> Lowered:
+    result = Access(buffer.number, product.dtype, 0, buffer.strides)
     if not is_matrix(result, product.shape):
-        raise Cut(product, "the library cannot write the output's layout")
+        raise Materialize(product, "the library cannot write the output's layout")
     operands = []
     for operand in product.node.inputs:
         found = _as_view(operand, storage)
         if found is None or not is_matrix(found[0], operand.shape):
-            raise Cut(operand, "the library takes only matrices that lie in memory")
+            raise Materialize(operand, "the library takes only matrices that lie in memory")
         operands.append(found[0])
         passed |= found[1]
     depth = product.node.inputs[0].shape[-1]
@@ -186,7 +187,7 @@ def _as_view(value: Value, storage: Storage) -> tuple[Access, set[Value]] | None
     lowering = _Lowering(region, storage)
     try:
         lowering.ask(value, region.element)
-    except (Cut, Factor, NotAffine, _Divide):
+    except (Materialize, Factor, NotAffine, _Divide):
         return None
     nest = lowering.builder.finish(region.extents, 0)
     if [each.op for each in nest.body.instructions] != [Opcode.LOAD]:
@@ -203,13 +204,13 @@ class _Lowering:
     def __init__(self, region: Region, storage: Storage) -> None:
         self.region = region
         self.extents = region.extents
-        self.homes = storage.homes
+        self.buffers = storage.buffers
         self.piece_starts = storage.piece_starts
         self.builder = NestBuilder()
         self.visited: set[Value] = set()
         self.answers: dict[tuple[Value, Index], int] = {}
 
-    def store(self, root: Value, home: Home) -> Nest:
+    def store(self, root: Value, buffer: StridedBuffer) -> Nest:
         index, op = self.region.element, root.node.op
         rows_per_sum = 0
         if isinstance(op, Reduce):
@@ -219,29 +220,31 @@ class _Lowering:
             result, rows_per_sum = self.ask(root.operands[0], index), root.node.attrs["group"]
         else:
             result = self.compute(root, index)
-        access = self.access(root, home, index)
+        access = self.access(root, buffer, index)
         self.builder.store(access._replace(rows_per_sum=rows_per_sum), result)
         return self.builder.finish(self.extents, sum(self.region.reduced)).collapsed()
 
     def ask(self, value: Value, index: Index) -> int:
         answer = self.answers.get((value, index))
         if answer is None:
-            home = self.homes.get(value)
+            buffer = self.buffers.get(value)
             try:
-                answer = self.load(value, home, index) if home else self.compute(value, index)
+                answer = self.load(value, buffer, index) if buffer else self.compute(value, index)
             except NotAffine:
-                # A dense home can be read at any index. A strided input passes the blame up.
-                if home and not home.movable:
+                # A dense buffer can be read at any index. A strided input passes the blame up.
+                if buffer and not buffer.is_permuted:
                     raise
-                raise Cut(value, "a reshape does not line up with the view under it") from None
+                raise Materialize(
+                    value, "a reshape does not line up with the view under it"
+                ) from None
             self.answers[value, index] = answer
         return answer
 
-    def load(self, value: Value, home: Home, index: Index) -> int:
-        strides = view_strides(value.shape, home.strides, index.shape)
+    def load(self, value: Value, buffer: StridedBuffer, index: Index) -> int:
+        strides = view_strides(value.shape, buffer.strides, index.shape)
         if strides is None:
-            strides, index = home.strides, index.reshaped(value.shape, self.extents)
-        access = self.access(value, Home(home.buffer, strides), index)
+            strides, index = buffer.strides, index.reshaped(value.shape, self.extents)
+        access = self.access(value, StridedBuffer(buffer.number, strides), index)
         guard = self.inside(index)
         if guard is None:
             return self.builder.load(access)
@@ -268,9 +271,9 @@ class _Lowering:
     def number(self, identity: int, dtype: DType, number: Number) -> int:
         return self.builder.scalar(Scalar(identity, dtype, dtype.to_bits(number)))
 
-    def access(self, value: Value, home: Home, index: Index) -> Access:
-        address = combine(zip(index.coordinates, home.strides), 0, len(self.extents))
-        return Access(home.buffer, value.dtype, address[0], address[1:])
+    def access(self, value: Value, buffer: StridedBuffer, index: Index) -> Access:
+        address = combine(zip(index.coordinates, buffer.strides), 0, len(self.extents))
+        return Access(buffer.number, value.dtype, address[0], address[1:])
 
     def compute(self, value: Value, index: Index) -> int:
         self.visited.add(value)
@@ -284,11 +287,11 @@ class _Lowering:
                 Opcode.CONSTANT, value.dtype, (), value.dtype.to_bits(node.attrs["value"])
             )
         if op is LIBRARY_DOT:
-            raise Cut(value, "a library computes it")
+            raise Materialize(value, "a library computes it")
         # These would follow what a guarded load leaves unspecified, or find no piece.
         unguarded = op in (indexing.LOOKUP, indexing.GATHER) or isinstance(op, Concat)
         if unguarded and index.strays(self.extents):
-            raise Cut(value, "it is padded")
+            raise Materialize(value, "it is padded")
         if isinstance(op, Elementwise):
             operands = [self.ask(operand, index) for operand in node.inputs]
             if op is indexing.LOOKUP:
@@ -308,30 +311,30 @@ class _Lowering:
                 return self.ask(source, shown)
             branches = self.ask(source, shown), self.ask(node.inputs[1], outer)
             return self.builder.emit(Opcode.SELECT, value.dtype, (guard, *branches))
-        assert isinstance(op, Concat), f"{op.name} has no home"
+        assert isinstance(op, Concat), f"{op.name} has no buffer"
         return self.piece(value, index)
 
     def gather(self, value: Value, index: Index) -> int:
         builder, (table, indices), serial = self.builder, value.node.inputs, value.node.serial
         while (
             table.aliased is not None
-            and table not in self.homes
+            and table not in self.buffers
             and table.aliased.shape == table.shape
         ):
             table = table.aliased
-        home = self.homes.get(table)
-        if home is None and table.size:
-            raise Cut(table, "rows are gathered from it")
+        buffer = self.buffers.get(table)
+        if buffer is None and table.size:
+            raise Materialize(table, "rows are gathered from it")
         *where, column = index.coordinates
         row = builder.convert(self.ask(indices, Index(indices.shape, tuple(where))), INT64)
         valid = builder.emit(Opcode.WITHIN, BOOL, (row, self.number(serial, INT64, table.shape[0])))
         found = zero = builder.emit(Opcode.CONSTANT, value.dtype)
-        if home and table.size:
+        if buffer and table.size:
             distance = builder.emit(
-                Opcode.MUL, INT64, (row, self.number(~serial, INT64, home.strides[0]))
+                Opcode.MUL, INT64, (row, self.number(~serial, INT64, buffer.strides[0]))
             )
             first_row = Index(table.shape, (combine((), 0, len(self.extents)), column))
-            found = builder.load(self.access(table, home, first_row), (valid, distance))
+            found = builder.load(self.access(table, buffer, first_row), (valid, distance))
         return builder.emit(Opcode.SELECT, value.dtype, (valid, found, zero))
 
     def piece(self, concat: Value, index: Index) -> int:
@@ -350,11 +353,11 @@ class _Lowering:
 
         axis = max(range(len(self.extents)), key=lambda axis: abs(along[axis + 1]))
         if self.region.reduced[axis]:
-            raise Cut(concat, "a reduction runs across the pieces of a concatenation")
+            raise Materialize(concat, "a reduction runs across the pieces of a concatenation")
         step = abs(along[axis + 1])
         seams = starts[first + 1 : last + 1]
         distances = (seam - low if along[axis + 1] > 0 else high + 1 - seam for seam in seams)
         points = sorted({-(-distance // step) for distance in distances} - {self.extents[axis]})
         if not points:
-            raise Cut(concat, "the seam of a concatenation falls inside a reshaped row")
+            raise Materialize(concat, "the seam of a concatenation falls inside a reshaped row")
         raise _Divide(concat, axis, points)

@@ -63,7 +63,7 @@ def merge(first: Nest, second: Nest) -> Nest | Refusal:
             return _TOO_MANY_TENSORS
         elif len(reduction_passes(merged.body)) > MAX_PASSES:
             return Refusal(f"one kernel passes over a row at most {MAX_PASSES} times")
-        elif is_window(merged) and not is_walked_once(merged):
+        elif (is_window(first) or is_window(second)) and not is_walked_once(merged):
             return Refusal("a window is unrolled only if it is walked once, for one result")
         else:
             return merged.collapsed()

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from aclnn.kernels.ir.loops import Access, Body, Instruction, Nest, NestKind, Store
+from aclnn.kernels.ir.builder import NestBuilder
+from aclnn.kernels.ir.loops import Access, Nest, NestKind
 from aclnn.l0ops.graph import Op
 from aclnn.layout import Shape
 from aclnn.opcodes import Opcode
@@ -53,14 +54,12 @@ def product_nest(left: Access, right: Access, result: Access, shape: Shape, dept
         along(right, 0, right.strides[-1], right.strides[-2]),
         along(result, *result.strides[-2:], 0),
     )
-    instructions = (
-        Instruction(Opcode.LOAD, left.dtype, (), 0),
-        Instruction(Opcode.LOAD, right.dtype, (), 1),
-        Instruction(Opcode.PRODUCT, result.dtype, (0, 1)),
-        Instruction(Opcode.REDUCE_SUM, result.dtype, (2,)),
-    )
+    builder = NestBuilder()
+    factors = tuple(builder.convert(builder.load(each), result.dtype) for each in accesses[:2])
+    product = builder.emit(Opcode.PRODUCT, result.dtype, factors)
+    builder.store(accesses[2], builder.emit(Opcode.REDUCE_SUM, result.dtype, (product,)))
     extents = (*(shape[axis] for axis in batch), *shape[-2:], depth)
-    return Nest(extents, 1, accesses, (), Body(instructions, (Store(2, 3),)), NestKind.LIBRARY)
+    return builder.finish(extents, 1, NestKind.LIBRARY)
 
 
 def as_gemm(nest: Nest) -> Gemm:

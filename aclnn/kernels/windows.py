@@ -16,8 +16,8 @@ def can_unroll(nest: Nest) -> bool:
 
 
 def is_window(nest: Nest) -> bool:
-    """Whether its rows are small sliding windows."""
-    return nest.slides and nest.reduced > 0 and can_unroll(nest)
+    """Whether each of its results comes from one walk over a small sliding window."""
+    return nest.slides and nest.reduced > 0 and can_unroll(nest) and is_walked_once(nest)
 
 
 def is_walked_once(nest: Nest) -> bool:

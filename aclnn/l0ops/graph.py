@@ -51,9 +51,10 @@ class Elementwise(Op):
 
 @frozen(eq=False)
 class Reduce(Op):
-    """Folds `dims` to extent 1."""
+    """Folds `dims` to extent 1. It has an input for each field of its opcode's state."""
 
     opcode: Opcode
+    of_nothing: int = 0  # its value where `dims` hold no element
 
 
 class Coordinate(NamedTuple):

@@ -13,6 +13,10 @@ from aclnn.opcodes import Opcode
 
 SUM = Reduce("Sum", Opcode.REDUCE_SUM)
 MAX = Reduce("Max", Opcode.REDUCE_MAX)
+MIN = Reduce("Min", Opcode.REDUCE_MIN)
+PROD = Reduce("Prod", Opcode.REDUCE_PRODUCT, of_nothing=1)
+ARGMAX = Reduce("ArgMax", Opcode.REDUCE_ARGMAX)
+ARGMIN = Reduce("ArgMin", Opcode.REDUCE_ARGMIN)
 ROW_GROUP_SUM = Op("RowGroupSum")
 
 
@@ -26,21 +30,34 @@ def reduced_count(x: Value, dims: Shape) -> int:
 
 def reduce(op: Reduce, x: Value, dims: Shape, *, divisible: bool = True) -> Value:
     """The primitive. The planner may compute a `divisible` one in parts, in two launches."""
-    assert not x.dtype.is_half and list(dims) == sorted(set(dims))
+    assert op.opcode.admits(x.dtype, [x.dtype]) and list(dims) == sorted(set(dims))
     shape = reduced_shape(x.shape, dims)
     if x.size == 0:
-        return constant(0, shape, x.dtype)
+        return constant(op.of_nothing, shape, x.dtype)
     if shape == x.shape:
         return x
     return Value(Node(op, (x,), {"dims": dims, "divisible": divisible}), shape, x.dtype)
+
+
+def reduce_to_index(op: Reduce, x: Value, indices: Value, dims: Shape) -> Value:
+    """The element of `indices` where `x` is most extreme, or the lowest of several such."""
+    assert op.opcode.admits(indices.dtype, [x.dtype, indices.dtype]) and x.shape == indices.shape
+    shape = reduced_shape(x.shape, dims)
+    if x.size == 0:
+        return constant(op.of_nothing, shape, indices.dtype)
+    if shape == x.shape:
+        return indices
+    # Its parts would each have to store a whole state, and a value holds one field.
+    return Value(Node(op, (x, indices), {"dims": dims, "divisible": False}), shape, indices.dtype)
 
 
 vjp_of(SUM)(lambda grad, out, x, **attrs: spread(grad, x))
 
 
 @vjp_of(MAX)
-def _max_vjp(grad: Value, out: Value, x: Value, *, dims: Shape, divisible: bool) -> Value:
-    """Equal maxima share the gradient."""
+@vjp_of(MIN)
+def _extreme_vjp(grad: Value, out: Value, x: Value, *, dims: Shape, divisible: bool) -> Value:
+    """Equal extremes share the gradient."""
     chosen = convert(equal(x, spread(out, x)), x.dtype)
     return spread(grad / reduce(SUM, chosen, dims, divisible=divisible), x) * chosen
 

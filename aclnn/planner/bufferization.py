@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from aclnn.kernels.lowering import Cut, Home, Storage, lower, lower_check
+from aclnn.kernels.lowering import Materialize, Storage, StridedBuffer, lower, lower_check
 from aclnn.l0ops.graph import INPUT, Value
 from aclnn.l0ops.movement import contiguous
 from aclnn.layout import Layout, dense_strides
@@ -52,28 +52,34 @@ class _Buffers:
         self._row_major = row_major
         self._first_temporary = len(layouts) + 1
         slots = {value: slot for slot, value in enumerate(graph.inputs)} | dict(graph.outputs)
-        self.homes = {value: Home(slot, layouts[slot].strides) for value, slot in slots.items()}
+        self.by_value = {
+            value: StridedBuffer(slot, layouts[slot].strides) for value, slot in slots.items()
+        }
         self.temporaries: dict[int, Temporary] = {}
         self.unreadable: set[Value] = set()  # in their stride order, by some reader
 
-    def add(self, value: Value, reason: str) -> Home:
+    def add(self, value: Value, reason: str) -> StridedBuffer:
         dense = dense_strides(value.shape)
         strides = dense if value in self._row_major else self._orders.strides(value)
-        home = Home(self._first_temporary + len(self.temporaries), strides, strides != dense)
+        buffer = StridedBuffer(
+            self._first_temporary + len(self.temporaries), strides, strides != dense
+        )
         step, origin = self._provenance.step_of[value], self._provenance.origin(value)
         size = value.size * value.dtype.itemsize
-        self.temporaries[home.buffer] = Temporary(size, reason, step, origin)
-        self.homes[value] = home
-        return home
+        self.temporaries[buffer.number] = Temporary(size, reason, step, origin)
+        self.by_value[value] = buffer
+        return buffer
 
-    def store(self, cut: Cut) -> None:
-        home = self.homes.get(cut.value)
-        if home is None:
-            self.add(cut.value, cut.reason)
+    def materialize(self, request: Materialize) -> None:
+        buffer = self.by_value.get(request.value)
+        if buffer is None:
+            self.add(request.value, request.reason)
         else:
-            assert home.movable
-            self.unreadable.add(cut.value)
-            self.homes[cut.value] = Home(home.buffer, dense_strides(cut.value.shape))
+            assert buffer.is_permuted
+            self.unreadable.add(request.value)
+            self.by_value[request.value] = StridedBuffer(
+                buffer.number, dense_strides(request.value.shape)
+            )
 
 
 def _copies(graph: Graph, inputs: Sequence[Value], buffers: _Buffers) -> list[Group]:
@@ -83,9 +89,9 @@ def _copies(graph: Graph, inputs: Sequence[Value], buffers: _Buffers) -> list[Gr
             first_readers.setdefault(value, index)
     groups = []
     for value in inputs:
-        original = {value: buffers.homes[value]}
-        home = buffers.add(value, "it overlaps an output, so it is copied first")
-        ((nest, _),) = lower(contiguous(value), home, Storage(original, buffers.store, {}))
+        original = {value: buffers.by_value[value]}
+        buffer = buffers.add(value, "it overlaps an output, so it is copied first")
+        ((nest, _),) = lower(contiguous(value), buffer, Storage(original, buffers.materialize, {}))
         groups.append(Group(nest, frozenset({first_readers[value]}), COPIES))
     return groups
 
@@ -99,13 +105,13 @@ def _lower(
     # From the outputs backwards, so that only what some nest reads is lowered.
     wanted = set(graph.outputs.values())
     groups: list[Group] = []
-    storage = Storage(buffers.homes, buffers.store, {})
+    storage = Storage(buffers.by_value, buffers.materialize, {})
     for value in reversed(graph.values):
-        home = buffers.homes.get(value)
+        buffer = buffers.by_value.get(value)
         if value in graph.checks:
             nests = lower_check(value, graph.checks[value], storage)
-        elif home is not None and home.buffer in wanted and value.node.op is not INPUT:
-            nests = lower(value, home, storage)
+        elif buffer is not None and buffer.number in wanted and value.node.op is not INPUT:
+            nests = lower(value, buffer, storage)
         else:
             continue
         for nest, visited in reversed(nests):

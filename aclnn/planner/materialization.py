@@ -103,7 +103,7 @@ def _part_read(value: Value, operand: Value) -> float:
 
 
 def _only_copied(value: Value, owners: Collection[Value]) -> bool:
-    """Whether a value's one use is to fill another's home, which it can then do itself."""
+    """Whether a value's one use is to fill another's buffer, which it can then do itself."""
     alias: Value | None = next(iter(owners)) if len(owners) == 1 else None
     while alias is not None and alias is not value:
         alias = alias.aliased

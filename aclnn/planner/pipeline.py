@@ -37,6 +37,7 @@ def make_plan(request: Request, target: Target) -> PlanRecord:
     workspace = plan_workspace(program, launches, target)
 
     description = Description(graph, program, effects)
+    slot_names = (*(value.label for value in (*request.inputs, *request.results)), "workspace")
     parts = zip(launches, addressed(launches, workspace), description.reasons(launches))
     return PlanRecord(
         operator=request.operator,
@@ -52,6 +53,8 @@ def make_plan(request: Request, target: Target) -> PlanRecord:
                 bytes_moved=sum(nest.bytes_moved for nest in nests),
                 reason=reason,
                 kernel=target.schedule(nests, request.misaligned),
+                nests=tuple(nests),
+                slot_names=slot_names,
             )
             for groups, nests, reason in parts
         ),

@@ -10,6 +10,8 @@ from typing import Any
 from attrs import field, frozen
 
 from aclnn.dtypes import DType, Number
+from aclnn.kernels.ir.loops import Nest
+from aclnn.kernels.ir.printer import print_nests
 from aclnn.kernels.target import Kernel
 from aclnn.layout import Shape, describe
 
@@ -53,6 +55,13 @@ class Launch:
     bytes_moved: int
     reason: str
     kernel: Kernel = field(repr=False, eq=False)
+    nests: tuple[Nest, ...] = field(repr=False, eq=False)
+    slot_names: tuple[str, ...] = field(repr=False, eq=False)
+
+    @property
+    def loops(self) -> str:
+        """What it computes, as loop nests that no device has scheduled yet."""
+        return print_nests(self.nests, self.slot_names)
 
     @property
     def source(self) -> str:

@@ -41,6 +41,13 @@ def _is_well_formed(value: Value) -> bool:
         return all(each.shape == value.shape for each in inputs)
     if not isinstance(op, Alias | Concat | Reduce | View):
         return True
+    if isinstance(op, Reduce):
+        extents = enumerate(inputs[0].shape)
+        return (
+            value.shape == tuple(1 if axis in attrs["dims"] else n for axis, n in extents)
+            and all(each.shape == inputs[0].shape for each in inputs)
+            and op.opcode.admits(value.dtype, [each.dtype for each in inputs])
+        )
     if any(each.dtype is not value.dtype for each in inputs):
         return False
     if isinstance(op, Alias):
@@ -49,9 +56,6 @@ def _is_well_formed(value: Value) -> bool:
         dim = attrs["dim"]
         extent = sum(each.shape[dim] for each in inputs)
         return all(with_extent(each.shape, dim, extent) == value.shape for each in inputs)
-    if isinstance(op, Reduce):
-        extents = enumerate(inputs[0].shape)
-        return value.shape == tuple(1 if axis in attrs["dims"] else n for axis, n in extents)
     return len(op.coordinates(value.node)) == inputs[0].rank
 
 

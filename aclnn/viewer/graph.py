@@ -13,7 +13,7 @@ from aclnn.viewer.units import bytes_text, counted
 
 
 class Graph:
-    """`prefix` keeps the anchors of two plans apart. Sources stop past `budget` characters."""
+    """`prefix` keeps the anchors of two plans apart. Code stops past `budget` characters."""
 
     def __init__(self, plan: PlanRecord, prefix: str, budget: float) -> None:
         self._plan = plan
@@ -49,25 +49,30 @@ class Graph:
             tag("b", f"Launch {index}"),
             tag("span", f"{bytes_text(moved)} moved", title=counted(moved, "byte")),
         ]
-        heading = [self._source(index, title)]
+        heading = [
+            tag(
+                "details",
+                tag("summary", title, tag("span.more", "loops and source")),
+                self._code(index),
+            )
+        ]
         if launch.reason and self._plan.fuse:
             heading.append(tag("p.reason", f"Separate because {launch.reason}."))
         head = tag("div.head", self._rails.between(), heading)
         return tag("article", head, map(self._row, rows), id=f"{self._prefix}launch{index}")
 
-    def _source(self, index: int, title: Content) -> Markup:
+    def _code(self, index: int) -> Content:
         if self._budget <= 0:
-            body = tag("p.reason", "Left out here for its size. plan.to_html() has every source.")
-            return tag("details", tag("summary", title, tag("span.more", "source")), body)
-        source = self._plan.launches[index].source
+            return tag("p.reason", "Left out here for its size. plan.to_html() has every source.")
+        launch = self._plan.launches[index]
+        loops, source = launch.loops, launch.source
         first = self._first_with_source.setdefault(source, index)
         anchor = f"{self._prefix}source{first}"
-        if first != index:
-            link = tag("a.more", f"same source as launch {first}", href=f"#{anchor}")
-            return tag("div.summary", title, link)
-        self._budget -= len(source)
-        more = tag("span.more", f"source, {counted(len(source.splitlines()), 'line')}")
-        return tag("details", tag("summary", title, more), tag("pre", source, id=anchor))
+        self._budget -= len(loops) + len(source) * (first == index)
+        if first == index:
+            return [tag("pre.loops", loops), tag("pre.source", source, id=anchor)]
+        link = tag("a.source", f"The source is that of launch {first}.", href=f"#{anchor}")
+        return [tag("pre.loops", loops), tag("p.reason", link)]
 
     def _row(self, row: Row) -> Markup:
         step = row.step

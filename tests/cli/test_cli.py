@@ -34,6 +34,7 @@ def test_plan_infers_the_outputs():
         ("layer_norm f16[2,8] [8] mean=None", "rstd: f32[2,1]"),
         ("reduce_sum i8[2,8] [-1] true i32", "out: i32[2,1]"),
         ("inplace_fill_scalar i8[3] 8.88", "ViewCopy(8)"),
+        ("exp f32[8] --loops", "v0: f32 = input[i0]"),
         ("exp f32[8] --source", "define void @kernel"),
         ("exp f32[8] --source --device cuda", "__global__"),
     ],

@@ -11,62 +11,11 @@ from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
 import aclnn
-from aclnn.dtypes import UINT8
-from aclnn.selftest.comparison import poison
-from aclnn.selftest.memory import LAYOUTS, Guarded, Placement
-from aclnn.selftest.references import wide
-from tests.support.calling import array, assert_same_bits, place, read, run
+from tests.support.calling import array, assert_same_bits, run
+from tests.support.graph_checks import check_graph
 from tests.support.graphs import random_graph
 
 GRAPHS = int(os.environ.get("ACLNN_TEST_GRAPHS", "100"))
-# The noisy values hold a few draws of the error, not its worst case.
-SAFETY_FACTOR = 10
-# A zero stride would change an input's values, and is no layout for an output.
-LAYOUT_CHOICES = ["dense"] * 6 + [name for name in LAYOUTS if name != "expanded"]
-
-
-def results_of(graph, layouts, in_place, device, fuse):
-    layouts = iter(layouts)
-    inputs = [place(values, device, next(layouts)) for values in graph.inputs.values()]
-    outputs = [
-        place(poison(value.exact.numpy(), value.dtype), device, next(layouts))
-        for value in graph.outputs
-    ]
-    for index, value in enumerate(graph.outputs if in_place else ()):
-        for given_value, guarded in zip(graph.inputs, inputs):
-            alike = (given_value.shape, given_value.dtype) == (value.shape, value.dtype)
-            if alike and guarded not in outputs:
-                outputs[index] = guarded
-                break
-    operator = graph.composed()
-    size, executor = operator.get_workspace_size(
-        [each.tensor for each in inputs], out=tuple(each.tensor for each in outputs), fuse=fuse
-    )
-    workspace = Guarded(np.full(size, 0xFF, np.uint8), UINT8, Placement((1,), 1), device)
-    operator.run(workspace.tensor if size else None, executor)
-    read(workspace)
-    for each in inputs:
-        if each not in outputs:
-            assert_same_bits(read(each), each.initial)
-    return [read(each) for each in outputs]
-
-
-def check_graph(graph, chooser, device):
-    count = len(graph.inputs) + len(graph.outputs)
-    layouts = [chooser.choice(LAYOUT_CHOICES) for _ in range(count)]
-    in_place = chooser.randrange(3) == 2
-    fused, unfused = (results_of(graph, layouts, in_place, device, fuse) for fuse in (True, False))
-    for value, *results in zip(graph.outputs, fused, unfused):
-        exact = value.exact.numpy()
-        for mode, result in zip(("fused", "unfused"), results):
-            context = f"{value}, {mode}, in {layouts}, {in_place=}"
-            if value.dtype.is_float:
-                bound = SAFETY_FACTOR * value.error
-                np.testing.assert_allclose(wide(result), exact, 0, bound, False, context)
-            else:
-                np.testing.assert_array_equal(result, exact, context)
-        if not graph.has_float_sums:
-            assert_same_bits(*results, f"{value} in {layouts}, {in_place=}")
 
 
 @pytest.mark.parametrize("large", [False, True], ids=["small", "large"])

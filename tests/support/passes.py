@@ -1,7 +1,12 @@
-"""The planner's verifiers, run around each of its passes."""
+"""The verifiers, run around each pass that makes a graph, a loop program or a nest."""
 
 import functools
+import sys
+import weakref
 
+from aclnn.kernels import merging, unrolling
+from aclnn.kernels.ir.loops import Nest
+from aclnn.kernels.ir.verifier import verify_nest
 from aclnn.planner import pipeline
 from aclnn.planner.verifier import verify_graph, verify_program
 
@@ -22,6 +27,39 @@ def verified(passes, verify):
     return checked
 
 
+# Most passes hand on most groups as they are.
+_verified_groups = weakref.WeakSet()
+
+
+def verify_program_and_nests(program):
+    verify_program(program)
+    sizes = {buffer: temporary.size for buffer, temporary in program.temporaries.items()}
+    for group in (*program.groups, *program.checks):
+        if group not in _verified_groups:
+            verify_nest(group.nest, sizes)
+            _verified_groups.add(group)
+
+
+def verify_results_of(function):
+    """Wherever the package has imported it."""
+
+    @functools.wraps(function)
+    def checked(*arguments):
+        result = function(*arguments)
+        if isinstance(result, Nest):
+            try:
+                verify_nest(result)
+            except AssertionError as error:
+                raise AssertionError(f"after {function.__name__}: {error}") from error
+        return result
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith("aclnn.") and vars(module).get(function.__name__) is function:
+            setattr(module, function.__name__, checked)
+
+
 def verify_between_passes():
     pipeline.GRAPH_PASSES = verified(pipeline.GRAPH_PASSES, verify_graph)
-    pipeline.LOOP_PASSES = verified(pipeline.LOOP_PASSES, verify_program)
+    pipeline.LOOP_PASSES = verified(pipeline.LOOP_PASSES, verify_program_and_nests)
+    for function in (merging.merge, unrolling.unroll_axis, unrolling.unroll_rows):
+        verify_results_of(function)

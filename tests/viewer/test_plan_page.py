@@ -104,7 +104,7 @@ def test_it_fetches_nothing_and_every_link_leads_somewhere(drawn):
     assert_inert(drawn[1])
 
 
-def test_each_launch_has_its_steps_bytes_reason_and_source(drawn):
+def test_each_launch_has_its_steps_bytes_reason_loops_and_source(drawn):
     plan, root = drawn
     cards, shown = list(root.iter("article")), set()
     assert len(cards) == len(plan.launches)
@@ -115,9 +115,10 @@ def test_each_launch_has_its_steps_bytes_reason_and_source(drawn):
         shown |= {re.split(", | = ", text_of(row.find("code")))[0] for row in rows}
         assert card.find(f".//*[@title='{launch.bytes_moved:,} bytes']") is not None
         assert not plan.fuse or launch.reason in text_of(card)
-        (more,) = of_class(card, "more")
-        same = root.find(f".//pre[@id='{more.get('href')[1:]}']") if more.tag == "a" else None
-        assert (card.find(".//pre") if same is None else same).text == launch.source
+        (loops,), (source,) = of_class(card, "loops"), of_class(card, "source")
+        if source.tag == "a":
+            source = root.find(f".//pre[@id='{source.get('href')[1:]}']")
+        assert (loops.text, source.text) == (launch.loops, launch.source)
     assert shown == {step.outputs[0].name for step in plan.steps}
 
 
@@ -236,7 +237,7 @@ def test_a_notebook_gets_a_bounded_page_in_a_frame(monkeypatch):
     (frame,) = parse(plan._repr_html_())
     inner = parse(frame.get("srcdoc"))
     assert frame.get("sandbox") == ""
-    assert len(inner.findall(".//article")) == 7 and len(inner.findall(".//pre")) == 1
+    assert len(inner.findall(".//article")) == 7 and len(of_class(inner, "source")) == 1
     assert "Left out here" in text_of(inner)
     monkeypatch.setattr(page, "NOTEBOOK_STEPS", 9)
     assert "10 steps" in parse(plan._repr_html_()).text

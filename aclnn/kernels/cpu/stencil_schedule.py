@@ -26,10 +26,10 @@ from aclnn.kernels.cpu.structure import (
     pack_parameters,
     work_of,
 )
-from aclnn.kernels.ir.builder import unrolled
 from aclnn.kernels.ir.index import bounds
 from aclnn.kernels.ir.loops import POSITION, Access, Axis, Nest, needed
 from aclnn.kernels.passes import reduction_passes, varying
+from aclnn.kernels.unrolling import unroll_axis
 from aclnn.kernels.windows import MAX_TAPS, can_unroll, is_walked_once
 from aclnn.layout import Shape
 from aclnn.opcodes import Opcode
@@ -59,7 +59,7 @@ def schedule_stencil(nest: Nest, machine: Machine) -> Section | None:
         return None
     phases = _phases(nest)
     if phases > 1:
-        nest = unrolled(nest, nest.parallel - 1)
+        nest = unroll_axis(nest, nest.parallel - 1)
     nest = _in_bands(nest)
     long_axes = _long_axes(nest)
     vector = long_axes[-1] if long_axes else nest.parallel - 1

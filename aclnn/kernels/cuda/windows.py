@@ -8,8 +8,8 @@ from collections.abc import Collection
 from aclnn.kernels.cuda.lanes import bulky, packed
 from aclnn.kernels.cuda.registers import loaded_words, unrolls
 from aclnn.kernels.cuda.structure import Style
-from aclnn.kernels.cuda.unrolling import in_strips, loads_per_point, unrolled
 from aclnn.kernels.ir.loops import Nest
+from aclnn.kernels.unrolling import in_strips, loads_per_point, unroll_rows
 from aclnn.kernels.windows import can_unroll
 
 # 7 by 7. A larger window is a row for a team.
@@ -51,7 +51,7 @@ def with_windows_unrolled(nest: Nest) -> Nest:
     slides = (map(abs, each.strides[: nest.parallel]) for each in in_row)
     if not all(any(0 < step <= MAX_SLIDE for step in steps) for steps in slides):
         return nest
-    flat = unrolled(nest).in_memory_order()
+    flat = unroll_rows(nest).in_memory_order()
     fits = flat.extents and unrolls(packed(flat, Style.MAP, ()), 2 * STRIP_CODE_SIZE)
     return flat if fits and len(flat.body.instructions) <= MAX_INSTRUCTIONS else nest
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
-from attrs import evolve
+from collections.abc import Callable, Iterable, Sequence
 
 from aclnn.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from aclnn.kernels.ir.loops import (
@@ -133,24 +131,25 @@ class NestBuilder:
             return self.lookup(nest.body.tables[payload], dtype, *operands)
         return self.emit(op, dtype, operands, payload)
 
-    def absorb(self, nest: Nest, stores: Sequence[Store]) -> None:
-        """Append `stores` of a nest over the same axes, with all that they need."""
+    def take(self, nest: Nest, roots: Iterable[int]) -> dict[int, int]:
+        """Copy `roots` of a nest over the same axes, and all that they need. Gives new numbers."""
         instructions = nest.body.instructions
         renumbered: dict[int, int] = {}
-        for number in needed(instructions, inputs_of(stores)):
+        for number in needed(instructions, roots):
             operands = tuple([renumbered[operand] for operand in instructions[number].operands])
             renumbered[number] = self.copy(nest, number, operands)
         self.slides |= nest.slides
+        return renumbered
+
+    def absorb(self, nest: Nest, stores: Sequence[Store]) -> None:
+        """Append `stores` of a nest over the same axes, with all that they need."""
+        renumbered = self.take(nest, inputs_of(stores))
         for store in stores:
-            access, (_, value, _, operands) = (
-                nest.accesses[store.access],
-                store.renumbered(renumbered),
-            )
-            self.store(access, value, operands)
+            access, copy = nest.accesses[store.access], store.renumbered(renumbered)
+            self.store(access, copy.value, copy.operands)
             if access.buffer == STATUS:
-                self._checks.update(
-                    (each, None) for each in nest.checks if each.number == access.offset
-                )
+                (check,) = (each for each in nest.checks if each.number == access.offset)
+                self._checks[check] = None
 
     def finish(self, extents: Shape, reduced: int, kind: NestKind = NestKind.LOOPS) -> Nest:
         body = Body(tuple(self._instructions), tuple(self._stores), tuple(self._tables))
@@ -169,21 +168,3 @@ def keeping(nest: Nest, wanted: Callable[[Access], bool]) -> Nest:
     builder = NestBuilder()
     builder.absorb(nest, stores)
     return builder.finish(nest.extents, nest.reduced, nest.kind)
-
-
-def unrolled(nest: Nest, axis: int) -> Nest:
-    """Without a parallel axis: the body is repeated for each of its points, in order."""
-    builder = NestBuilder()
-    for point in range(nest.extents[axis]):
-        accesses = []
-        for access in nest.accesses:
-            moved, span = point * access.strides[axis], access.span
-            accesses.append(
-                access._replace(
-                    offset=access.offset + moved,
-                    strides=access.strides[:axis] + access.strides[axis + 1 :],
-                    span=span and (span[0] - moved, span[1] - moved),
-                )
-            )
-        builder.absorb(evolve(nest, accesses=tuple(accesses)), nest.body.stores)
-    return builder.finish(nest.extents[:axis] + nest.extents[axis + 1 :], nest.reduced)
