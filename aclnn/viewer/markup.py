@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 Content: TypeAlias = "str | Iterable[Content] | None"
-_VOID = frozenset({"base", "meta"})
+_VOID = frozenset({"base", "br", "meta"})
 
 
 class Markup(str):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from importlib import resources
 
 from aclnn.errors import brief, invalid
 from aclnn.planner.plan import PlanRecord
 from aclnn.viewer.charts import traffic_chart, workspace_chart
+from aclnn.viewer.document import document, frame
 from aclnn.viewer.graph import Graph
 from aclnn.viewer.markup import Content, Markup, joined, tag
 from aclnn.viewer.units import bytes_text, counted
@@ -18,7 +18,6 @@ from aclnn.viewer.units import bytes_text, counted
 NOTEBOOK_STEPS = 2000
 NOTEBOOK_SOURCE = 200_000  # characters
 _OPEN_NOTES = 5
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def plan_page(plan: PlanRecord, beside: PlanRecord | None = None) -> str:
@@ -28,19 +27,13 @@ def plan_page(plan: PlanRecord, beside: PlanRecord | None = None) -> str:
 
 
 def for_notebook(plan: PlanRecord) -> str:
-    """The page in a frame, which keeps its style and the notebook's apart."""
     if len(plan.steps) > NOTEBOOK_STEPS:
         return tag("p", f"{plan!r} is too long to draw here. Write plan.to_html() to a file.")
-    # Without a base of its own, a link within the frame would load the notebook into it.
-    page = _document([plan], NOTEBOOK_SOURCE, tag("base", href="about:srcdoc"))
     height = min(720, 400 + 170 * bool(plan.buffers) + 24 * len(plan.steps))
-    frame = tag(
-        "iframe", srcdoc=page, sandbox="", title="Plan", style="width:100%;height:100%;border:0"
-    )
-    return tag("div", frame, style=f"height:{height}px;resize:vertical;overflow:hidden")
+    return frame(_document([plan], NOTEBOOK_SOURCE, framed=True), "Plan", height)
 
 
-def _document(plans: Sequence[PlanRecord], source_budget: float, base: Content = None) -> str:
+def _document(plans: Sequence[PlanRecord], source_budget: float, *, framed: bool = False) -> str:
     def section(title: Content, draw: Callable[[PlanRecord, str], Content]) -> Markup:
         columns = [
             tag("div", tag("h3", title, _side(plan, plans)) if title else None, draw(plan, prefix))
@@ -50,15 +43,6 @@ def _document(plans: Sequence[PlanRecord], source_budget: float, base: Content =
 
     operators = " and ".join(dict.fromkeys(plan.operator for plan in plans))
     platforms = " and ".join(dict.fromkeys(plan.platform for plan in plans))
-    style = resources.files("aclnn.viewer").joinpath("style.css").read_text(encoding="utf-8")
-    head = [
-        tag("meta", charset="utf-8"),
-        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
-        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        base,
-        tag("title", f"{operators} on {platforms}"),
-        tag("style", Markup(style)),
-    ]
     body = [
         tag("h1", operators),
         section(None, lambda plan, _: _summary(plan, plans)),
@@ -66,9 +50,8 @@ def _document(plans: Sequence[PlanRecord], source_budget: float, base: Content =
         section("Workspace", lambda plan, prefix: workspace_chart(plan, prefix, plans)),
         section("Steps", lambda plan, prefix: Graph(plan, prefix, source_budget).draw()),
     ]
-    page = tag("html", tag("head", head), tag(f"body.{'pair' * (len(plans) > 1)}", body), lang="en")
-    # As ASCII, it can be written in any encoding, whatever a user's names hold.
-    return f"<!doctype html>\n{page}\n".encode("ascii", "xmlcharrefreplace").decode()
+    element = tag(f"body.{'pair' * (len(plans) > 1)}", body)
+    return document(f"{operators} on {platforms}", "plans.css", element, framed=framed)
 
 
 def _side(plan: PlanRecord, plans: Sequence[PlanRecord]) -> Content:

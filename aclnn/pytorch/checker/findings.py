@@ -1,4 +1,4 @@
-"""One finding, and the groupings that the table and the page share."""
+"""One finding, and the groupings that the table and the page show."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from attrs import frozen
 
-from aclnn.pytorch.checker.calls import VERDICTS, Verdict
+from aclnn.pytorch.checker.calls import NO_SOURCE, VERDICTS, Verdict
+from aclnn.viewer.digest import Accepted, Group, Place
 
 
 @frozen(kw_only=True)
@@ -31,16 +32,6 @@ class Finding:
         return self.verdict in ("refused", "unknown")
 
 
-@frozen
-class Group:
-    """The operators that got one verdict for one reason on the same chips."""
-
-    platforms: Sequence[str]
-    first: Finding
-    # For each "aten op -> ACLNN operator", a finding for each line and direction.
-    operators: Mapping[str, Sequence[Finding]]
-
-
 def noteworthy(findings: Iterable[Finding]) -> list[Group]:
     """All but the calls that an ACLNN operator simply accepts."""
     by_reason: dict[tuple[str, str, str], list[Finding]] = {}
@@ -57,15 +48,31 @@ def noteworthy(findings: Iterable[Finding]) -> list[Group]:
             key = each.source, each.direction
             places[key] = max(places.get(key, each), each, key=lambda finding: finding.count)
         groups.setdefault((verdict, reason, *platforms), {})[title] = list(places.values())
-    return [Group(key[2:], next(iter(rows.values()))[0], rows) for key, rows in groups.items()]
+    return [_group(key[2:], rows) for key, rows in groups.items()]
 
 
-def short_source(finding: Finding) -> str:
-    """Within an installed package, from that package on."""
-    return re.split(r"[/\\](?:site|dist)-packages[/\\]", finding.source)[-1]
+def _group(platforms: Sequence[str], operators: Mapping[str, Sequence[Finding]]) -> Group:
+    first = next(iter(operators.values()))[0]
+    rule = "" if first.origin == NO_SOURCE else first.origin
+    places = {title: list(map(_place, findings)) for title, findings in operators.items()}
+    return Group(first.verdict, first.reason, platforms, first.fix, rule, places)
 
 
-def details(finding: Finding) -> str:
+def accepted(findings: Iterable[Finding]) -> list[Accepted]:
+    """The calls that are not `noteworthy`."""
+    return [
+        Accepted(each.aclnn_op, each.aten_op, each.platform, _place(each))
+        for each in findings
+        if each.verdict == "ok" and each.aclnn_op
+    ]
+
+
+def _place(finding: Finding) -> Place:
+    within_package = re.split(r"[/\\](?:site|dist)-packages[/\\]", finding.source)[-1]
+    return Place(finding.source, within_package, finding.count, _details(finding))
+
+
+def _details(finding: Finding) -> str:
     several = finding.count > 1
     words = [
         f"{finding.count} {'backward ' * (finding.direction == 'backward')}call{'s' * several}"

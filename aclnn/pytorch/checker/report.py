@@ -9,9 +9,11 @@ from typing import Any
 from attrs import asdict, frozen
 
 from aclnn.platform.profile import Profile
-from aclnn.pytorch.checker import page, table
+from aclnn.pytorch.checker import table
 from aclnn.pytorch.checker.calls import VERDICTS, Judgement
-from aclnn.pytorch.checker.findings import Finding
+from aclnn.pytorch.checker.findings import Finding, accepted, by_operator, conclusion, noteworthy
+from aclnn.viewer.digest import Chip, Digest
+from aclnn.viewer.reports import for_notebook, report_page
 
 FORMAT = 1
 _ASSUMPTIONS = (
@@ -115,15 +117,32 @@ class Report:
         }
         return json.dumps(document, indent=2)
 
+    def _digest(self) -> Digest:
+        findings, counts = self.findings, self.summary()
+        chips = [
+            Chip(each.name, each.requested, each.description, calls, *conclusion(calls))
+            for each, calls in zip(self.platforms, counts.values())
+        ]
+        return Digest(
+            model=self.model,
+            passes="forward and backward" if self.backward else "forward",
+            verdicts=VERDICTS,
+            chips=chips,
+            notes=self.notes,
+            groups=noteworthy(findings),
+            operators=by_operator(findings),
+            accepted=accepted(findings),
+        )
+
     def to_html(self) -> str:
         """One page that needs no other file and no network."""
-        return page.render(self)
+        return report_page(self._digest())
 
     def _repr_html_(self) -> str:
-        return page.framed(self)
+        return for_notebook(self._digest())
 
     def __str__(self) -> str:
-        return table.render(self)
+        return table.render(self._digest())
 
     def __repr__(self) -> str:
         """All of it, so that a failed `assert report` shows why."""

@@ -4,44 +4,32 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from aclnn.pytorch.checker.calls import NO_SOURCE, VERDICTS
-from aclnn.pytorch.checker.findings import (
-    Group,
-    by_operator,
-    conclusion,
-    details,
-    noteworthy,
-    short_source,
-)
-
-if TYPE_CHECKING:
-    from aclnn.pytorch.checker.report import Report
+from aclnn.viewer.digest import Digest, Group
 
 _WIDTH = 100
 _INDENT = " " * 10
 
 
-def render(report: Report) -> str:
+def render(report: Digest) -> str:
     lines = (each.rstrip() for each in _lines(report))
     # A model's name or an exception's text must not steer the terminal.
     return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
 
 
-def _lines(report: Report) -> Iterator[str]:
-    findings, names = report.findings, [each.name for each in report.platforms]
-    yield f"{report.model}, {'forward and backward' if report.backward else 'forward'}"
-    for each in report.platforms:
+def _lines(report: Digest) -> Iterator[str]:
+    names = [chip.name for chip in report.chips]
+    yield f"{report.model}, {report.passes}"
+    for each in report.chips:
         if each.requested != each.name:
             yield f"{each.requested} resolved to {each.name}: {each.description}"
-    for group in noteworthy(findings):
+    for group in report.groups:
         yield ""
         yield from _group(group, len(names) > 1)
 
     operators = [
         [name, *("{} {}".format(*row[each]) if each in row else "-" for each in names)]
-        for name, row in by_operator(findings).items()
+        for name, row in report.operators.items()
     ]
     if operators:
         yield ""
@@ -50,27 +38,23 @@ def _lines(report: Report) -> Iterator[str]:
     for note in report.notes:
         yield from textwrap.wrap(note, _WIDTH, initial_indent="- ", subsequent_indent="  ")
     yield ""
-    totals = [
-        [name, *map(str, counts.values()), conclusion(counts)[1]]
-        for name, counts in report.summary().items()
-    ]
-    yield from _columns([["calls on", *VERDICTS, "result"], *totals])
+    totals = [[chip.name, *map(str, chip.calls.values()), chip.conclusion] for chip in report.chips]
+    yield from _columns([["calls on", *report.verdicts, "result"], *totals])
 
 
 def _group(group: Group, names_chips: bool) -> Iterator[str]:
-    first = group.first
-    yield from _field(first.verdict.upper(), first.reason)
-    yield from _field("  on", ", ".join(group.platforms) * names_chips)
-    yield from _field("  fix", first.fix)
-    yield from _field("  rule", first.origin * (first.origin != NO_SOURCE))
+    yield from _field(group.verdict.upper(), group.reason)
+    yield from _field("  on", ", ".join(group.chips) * names_chips)
+    yield from _field("  fix", group.fix)
+    yield from _field("  rule", group.rule)
     for title, places in group.operators.items():
         yield f"  {title}"
         # On some chips nearly every call is doubtful, and the lines would bury all else.
-        shown = places[:1] if first.verdict == "doubtful" and len(places) > 2 else places
+        shown = places[:1] if group.verdict == "doubtful" and len(places) > 2 else places
         for each in shown:
-            yield f"{_INDENT}{short_source(each)}  {details(each)}"
+            yield f"{_INDENT}{each.short_source}  {each.details}"
         if rest := places[len(shown) :]:
-            calls = sum(each.count for each in rest)
+            calls = sum(each.calls for each in rest)
             yield f"{_INDENT}and {calls} calls in {len(rest)} more places (see the JSON or HTML)"
 
 
