@@ -129,6 +129,8 @@ FLOAT32 = DType("float32", "f32", Kind.FLOAT, "f")
 FLOAT64 = DType("float64", "f64", Kind.FLOAT, "d")
 
 ALL = (BOOL, UINT8, INT8, INT16, INT32, INT64, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+NUMBERS = tuple(dtype for dtype in ALL if dtype is not BOOL)
+FLOATS = tuple(dtype for dtype in ALL if dtype.is_float)
 BY_NAME = {name: dtype for dtype in ALL for name in (str(dtype), dtype.short)}
 ONE_OF_ALL = f"must have one of the dtypes {', '.join(ALL)}"
 

@@ -16,6 +16,16 @@ class Status(enum.IntEnum):
     RUNTIME_ERROR = 361001
 
 
+class Refusal(enum.Enum):
+    """What a refused call breaks, for code that treats some kinds in a way of their own."""
+
+    OTHER = enum.auto()
+    DTYPE = enum.auto()
+    RANK = enum.auto()  # too high a one
+    CUBE_MATH_TYPE = enum.auto()
+    NOT_CALIBRATED = enum.auto()
+
+
 class AclnnError(Exception):
     """A refused call or a device failure.
 
@@ -23,11 +33,14 @@ class AclnnError(Exception):
     `operator` and `platform`, so that no check has to carry them.
     """
 
-    def __init__(self, status: Status, detail: str) -> None:
-        detail = _legible(detail)
-        super().__init__(status, detail)
+    def __init__(
+        self, status: Status, reason: str, kind: Refusal = Refusal.OTHER, advice: str = ""
+    ) -> None:
         self.status = status
-        self.detail = detail
+        self.kind = kind
+        self.reason = _legible(reason)
+        self.detail = f"{self.reason}. {_legible(advice)}" if advice else self.reason
+        super().__init__(status, self.detail)
         self.operator: str | None = None
         self.platform: str | None = None
         self.outputs_written = False  # as they are when a kernel finds a bad index
@@ -52,9 +65,11 @@ def _legible(text: str) -> str:
     )
 
 
-def invalid(argument: str, rule: str, received: object) -> AclnnError:
+def invalid(
+    argument: str, rule: str, received: object, kind: Refusal = Refusal.OTHER, advice: str = ""
+) -> AclnnError:
     """The error for a bad argument: "`dim` must lie in [-2, 2); got 5"."""
-    return AclnnError(Status.PARAM_INVALID, f"`{argument}` {rule}; got {received}")
+    return AclnnError(Status.PARAM_INVALID, f"`{argument}` {rule}; got {received}", kind, advice)
 
 
 def missing(argument: str, rule: str = "is required") -> AclnnError:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from aclnn.dtypes import DType
-from aclnn.errors import invalid
+from aclnn.errors import Refusal, invalid
 
 Shape = tuple[int, ...]
 
@@ -58,7 +58,9 @@ def checked_layout(
 
 def check_size(argument: str, shape: Shape, dtype: DType) -> None:
     if len(shape) > MAX_RANK:
-        raise invalid(argument, f"must have rank at most {MAX_RANK}", f"rank {len(shape)}")
+        raise invalid(
+            argument, f"must have rank at most {MAX_RANK}", f"rank {len(shape)}", Refusal.RANK
+        )
     if any(extent < 0 for extent in shape):
         raise invalid(argument, "must have no negative extent", f"shape {list(shape)}")
     if math.prod(extent or 1 for extent in shape) * dtype.itemsize > MAX_BYTES:

@@ -63,7 +63,7 @@ def _resolved(names: Iterable[Any]) -> dict[Any, str]:
     for each in names:
         expanded = [each]
         if each == "all":
-            from aclnn.platform.torch_npu import chip_names
+            from aclnn.platform.ascend.torch_npu import chip_names
 
             expanded = list(chip_names())
         for name in expanded:
@@ -146,7 +146,7 @@ def pytest_runtest_call(item: pytest.Item) -> Iterator[None]:
 
 def _enforcement(platform: Any) -> contextlib.AbstractContextManager[Any]:
     """Only torch_npu's routing is known, so other profiles bind aclnn's operators alone."""
-    from aclnn.platform.torch_npu import chip_names
+    from aclnn.platform.ascend.torch_npu import chip_names
     from aclnn.pytorch.checker import enforce_platform
 
     if load_profile(platform).family in chip_names():

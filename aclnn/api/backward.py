@@ -10,6 +10,7 @@ from aclnn.api import parameters
 from aclnn.api.base import BaseOperator, Stops
 from aclnn.api.checks import check_dtype, check_shape
 from aclnn.api.counterparts import check_counterparts, collecting_calls
+from aclnn.api.notes import Note
 from aclnn.api.parameters import Marker
 from aclnn.errors import AclnnError, brief, invalid, missing
 from aclnn.l0ops.backward import backpropagate, differentiated
@@ -53,7 +54,7 @@ class Backward(BaseOperator):
         return error or (missing("out") if outputs[0] is None else None)
 
     def _build(
-        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
+        self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
     ) -> Sequence[Any]:
         cotangent, *names = (name for name, _ in self._inputs)
         given = {name: _distinct(arguments[name]) for name in names}

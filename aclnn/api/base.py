@@ -15,6 +15,7 @@ from contextvars import ContextVar
 from typing import Any, Protocol
 
 from aclnn.api import parameters
+from aclnn.api.notes import Note
 from aclnn.api.parameters import Marker, Reader
 from aclnn.api.plans import PlanCache
 from aclnn.api.preparation import Invocation
@@ -154,7 +155,7 @@ class BaseOperator:
         return opaque.call(self._call, arguments, out, stream, platform, fuse)
 
     def _build(
-        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
+        self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
     ) -> Sequence[Any]:
         """Check the arguments, outputs included, and return the graph of each output parameter."""
         raise NotImplementedError

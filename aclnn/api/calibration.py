@@ -12,6 +12,7 @@ import numpy as np
 from aclnn.api import parameters, ranges
 from aclnn.api.base import BaseOperator, tracer
 from aclnn.api.formula import detached
+from aclnn.api.notes import Note
 from aclnn.api.operator import Operator
 from aclnn.api.quantized import Quantized, checked_dtype
 from aclnn.api.signatures import RESERVED, keywords, subclass_with_methods
@@ -98,7 +99,7 @@ class _Observed(Pure):
         self,
         profile: Profile,
         arguments: dict[str, Any],
-        notes: list[str],
+        notes: list[Note],
         observe: Callable[[str, Value], Value],
     ) -> Any:
         def read(name: str, leaf: Any) -> Any:
@@ -121,7 +122,7 @@ class _Observer(_Observed):
     _findings: set[tuple[tuple[str, ...], tuple[tuple[str, str], ...]]]
 
     def _build(
-        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
+        self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
     ) -> Sequence[Any]:
         seen: dict[str, Value] = {}
         settings = _settings({key: arguments[key] for key in self._signature.parameters})
@@ -172,7 +173,7 @@ class Calibrated(_Observed):
         return _calibrated, (self._forward, *self._findings)
 
     def _build(
-        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
+        self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
     ) -> Sequence[Any]:
         settings = self._findings[1]
         given = _settings({name: arguments[name] for name in settings})

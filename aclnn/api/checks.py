@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from aclnn import dtypes
+from aclnn.api.notes import Note, NoteKind
 from aclnn.api.preparation import Output
 from aclnn.dtypes import BOOL, FLOAT32, DType, Number
-from aclnn.errors import invalid
+from aclnn.errors import Refusal, invalid
 from aclnn.l0ops.graph import Value, scalar
 from aclnn.l0ops.movement import broadcast_to
 from aclnn.l0ops.pointwise import convert
@@ -28,13 +29,16 @@ class Call:
         profile: Profile,
         operands: Mapping[str, Value | Number],
         outputs: list[Output],
-        notes: list[str],
+        notes: list[Note],
     ) -> None:
         self.operator = operator
         self.profile = profile
         self.operands = operands  # the arguments that take part in promotion
         self.outputs = outputs
-        self.notes = notes
+        self._notes = notes
+
+    def note(self, kind: NoteKind, text: str, aside: str = "") -> None:
+        self._notes.append(Note(kind, text, aside))
 
     def option(self, key: str, default: Any = None) -> Any:
         """One of the operator's options in the profile, or `default` if it has no such option."""
@@ -44,14 +48,15 @@ class Call:
         accepted = self.profile.accepted_dtypes(self.operator)
         if dtype is not None and dtype not in accepted:
             self.check_not_refused(name, dtype)
-            raise invalid(name, f"must have one of the dtypes {', '.join(accepted)}", dtype)
+            rule = f"must have one of the dtypes {', '.join(accepted)}"
+            raise invalid(name, rule, dtype, Refusal.DTYPE)
 
     def check_not_refused(self, name: str, dtype: DType | None) -> None:
         if dtype is not None and self.profile.refuses(self.operator, dtype):
             accepted = ", ".join(self.profile.accepted_dtypes(self.operator))
             rule = f"must have a dtype that this chip has (the operator takes {accepted})"
             advice = "Convert the data on the host, before it reaches the device"
-            raise invalid(name, rule, f"{dtype}. {advice}")
+            raise invalid(name, rule, dtype, Refusal.DTYPE, advice)
 
     def working_dtype(self) -> DType:
         """The result's dtype, or float32 where a profile that rounds once would round twice."""
@@ -108,9 +113,8 @@ def check_shape(name: str, tensor: Value, shape: Shape, meaning: str) -> None:
 def check_dtype(name: str, dtype: DType | None, allowed: tuple[DType, ...], meaning: str) -> None:
     """None is an output's dtype that is left to the operator."""
     if dtype is not None and dtype not in allowed:
-        raise invalid(
-            name, f"must have dtype {' or '.join(dict.fromkeys(allowed))}, {meaning}", dtype
-        )
+        rule = f"must have dtype {' or '.join(dict.fromkeys(allowed))}, {meaning}"
+        raise invalid(name, rule, dtype, Refusal.DTYPE)
 
 
 def axis(name: str, dim: int, rank: int) -> int:
@@ -173,7 +177,7 @@ def castable(call: Call, dtype: DType | None = None) -> DType:
     for output in call.outputs:
         if output.dtype is not None and not dtypes.can_cast(dtype, output.dtype):
             rule = f"must have a dtype that the result's, {dtype}, can be cast to"
-            raise invalid(output.name, rule, output.dtype)
+            raise invalid(output.name, rule, output.dtype, Refusal.DTYPE)
     return dtype
 
 
@@ -181,6 +185,12 @@ def floating(call: Call) -> DType:
     """As `castable`, but a bool or integer result becomes float32."""
     dtype = promoted(call)
     return castable(call, dtype if dtype.is_float else FLOAT32)
+
+
+def boolean(call: Call) -> DType:
+    """The result is bool, whatever the operands are."""
+    check_dtype("out", call.outputs[0].dtype, (BOOL,), "that of a comparison")
+    return BOOL
 
 
 def listed(call: Call, relation: Relation = castable) -> DType:

@@ -13,15 +13,17 @@ from typing import Any
 
 from aclnn.api.checks import Call, Relation
 from aclnn.api.counterparts import note_call
+from aclnn.api.notes import Note, NoteKind
 from aclnn.api.operator import Operator
 from aclnn.api.parameters import KINDS, Marker, is_number
 from aclnn.api.preparation import Output
 from aclnn.api.signatures import subclass_with_methods
 from aclnn.dtypes import DType
-from aclnn.errors import AclnnError, brief, invalid, missing
+from aclnn.errors import AclnnError, Refusal, brief, invalid, missing
 from aclnn.l0ops.graph import Value
 from aclnn.l0ops.movement import read_input
 from aclnn.l0ops.pointwise import convert
+from aclnn.platform.declarations import DECLARATIONS, Declaration, Option
 from aclnn.platform.profile import Profile
 from aclnn.runtime.tensor import Tensor
 
@@ -45,6 +47,8 @@ class BuiltIn(Operator):
         relation: Relation | None,
         promotes: tuple[str, ...],
         kinds: dict[str, str],
+        aten: tuple[str, ...],
+        no_gradient: str,
     ) -> None:
         readers = [(parameter, KINDS[kind].read) for parameter, kind in kinds.items()]
         outputs = [pair for pair in readers if KINDS[kinds[pair[0]]].is_output]
@@ -54,6 +58,8 @@ class BuiltIn(Operator):
         self._relation = relation
         self._promotes = promotes
         self._kinds = kinds
+        self._aten = aten
+        self._no_gradient = no_gradient
 
     def __reduce__(self) -> str:
         return self.name
@@ -104,7 +110,7 @@ class BuiltIn(Operator):
         return super()._read_outputs(tokens, outputs, tensors)
 
     def _build(
-        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
+        self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
     ) -> Sequence[Any]:
         flags = arguments.get(_MASK, (True,) * len(self._outputs))
         if len(flags) != len(self._outputs):
@@ -142,7 +148,7 @@ class BuiltIn(Operator):
             note_call(counterpart, arguments | dict(zip(dict(self._outputs), delivered)))
         return delivered
 
-    def _checked_call(self, profile: Profile, arguments: dict[str, Any], notes: list[str]) -> Call:
+    def _checked_call(self, profile: Profile, arguments: dict[str, Any], notes: list[Note]) -> Call:
         if not profile.rule(self.name, "available"):
             raise invalid("platform", f"must have {self.name}", f"{profile.name}, which lacks it")
         entries = list(self._entries(arguments))
@@ -174,12 +180,13 @@ class BuiltIn(Operator):
         table = profile.rule(self.name, "product_table")
         if table in ("excluded", "excluded_with_number" if with_number else "excluded_with_tensor"):
             label = self._label(list(arguments.values()))
-            notes.append(
+            call.note(
+                NoteKind.EXCLUDED,
                 f"{label} passes the vendor's checks on {profile.name}, "
-                "but its product table excludes that chip"
+                "but its product table excludes that chip",
             )
         if note := profile.rule(self.name, "note"):
-            notes.append(note)
+            call.note(NoteKind.CAVEAT, note)
         return call
 
     def _entries(self, arguments: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
@@ -200,22 +207,30 @@ def _each(argument: Any, function: Callable[[Any], Any]) -> Any:
 
 def _check_rank(call: Call, name: str, rank: int) -> None:
     lowest, highest = (call.profile.rule(call.operator, key) for key in ("min_rank", "max_rank"))
-    if not lowest <= rank <= highest:
-        bound = f"at most {highest}" if rank > highest else f"at least {lowest}"
-        raise invalid(name, f"must have rank {bound}", f"rank {rank}")
+    if rank > highest:
+        raise invalid(name, f"must have rank at most {highest}", f"rank {rank}", Refusal.RANK)
+    if rank < lowest:
+        raise invalid(name, f"must have rank at least {lowest}", f"rank {rank}")
 
 
 def operator(
     *aclnn_names: str,
+    dtypes: tuple[DType, ...],
     relation: Relation | None = None,
+    options: Sequence[Option] = (),
     promotes: tuple[str, ...] = (),
+    aten: str = "",
+    no_gradient: str = "",
     name: str | None = None,
     doc: str | None = None,
 ) -> Callable[[Callable[..., Any]], BuiltIn]:
     """Register a definition, whose parameters after `call` are phase 1's.
 
-    Without a `relation` the definition checks the dtypes itself. `promotes` names the numbers that
-    take part in promotion, besides operands.
+    `dtypes` are those that `native` takes for the tensor inputs. Without a `relation` the
+    definition checks the outputs' dtypes itself. `promotes` names the numbers that take part in
+    promotion, besides operands. `aten` names the overloads that have the same parameters and the
+    same values, which torch.compile then hands to this operator. `no_gradient` is why `vjp`
+    refuses it, as a clause such as "whose result is bool".
     """
 
     def register(definition: Callable[..., Any]) -> BuiltIn:
@@ -232,7 +247,12 @@ def operator(
             BuiltIn, public, doc or definition.__doc__, parameters, outputs, in_place=in_place
         )
         names = tuple(f"aclnn{each}" for each in aclnn_names)
-        REGISTRY[public] = subclass(public, names, definition, relation, promotes, kinds)
+        with_number = names[1] if kinds.get("other") == "Operand" and len(names) > 1 else None
+        DECLARATIONS[public] = Declaration(dtypes, tuple(options), names, with_number)
+        reason = no_gradient or "which works in place" * in_place
+        REGISTRY[public] = subclass(
+            public, names, definition, relation, promotes, kinds, tuple(aten.split()), reason
+        )
         return REGISTRY[public]
 
     return register

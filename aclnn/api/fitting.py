@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from aclnn.errors import AclnnError, invalid
+from aclnn.api.notes import Note, NoteKind
+from aclnn.errors import AclnnError, Refusal, invalid
 from aclnn.l0ops.graph import INPUT, Node, Value, postorder, steps_of
 from aclnn.l0ops.movement import view_copy
 from aclnn.l0ops.quantized import asks_for_codes, requantize
@@ -16,6 +17,7 @@ from aclnn.platform.profile import Profile
 from aclnn.runtime.plan import Plan
 from aclnn.runtime.prepared import Slot, Slots, WrappedSlot
 from aclnn.tosa.codes import codes_of, is_quantized
+from aclnn.tosa.integers import NEEDS_CALIBRATION
 from aclnn.tosa.partition import PASS_THROUGH, partition
 from aclnn.tosa.quantization import Quantization
 from aclnn.tosa.quantizing import in_integers
@@ -51,7 +53,7 @@ def fit(
     results: Mapping[int, Value],
     given: Mapping[int, Quantization | None],
     profile: Profile,
-    notes: list[str],
+    notes: list[Note],
 ) -> Fitted:
     """`given` has the outputs that the caller passed, with None for one that is not Quantized."""
     if not profile.quantized and asks_for_codes(results.values()):
@@ -64,7 +66,9 @@ def fit(
             values[slot] = requantize(values[slot], **wanted._asdict())
     plain = (slot for slot in values if slot in given and given[slot] is None)
     floats = {slot for slot in plain if values[slot].dtype.is_float}
-    converted, left = in_integers(list(values.values()), [values[slot] for slot in floats], notes)
+    caveats: list[str] = []
+    converted, left = in_integers(list(values.values()), [values[slot] for slot in floats], caveats)
+    notes += (Note(NoteKind.CAVEAT, each) for each in caveats)
 
     copies, quantizations = [], {}
     for slot, value in zip(values, converted):
@@ -92,5 +96,7 @@ def _refusal(steps: Sequence[Node], reasons: Mapping[Node, str], profile: Profil
     return invalid(
         culprit.label or "out",
         f"needs the step {step.op.name}, which cannot be taken because {reasons[step]}",
-        f"{culprit}. {advice}",
+        culprit,
+        Refusal.NOT_CALIBRATED if reasons[step] == NEEDS_CALIBRATION else Refusal.OTHER,
+        advice,
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 from aclnn.api import parameters
 from aclnn.api.base import BaseOperator
+from aclnn.api.notes import Note
 from aclnn.l0ops.graph import Value
 from aclnn.l0ops.movement import read_input
 from aclnn.platform.profile import Profile
@@ -24,7 +25,7 @@ class Formula(BaseOperator):
         self._function = function
 
     def _build(
-        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
+        self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
     ) -> Sequence[Any]:
         return [self._function(read_input(arguments["x"]), *arguments["settings"])]
 

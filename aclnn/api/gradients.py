@@ -16,11 +16,6 @@ from aclnn.api.signatures import keywords, subclass_with_methods
 from aclnn.errors import brief, invalid
 from aclnn.runtime.executor import Executor
 
-_WITHOUT_RULE = {
-    **dict.fromkeys(("eq", "ne", "lt", "le", "gt", "ge"), "whose result is bool"),
-    **dict.fromkeys(("inplace_copy", "inplace_fill_scalar"), "which works in place"),
-}
-
 
 class Vjp(Gradient):
     """An operator that `vjp` made: the gradient of whatever its operator means in each call."""
@@ -77,7 +72,7 @@ def vjp(operator: Operator, stop_gradients: Sequence[Any] = ()) -> Vjp:
     if not isinstance(operator, Operator):
         rule = "must be an operator; `compose` makes one from a function"
         raise invalid("operator", rule, brief(operator))
-    if isinstance(operator, BuiltIn) and (reason := _WITHOUT_RULE.get(operator.name)):
+    if isinstance(operator, BuiltIn) and (reason := operator._no_gradient):
         raise invalid("operator", "must have a gradient rule", f"{operator.name}, {reason}")
     names = [name for name, _ in operator._inputs]
     stops = _read_stops(stop_gradients)

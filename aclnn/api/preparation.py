@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from aclnn.api.notes import Note
 from aclnn.api.parameters import Marker, QuantizedLayout, Reader, Varying, decode
 from aclnn.dtypes import FLOAT32, DType, Number
 from aclnn.errors import brief, invalid, missing
@@ -30,7 +31,7 @@ class Plannable(Hashable, Protocol):
     _outputs: tuple[tuple[str, Reader], ...]
 
     def _build(
-        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
+        self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
     ) -> Sequence[Any]: ...
 
     def _label(self, arguments: Sequence[Any]) -> str: ...
@@ -109,7 +110,7 @@ def prepare(
         return tied()
     arguments = {name: decode(token, name, stand_in, number) for name, token in tokens.items()}
     device = _common_device(names, layouts)
-    notes: list[str] = []
+    notes: list[Note] = []
     graphs = operator._build(profile, dict(arguments), notes)
 
     output_strides = OutputStrides({value: each.strides for value, each in zip(inputs, layouts)})
@@ -159,7 +160,7 @@ def prepare(
         platform=profile.name,
         device=device,
         fuse=fuse,
-        notes=tuple(dict.fromkeys(notes)),
+        notes=tuple(dict.fromkeys(map(str, notes))),
         inputs=inputs,
         results=[results[slot] for slot in range(input_count, len(names))],
         layouts=layouts,

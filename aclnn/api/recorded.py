@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from aclnn.api import parameters
 from aclnn.api.base import CLOSURE, BaseOperator
+from aclnn.api.notes import Note
 from aclnn.api.operator import Operator
 from aclnn.api.parameters import Marker, decode, layout_of
 from aclnn.api.tracing import build_call, map_leaves
@@ -99,7 +100,7 @@ class Recorded(Operator):
         return missing("out") if outputs[0] is None else None
 
     def _build(
-        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
+        self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
     ) -> Sequence[Any]:
         recording, closure = self._recording, arguments[CLOSURE]
         values = list(map(read_input, leaves_of([arguments[key] for key in recording.parameters])))

@@ -10,6 +10,7 @@ import numpy as np
 
 from aclnn.api import parameters
 from aclnn.api.definition import REGISTRY
+from aclnn.api.notes import Note
 from aclnn.api.operator import Operator
 from aclnn.api.parameters import layout_of
 from aclnn.dtypes import DTypeName
@@ -227,7 +228,7 @@ class _Slice(Operator):
         return REGISTRY["reshape"]._label(())
 
     def _build(
-        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
+        self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
     ) -> Sequence[Any]:
         ranges, x = arguments.pop("ranges"), read_input(arguments["input"])
         arguments["input"] = x if ranges == tuple(map(range, x.shape)) else strided_slice(x, ranges)

@@ -7,6 +7,7 @@ from typing import Any
 
 from aclnn.api import parameters
 from aclnn.api.base import BaseOperator, tracer
+from aclnn.api.notes import Note
 from aclnn.api.operator import Operator
 from aclnn.api.parameters import Marker, decode
 from aclnn.api.traced import Traced
@@ -18,7 +19,7 @@ from aclnn.runtime.tensor import Tensor
 
 
 def build_call(
-    operator: BaseOperator, profile: Profile, arguments: Iterable[Any], notes: list[str]
+    operator: BaseOperator, profile: Profile, arguments: Iterable[Any], notes: list[Note]
 ) -> Any:
     """The graph of what a one-call returns, for decoded arguments."""
     values = {name: value for (name, _), value in zip(operator._inputs, arguments)}
@@ -45,7 +46,7 @@ def map_leaves(kind: type, function: Callable[[Any], Any], tree: Any) -> Any:
 class Trace:
     """One run of such a function. Operators called during it add to its graph."""
 
-    def __init__(self, profile: Profile, notes: list[str]) -> None:
+    def __init__(self, profile: Profile, notes: list[Note]) -> None:
         self.profile = profile
         self.notes = notes
 
@@ -90,7 +91,7 @@ class Pure(Operator):
         return missing("out") if outputs[0] is None else None
 
     def _build(
-        self, profile: Profile, arguments: dict[str, Any], notes: list[str]
+        self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
     ) -> Sequence[Any]:
         trace = Trace(profile, notes)
         given = [arguments[name] for name, _ in self._inputs]

@@ -12,7 +12,7 @@ import typer
 
 from aclnn.cli.common import BAD_CALL, REFUSED, exit_on_error, write_file
 from aclnn.errors import brief, invalid
-from aclnn.platform.torch_npu import chip_for
+from aclnn.platform.ascend.torch_npu import chip_for
 from aclnn.pytorch.checker import chosen_profiles, targets
 from aclnn.pytorch.checker.huggingface import from_configuration
 from aclnn.pytorch.checker.report import Report

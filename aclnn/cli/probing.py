@@ -10,12 +10,11 @@ from aclnn.api.definition import REGISTRY
 from aclnn.api.parameters import Marker
 from aclnn.api.quantized import Quantized
 from aclnn.dtypes import FLOAT32, INT8, INT16, DType
-from aclnn.errors import AclnnError
+from aclnn.errors import AclnnError, Refusal
 from aclnn.platform.profile import Profile
 from aclnn.runtime.tensor import TensorSpec
 from aclnn.selftest.rows import Input
 from aclnn.selftest.table import TABLE
-from aclnn.tosa.integers import NEEDS_CALIBRATION
 
 
 def support(profile: Profile, name: str) -> dict[str, Any]:
@@ -26,19 +25,19 @@ def support(profile: Profile, name: str) -> dict[str, Any]:
     )
     widths = (INT8, INT16) if profile.quantized else ()
     return {
-        "dtypes": [each for each in plain if "" in _refusals(profile, name, each)],
+        "dtypes": [each for each in plain if None in _refusals(profile, name, each)],
         "quantized_dtypes": [
-            each for each in widths if "" in _refusals(profile, name, FLOAT32, each)
+            each for each in widths if None in _refusals(profile, name, FLOAT32, each)
         ],
         "needs_calibration": bool(widths)
-        and NEEDS_CALIBRATION in next(_refusals(profile, name, FLOAT32, INT8), ""),
+        and next(_refusals(profile, name, FLOAT32, INT8), None) is Refusal.NOT_CALIBRATED,
     }
 
 
 def _refusals(
     profile: Profile, name: str, dtype: DType, codes: DType | None = None
-) -> Iterator[str]:
-    """The message for each sample, which is empty if it plans."""
+) -> Iterator[Refusal | None]:
+    """The kind of each sample's refusal, or None if it plans."""
 
     def tensor(value: object) -> Any:
         if isinstance(value, list):
@@ -61,8 +60,8 @@ def _refusals(
         try:
             prepared = operator._prepared(*operator._read(inputs, outputs, profile, None))
         except AclnnError as error:
-            yield str(error)
+            yield error.kind
             continue
         # An empty sample, or one that fixes its own dtype, says nothing about this dtype.
         if any(each.high and each.dtype is (codes or dtype) for each in prepared.layouts):
-            yield ""
+            yield None

@@ -5,11 +5,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from aclnn.api.checks import Call, castable, check_dtype, common_shape, floating, listed, promoted
+from aclnn.api.checks import (
+    Call,
+    boolean,
+    castable,
+    check_dtype,
+    common_shape,
+    floating,
+    listed,
+    promoted,
+)
 from aclnn.api.definition import REQUIRED, operator
 from aclnn.api.parameters import Mask, Operand, Tensor
 from aclnn.api.preparation import Output
-from aclnn.dtypes import BOOL, UINT8, DType, Number
+from aclnn.dtypes import ALL, BFLOAT16, BOOL, FLOAT16, NUMBERS, UINT8, Number
 from aclnn.errors import invalid
 from aclnn.l0ops import pointwise
 from aclnn.l0ops.arithmetic import (
@@ -25,6 +34,13 @@ from aclnn.l0ops.graph import ADD, DIV, MUL, SUB, Elementwise, Value, scalar
 from aclnn.l0ops.movement import broadcast_to
 from aclnn.l0ops.pointwise import convert
 from aclnn.l0ops.variables import derived
+from aclnn.platform.declarations import Option
+
+_WIDE_NUMBER = Option(
+    "wide_number", (FLOAT16, BFLOAT16), "dtypes beside which a number stays in float32"
+)
+_ROUNDS_PRODUCT = Option("rounds_product", (), "dtypes in which alpha * other is rounded by itself")
+_SATURATES = Option("saturates", False, "whether an overflow gives the largest finite value")
 
 
 def _scaled(call: Call, op: Elementwise, input: Operand, other: Operand, alpha: Number) -> Value:
@@ -38,7 +54,7 @@ def _scaled(call: Call, op: Elementwise, input: Operand, other: Operand, alpha: 
     return arithmetic(op, x, y * scalar(alpha, y.shape, y.dtype))
 
 
-@operator("Add", "Adds", relation=castable)
+@operator("Add", "Adds", dtypes=ALL, relation=castable, options=[_WIDE_NUMBER, _ROUNDS_PRODUCT])
 def add(
     call: Call, input: Operand, other: Operand, alpha: Number = 1, out: Output = REQUIRED
 ) -> Tensor:
@@ -46,7 +62,7 @@ def add(
     return _scaled(call, ADD, input, other, alpha)
 
 
-@operator("Sub", "Subs", relation=castable)
+@operator("Sub", "Subs", dtypes=ALL, relation=castable, options=[_WIDE_NUMBER])
 def sub(
     call: Call, input: Operand, other: Operand, alpha: Number = 1, out: Output = REQUIRED
 ) -> Tensor:
@@ -54,19 +70,25 @@ def sub(
     return _scaled(call, SUB, input, other, alpha)
 
 
-@operator("Mul", "Muls", relation=castable)
+@operator("Mul", "Muls", dtypes=ALL, relation=castable, options=[_WIDE_NUMBER])
 def mul(call: Call, input: Operand, other: Operand, out: Output = REQUIRED) -> Tensor:
     """input * other."""
     return arithmetic(MUL, *call.broadcast(input=input, other=other))
 
 
-@operator("Div", "Divs", relation=floating)
+@operator("Div", "Divs", dtypes=ALL, relation=floating, options=[_WIDE_NUMBER])
 def div(call: Call, input: Operand, other: Operand, out: Output = REQUIRED) -> Tensor:
     """input / other, as true division."""
     return arithmetic(DIV, *call.broadcast(input=input, other=other))
 
 
-@operator("PowTensorTensor", "PowTensorScalar", relation=castable)
+@operator(
+    "PowTensorTensor",
+    "PowTensorScalar",
+    dtypes=ALL,
+    relation=castable,
+    options=[_WIDE_NUMBER, _SATURATES],
+)
 def pow(call: Call, input: Operand, exponent: Operand, out: Output = REQUIRED) -> Tensor:
     """`input` to the power of `exponent`."""
     dtype = call.dtype
@@ -89,16 +111,17 @@ def pow(call: Call, input: Operand, exponent: Operand, out: Output = REQUIRED) -
     return pointwise.power(x, y)
 
 
-def _boolean(call: Call) -> DType:
-    check_dtype("out", call.outputs[0].dtype, (BOOL,), "that of a comparison")
-    return BOOL
-
-
 def _comparison(name: str, compare: Callable[[Value, Value], Value], symbol: str) -> None:
     names = f"{name.capitalize()}Tensor", f"{name.capitalize()}Scalar"
 
     @operator(
-        *names, name=name, relation=_boolean, doc=f"input {symbol} other, in their promoted dtype."
+        *names,
+        dtypes=ALL,
+        relation=boolean,
+        aten=f"{name}.Tensor {name}.Scalar",
+        no_gradient="whose result is bool",
+        name=name,
+        doc=f"input {symbol} other, in their promoted dtype.",
     )
     def definition(call: Call, input: Operand, other: Operand, out: Output = REQUIRED) -> Tensor:
         return compare(*call.broadcast(promoted(call), input=input, other=other))
@@ -112,7 +135,7 @@ _comparison("gt", pointwise.greater, ">")
 _comparison("ge", pointwise.greater_equal, ">=")
 
 
-@operator("Clamp", relation=listed, promotes=("min", "max"))
+@operator("Clamp", dtypes=NUMBERS, relation=listed, promotes=("min", "max"))
 def clamp(
     call: Call,
     input: Tensor,
@@ -133,7 +156,7 @@ def clamp(
     return result
 
 
-@operator("SWhere", relation=castable)
+@operator("SWhere", dtypes=ALL, relation=castable)
 def where(
     call: Call, condition: Mask, input: Operand, other: Operand, out: Output = REQUIRED
 ) -> Tensor:

@@ -8,14 +8,15 @@ from aclnn.api.checks import Call, castable, check_shape, listed, same
 from aclnn.api.definition import REQUIRED, operator
 from aclnn.api.parameters import Ints, Tensor
 from aclnn.api.preparation import Output
-from aclnn.dtypes import DType, promote
+from aclnn.dtypes import ALL, FLOATS, DType, promote
 from aclnn.errors import brief, invalid
 from aclnn.l0ops import windows as sliding
 from aclnn.l0ops.convolution import convolve, depthwise, output_shape, with_bias
 from aclnn.l0ops.windows import Window
 from aclnn.layout import check_size
-from aclnn.ops.cube import cube_operands
+from aclnn.ops.cube import CUBE, cube_operands
 from aclnn.ops.geometry import (
+    MAX_DILATION,
     ONE,
     ZERO,
     Padding,
@@ -27,9 +28,18 @@ from aclnn.ops.geometry import (
     sliding_windows,
     window_counts,
 )
+from aclnn.platform.declarations import Option
+
+_MAX_EXTENT = Option("max_extent", 0, "of any axis of `input` and `weight`")
+_MAX_PADDING = Option("max_padding", 0, "on any side")
+_MAX_STRIDE = Option("max_stride", 0, "on either axis")
+_MAX_CHANNELS = Option("max_channels", 0, "of `input`")
+_MAX_GROUPS = Option("max_groups", 0, "of `groups`")
+_MAX_KERNEL = Option("max_kernel", 0, "of the height and width of `weight`")
+_MAX_MAP = Option("max_map", 0, "of the height and width of `input`")
 
 
-@operator("Im2col", relation=castable)
+@operator("Im2col", dtypes=ALL, relation=castable)
 def im2col(
     call: Call,
     input: Tensor,
@@ -45,7 +55,7 @@ def im2col(
     return sliding.im2col(input, windows=windows)
 
 
-@operator("Im2colBackward", relation=listed)
+@operator("Im2colBackward", dtypes=FLOATS, relation=listed)
 def im2col_backward(
     call: Call,
     grad_out: Tensor,
@@ -115,7 +125,12 @@ def _convolution_windows(
     return windows
 
 
-@operator("ConvDepthwise2d", relation=same)
+@operator(
+    "ConvDepthwise2d",
+    dtypes=FLOATS,
+    relation=same,
+    options=[_MAX_EXTENT, _MAX_PADDING, _MAX_STRIDE, MAX_DILATION, _MAX_CHANNELS, *CUBE],
+)
 def conv_depthwise2d(
     call: Call,
     input: Tensor,
@@ -145,7 +160,7 @@ def conv_depthwise2d(
 
 
 def _without_bias(call: Call) -> DType:
-    """As `listed`, but `bias` takes no part in promotion."""
+    """Listed, but `bias` takes no part in promotion."""
     factors = [call.operands[name] for name in ("input", "weight")]
     dtype = promote(*(each.dtype for each in factors if isinstance(each, Tensor)))
     return listed(call, lambda call: castable(call, dtype))
@@ -161,7 +176,12 @@ def _convolution_padding(padding: Ints) -> Padding:
     return (padding[0], padding[1]), (padding[2], padding[3])
 
 
-@operator("Convolution", relation=_without_bias)
+@operator(
+    "Convolution",
+    dtypes=FLOATS,
+    relation=_without_bias,
+    options=[_MAX_EXTENT, _MAX_PADDING, _MAX_GROUPS, _MAX_KERNEL, _MAX_MAP, *CUBE],
+)
 def convolution(
     call: Call,
     input: Tensor,

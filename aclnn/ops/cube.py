@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from aclnn.api.checks import Call
+from aclnn.api.notes import NoteKind
 from aclnn.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, promote
-from aclnn.errors import brief, invalid
+from aclnn.errors import Refusal, brief, invalid
 from aclnn.l0ops.graph import Value
 from aclnn.l0ops.pointwise import convert
+from aclnn.platform.declarations import Option
 
 MODES = ("KEEP_DTYPE", "ALLOW_FP32_DOWN_PRECISION", "USE_FP16", "USE_HF32", "USE_FP32_ADD")
 _USE_FP16, _USE_FP32_ADD = 2, 4
@@ -16,6 +18,27 @@ _TABLES = {
     "cube_bfloat16": ("bf16", "f16", "refused"),
     "cube_product": ("exact", "rounded"),
 }
+
+# The options of every operator that has a `cube_math_type`.
+CUBE = (
+    Option("cube_default", 0, "the `cube_math_type` that `None` stands for"),
+    Option(
+        "cube_float32",
+        "f32 f32 f32 f32 f32",
+        "a word for each mode, among `f32`, `hf32`, `f16` and `refused`",
+    ),
+    Option(
+        "cube_bfloat16",
+        "bf16 bf16 bf16 bf16 bf16",
+        "a word for each mode, among `bf16`, `f16` and `refused`",
+    ),
+)
+CUBE_PRODUCT = Option(
+    "cube_product",
+    "exact exact exact exact exact",
+    "a word for each mode, `exact` or `rounded`: what a 16-bit product is when anything but a "
+    "plain bias is added",
+)
 
 
 def _resolved_mode(call: Call, cube_math_type: int | None) -> int:
@@ -62,18 +85,21 @@ def cube_operands(
     if treatments[mode] == "refused":
         allowed = [str(number) for number, word in enumerate(treatments) if word != "refused"]
         rule = f"must be {' or '.join(allowed) or 'another'} for {dtype} operands on this chip"
-        raise invalid("cube_math_type", rule, chosen)
+        raise invalid("cube_math_type", rule, chosen, Refusal.CUBE_MATH_TYPE)
     opening = f"with cube_math_type {chosen},"
     if narrows and treatments[mode] == "hf32":
-        call.notes.append(
+        call.note(
+            NoteKind.HF32_OPERANDS,
             f"{opening} this chip rounds float32 operands to HF32, which keeps about 10 mantissa "
-            "bits. That is not simulated"
+            "bits",
+            "That is not simulated",
         )
     elif narrows and treatments[mode] == "f16" and dtype is not FLOAT16:
-        call.notes.append(
-            f"{opening} {dtype} operands are rounded to float16, which overflows past 65504"
+        call.note(
+            NoteKind.FLOAT16_OPERANDS,
+            f"{opening} {dtype} operands are rounded to float16, which overflows past 65504",
         )
         dtype = FLOAT16
     elif mode == _USE_FP16 and dtype is not FLOAT16:
-        call.notes.append(f"{opening} the operands still keep the precision of {dtype}")
+        call.note(NoteKind.REMARK, f"{opening} the operands still keep the precision of {dtype}")
     return [convert(each, dtype) for each in operands]

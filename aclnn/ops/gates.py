@@ -8,13 +8,22 @@ from aclnn.api.checks import Call, axis, check_shape, listed, same
 from aclnn.api.definition import REQUIRED, operator
 from aclnn.api.parameters import Tensor
 from aclnn.api.preparation import Output
+from aclnn.dtypes import FLOATS
 from aclnn.errors import invalid
 from aclnn.l0ops import activation
 from aclnn.l0ops.graph import with_vjp
 from aclnn.l0ops.movement import concat, halves
 from aclnn.l0ops.pointwise import cast, convert, widen
 from aclnn.layout import with_extent
+from aclnn.platform.declarations import Option
 from aclnn.platform.profile import Profile
+
+_SINGLE_STEP = Option("single_step", FLOATS, "dtypes that take one step, and not the chain")
+_WIDENED = Option("widened", (), "dtypes whose chain runs in float32")
+_ALLOWS_EMPTY = Option("allows_empty", True, "whether empty tensors pass")
+_HALF_ROW = Option(
+    "half_row_multiple_bytes", 1, "half of the extents from `dim` onward fill a multiple of this"
+)
 
 
 def _gate_axis(call: Call, input: Tensor, dim: int, grad_out: Tensor | None = None) -> int:
@@ -50,7 +59,7 @@ def _glu_gradient(profile: Profile, grad_out: Tensor, input: Tensor, dim: int) -
     return concat([grad_a, grad_b], dim)
 
 
-@operator("Glu", relation=listed)
+@operator("Glu", dtypes=FLOATS, relation=listed, options=[_SINGLE_STEP], aten="glu")
 def glu(call: Call, input: Tensor, dim: int = -1, out: Output = REQUIRED) -> Tensor:
     """a * sigmoid(b), where a and b are the halves of `input` along `dim`."""
     dim = _gate_axis(call, input, dim)
@@ -64,7 +73,13 @@ def glu(call: Call, input: Tensor, dim: int = -1, out: Output = REQUIRED) -> Ten
     return cast(result, out.dtype or call.dtype)
 
 
-@operator("GluBackward", relation=same)
+@operator(
+    "GluBackward",
+    dtypes=FLOATS,
+    relation=same,
+    options=[_SINGLE_STEP, _WIDENED],
+    aten="glu_backward",
+)
 def glu_backward(
     call: Call, grad_out: Tensor, input: Tensor, dim: int = -1, out: Output = REQUIRED
 ) -> Tensor:
@@ -73,13 +88,13 @@ def glu_backward(
     return _glu_gradient(call.profile, grad_out, input, dim)
 
 
-@operator("SwiGlu", relation=same)
+@operator("SwiGlu", dtypes=FLOATS, relation=same, options=[_ALLOWS_EMPTY, _HALF_ROW])
 def swiglu(call: Call, input: Tensor, dim: int = -1, out: Output = REQUIRED) -> Tensor:
     """silu(a) * b, where a and b are the halves of `input` along `dim`."""
     return activation.swiglu(input, dim=_gate_axis(call, input, dim))
 
 
-@operator("SwiGluGrad", relation=same)
+@operator("SwiGluGrad", dtypes=FLOATS, relation=same, options=[_ALLOWS_EMPTY, _HALF_ROW])
 def swiglu_backward(
     call: Call, grad_out: Tensor, input: Tensor, dim: int = -1, out: Output = REQUIRED
 ) -> Tensor:

@@ -12,6 +12,7 @@ from aclnn.errors import brief, invalid
 from aclnn.l0ops.graph import Value
 from aclnn.l0ops.windows import Window
 from aclnn.layout import MAX_BYTES, Shape
+from aclnn.platform.declarations import Option
 
 Entry = TypeVar("Entry", bound=Number)
 # The cells before and after the map, for the height and for the width.
@@ -28,6 +29,8 @@ _MAX_CELLS = MAX_BYTES // 8
 # map larger than this must be within a factor of the map itself, or of the number of windows.
 _FREE_PADDED_AREA = 1 << 24
 _MAX_PADDING_FACTOR = 16
+
+MAX_DILATION = Option("max_dilation", 0, "on either axis")
 
 
 def pair(name: str, entries: tuple[Entry, ...], least: int = 1) -> tuple[Entry, Entry]:

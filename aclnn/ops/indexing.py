@@ -6,14 +6,14 @@ from aclnn.api.checks import Call, check_dtype, same
 from aclnn.api.definition import REQUIRED, operator
 from aclnn.api.parameters import Ints, Mask, Tensor
 from aclnn.api.preparation import Output
-from aclnn.dtypes import INT32, INT64, Number
+from aclnn.dtypes import ALL, INT32, INT64, Number
 from aclnn.errors import brief, invalid
 from aclnn.l0ops.indexing import gather_rows
 from aclnn.l0ops.windows import constant_pad
 from aclnn.layout import check_size
 
 
-@operator("Embedding", relation=same)
+@operator("Embedding", dtypes=ALL, relation=same)
 def embedding(call: Call, weight: Tensor, indices: Mask, out: Output = REQUIRED) -> Tensor:
     """Rows of `weight`. An index out of range gives zeros, and an error when it runs."""
     check_dtype("indices", indices.dtype, (INT32, INT64), "that of an index")
@@ -23,7 +23,7 @@ def embedding(call: Call, weight: Tensor, indices: Mask, out: Output = REQUIRED)
     return gather_rows(weight, indices)
 
 
-@operator("ConstantPadNd", relation=same)
+@operator("ConstantPadNd", dtypes=ALL, relation=same)
 def constant_pad_nd(
     call: Call, input: Tensor, pad: Ints, value: Number = 0, out: Output = REQUIRED
 ) -> Tensor:

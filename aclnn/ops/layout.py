@@ -6,26 +6,34 @@ import math
 
 from aclnn.api.checks import Call, axes, axis, castable, check_dtype, same
 from aclnn.api.definition import REQUIRED, operator
+from aclnn.api.notes import NoteKind
 from aclnn.api.parameters import Ints, Tensor
 from aclnn.api.preparation import Output
-from aclnn.dtypes import INT8, INT32, DType, Number
+from aclnn.dtypes import ALL, INT8, INT32, DType, Number
 from aclnn.errors import invalid
 from aclnn.l0ops import movement, pointwise
 from aclnn.l0ops.graph import scalar
 from aclnn.l0ops.pointwise import convert
 from aclnn.layout import broadcast_shapes, check_size, with_extent
+from aclnn.platform.declarations import Option
+
+_EXACT_NARROWING = Option(
+    "exact_int8_narrowing", True, "false adds a note to a cast from int32 to int8"
+)
 
 
-@operator("Cast")
+@operator("Cast", dtypes=ALL, options=[_EXACT_NARROWING])
 def cast(call: Call, input: Tensor, dtype: DType, out: Output = REQUIRED) -> Tensor:
     """`input` in another dtype. A float saturates into an integer, and NaN becomes 0."""
     check_dtype("out", out.dtype, (dtype,), "which `dtype` asks for")
     if (input.dtype, dtype) == (INT32, INT8) and not call.option("exact_int8_narrowing"):
-        call.notes.append("this chip casts int32 to int8 exactly only inside (-2048, 1920)")
+        call.note(
+            NoteKind.CAVEAT, "this chip casts int32 to int8 exactly only inside (-2048, 1920)"
+        )
     return pointwise.cast(input, dtype)
 
 
-@operator("Cat", relation=castable)
+@operator("Cat", dtypes=ALL, relation=castable)
 def cat(call: Call, tensors: list[Tensor], dim: int = 0, out: Output = REQUIRED) -> Tensor:
     """The tensors, one after another along `dim`. Those of shape [0] are skipped."""
     if not tensors:
@@ -48,7 +56,7 @@ def cat(call: Call, tensors: list[Tensor], dim: int = 0, out: Output = REQUIRED)
     return movement.concat([convert(piece, dtype) for piece in pieces.values()], dim)
 
 
-@operator("SplitWithSize", relation=castable)
+@operator("SplitWithSize", dtypes=ALL, relation=castable)
 def split_with_size(
     call: Call, input: Tensor, sizes: Ints, dim: int = 0, out: list[Output] = REQUIRED
 ) -> list[Tensor]:
@@ -62,7 +70,7 @@ def split_with_size(
     return list(movement.split(input, sizes=sizes, dim=dim))
 
 
-@operator("Permute", relation=same)
+@operator("Permute", dtypes=ALL, relation=same)
 def permute(call: Call, input: Tensor, dims: Ints, out: Output = REQUIRED) -> Tensor:
     """A copy of `input` with its axes in the order `dims`."""
     if len(dims) != input.rank:
@@ -70,7 +78,7 @@ def permute(call: Call, input: Tensor, dims: Ints, out: Output = REQUIRED) -> Te
     return movement.transpose(input, axes("dims", dims, input.rank))
 
 
-@operator(relation=same)
+@operator(dtypes=ALL, relation=same)
 def reshape(call: Call, input: Tensor, shape: Ints, out: Output = REQUIRED) -> Tensor:
     """A copy of `input` in another shape, of which one extent may be -1."""
     check_size("shape", tuple(1 if extent == -1 else extent for extent in shape), input.dtype)
@@ -84,7 +92,7 @@ def reshape(call: Call, input: Tensor, shape: Ints, out: Output = REQUIRED) -> T
     return movement.reshape(input, resolved)
 
 
-@operator("InplaceCopy")
+@operator("InplaceCopy", dtypes=ALL)
 def inplace_copy(call: Call, out: Output, src: Tensor) -> Tensor:
     """Write `src` to `out`, broadcast and converted."""
     assert out.shape is not None and out.dtype is not None
@@ -95,7 +103,7 @@ def inplace_copy(call: Call, out: Output, src: Tensor) -> Tensor:
     return movement.broadcast_to(convert(src, out.dtype), out.shape)
 
 
-@operator("InplaceFillScalar")
+@operator("InplaceFillScalar", dtypes=ALL)
 def inplace_fill_scalar(call: Call, out: Output, value: Number) -> Tensor:
     """Write `value`, converted, to every element of `out`."""
     assert out.shape is not None and out.dtype is not None

@@ -6,9 +6,10 @@ import math
 
 from aclnn.api.checks import Call, check_dtype, check_shape
 from aclnn.api.definition import REQUIRED, operator
+from aclnn.api.notes import NoteKind
 from aclnn.api.parameters import Flags, Ints, Tensor
 from aclnn.api.preparation import Output
-from aclnn.dtypes import FLOAT32, Number
+from aclnn.dtypes import FLOAT32, FLOATS, Number
 from aclnn.errors import invalid
 from aclnn.l0ops import normalization
 from aclnn.l0ops.graph import constant
@@ -16,8 +17,21 @@ from aclnn.l0ops.movement import reshape
 from aclnn.l0ops.pointwise import convert
 from aclnn.l0ops.reduction import reduced_count, reduced_shape
 from aclnn.l0ops.variables import derived
+from aclnn.platform.declarations import Option
 
 _OF_INPUT = "that of `input`"
+
+_ROUNDS_STATISTICS = Option(
+    "rounds_statistics", False, "whether `mean` and `rstd` are rounded to the parameters' dtype"
+)
+_FLOAT32_GAMMA = Option(
+    "float32_gamma", True, "whether `gamma` may be float32 beside another dtype"
+)
+_MIN_LAST_AXIS = Option("min_last_axis_bytes", 0, "the least that the last axis spans")
+_ROW_MULTIPLE = Option("row_multiple", 1, "a row's length is a multiple of this")
+_NEEDS_RSTD = Option("needs_rstd", (), "dtypes that are refused without `rstd`")
+_RSTD_NEEDS_SUM = Option("rstd_needs_sum", False, "whether `rstd` is refused without `sum`")
+_VALID_RSTD = Option("valid_rstd", True, "false adds a note when `rstd` is asked for")
 
 
 def _trailing_axes(name: str, shape: Ints, input: Tensor) -> Ints:
@@ -39,7 +53,7 @@ def _check_parameters(shape: Ints, weight: Tensor | None, bias: Tensor | None) -
             check_shape(name, parameter, shape, "which `normalized_shape` gives")
 
 
-@operator("LayerNorm")
+@operator("LayerNorm", dtypes=FLOATS, options=[_ROUNDS_STATISTICS])
 def layer_norm(
     call: Call,
     input: Tensor,
@@ -84,7 +98,7 @@ def layer_norm(
     return result, statistics[0], statistics[1]
 
 
-@operator("LayerNormBackward")
+@operator("LayerNormBackward", dtypes=FLOATS)
 def layer_norm_backward(
     call: Call,
     grad_out: Tensor,
@@ -152,7 +166,7 @@ def _check_statistic(name: str, statistic: Tensor | Output | None, input: Tensor
         check_dtype(name, statistic.dtype, (input.dtype.compute,), f"as `input` is {input.dtype}")
 
 
-@operator("RmsNorm")
+@operator("RmsNorm", dtypes=FLOATS, options=[_FLOAT32_GAMMA, _MIN_LAST_AXIS])
 def rms_norm(
     call: Call,
     input: Tensor,
@@ -168,7 +182,7 @@ def rms_norm(
     return tuple(normalization.rms_norm(input, gamma, dims=dims, eps=_epsilon(eps)))
 
 
-@operator("RmsNormGrad")
+@operator("RmsNormGrad", dtypes=FLOATS, options=[_FLOAT32_GAMMA, _MIN_LAST_AXIS, _ROW_MULTIPLE])
 def rms_norm_backward(
     call: Call,
     grad_out: Tensor,
@@ -194,7 +208,7 @@ def rms_norm_backward(
     )
 
 
-@operator("AddRmsNorm")
+@operator("AddRmsNorm", dtypes=FLOATS, options=[_NEEDS_RSTD, _RSTD_NEEDS_SUM, _VALID_RSTD])
 def add_rms_norm(
     call: Call,
     input: Tensor,
@@ -216,7 +230,8 @@ def add_rms_norm(
     if rstd is not None and sum is None and call.option("rstd_needs_sum"):
         raise invalid("sum", "must be given along with `rstd` on this chip", None)
     if rstd is not None and not call.option("valid_rstd"):
-        call.notes.append(
-            "on this chip, the vendor's manual calls the `rstd` of aclnnAddRmsNorm not valid"
+        call.note(
+            NoteKind.CAVEAT,
+            "on this chip, the vendor's manual calls the `rstd` of aclnnAddRmsNorm not valid",
         )
     return tuple(normalization.add_rms_norm(input, other, gamma, dims=dims, eps=_epsilon(eps)))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from aclnn.api.checks import Call, check_dtype, check_shape, same
 from aclnn.api.definition import REQUIRED, operator
+from aclnn.api.notes import NoteKind
 from aclnn.api.parameters import Ints, Numbers, Tensor
 from aclnn.api.preparation import Output
-from aclnn.dtypes import FLOAT16, FLOAT32, DType
+from aclnn.dtypes import FLOAT16, FLOAT32, FLOATS, NUMBERS, DType
 from aclnn.errors import invalid
 from aclnn.l0ops import pooling
 from aclnn.l0ops.pointwise import convert, widen
 from aclnn.l0ops.windows import Window
 from aclnn.layout import check_size
-from aclnn.ops.cube import cube_operands
+from aclnn.ops.cube import CUBE, cube_operands
 from aclnn.ops.geometry import (
+    MAX_DILATION,
     ONE,
     ZERO,
     check_limit,
@@ -21,6 +23,16 @@ from aclnn.ops.geometry import (
     pair,
     sliding_windows,
     window_counts,
+)
+from aclnn.platform.declarations import Option
+
+_FREE_PADDING = Option(
+    "free_padding", True, "false demands whole padding of at most half the kernel"
+)
+_MAX_DIVISOR = Option("max_divisor", 0, "of the magnitude of `divisor_override`")
+_MIN_OUTPUT_SIZE = Option("min_output_size", 0, "on either axis")
+_NARROWS_FLOAT32 = Option(
+    "narrows_float32", False, "whether float32 is pooled in float16, unless `output_size` is (1, 1)"
 )
 
 
@@ -54,7 +66,7 @@ def _summands(call: Call, x: Tensor, cube_math_type: int | None) -> Tensor:
     return x if narrowed is x else widen(narrowed)
 
 
-@operator("AvgPool2d", relation=same)
+@operator("AvgPool2d", dtypes=FLOATS, relation=same, options=[_FREE_PADDING, *CUBE])
 def avg_pool2d(
     call: Call,
     input: Tensor,
@@ -77,14 +89,19 @@ def avg_pool2d(
 
 
 def _as_gradient(call: Call) -> DType:
-    """`input` gives only a shape, so its dtype is free."""
+    """Same, but for `input`, which gives only a shape."""
     grad_out = call.operands["grad_out"]
     assert isinstance(grad_out, Tensor)
     check_dtype("out", call.outputs[0].dtype, (grad_out.dtype,), "that of `grad_out`")
     return grad_out.dtype
 
 
-@operator("AvgPool2dBackward", relation=_as_gradient)
+@operator(
+    "AvgPool2dBackward",
+    dtypes=FLOATS,
+    relation=_as_gradient,
+    options=[_FREE_PADDING, _MAX_DIVISOR, *CUBE],
+)
 def avg_pool2d_backward(
     call: Call,
     grad_out: Tensor,
@@ -113,7 +130,7 @@ def avg_pool2d_backward(
     )
 
 
-@operator("MaxPool", relation=same)
+@operator("MaxPool", dtypes=NUMBERS, relation=same, options=[_FREE_PADDING, MAX_DILATION])
 def max_pool2d(
     call: Call,
     input: Tensor,
@@ -129,7 +146,9 @@ def max_pool2d(
     return pooling.max_pool(input, windows=windows)
 
 
-@operator("AdaptiveAvgPool2d", relation=same)
+@operator(
+    "AdaptiveAvgPool2d", dtypes=FLOATS, relation=same, options=[_MIN_OUTPUT_SIZE, _NARROWS_FLOAT32]
+)
 def adaptive_avg_pool2d(
     call: Call, input: Tensor, output_size: Ints, out: Output = REQUIRED
 ) -> Tensor:
@@ -138,6 +157,6 @@ def adaptive_avg_pool2d(
     size = pair("output_size", output_size, call.option("min_output_size"))
     check_size("output_size", (*input.shape[:-2], *size), input.dtype.compute)
     if input.dtype is FLOAT32 and size != (1, 1) and call.option("narrows_float32"):
-        call.notes.append("this chip pools float32 in float16, which overflows past 65504")
+        call.note(NoteKind.CAVEAT, "this chip pools float32 in float16, which overflows past 65504")
         input = convert(input, FLOAT16)
     return pooling.adaptive_average_pool(input, size=size)

@@ -6,14 +6,19 @@ from aclnn.api.checks import Call, listed
 from aclnn.api.definition import REQUIRED, operator
 from aclnn.api.parameters import Tensor
 from aclnn.api.preparation import Output
-from aclnn.dtypes import FLOAT32, FLOAT64, DType, Number
+from aclnn.dtypes import FLOAT32, FLOAT64, FLOATS, DType, Number
 from aclnn.errors import invalid
 from aclnn.l0ops import products
 from aclnn.l0ops.graph import scalar
 from aclnn.l0ops.movement import broadcast_to
 from aclnn.l0ops.pointwise import convert
 from aclnn.layout import broadcast_shapes, check_size
-from aclnn.ops.cube import cube_operands, rounds_product
+from aclnn.ops.cube import CUBE, CUBE_PRODUCT, cube_operands, rounds_product
+from aclnn.platform.declarations import Option
+
+_FLOAT32_SUMS = Option(
+    "float32_sums", True, "whether 16-bit matrices give a float32 `out` their unrounded sums"
+)
 
 
 def _check_factors(names: tuple[str, str], left: Tensor, right: Tensor) -> None:
@@ -38,7 +43,7 @@ def _delivered_dtype(call: Call, out: Output) -> DType:
     return (out.dtype if direct else None) or call.dtype
 
 
-@operator("Matmul", relation=listed)
+@operator("Matmul", dtypes=FLOATS, relation=listed, options=[_FLOAT32_SUMS, *CUBE])
 def matmul(
     call: Call,
     input: Tensor,
@@ -56,7 +61,7 @@ def _scaled(x: Tensor, factor: Number) -> Tensor:
     return x if factor == 1 else x * scalar(factor, x.shape, x.dtype)
 
 
-@operator("Addmm", relation=listed)
+@operator("Addmm", dtypes=FLOATS, relation=listed, options=[_FLOAT32_SUMS, CUBE_PRODUCT, *CUBE])
 def addmm(
     call: Call,
     input: Tensor,

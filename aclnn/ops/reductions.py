@@ -6,11 +6,16 @@ from aclnn.api.checks import Call, axes, castable, check_dtype, listed, matching
 from aclnn.api.definition import REQUIRED, operator
 from aclnn.api.parameters import Ints, Tensor
 from aclnn.api.preparation import Output
-from aclnn.dtypes import INT64, DType, can_cast
-from aclnn.errors import invalid
+from aclnn.dtypes import ALL, FLOATS, INT64, NUMBERS, DType, can_cast
+from aclnn.errors import Refusal, invalid
 from aclnn.l0ops import normalization, reduction
 from aclnn.l0ops.movement import reshape
 from aclnn.l0ops.pointwise import convert
+from aclnn.platform.declarations import Option
+
+_CONVERTS_FIRST = Option(
+    "converts_first", False, "whether `input` is first converted to the dtype of `out`"
+)
 
 
 def _reduced_axes(input: Tensor, dims: Ints) -> Ints:
@@ -22,7 +27,7 @@ def _shaped(result: Tensor, dims: Ints, keep_dims: bool) -> Tensor:
     return result if keep_dims else reshape(result, kept)
 
 
-@operator("ReduceSum")
+@operator("ReduceSum", dtypes=ALL)
 def reduce_sum(
     call: Call,
     input: Tensor,
@@ -41,7 +46,7 @@ def reduce_sum(
     return _shaped(reduction.reduce_sum(convert(input, dtype), dims=dims), dims, keep_dims)
 
 
-@operator("Mean")
+@operator("Mean", dtypes=NUMBERS)
 def mean(
     call: Call,
     input: Tensor,
@@ -60,7 +65,8 @@ def mean(
     if dtype is None:
         dtype = out.dtype if out.dtype and out.dtype.kind > input.dtype.kind else input.dtype
     if not can_cast(input.dtype, dtype):
-        raise invalid("dtype", f"must be one that `input`, of {input.dtype}, can be cast to", dtype)
+        rule = f"must be one that `input`, of {input.dtype}, can be cast to"
+        raise invalid("dtype", rule, dtype, Refusal.DTYPE)
     castable(call, dtype)
     dims = _reduced_axes(input, dims)
     x = convert(input, dtype)
@@ -69,7 +75,7 @@ def mean(
     return _shaped(reduction.reduce_mean(x, dims=dims), dims, keep_dims)
 
 
-@operator("Amax", relation=same)
+@operator("Amax", dtypes=ALL, relation=same)
 def amax(
     call: Call, input: Tensor, dims: Ints = (), keep_dims: bool = False, out: Output = REQUIRED
 ) -> Tensor:
@@ -82,20 +88,20 @@ def amax(
     return _shaped(reduction.reduce_max(input, dims=dims), dims, keep_dims)
 
 
-@operator("Softmax", relation=listed)
+@operator("Softmax", dtypes=FLOATS, relation=listed)
 def softmax(call: Call, input: Tensor, dim: int = -1, out: Output = REQUIRED) -> Tensor:
     """exp(input), scaled to sum to 1 along `dim`."""
     return normalization.softmax(*call.working(input=input), dims=axes("dim", (dim,), input.rank))
 
 
-@operator("LogSoftmax", relation=listed)
+@operator("LogSoftmax", dtypes=FLOATS, relation=listed, options=[_CONVERTS_FIRST])
 def log_softmax(call: Call, input: Tensor, dim: int = -1, out: Output = REQUIRED) -> Tensor:
     """The logarithm of `softmax`."""
     dtype = (out.dtype if call.option("converts_first") else None) or call.working_dtype()
     return normalization.log_softmax(convert(input, dtype), dims=axes("dim", (dim,), input.rank))
 
 
-@operator("SoftmaxBackward", relation=matching)
+@operator("SoftmaxBackward", dtypes=FLOATS, relation=matching)
 def softmax_backward(
     call: Call, grad_out: Tensor, output: Tensor, dim: int = -1, out: Output = REQUIRED
 ) -> Tensor:

@@ -15,6 +15,7 @@ from attrs import evolve
 from aclnn.errors import brief, invalid
 from aclnn.layout import MAX_RANK
 from aclnn.lru import LruCache
+from aclnn.platform.ascend.facts import operator_rules
 from aclnn.platform.profile import Document, Profile, nearest, profile_error
 
 ASCEND = ("ascend910", "ascend910b", "ascend910_93", "ascend310p", "ascend310b", "ascend950")
@@ -61,10 +62,11 @@ def _with_host(profile: Profile) -> Profile:
 @functools.cache
 def built_in(name: str) -> Profile:
     """Also the shared bases, which start with an underscore and which users cannot ask for."""
-    document = Document(tomllib.loads((_FOLDER / f"{name}.toml").read_text("utf-8")), name)
-    if name == "native":
-        return document.over(None, None, name, name)
-    return document.over(built_in(document.header["extends"]), built_in("native"), name, name)
+    table = tomllib.loads((_FOLDER / f"{name}.toml").read_text("utf-8"))
+    if name in ASCEND:
+        table["operators"] = operator_rules(name)
+    base = None if name == "native" else built_in(table["extends"])
+    return Document(table, name).over(base, name, name)
 
 
 def _is_path(text: str) -> bool:
@@ -122,7 +124,7 @@ def _from_file(path: Path, extenders: tuple[Path, ...]) -> Profile:
     else:
         raise profile_error(origin, f"`extends` {_unknown_name_rule(parent)}; got {brief(parent)}")
     return _PROFILES.get((document, base)) or _PROFILES.put(
-        (document, base), document.over(base, built_in("native"), path.stem, base.family)
+        (document, base), document.over(base, path.stem, base.family)
     )
 
 

@@ -12,6 +12,7 @@ from aclnn import dtypes
 from aclnn.dtypes import DType
 from aclnn.errors import AclnnError, Status, brief
 from aclnn.layout import MAX_RANK
+from aclnn.platform.declarations import DECLARATIONS
 
 FORMAT = 1
 PRODUCT_TABLE = ("listed", "excluded", "excluded_with_tensor", "excluded_with_number")
@@ -114,10 +115,8 @@ class Document:
                 self.header["format"],
             )
 
-    def over(
-        self, base: Profile | None, native: Profile | None, default_name: str, family: str
-    ) -> Profile:
-        """`native` has neither a base nor itself: its rows declare the operators and options."""
+    def over(self, base: Profile | None, default_name: str, family: str) -> Profile:
+        """Only `native` has no base."""
         settings = {key: getattr(base, key, default) for key, default in _SETTINGS.items()}
         settings.update(self._values(self._table, _SETTINGS, ""))
         for key, defaults in _TABLES.items():
@@ -125,22 +124,16 @@ class Document:
             inherited = getattr(base, key, defaults if key == "limits" else {})
             settings[key] = {**inherited, **self._values(entries, defaults, f"{key}.")}
         rows = self._table.get("operators", {})
-        operators = dict(base.operators) if base else {}
-        for name, row in self._keyed(
-            rows, native.operators if native else rows, "operators."
-        ).items():
-            where = f"operators.{name}."
-            own = (
-                native.operators[name]
-                if native
-                else {key: () if isinstance(value, list) else value for key, value in row.items()}
-            )
+        native = {name: each.rules for name, each in DECLARATIONS.items()}
+        operators = dict(base.operators if base else native)
+        for name, row in self._keyed(rows, native, "operators.").items():
+            where, own = f"operators.{name}.", native[name]
             defaults = {**own, **_RULES}
             rules = self._values(self._keyed(row, defaults, where), defaults, where)
-            if native and not set(rules.get("dtypes", ())) <= set(own["dtypes"]):
+            if not set(rules.get("dtypes", ())) <= set(own["dtypes"]):
                 rule = f"can only narrow the operator's own, {', '.join(own['dtypes'])}"
                 raise self._wrong(where + "dtypes", rule, list(rules["dtypes"]))
-            operators[name] = {**operators.get(name, {}), **rules}
+            operators[name] = {**operators[name], **rules}
         chips = self._table.get("chips", [])
         if not (isinstance(chips, list) and all(isinstance(chip, str) for chip in chips)):
             raise self._wrong("chips", "must be a list of names", chips)

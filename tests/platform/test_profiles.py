@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +9,7 @@ import pytest
 import aclnn
 from aclnn import TensorSpec
 from aclnn.platform import loading
+from aclnn.platform.ascend import facts
 
 OWN = """\
 name = "board"
@@ -193,7 +193,18 @@ def test_files_that_cannot_be_read(tmp_path):
         assert "cannot be read" in refusal(platform=path)
 
 
-def test_every_operator_has_a_row_of_its_own_for_native_and_for_ascend():
-    names = {operator.name for operator in aclnn.operators.values()}
-    for file in ("native.toml", "_ascend.toml"):
-        assert set(tomllib.loads((loading._FOLDER / file).read_text())["operators"]) == names
+def test_every_aclnn_name_has_a_vendor_row():
+    names = {name for operator in aclnn.operators.values() for name in operator.aclnn_names}
+    assert names <= {f"aclnn{name}" for name in facts.row_names()}
+
+
+def test_the_vendor_rows_name_real_chips_and_known_keys():
+    general = "like dtypes exempt_dtypes min_rank max_rank lacking excluded on aten with_scalar"
+    general += " judged_as name index tested unsupported doubt"
+    for name in facts.row_names():
+        row, operator = facts.document("operators")[name], aclnn.operators.get(f"aclnn{name}")
+        own = loading.built_in("native").operators[operator.name] if operator else ["max_dilation"]
+        for keys in (row, *row.get("on", {}).values()):
+            assert set(keys) <= {*general.split(), *own}, name
+        words = [row.get(key, "") for key in ("lacking", "excluded", "unsupported")]
+        assert set(facts.chips_in(" ".join([*words, *row.get("on", ())]))) <= set(loading.ASCEND)

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 
 from aclnn.api.parameters import flag
 from aclnn.errors import brief, invalid
+from aclnn.platform.ascend.torch_npu import chip_for, chip_names
 from aclnn.platform.loading import load_profile
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform, use_platform
-from aclnn.platform.torch_npu import chip_for, chip_names
 from aclnn.pytorch.checker.report import Report
 
 _Name: TypeAlias = str | os.PathLike[str]

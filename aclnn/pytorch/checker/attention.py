@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from aclnn.platform.torch_npu import Chip, document
+from aclnn.platform.ascend.facts import document
+from aclnn.platform.ascend.torch_npu import Chip
 from aclnn.pytorch.checker.calls import (
     SOURCE_CODE,
     SUPPORT_LIST,

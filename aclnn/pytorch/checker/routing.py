@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
-from aclnn.platform.torch_npu import Chip, document
+from aclnn.platform.ascend.facts import document
+from aclnn.platform.ascend.torch_npu import Chip
 from aclnn.pytorch.checker import attention
 from aclnn.pytorch.checker.calls import (
     MANUAL,
@@ -78,7 +79,7 @@ def _route(chip: Chip, call: AtenCall) -> Route:
         yield Judgement("host", None, reason, fix, SOURCE_CODE)
     elif call.name in _SPECIAL:
         yield from _SPECIAL[call.name](chip, call)
-    elif rows := _look_up(document("routes")["binary"], call):
+    elif rows := _look_up(chip.binary, call):
         yield from _binary(chip, call, *rows)
     elif call.name in chip.routes:
         yield from _plain(chip, call)

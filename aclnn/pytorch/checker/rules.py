@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from aclnn.api.definition import REGISTRY, BuiltIn
+from aclnn.api.notes import Note, NoteKind
 from aclnn.api.parameters import KINDS, Marker, decode
 from aclnn.api.preparation import Output
 from aclnn.dtypes import BY_NAME
-from aclnn.errors import AclnnError, invalid
+from aclnn.errors import AclnnError, Refusal, invalid
 from aclnn.l0ops.graph import placeholder
-from aclnn.platform.torch_npu import Chip, Row
+from aclnn.platform.ascend.torch_npu import Chip, Row
 from aclnn.pytorch.checker.calls import (
     MANUAL,
     NO_SOURCE,
@@ -29,10 +30,26 @@ from aclnn.pytorch.checker.calls import (
 )
 
 TRY_IT = "Try this call alone on the chip before relying on it."
-_FEWER_AXES = "Merge neighbouring axes with `view` first, or permute in two steps of fewer axes."
 _NO_BFLOAT16 = "Convert the weights and inputs to float16 on the host, before they reach the chip."
-# Complex tensors obey the shape rules of real ones.
-_REAL_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
+_FIXES = {
+    Refusal.DTYPE: "Convert the tensor to a dtype that the operator takes, and the result back.",
+    Refusal.RANK: (
+        "Merge neighbouring axes with `view` first, or permute in two steps of fewer axes."
+    ),
+    Refusal.CUBE_MATH_TYPE: "Convert the operands to float16.",
+}
+_ANY_FIX = "Change the argument to meet the rule, or run this step on the host, after `.cpu()`."
+_NARROWINGS = {
+    NoteKind.HF32_OPERANDS: "Compare with the CPU at the tolerance that TF32 would need.",
+    NoteKind.FLOAT16_OPERANDS: (
+        "Keep these operands below 65504, and compare with the CPU at float16's tolerance."
+    ),
+}
+# Phase 1 does not know these dtypes, which obey the shape rules of the ones beside them.
+_STAND_INS = {
+    **{"complex32": "float16", "complex64": "float32", "complex128": "float64"},
+    **{"uint16": "int16", "uint32": "int32", "uint64": "int64"},
+}
 
 _Remark = tuple[Verdict, str, str, str]  # with the reason, the fix and the origin
 
@@ -81,7 +98,7 @@ def _as_legacy(name: str, remarks: list[_Remark]) -> list[_Remark]:
 
 
 def _conflicts(chip: Chip, row: Row, dtypes: Sequence[str]) -> Iterator[_Remark]:
-    if chip.profile.family in row.excluded:
+    if row.excluded:
         yield _excluded()
     if not chip.support_list:
         if not (row.dtypes or row.operator):
@@ -90,7 +107,7 @@ def _conflicts(chip: Chip, row: Row, dtypes: Sequence[str]) -> Iterator[_Remark]
         return
     if row.doubt:
         yield "doubtful", row.doubt, TRY_IT, SUPPORT_LIST
-    if chip.profile.family in row.unsupported:
+    if row.unsupported:
         reason = "torch_npu calls it here, but its support list marks this chip as unsupported"
         yield "doubtful", reason, TRY_IT, SUPPORT_LIST
     # The list speaks of the first operand only.
@@ -112,8 +129,10 @@ def _excluded() -> _Remark:
 
 def _by_data(chip: Chip, row: Row, call: AclnnCall) -> Iterator[_Remark]:
     dtypes = _dtypes(call.arguments)
+    if row.lacking:
+        yield "refused", "this chip lacks the operator", _ANY_FIX, MANUAL
     for dtype in _lacking(chip, dtypes):
-        yield "refused", f"this chip has no {dtype}", _fix_for("dtype", [dtype]), MANUAL
+        yield "refused", f"this chip has no {dtype}", _fix_for(Refusal.DTYPE, [dtype]), MANUAL
     accepted = [each for each in row.dtypes if not _lacking(chip, [each])]
     for dtype in dtypes:
         if dtype not in BY_NAME and not dtype.startswith(("uint", "complex")):
@@ -124,23 +143,23 @@ def _by_data(chip: Chip, row: Row, call: AclnnCall) -> Iterator[_Remark]:
                 yield "doubtful", reason, TRY_IT, MANUAL
             else:
                 reason = f"tensors must have one of the dtypes {', '.join(accepted)}; got {dtype}"
-                yield "refused", reason, _fix_for(reason), MANUAL
+                yield "refused", reason, _fix_for(Refusal.DTYPE), MANUAL
     indices = specs(call.keywords.get("index"))
     for index in (each for each in indices if each.dtype not in row.index):
         reason = f"the index or mask must be {' or '.join(row.index)}; got {index.dtype}"
         yield "refused", reason, f"Convert it to {row.index[-1]}.", MANUAL
-    lowest, highest = row.ranks or (0, chip.profile.max_rank)
-    highest = min(highest, chip.profile.max_rank)
+    lowest, highest = row.min_rank, row.max_rank
     ranks = [each.rank for each in specs(call.arguments)]
     if (rank := max(ranks + [each.rank for each in indices])) > highest:
         reason = f"tensors must have rank at most {highest}; got rank {rank}"
-        yield "refused", reason, _FEWER_AXES, MANUAL
+        yield "refused", reason, _fix_for(Refusal.RANK), MANUAL
     elif ranks[0] < lowest:
         reason = f"the manual asks for rank {lowest} or more, and PyTorch passes rank {ranks[0]}"
         yield "doubtful", reason, "Add an axis with `unsqueeze`.", MANUAL
     dilation = call.keywords.get("dilation")
-    if row.undilated and any(each != 1 for each in leaves(dilation or ())):
-        reason = f"`dilation` must be 1; got {dilation}"
+    if row.max_dilation and any(each > row.max_dilation for each in leaves(dilation or ())):
+        reason = f"`dilation` must be {'at most ' * (row.max_dilation > 1)}{row.max_dilation}"
+        reason += f"; got {dilation}"
         yield "refused", reason, "Pool strided slices of the map instead.", MANUAL
 
 
@@ -151,11 +170,11 @@ def _unknown_dtype(dtype: str) -> _Remark:
 def _by_phase_one(chip: Chip, row: Row, call: AclnnCall) -> Iterator[_Remark]:
     origin = _profile_origin(row)
     for dtype in _dtypes(call.arguments):
-        if dtype in ("complex64", "complex128") and dtype not in row.complex:
+        if dtype in ("complex64", "complex128") and dtype not in row.dtypes:
             fix = "Work on the real and imaginary parts, from `torch.view_as_real`."
             yield "refused", f"the operator does not take {dtype}", fix, MANUAL
             return
-        if dtype not in BY_NAME and dtype not in row.complex:
+        if dtype not in BY_NAME and dtype not in row.dtypes:
             yield _unknown_dtype(dtype)
             return
     operator = REGISTRY[row.operator]
@@ -165,39 +184,25 @@ def _by_phase_one(chip: Chip, row: Row, call: AclnnCall) -> Iterator[_Remark]:
         reason = f"this form of the call is not recorded: {error.detail}"
         yield "unknown", reason, TRY_IT, NO_SOURCE
         return
-    notes: list[str] = []
+    notes: list[Note] = []
     try:
         # The checks and the steps, without the planner, which takes most of phase 1's time.
         operator._build(chip.profile, arguments, notes)
     except AclnnError as error:
-        reason = error.detail.partition(". Convert the data")[0]
-        yield "refused", reason, _fix_for(reason, _lacking(chip, _dtypes(call.arguments))), origin
+        fix = _fix_for(error.kind, _lacking(chip, _dtypes(call.arguments)))
+        yield "refused", error.reason, fix, origin
         return
     for note in notes:
-        if "product table" in note:
+        if note.kind is NoteKind.EXCLUDED:
             yield _excluded()
-        elif "rounded to float16" in note or "HF32" in note:
-            yield "differs", note.removesuffix(". That is not simulated"), _narrowing(note), origin
-        elif "still keep the precision" not in note:
-            yield "doubtful", note, TRY_IT, origin
+        elif note.kind in _NARROWINGS:
+            yield "differs", note.text, _NARROWINGS[note.kind], origin
+        elif note.kind is not NoteKind.REMARK:
+            yield "doubtful", note.text, TRY_IT, origin
 
 
-def _narrowing(note: str) -> str:
-    if "HF32" in note:
-        return "Compare with the CPU at the tolerance that TF32 would need."
-    return "Keep these operands below 65504, and compare with the CPU at float16's tolerance."
-
-
-def _fix_for(reason: str, lacking: Sequence[str] = ()) -> str:
-    if "bfloat16" in lacking:
-        return _NO_BFLOAT16
-    if "rank at most" in reason:
-        return _FEWER_AXES
-    if "cube_math_type" in reason:
-        return "Convert the operands to float16."
-    if "dtype" in reason:
-        return "Convert the tensor to a dtype that the operator takes, and the result back."
-    return "Change the argument to meet the rule, or run this step on the host, after `.cpu()`."
+def _fix_for(kind: Refusal, lacking: Sequence[str] = ()) -> str:
+    return _NO_BFLOAT16 if "bfloat16" in lacking else _FIXES.get(kind, _ANY_FIX)
 
 
 @functools.cache
@@ -235,4 +240,4 @@ def _bound(operator: BuiltIn, values: Sequence[Any]) -> dict[str, Any]:
 
 
 def _real(dtype: str) -> Any:
-    return BY_NAME[_REAL_PARTS.get(dtype, dtype)]
+    return BY_NAME[_STAND_INS.get(dtype, dtype)]

@@ -12,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from aclnn.errors import brief, invalid
-from aclnn.platform.torch_npu import Chip
+from aclnn.platform.ascend.torch_npu import Chip
 from aclnn.pytorch.checker.calls import NO_SOURCE, Judgement
 from aclnn.pytorch.checker.fakes import Fakes, NeedsValues
 from aclnn.pytorch.checker.report import Report

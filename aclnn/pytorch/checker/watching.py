@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from aclnn.errors import AclnnError, Status
 from aclnn.lru import LruCache
-from aclnn.platform.torch_npu import Chip
+from aclnn.platform.ascend.torch_npu import Chip
 from aclnn.pytorch.checker import overrides, routing
 from aclnn.pytorch.checker.attention import why_not_fused
 from aclnn.pytorch.checker.calls import NO_SOURCE, AtenCall, DTypeArgument, Judgement, Spec, specs

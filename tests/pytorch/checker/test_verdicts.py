@@ -4,8 +4,8 @@ import pytest
 
 import aclnn
 from aclnn.api.definition import REGISTRY
+from aclnn.platform.ascend.torch_npu import chip_for, chip_names
 from aclnn.platform.loading import built_in
-from aclnn.platform.torch_npu import chip_for, chip_names, document
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -194,8 +194,7 @@ def test_the_data_names_real_ops_arguments_and_dtypes(name):
     chip = chip_for(built_in(name))
     for row in chip.rows.values():
         assert row.operator in REGISTRY if row.operator else row.dtypes or row.tested
-        assert {*row.excluded, *row.unsupported} <= set(CHIPS)
-        for dtype in (*row.dtypes, *row.tested, *row.index, *row.complex):
+        for dtype in (*row.dtypes, *row.tested, *row.index):
             assert isinstance(getattr(torch, dtype), torch.dtype)
     for key, steps in chip.routes.items():
         packet = getattr(torch.ops.aten, key.partition(".")[0].replace("_impl", "_impl_"))
@@ -207,7 +206,7 @@ def test_the_data_names_real_ops_arguments_and_dtypes(name):
         for step in steps:
             assert step.row in chip.rows
             assert {*step.arguments, *step.keywords.values()} <= {*declared, "result"}
-    assert {row for pair in document("routes")["binary"].values() for row in pair} <= set(chip.rows)
+    assert {row for pair in chip.binary.values() for row in pair} <= set(chip.rows)
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])

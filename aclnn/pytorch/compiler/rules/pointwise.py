@@ -72,26 +72,6 @@ def _pow(dtype: DType, x: Operand, y: Operand) -> Any:
     return to(ops.pow(*_operands(dtype, checked(x, dtype), checked(y, dtype))), dtype)
 
 
-def _direct(name: str) -> None:
-    rule(name)(lambda dtype, x, *rest: getattr(ops, name)(to(x, dtype), *rest))
-
-
-for _name in "neg exp log sqrt rsqrt erf sin cos tanh sigmoid".split():  # noqa: SIM905
-    _direct(_name)
-for _name in ("relu", "hardsigmoid", "glu"):
-    _direct(_name)
-
-
-def _gradient(name: str) -> None:
-    @rule(name)
-    def formula(dtype: DType, grad: Traced, x: Traced, *rest: Any) -> Any:
-        return getattr(ops, name)(to(grad, dtype), to(x, dtype), *rest)
-
-
-for _name in ("tanh", "sigmoid", "hardswish", "glu"):
-    _gradient(f"{_name}_backward")
-
-
 @rule("hardsigmoid_backward")
 def _hardsigmoid_backward(dtype: DType, grad: Traced, x: Traced) -> Any:
     grad, x = to(grad, dtype), to(x, dtype)
@@ -124,16 +104,6 @@ def _gated(name: str) -> None:
 
 for _name in ("silu", "gelu", "hardswish", "silu_backward", "gelu_backward"):
     _gated(_name)
-
-
-def _comparison(name: str) -> None:
-    @rule(f"{name}.Tensor {name}.Scalar", compares=True)
-    def formula(dtype: DType, x: Traced, y: Operand) -> Any:
-        return getattr(ops, name)(to(x, dtype), to(rounded(checked(y, dtype), dtype), dtype))
-
-
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    _comparison(_name)
 
 
 def _logical(name: str, operator: str) -> None:
