@@ -14,7 +14,7 @@ from aclnn.pytorch.compiler.adapter import compile_graph
 from aclnn.pytorch.compiler.settings import read_options
 from tests.opinfo.comparison import CHOOSING, ELEMENTWISE, EXACT, UNDECIDED_AT_NAN, difference
 from tests.opinfo.databases import DTYPES
-from tests.opinfo.variants import FLOAT_FILLINGS, copy_of, laid_out, refilled
+from tests.opinfo.variants import FLOAT_FILLINGS, SCALED, copy_of, laid_out, refilled, scale_of
 
 
 class Variant(NamedTuple):
@@ -206,7 +206,7 @@ def run_trial(case, variant, choices, tally):
             and ops - EXACT - CHOOSING
         ):
             judged = judged | {"others"}
-        text = problem(found, expected, precise, judged, unit=filling not in ("huge", "tiny"))
+        text = problem(found, expected, precise, judged, unit=_unit(given, filling, judged))
         if text is None:
             tally["errors alike" if expected.error else "calls alike"] += 1
             tally.took(() if expected.error else ops)
@@ -233,6 +233,15 @@ def run_trial(case, variant, choices, tally):
             filling = "extreme" if taken(reports) <= EXACT | CHOOSING else "extreme in float32"
             compare([refilled(each, filling, choices) for each in tensors], filling)
     return taken(reports)
+
+
+def _unit(tensors, filling, ops):
+    """The size of the terms that may cancel. Only a plain sum's follows that of its inputs."""
+    if filling not in SCALED:
+        return 1
+    if ops - EXACT - CHOOSING - {"sum", "mean"}:
+        return 0
+    return scale_of(next(each.dtype for each in tensors if each.is_floating_point()), filling)
 
 
 def _brief(tensor):

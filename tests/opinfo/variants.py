@@ -5,7 +5,8 @@ import math
 import torch
 
 LAYOUTS = "transposed", "channels last", "first transposed"
-FLOAT_FILLINGS = "special", "huge", "tiny"
+SCALED = "huge", "tiny"
+FLOAT_FILLINGS = "special", *SCALED
 
 
 def copy_of(tensor):
@@ -52,14 +53,20 @@ def _values(dtype, filling):
     return extreme_values(torch.float32 if narrows else dtype)
 
 
-def refilled(tensor, filling, choices):
+def scale_of(dtype, filling):
     """Huge and tiny fillings scale every element, until squares near the ends of the range."""
+    limits = torch.finfo(dtype)
+    if filling == "tiny":
+        return math.sqrt(limits.tiny) * 64
+    # Whether a sum overflows depends on its order, and in float64 nothing wider can tell.
+    return math.sqrt(limits.max) / (2**16 if dtype is torch.float64 else 16)
+
+
+def refilled(tensor, filling, choices):
     tensor = copy_of(tensor)
     memory = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
-    if filling == "huge":
-        memory *= math.sqrt(torch.finfo(tensor.dtype).max) / 16
-    elif filling == "tiny":
-        memory *= math.sqrt(torch.finfo(tensor.dtype).tiny) * 64
+    if filling in SCALED:
+        memory *= scale_of(tensor.dtype, filling)
     else:
         values = _values(tensor.dtype, filling)
         # Few enough that some rows stay finite.
