@@ -30,8 +30,8 @@ def launches(operator, *arguments, **options):
     return operator.get_workspace_size(*arguments, **options)[1].plan.launches
 
 
-def structures(operator, *arguments, **options):
-    return structures_of(operator.get_workspace_size(*arguments, **options)[1].plan)
+def schedules(operator, *arguments, **options):
+    return schedules_of(operator.get_workspace_size(*arguments, **options)[1].plan)
 
 
 def new_stream(device="cuda:0"):
@@ -90,7 +90,7 @@ def checked(function, reference, device, *inputs, layout="dense", tolerance=None
     return executor.plan
 
 
-def structures_of(plan):
+def schedules_of(plan):
     kernels = (launch.kernel for launch in plan.launches)
     generated = (kernel for kernel in kernels if isinstance(kernel, CudaKernel))
-    return [family.structure for kernel in generated for family in kernel.signature]
+    return [family.schedule for kernel in generated for family in kernel.signature]

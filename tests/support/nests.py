@@ -5,11 +5,13 @@ An engine is a device, or "interpreter".
 
 import numpy as np
 
-from aclnn.dtypes import as_dtype
+from aclnn.dtypes import BOOL, INT64, as_dtype
+from aclnn.kernels.ir.builder import NestBuilder
 from aclnn.kernels.ir.loops import Access
 from aclnn.kernels.ir.verifier import verify_nest
 from aclnn.l0ops.graph import placeholder
 from aclnn.l0ops.movement import contiguous, view_copy
+from aclnn.opcodes import Opcode
 from aclnn.planner.pipeline import make_plan
 from aclnn.planner.plan import Launch, PlanRecord
 from aclnn.planner.request import Request
@@ -27,6 +29,19 @@ def device_of(engine):
 
 def access(buffer, dtype, *strides, offset=0):
     return Access(buffer, as_dtype(dtype), offset, strides)
+
+
+def scatter(extents, source, indices, target, limit, pitch):
+    """`target[pitch * index] = source`, for each index below `limit`."""
+    builder = NestBuilder()
+    index = builder.load(indices)
+    end, step = (builder.emit(Opcode.CONSTANT, INT64, (), each) for each in (limit, pitch))
+    operands = (
+        builder.emit(Opcode.WITHIN, BOOL, (index, end)),
+        builder.emit(Opcode.MUL, INT64, (index, step)),
+    )
+    builder.store(target, builder.load(source), operands)
+    return builder.finish(extents, 0)
 
 
 def _names(inputs, outputs):

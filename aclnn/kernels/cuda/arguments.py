@@ -1,6 +1,6 @@
 """A nest's run-time arguments: the struct that declares them, and the bytes that fill it.
 
-The two functions list the same fields in the same order. `Operand`, `Space` and `Divisor` are in
+The two functions list the same fields in the same order. `Strided`, `Space` and `Divisor` are in
 `indexing.cuh`.
 """
 
@@ -10,10 +10,10 @@ import math
 import struct
 from typing import NamedTuple
 
+from aclnn.kernels.cuda.contraction import TILE_SIDE
+from aclnn.kernels.cuda.heuristics import Section
 from aclnn.kernels.cuda.instructions import memory_type
-from aclnn.kernels.cuda.products import TILE_SIDE
-from aclnn.kernels.cuda.schedule import Section
-from aclnn.kernels.cuda.structure import TILE_HEIGHT, Structure, Style
+from aclnn.kernels.cuda.schedule import TILE_HEIGHT, Schedule, Style
 from aclnn.kernels.cuda.windows import most_copies
 from aclnn.kernels.ir.loops import STATUS, Nest
 from aclnn.layout import Shape
@@ -32,47 +32,47 @@ class Arguments(NamedTuple):
     scalars: tuple[tuple[int, int], ...] = ()  # (word, identity)
 
 
-def index_type(structure: Structure) -> str:
-    return "long long" if structure.wide else "int"
+def index_type(schedule: Schedule) -> str:
+    return "long long" if schedule.wide else "int"
 
 
-def _scalar_count(structure: Structure) -> int:
-    payloads = (each.payload for each in structure.body.instructions if each.op is Opcode.SCALAR)
+def _scalar_count(schedule: Schedule) -> int:
+    payloads = (each.payload for each in schedule.body.instructions if each.op is Opcode.SCALAR)
     return max(payloads, default=-1) + 1
 
 
-def declare(structure: Structure) -> list[str]:
-    stored = {store.access for store in structure.body.stores}
-    axes = structure.outer_axes + structure.inner_axes
-    fields = [f"using Index = {index_type(structure)};"]
-    for number, operand in enumerate(structure.operands):
-        pointer = f"{'' if number in stored else 'const '}{memory_type(operand.dtype)} *"
-        start = "long long" if operand.is_position else pointer
-        if operand.is_status:
+def declare(schedule: Schedule) -> list[str]:
+    stored = {store.access for store in schedule.body.stores}
+    axes = schedule.outer_axes + schedule.inner_axes
+    fields = [f"using Index = {index_type(schedule)};"]
+    for number, pattern in enumerate(schedule.accesses):
+        pointer = f"{'' if number in stored else 'const '}{memory_type(pattern.dtype)} *"
+        start = "long long" if pattern.is_position else pointer
+        if pattern.is_status:
             fields += [f"int *status{number};", f"long long code{number};"]
-        elif operand.follows is None:
-            fields.append(f"Operand<{start}, Index, {axes}> tensor{number};")
-    if count := _scalar_count(structure):
+        elif pattern.follows is None:
+            fields.append(f"Strided<{start}, Index, {axes}> tensor{number};")
+    if count := _scalar_count(schedule):
         fields.append(f"unsigned long long scalars[{count}];")
-    fields += [f"long long bytes_to{number};" for number in structure.distant]
-    fields += ["Index blocks, units;", f"Space<Index, {structure.outer_axes}> outer;"]
-    if structure.inner_axes:
-        fields += [f"Space<Index, {structure.inner_axes}> inner;", "Index team_shift;"]
-    if structure.grouped:
+    fields += [f"long long bytes_to{number};" for number in schedule.distant]
+    fields += ["Index blocks, units;", f"Space<Index, {schedule.outer_axes}> outer;"]
+    if schedule.inner_axes:
+        fields += [f"Space<Index, {schedule.inner_axes}> inner;", "Index team_shift;"]
+    if schedule.grouped:
         fields.append("Index group, row_length;")
-    if structure.style is Style.TILES:
+    if schedule.style is Style.TILES:
         fields.append("Index height;")
-    if structure.style is Style.PRODUCT:
+    if schedule.style is Style.PRODUCT:
         fields += ["Space<Index, 3> tiles;", "Index height, width;"]
     return fields
 
 
 def pack(section: Section) -> Arguments:
-    structure, nest = section.structure, section.nest
-    bits = 64 if structure.wide else 32
+    schedule, nest = section.schedule, section.nest
+    bits = 64 if schedule.wide else 32
 
     def indices(*values: int) -> bytes:
-        code = "Q" if structure.wide else "I"
+        code = "Q" if schedule.wide else "I"
         packed = struct.pack(f"<{len(values)}{code}", *(value % (1 << bits) for value in values))
         return packed + bytes(-len(packed) % WORD)
 
@@ -81,36 +81,36 @@ def pack(section: Section) -> Arguments:
         return [math.prod(steps) * each, length, *divisors]
 
     data, pointers, scalars = b"", [], []
-    for access, operand in zip(nest.accesses, structure.operands):
-        if operand.follows is not None:
+    for access, pattern in zip(nest.accesses, schedule.accesses):
+        if pattern.follows is not None:
             continue
         if access.buffer == STATUS:
             pointers += [(len(data) // WORD, STATUS), (len(data) // WORD + 1, FIRST_CODE)]
             data += struct.pack("<2q", 0, access.offset)
             continue
-        if not operand.is_position:
+        if not pattern.is_position:
             pointers.append((len(data) // WORD, access.buffer))
         data += struct.pack("<q", access.offset * access.dtype.itemsize) + indices(*access.strides)
-    for scalar in nest.scalars[: _scalar_count(structure)]:
+    for scalar in nest.scalars[: _scalar_count(schedule)]:
         scalars.append((len(data) // WORD, scalar.identity))
         data += struct.pack("<Q", scalar.bits)
-    for number in structure.distant:
-        access, leader = nest.accesses[number], structure.operands[number].follows
+    for number in schedule.distant:
+        access, leader = nest.accesses[number], schedule.accesses[number].follows
         assert leader is not None
         distance = access.offset - nest.accesses[leader].offset
         data += struct.pack("<q", distance * access.dtype.itemsize)
 
-    tiled, outer = structure.style is Style.TILES, structure.outer_axes
-    tile = TILE_HEIGHT * structure.tile_width if tiled else 1
+    tiled, outer = schedule.style is Style.TILES, schedule.outer_axes
+    tile = TILE_HEIGHT * schedule.tile_width if tiled else 1
     fields = [section.blocks, section.units]
     fields += space(section.steps[:outer], nest.extents[outer - 1], tile)
-    if structure.inner_axes:
+    if schedule.inner_axes:
         fields += [*space(section.steps[outer:], nest.extents[-1]), section.team.bit_length() - 1]
-    if structure.grouped:
+    if schedule.grouped:
         fields += [nest.rows_per_sum, nest.row_length]
     if tiled:
         fields.append(nest.extents[-2])
-    if structure.style is Style.PRODUCT:
+    if schedule.style is Style.PRODUCT:
         batch, *sides = section.matrices
         fields += [*space((batch, *(-(-side // TILE_SIDE) for side in sides)), 0), *sides]
     return Arguments(data + indices(*fields), tuple(pointers), tuple(scalars))

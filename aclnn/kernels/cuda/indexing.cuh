@@ -74,7 +74,7 @@ __device__ __forceinline__ long long moved(long long position, long long steps) 
 // A tensor as a nest sees it: a stride in elements for each outer axis, then each inner one.
 // `Start` is a pointer, or an integer for a coordinate that the nest computes with.
 template <typename Start, typename Index, int AXES>
-struct Operand {
+struct Strided {
   Start data;
   Index strides[AXES];
   template <int COUNT>

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
+from aclnn.kernels.contiguity import displaced
 from aclnn.kernels.cuda.functors import reductions_of, state_bytes
 from aclnn.kernels.cuda.registers import fits_registers
-from aclnn.kernels.cuda.structure import Operand, Stride, Structure, Style
+from aclnn.kernels.cuda.schedule import AccessPattern, Schedule, Stride, Style
 from aclnn.kernels.ir.loops import POSITION, STATUS, Access, Nest
 from aclnn.kernels.passes import varying
 from aclnn.opcodes import Opcode
@@ -21,16 +22,10 @@ def _reach(nest: Nest, access: Access) -> int:
     return sum((extent - 1) * abs(stride) for extent, stride in zip(nest.extents, access.strides))
 
 
-def gathered(nest: Nest) -> set[Access]:
-    """The accesses whose strides do not say where they go."""
-    loads = (each for each in nest.body.instructions if each.op is Opcode.LOAD)
-    return {nest.accesses[each.payload] for each in loads if len(each.operands) > 1}
-
-
 def bulky(nest: Nest) -> dict[Access, int]:
     """The bytes of the accesses that make up most of the traffic. The caches serve the others."""
     elements = {each: nest.footprint(each) // each.dtype.itemsize for each in nest.accesses}
-    elements.update(dict.fromkeys(gathered(nest), math.prod(nest.extents)))
+    elements.update(dict.fromkeys(displaced(nest), math.prod(nest.extents)))
     most = max(elements.values())
     return {
         each: count * each.dtype.itemsize for each, count in elements.items() if 4 * count > most
@@ -65,21 +60,24 @@ def _guarded_accesses(nest: Nest, axis: int) -> tuple[set[Access], dict[Access, 
 
     def factor(number: int) -> int:
         op, dtype, operands, payload = instructions[number]
+        if op is Opcode.CONSTANT:
+            return int(dtype.from_bits(payload))
         if op is Opcode.SCALAR:
             return int(dtype.from_bits(nest.scalars[payload].bits))
         return math.prod(map(factor, operands)) if op is Opcode.MUL else 1
 
     scattered: set[Access] = set()
     factors: dict[Access, int] = {}
-    for _, _, operands, payload in (each for each in instructions if each.op is Opcode.LOAD):
-        access = nest.accesses[payload]
+    loads = [(each.payload, each.operands) for each in instructions if each.op is Opcode.LOAD]
+    for number, operands in (*loads, *((each.access, each.operands) for each in nest.body.stores)):
+        access = nest.accesses[number]
         if not changing.isdisjoint(operands):
             scattered.add(access)
         factors[access] = math.gcd(factors.get(access, 0), *map(factor, operands[1:]))
     return scattered, factors
 
 
-def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Structure:
+def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Schedule:
     """With the longest packs that the bulky accesses can move whole, and that registers hold."""
     axis = len(nest.extents) - 1 if style is Style.ROWS else nest.parallel - 1
     leaders = _leaders(nest)
@@ -105,9 +103,9 @@ def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Structure:
         )
         return Stride.VECTOR if whole else Stride.OTHER
 
-    def with_lanes(lanes: int) -> Structure:
-        operands = tuple(
-            Operand(
+    def with_lanes(lanes: int) -> Schedule:
+        patterns = tuple(
+            AccessPattern(
                 each.dtype,
                 stride(each, lanes),
                 not nest.reduced or any(each.strides[nest.parallel :]),
@@ -119,7 +117,7 @@ def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Structure:
         )
         ragged = nest.extents[axis] % lanes != 0
         axes = nest.parallel, nest.reduced
-        return Structure(nest.body, style, operands, *axes, lanes, ragged, wide=wide)
+        return Schedule(nest.body, style, patterns, *axes, lanes, ragged, wide=wide)
 
     # Small tensors count too where they are read at many places, as a filter's taps are.
     taps = [
@@ -137,10 +135,10 @@ def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Structure:
     # The narrowest type gets a whole vector, unless the widest would then need more than two.
     lanes = min(VECTOR_BYTES // min(sizes), 2 * VECTOR_BYTES // max(sizes + reduced))
     while lanes > 1 and style is not Style.PRODUCT:
-        structure = with_lanes(lanes)
+        schedule = with_lanes(lanes)
         if all(stride(access, lanes) is Stride.VECTOR for access in streams) and fits_registers(
-            structure
+            schedule
         ):
-            return structure
+            return schedule
         lanes //= 2
     return with_lanes(1)

@@ -13,7 +13,7 @@ from aclnn.dtypes import DType
 from aclnn.kernels.cuda import instructions
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.instructions import memory_type, value_type
-from aclnn.kernels.cuda.structure import TILE_HEIGHT, Stride, Structure, Style
+from aclnn.kernels.cuda.schedule import TILE_HEIGHT, Schedule, Stride, Style
 from aclnn.kernels.ir.loops import Store, inputs_of, needed
 from aclnn.kernels.passes import varying
 from aclnn.opcodes import Opcode
@@ -22,17 +22,17 @@ from aclnn.opcodes import Opcode
 class PackWriter:
     """`known` holds an expression for each instruction whose value is in scope."""
 
-    def __init__(self, code: Code, structure: Structure) -> None:
+    def __init__(self, code: Code, schedule: Schedule) -> None:
         self.code = code
-        self.structure = structure
-        self.instructions = structure.body.instructions
+        self.schedule = schedule
+        self.instructions = schedule.body.instructions
         self.known: dict[int, str] = {}
         self.tables: dict[tuple[DType, int], str] = {}
 
     def write_uniform_values(self) -> None:
         """Those that no tensor enters."""
-        body = self.structure.body
-        changing = varying(body, range(len(self.structure.operands)), reductions=True)
+        body = self.schedule.body
+        changing = varying(body, range(len(self.schedule.accesses)), reductions=True)
         used = needed(self.instructions, inputs_of(body.stores))
         for number in used:
             if self.instructions[number].op is Opcode.LOOKUP:
@@ -46,18 +46,18 @@ class PackWriter:
             name = self.tables[lookup.dtype, lookup.payload] = f"table{number}"
             entries = (
                 instructions.constant(lookup.dtype, lookup.dtype.to_bits(each))
-                for each in self.structure.body.tables[lookup.payload]
+                for each in self.schedule.body.tables[lookup.payload]
             )
             with self.code.block(f"static const {self.type_of(number)} {name}[] =", "};"):
                 for line in textwrap.wrap(", ".join(entries), 92, break_on_hyphens=False):
                     self.code.line(line)
 
     def places(self, number: int) -> str:
-        """Where an instruction is being computed, as the arguments of `Operand::at`."""
+        """Where an instruction is being computed, as the arguments of `Strided::at`."""
         return "place[item]"
 
     def has_lanes(self, number: int) -> bool:
-        return self.structure.lanes > 1
+        return self.schedule.lanes > 1
 
     def type_of(self, number: int) -> str:
         return value_type(self.instructions[number].dtype)
@@ -69,7 +69,7 @@ class PackWriter:
         if op is Opcode.SCALAR:
             return f"from_bits<{value_type(dtype)}>(nest.scalars[{payload}])"
         if op is Opcode.LOAD:
-            still = self.structure.operands[payload].stride is Stride.STILL
+            still = self.schedule.accesses[payload].stride is Stride.STILL
             return f"x{number}[item][{0 if still else 'lane'}]"
         if op is Opcode.INDEX:
             return f"({value_type(dtype)})({self.lane_address(number)})"
@@ -92,46 +92,44 @@ class PackWriter:
         return [number for number in wanted if self.instructions[number].op is Opcode.LOAD]
 
     def pack_type(self, access: int) -> str:
-        dtype, stride, *_ = self.structure.operands[access]
+        dtype, stride, *_ = self.schedule.accesses[access]
         kind = "Vector" if stride is Stride.VECTOR else "Scalars"
         return f"{kind}<{memory_type(dtype)}, {1 if stride is Stride.STILL else 'LANES'}>"
 
     def load(self, access: int, address: str, valid: str) -> str:
-        stride = self.structure.operands[access].stride
+        stride = self.schedule.accesses[access].stride
         if stride is Stride.VECTOR:
             return f"load_vector<LANES>({address}, {valid})"
-        if stride is Stride.STILL or self.structure.lanes == 1:
+        if stride is Stride.STILL or self.schedule.lanes == 1:
             return f"load_scalar({address}, {valid})"
         return f"load_strided<LANES>({address}, {self._step(access)}, {valid})"
 
     def store(self, access: int, address: str, values: str, valid: str) -> None:
-        if self.structure.operands[access].stride is Stride.VECTOR:
+        if self.schedule.accesses[access].stride is Stride.VECTOR:
             self.code.line(f"store_vector({address}, {values}, {valid});")
         else:
             self.code.line(f"store_strided({address}, {self._step(access)}, {values}, {valid});")
 
     def _step(self, access: int) -> str:
-        leader = self.structure.operands[access].follows
+        leader = self.schedule.accesses[access].follows
         if leader is not None:
             return self._step(leader)
-        return f"nest.tensor{access}.strides[{self.structure.vector_axis}]"
+        return f"nest.tensor{access}.strides[{self.schedule.vector_axis}]"
 
     def address(self, access: int, places: str) -> str:
         """Of a pack's first lane."""
-        operand = self.structure.operands[access]
-        if operand.follows is None:
+        pattern = self.schedule.accesses[access]
+        if pattern.follows is None:
             return f"nest.tensor{access}.at({places})"
-        start = self.address(operand.follows, places)
-        if operand.distance is None:
+        start = self.address(pattern.follows, places)
+        if pattern.distance is None:
             return f"moved({start}, nest.bytes_to{access})"
-        return f"{start} + {operand.distance}"
+        return f"{start} + {pattern.distance}"
 
     def lane_address(self, number: int) -> str:
         """Of one lane of a load or an index."""
         access = self.instructions[number].payload
-        moves = (
-            self.has_lanes(number) and self.structure.operands[access].stride is not Stride.STILL
-        )
+        moves = self.has_lanes(number) and self.schedule.accesses[access].stride is not Stride.STILL
         return self.address(access, self.places(number)) + f" + lane * {self._step(access)}" * moves
 
     def guarded_element(self, number: int, known: Mapping[int, str], valid: str) -> str:
@@ -159,13 +157,13 @@ class PackWriter:
         if not guarded:
             return
         # Spelled out where it is known, so that no code for short packs is compiled.
-        lanes = "place[item].valid" if self.structure.ragged else "LANES"
+        lanes = "place[item].valid" if self.schedule.ragged else "LANES"
         with code.unrolled("item", "ITEMS"), code.unrolled("lane", "LANES"):
             values = self.known
             for number in guarded:
                 _, _, operands, access = self.instructions[number]
                 values = self.compute(operands, values)
-                if self.structure.operands[access].stride is Stride.OTHER:
+                if self.schedule.accesses[access].stride is Stride.OTHER:
                     element = self.guarded_element(number, values, "lane < place[item].valid")
                     code.line(f"x{number}[item].lanes[lane] = {element};")
                 else:
@@ -176,7 +174,7 @@ class PackWriter:
 
     def declare_results(self, stores: Sequence[Store]) -> None:
         for store in stores:
-            dtype = self.structure.operands[store.access].dtype
+            dtype = self.schedule.accesses[store.access].dtype
             self.code.line(f"{memory_type(dtype)} y{store.access}[LANES];")
 
     def store_results(self, stores: Sequence[Store], places: str, valid: str) -> None:
@@ -188,9 +186,9 @@ class MapWriter(PackWriter):
     """Neighbouring threads take neighbouring packs, and a thread's items lie a block apart."""
 
     def write(self) -> None:
-        structure, position = self.structure, "(unit * ITEMS + item) * THREADS + thread"
-        if structure.style is Style.TILES:
-            shape = f"LANES, RAGGED, {structure.tile_width}, {TILE_HEIGHT}"
+        schedule, position = self.schedule, "(unit * ITEMS + item) * THREADS + thread"
+        if schedule.style is Style.TILES:
+            shape = f"LANES, RAGGED, {schedule.tile_width}, {TILE_HEIGHT}"
             place = f"locate_in_tile<{shape}>(nest.outer, nest.height, {position})"
         else:
             place = f"locate<LANES, RAGGED>(nest.outer, {position})"
@@ -198,38 +196,48 @@ class MapWriter(PackWriter):
 
     def write_items(self, place: str) -> None:
         """All the stores, of the items that the expression `place` locates."""
-        code, structure, stores = self.code, self.structure, self.structure.body.stores
+        code, schedule, stores = self.code, self.schedule, self.schedule.body.stores
         roots, plain = inputs_of(stores), [store for store in stores if not store.operands]
+        in_packs = [store for store in stores if store in plain or self._is_vector(store)]
         loads = self.loads_for(roots, self.known)
         code.comment("Every load is under way before the first result is needed.")
-        code.line(f"Place<Index, {structure.outer_axes}> place[ITEMS];")
+        code.line(f"Place<Index, {schedule.outer_axes}> place[ITEMS];")
         self.declare_loads(loads)
         with code.unrolled("item", "ITEMS"):
             code.line(f"place[item] = {place};")
-            if structure.items == 1:
+            if schedule.items == 1:
                 code.line("if (!place[item].valid) return;")
             self.load_item(loads)
         self.load_guarded(loads)
         code.line()
         with code.unrolled("item", "ITEMS"):
             code.line("if (!place[item].valid) continue;")
-            self.declare_results(plain)
+            self.declare_results(in_packs)
             with code.unrolled("lane", "LANES"):
                 values = self.compute(roots, self.known)
                 for store in stores:
+                    if store in in_packs:
+                        code.line(f"y{store.access}[lane] = {values[store.value]};")
                     if store.operands:
                         self._store_guarded(store, values)
-                    else:
-                        code.line(f"y{store.access}[lane] = {values[store.value]};")
             self.store_results(plain, "place[item]", "place[item].valid")
 
+    def _is_vector(self, store: Store) -> bool:
+        """If a guarded store is, its guard and its displacement are the same in all its lanes."""
+        return self.schedule.accesses[store.access].stride is Stride.VECTOR
+
     def _store_guarded(self, store: Store, values: Mapping[int, str]) -> None:
-        """One lane of a store that has operands."""
-        access, (value, guard, *distance) = store.access, (values[each] for each in store.inputs)
-        if self.structure.operands[access].is_status:
-            action = f"report(nest.status{access}, (int)nest.code{access})"
+        """Within the loop over lanes."""
+        access, valid = store.access, "place[item].valid"
+        value, guard, *distance = (values[each] for each in store.inputs)
+        if self.schedule.accesses[access].is_status:
+            report = f"report(nest.status{access}, (int)nest.code{access})"
+            self.code.line(f"if ({guard} && lane < {valid}) {report};")
+            return
+        first = " + ".join([self.address(access, "place[item]"), *distance])
+        if self._is_vector(store):
+            with self.code.block(f"if ({guard} && lane == LANES - 1)"):
+                self.store(access, first, f"y{access}", valid)
         else:
-            first = self.address(access, "place[item]")
-            address = " + ".join([first, f"lane * {self._step(access)}", *distance])
-            action = f"*({address}) = {value}"
-        self.code.line(f"if ({guard} && lane < place[item].valid) {action};")
+            element = f"({first})[lane * {self._step(access)}]"
+            self.code.line(f"if ({guard} && lane < {valid}) {element} = {value};")

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.functors import functor, identity, state, state_type, summing
 from aclnn.kernels.cuda.packs import PackWriter
-from aclnn.kernels.cuda.structure import Stride, Structure, Style
+from aclnn.kernels.cuda.schedule import Schedule, Stride, Style
 from aclnn.kernels.ir.loops import Store, needed
 from aclnn.kernels.ir.reductions import Reduction, contracted_factors, terms_of
 from aclnn.kernels.passes import reduction_passes
@@ -24,15 +24,15 @@ _PLACES = "row, place[item]"
 
 
 class ReductionWriter(PackWriter):
-    def __init__(self, code: Code, structure: Structure) -> None:
-        super().__init__(code, structure)
-        self.columns = structure.style is Style.COLUMNS
-        self.in_row = structure.in_row
-        self.kept = structure.kept if structure.resident else []
+    def __init__(self, code: Code, schedule: Schedule) -> None:
+        super().__init__(code, schedule)
+        self.columns = schedule.style is Style.COLUMNS
+        self.in_row = schedule.in_row
+        self.kept = schedule.kept if schedule.resident else []
         self.loaded: set[int] = set()  # of a resident row
         self.located = False
-        stores, operands = structure.body.stores, structure.operands
-        self.once = [store for store in stores if not operands[store.access].in_row]
+        stores, patterns = schedule.body.stores, schedule.accesses
+        self.once = [store for store in stores if not patterns[store.access].in_row]
         self.summed = [store for store in stores if store.is_partial_sum]
         self.plain = [store for store in stores if store not in self.once + self.summed]
 
@@ -50,7 +50,7 @@ class ReductionWriter(PackWriter):
             code.line("const int member = thread * team / THREADS, own = thread & (teams - 1);")
         else:
             code.line("const int member = thread & (team - 1), own = thread >> nest.team_shift;")
-        if self.structure.grouped:
+        if self.schedule.grouped:
             self._group()
         else:
             shape = "LANES, RAGGED" if self.columns else "1, false"
@@ -59,7 +59,7 @@ class ReductionWriter(PackWriter):
 
     def _group(self) -> None:
         """The block's teams take the rows of a group in turns."""
-        code, resident = self.code, self.structure.resident
+        code, resident = self.code, self.schedule.resident
         for store in self.summed if resident else ():
             code.line(f"{self.type_of(store.value)} sum{store.access}[ITEMS][LANES] = {{}};")
         with code.block("for (int turn = 0; turn < nest.group; turn += teams)"):
@@ -83,7 +83,7 @@ class ReductionWriter(PackWriter):
         return f"nest.tensor{store.access}.within({place}) + unit * nest.row_length"
 
     def _row(self) -> None:
-        code, body = self.code, self.structure.body
+        code, body = self.code, self.schedule.body
         loads = self.loads_for((store.value for store in body.stores), {})
         per_row = [number for number in loads if number not in self.in_row]
         for number in per_row:
@@ -105,7 +105,7 @@ class ReductionWriter(PackWriter):
     def _load_per_row(self, number: int) -> None:
         access = self.instructions[number].payload
         address = self.address(access, "row")
-        if self.columns and self.structure.operands[access].stride is not Stride.STILL:
+        if self.columns and self.schedule.accesses[access].stride is not Stride.STILL:
             self.code.line(f"const auto x{number} = {self.load(access, address, 'row.valid')};")
             self._define_per_row(number, f"x{number}[lane]")
         else:
@@ -136,12 +136,12 @@ class ReductionWriter(PackWriter):
     @contextlib.contextmanager
     def _chunks(self, roots: Sequence[int]) -> Iterator[None]:
         """Walks the row. Inside, a thread's items are located and what `roots` need is loaded."""
-        code, resident = self.code, self.structure.resident
+        code, resident = self.code, self.schedule.resident
         loads = [each for each in self.loads_for(roots, self.known) if each not in self.loaded]
         loop = "for (Index start = 0; start < nest.inner.count; start += ITEMS * team)"
         with contextlib.nullcontext() if resident else code.block(loop):
             if not self.located:
-                code.line(f"Place<Index, {self.structure.inner_axes}> place[ITEMS];")
+                code.line(f"Place<Index, {self.schedule.inner_axes}> place[ITEMS];")
             self.declare_loads(loads)
             if loads or not self.located:
                 with code.unrolled("item", "ITEMS"):
@@ -160,7 +160,7 @@ class ReductionWriter(PackWriter):
         if self.columns:
             self.code.line(f"place[item] = locate<1, false>(nest.inner, {position});")
             # Spelled out where it is known, so that no code for short packs is compiled.
-            lanes = "row.valid" if self.structure.ragged else "LANES"
+            lanes = "row.valid" if self.schedule.ragged else "LANES"
             self.code.line(f"place[item].valid = row.valid && place[item].valid ? {lanes} : 0;")
         else:
             self.code.line(f"place[item] = locate<LANES, RAGGED>(nest.inner, {position});")
@@ -177,7 +177,7 @@ class ReductionWriter(PackWriter):
         blocked = [
             number
             for number in reductions
-            if self._reduction(number).is_float_sum and not self.structure.resident
+            if self._reduction(number).is_float_sum and not self.schedule.resident
         ]
         for number in keeping:
             code.line(f"{self.type_of(number)} kept{number}[ITEMS][LANES] = {{}};")
@@ -194,7 +194,7 @@ class ReductionWriter(PackWriter):
             with code.unrolled("item", "ITEMS"):
                 code.line("if (!place[item].valid) continue;")
                 with code.unrolled("lane", "LANES"):
-                    if self.structure.ragged and not self.columns:
+                    if self.schedule.ragged and not self.columns:
                         code.line("if (lane >= place[item].valid) continue;")
                     inputs = {number: self._inputs(number) for number in reductions}
                     values = self.compute(itertools.chain(keeping, *inputs.values()), self.known)
@@ -256,7 +256,7 @@ class ReductionWriter(PackWriter):
         code, valid = self.code, "place[item].valid"
         roots = [store.value for store in self.plain + self.summed]
         # A row too long for registers is summed in the workspace, where it stays cached.
-        in_memory = [] if self.structure.resident else self.summed
+        in_memory = [] if self.schedule.resident else self.summed
         self._compute_per_row(roots)
         with self._chunks(roots), code.unrolled("item", "ITEMS"):
             code.line(f"if (!{valid}) continue;")

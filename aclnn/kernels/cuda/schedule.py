@@ -1,204 +1,108 @@
-"""Choosing how the threads of a GPU share a nest."""
+"""A nest's schedule: the shape of its code, without any size.
+
+A thread holds `items` packs at a time, all loaded before any is used. A pack is `lanes` adjacent
+elements along the vector axis, moved by one instruction where alignment allows. A row belongs to a
+team of threads, whose size is a run-time argument so that few kernels serve all lengths.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection
+import enum
 from typing import NamedTuple
 
-from aclnn.kernels.cuda.lanes import bulky, gathered, packed
-from aclnn.kernels.cuda.products import PRODUCT_ITEMS, TILE_SIDE, Product, as_product
-from aclnn.kernels.cuda.registers import unrolls
-from aclnn.kernels.cuda.structure import (
-    LONG_ROW_THREADS,
-    THREADS,
-    TILE_HEIGHT,
-    Stride,
-    Structure,
-    Style,
-)
-from aclnn.kernels.cuda.windows import with_strips, with_windows_unrolled
-from aclnn.kernels.ir.loops import Axis, Nest
-from aclnn.kernels.passes import reduction_passes
-from aclnn.kernels.windows import can_unroll
-from aclnn.layout import Shape
-from aclnn.opcodes import Opcode
+from aclnn.dtypes import DType
+from aclnn.kernels.ir.loops import Body
+from aclnn.kernels.passes import varying, worth_keeping
 
-# A block beyond this many does several units, so no size is limited by the grid.
-MAX_BLOCKS = 1 << 25
-# About as many threads as the largest GPUs keep resident.
-WANTED_THREADS = 1 << 18
-# What a thread of a map should have in flight to cover the latency of memory.
-BYTES_IN_FLIGHT = 48
-MAX_ITEMS = 8
-# Unrolling past these many instructions costs compile time and gains nothing.
-MAP_CODE_SIZE = 640
-ROW_CODE_SIZE = 4096
-MIN_TILED_EXTENT = 16
+THREADS = 256
+LONG_ROW_THREADS = 512
+# A transposed access uses whole sectors when neighbouring threads cover this many rows.
+TILE_HEIGHT = 32
 
 
-class Section(NamedTuple):
-    """One nest, scheduled. A unit is what one block does."""
+class Style(enum.Enum):
+    MAP = "map"
+    TILES = "tiles"  # a map with an access that runs across the vector axis
+    ROWS = "rows"  # packs lie along the reduced row, and a team's threads are neighbours
+    COLUMNS = "columns"  # packs lie across rows that are side by side, as do neighbouring threads
+    PRODUCT = "product"  # a matrix product, in tiles that pass through shared memory
 
-    structure: Structure
-    nest: Nest  # with at least one outer axis
-    steps: Shape  # the extents, counted in packs or tiles
-    team: int
-    units: int
-    matrices: Shape = ()  # of a product: the batch, the height and the width
+
+class Stride(enum.Enum):
+    """How an access moves along the vector axis."""
+
+    STILL = "still"
+    VECTOR = "vector"  # by one element, with every pack aligned
+    OTHER = "other"
+
+
+class AccessPattern(NamedTuple):
+    """What the code depends on, of one access."""
+
+    dtype: DType
+    stride: Stride
+    in_row: bool  # whether it moves along a reduced axis; true throughout a map
+    is_position: bool = False
+    is_status: bool = False
+    # An earlier access that moves as this one does, and whose address this one starts from.
+    follows: int | None = None
+    # How many elements on it lies, if so few that the code spells them. Otherwise an argument.
+    distance: int | None = None
+
+
+class Factor(NamedTuple):
+    """One side of a matrix product."""
+
+    value: int
+    along_depth: bool  # whether neighbouring threads load neighbouring terms of one sum
+
+
+class Schedule(NamedTuple):
+    """All that a nest's code depends on. The outer axes count rows, and the inner make up one."""
+
+    body: Body
+    style: Style
+    accesses: tuple[AccessPattern, ...]
+    outer_axes: int
+    inner_axes: int
+    lanes: int
+    ragged: bool  # whether the last pack along the vector axis may be short
+    items: int = 1
+    threads: int = THREADS
+    resident: bool = False  # whether a team holds its whole row in registers
+    wide: bool = False  # whether indices need 64 bits
+    factors: tuple[Factor, ...] = ()  # of a product: the rows', then the columns'
 
     @property
-    def blocks(self) -> int:
-        return min(self.units, MAX_BLOCKS)
+    def grouped(self) -> bool:
+        return any(store.is_partial_sum for store in self.body.stores)
 
+    @property
+    def distant(self) -> list[int]:
+        """The accesses whose distance from the one that they follow is an argument."""
+        return [
+            number
+            for number, pattern in enumerate(self.accesses)
+            if pattern.follows is not None and pattern.distance is None
+        ]
 
-def schedule(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Section:
-    """Only a nest that is `alone` in its launch may choose the size of the blocks."""
-    nest = nest.in_memory_order()
-    if product := as_product(nest):
-        return _in_product_tiles(product)
-    nest, style = _arranged(with_windows_unrolled(nest))
-    if style is Style.MAP and nest.is_irregular and can_unroll(nest):
-        nest = with_strips(nest, misaligned, alone=alone)
-    structure = packed(nest, style, misaligned)
-    steps = list(nest.extents)
-    steps[structure.vector_axis] = _divide_up(steps[structure.vector_axis], structure.lanes)
-    if style is Style.TILES:
-        steps[-2:] = _divide_up(steps[-2], TILE_HEIGHT), _divide_up(steps[-1], structure.tile_width)
-    outer, inner = math.prod(steps[: nest.parallel]), math.prod(steps[nest.parallel :])
+    @property
+    def vector_axis(self) -> int:
+        return self.outer_axes - 1 + (self.inner_axes if self.style is Style.ROWS else 0)
 
-    if style is Style.ROWS:
-        structure, team = _along_rows(structure, inner, alone)
-    elif style is Style.COLUMNS:
-        structure, team = _down_columns(structure, steps[nest.parallel - 1], outer, inner)
-    else:
-        structure, team = structure._replace(items=_map_items(structure)), 1
-        outer *= TILE_HEIGHT * structure.tile_width if style is Style.TILES else 1
-    per_unit = structure.threads // team if nest.reduced else structure.threads * structure.items
-    units = _divide_up(outer, nest.rows_per_sum or per_unit)
+    @property
+    def tile_width(self) -> int:
+        """In packs."""
+        return 4 if self.lanes > 1 else 8
 
-    # Idle threads compute positions a little past the end, so half the range is left for them.
-    wide = (
-        structure.wide
-        or units > MAX_BLOCKS
-        or max(outer, inner) * structure.lanes > 1 << 30
-        or (nest.rows_per_sum and units * nest.row_length > 1 << 30)
-    )
-    return Section(structure._replace(wide=bool(wide)), nest, tuple(steps), team, units)
+    @property
+    def in_row(self) -> set[int]:
+        """The instructions that change within a row."""
+        moving = {number for number, pattern in enumerate(self.accesses) if pattern.in_row}
+        return varying(self.body, moving)
 
-
-def _in_product_tiles(product: Product) -> Section:
-    nest, height, width, factors = product
-    structure = packed(nest, Style.PRODUCT, ())
-    batch = nest.rows // (height * width)
-    units = batch * _divide_up(height, TILE_SIDE) * _divide_up(width, TILE_SIDE)
-    wide = structure.wide or units > MAX_BLOCKS or max(nest.rows, nest.row_length) > 1 << 30
-    structure = structure._replace(items=PRODUCT_ITEMS, factors=factors, wide=wide)
-    return Section(structure, nest, nest.extents, 1, units, (batch, height, width))
-
-
-def _divide_up(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
-
-
-def _arranged(nest: Nest) -> tuple[Nest, Style]:
-    """The style, and the nest with its axes where that style expects them."""
-    axes = [Axis(extent, axis, 1) for axis, extent in enumerate(nest.extents)]
-    if not nest.parallel:
-        nest = nest.with_axes([Axis(1, None, 0), *axes], nest.reduced)
-        return nest, Style.ROWS if nest.reduced else Style.MAP
-
-    heavy = bulky(nest)
-    if nest.reduced:
-        in_row = gathered(nest) | {each for each in heavy if any(each.strides[nest.parallel :])}
-        across, along = (
-            sum(heavy[each] for each in in_row if abs(each.strides[axis]) == 1)
-            for axis in (nest.parallel - 1, -1)
-        )
-        # A window that slides by one element is contiguous both ways, but only briefly along.
-        columns = across > along or (nest.is_irregular and across == along > 0)
-        return nest, Style.COLUMNS if columns and not nest.rows_per_sum else Style.ROWS
-
-    for access in heavy:
-        if abs(access.strides[-1]) > 1 and 1 in access.strides:
-            across = access.strides.index(1)
-            if min(nest.extents[across], nest.extents[-1]) >= MIN_TILED_EXTENT:
-                axes.insert(-1, axes.pop(across))
-                return nest.with_axes(axes, 0), Style.TILES
-    return nest, Style.MAP
-
-
-def _most_items(structure: Structure, wanted: int, limit: int) -> int:
-    while wanted > 1 and not unrolls(structure._replace(items=wanted), limit):
-        wanted //= 2
-    return wanted
-
-
-def _map_items(structure: Structure) -> int:
-    loads = [each.payload for each in structure.body.instructions if each.op is Opcode.LOAD]
-    if len(loads) >= MAX_ITEMS:
-        return 1
-    moving = [structure.operands[number] for number in loads]
-    loaded = sum(each.dtype.itemsize for each in moving if each.stride is not Stride.STILL)
-    wanted = _power_of_two(_divide_up(BYTES_IN_FLIGHT, max(1, loaded * structure.lanes)))
-    most = MAX_ITEMS // 2 if structure.lanes > 1 else MAX_ITEMS
-    return _most_items(structure, min(wanted, most), MAP_CODE_SIZE)
-
-
-def _walks(structure: Structure) -> int:
-    stores_in_row = any(structure.operands[each.access].in_row for each in structure.body.stores)
-    return len(reduction_passes(structure.body)) + stores_in_row
-
-
-def _streaming(structure: Structure) -> Structure:
-    wanted = 4 if structure.lanes > 1 else 8
-    return structure._replace(items=_most_items(structure, wanted, ROW_CODE_SIZE // 2))
-
-
-def _resident_items(structure: Structure) -> list[int]:
-    """The choices, best first. Fewer elements in a thread leave registers for more threads."""
-    if structure.lanes == 1:
-        return [8, 16, 32]
-    # A 16-bit row moves so few bytes that the instructions spent on combining would show.
-    elements = (32, 16) if structure.lanes >= 8 and not structure.grouped else (16, 32)
-    return [count // structure.lanes for count in elements]
-
-
-def _along_rows(structure: Structure, packs: int, alone: bool) -> tuple[Structure, int]:
-    sizes = (THREADS, LONG_ROW_THREADS) if alone else (THREADS,)
-    rereads = _walks(structure) > 1
-    if rereads or structure.grouped:
-        for items in _resident_items(structure):
-            # Only the longest rows are worth a kernel with larger blocks.
-            for threads in sizes if items * structure.lanes > 8 else sizes[:1]:
-                resident = structure._replace(items=items, threads=threads, resident=True)
-                if packs <= threads * items and unrolls(resident, ROW_CODE_SIZE):
-                    return resident, _power_of_two(_divide_up(packs, items))
-        # Larger blocks mean fewer rows at a time, which are then still cached for the next pass.
-        larger = structure._replace(threads=sizes[-1], items=2)
-        if packs > sizes[-1] * 4 and unrolls(larger, ROW_CODE_SIZE // 2):
-            structure = larger
-    structure = _streaming(structure)
-    if structure.grouped:
-        return structure, structure.threads  # each sum in memory then has a single owner
-    return structure, min(structure.threads, _power_of_two(_divide_up(packs, structure.items)))
-
-
-def _down_columns(
-    structure: Structure, side_by_side: int, packs: int, length: int
-) -> tuple[Structure, int]:
-    # Enough threads across a block to use whole cache lines.
-    width = min(_power_of_two(side_by_side), 8 if structure.lanes > 1 else 32)
-    deepest = THREADS // width
-    if _walks(structure) > 1:
-        for items in (4, 8) if structure.lanes > 1 else (8, 16):
-            resident = structure._replace(items=items, resident=True)
-            if length <= deepest * items and unrolls(resident, ROW_CODE_SIZE):
-                return resident, _power_of_two(_divide_up(length, items))
-    structure = _streaming(structure)
-    useful = min(_divide_up(length, structure.items), _divide_up(WANTED_THREADS, packs))
-    return structure, min(deepest, _power_of_two(useful))
+    @property
+    def kept(self) -> list[int]:
+        """The values of a resident row that one pass leaves in registers for a later one."""
+        final = [store.value for store in self.body.stores if self.accesses[store.access].in_row]
+        return worth_keeping(self.body, self.in_row, final, ())

@@ -10,8 +10,8 @@ from aclnn.dtypes import DType
 from aclnn.kernels.cuda import arguments
 from aclnn.kernels.cuda.arguments import WORD, Arguments
 from aclnn.kernels.cuda.cublas import SCRATCH_BYTES, CublasCall, cublas_call
-from aclnn.kernels.cuda.schedule import Section, schedule
-from aclnn.kernels.cuda.structure import Structure
+from aclnn.kernels.cuda.heuristics import Section, schedule_nest
+from aclnn.kernels.cuda.schedule import Schedule
 from aclnn.kernels.cuda.writer import Family, Signature, write_kernel
 from aclnn.kernels.ir.loops import Check, Nest, NestKind, checks_of
 from aclnn.kernels.target import Library
@@ -49,7 +49,7 @@ class CudaKernel:
 
     @property
     def threads(self) -> int:
-        return self.signature[0].structure.threads
+        return self.signature[0].schedule.threads
 
     @property
     def source(self) -> str:
@@ -92,18 +92,18 @@ class CudaTarget:
     ) -> CudaKernel | CublasCall:
         if nests[0].kind is NestKind.LIBRARY:
             return cublas_call(nests[0])
-        members: dict[Structure, list[Section]] = {}
+        members: dict[Schedule, list[Section]] = {}
         for nest in nests:
-            section = schedule(nest, misaligned, alone=len(nests) == 1)
-            members.setdefault(section.structure, []).append(section)
+            section = schedule_nest(nest, misaligned, alone=len(nests) == 1)
+            members.setdefault(section.schedule, []).append(section)
 
         families, data, blocks = [], b"", 0
         pointers: list[tuple[int, int]] = []
         scalars: list[tuple[int, int]] = []
-        for structure, sections in members.items():
+        for schedule, sections in members.items():
             # Rounded up, so that few kernels serve every count. A spare entry has no blocks.
             capacity = 1 << (len(sections) - 1).bit_length()
-            families.append(Family(structure, capacity))
+            families.append(Family(schedule, capacity))
             for section in sections:
                 packed = arguments.pack(section)
                 pointers += [(len(data) // WORD + word, slot) for word, slot in packed.pointers]

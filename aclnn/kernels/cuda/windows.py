@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from aclnn.kernels.cuda.lanes import bulky, packed
 from aclnn.kernels.cuda.registers import loaded_words, unrolls
-from aclnn.kernels.cuda.structure import Style
+from aclnn.kernels.cuda.schedule import Style
 from aclnn.kernels.ir.loops import Nest
 from aclnn.kernels.unrolling import in_strips, loads_per_point, unroll_rows
 from aclnn.kernels.windows import can_unroll
@@ -66,13 +66,13 @@ def with_strips(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Nest
             if loads > limit:
                 return nest
             candidate = in_strips(nest, axis, length)
-            structure = packed(candidate, Style.MAP, misaligned)
+            schedule = packed(candidate, Style.MAP, misaligned)
             if (
                 candidate.extents
-                and structure.lanes == lanes
-                and loaded_words(structure) <= words
+                and schedule.lanes == lanes
+                and loaded_words(schedule) <= words
                 and len(candidate.body.instructions) <= MAX_INSTRUCTIONS
-                and unrolls(structure, STRIP_CODE_SIZE)
+                and unrolls(schedule, STRIP_CODE_SIZE)
             ):
                 nest = candidate
                 break

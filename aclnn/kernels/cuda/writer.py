@@ -1,4 +1,4 @@
-"""One kernel's source: a function for each structure, and an entry that deals out the blocks."""
+"""One kernel's source: a function for each schedule, and an entry that deals out the blocks."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from aclnn.kernels.cuda import arguments
 from aclnn.kernels.cuda.code import Code
+from aclnn.kernels.cuda.contraction import ProductWriter
 from aclnn.kernels.cuda.functors import reductions_of, write_functor
 from aclnn.kernels.cuda.library import definitions_for
 from aclnn.kernels.cuda.packs import MapWriter
-from aclnn.kernels.cuda.products import ProductWriter
 from aclnn.kernels.cuda.reductions import ReductionWriter
-from aclnn.kernels.cuda.structure import Structure, Style
+from aclnn.kernels.cuda.schedule import Schedule, Style
 
 _WRITERS: dict[Style, type[MapWriter | ReductionWriter]] = {
     Style.MAP: MapWriter,
@@ -25,7 +25,7 @@ _WRITERS: dict[Style, type[MapWriter | ReductionWriter]] = {
 class Family(NamedTuple):
     """Room for `capacity` nests that share their code, such as the pieces of a concatenation."""
 
-    structure: Structure
+    schedule: Schedule
     capacity: int
 
 
@@ -35,21 +35,21 @@ Signature = tuple[Family, ...]
 
 def entry_name(signature: Signature) -> str:
     """What a profiler shows."""
-    return "_".join(["aclnn", *dict.fromkeys(family.structure.style.value for family in signature)])
+    return "_".join(["aclnn", *dict.fromkeys(family.schedule.style.value for family in signature)])
 
 
 def write_kernel(signature: Signature) -> str:
     code = Code()
-    threads = signature[0].structure.threads
-    names = [f"{family.structure.style.value}{index}" for index, family in enumerate(signature)]
+    threads = signature[0].schedule.threads
+    names = [f"{family.schedule.style.value}{index}" for index, family in enumerate(signature)]
     code.line(f"constexpr int THREADS = {threads};")
-    structures = (family.structure for family in signature)
-    in_teams = (each.body for each in structures if each.style in (Style.ROWS, Style.COLUMNS))
+    schedules = (family.schedule for family in signature)
+    in_teams = (each.body for each in schedules if each.style in (Style.ROWS, Style.COLUMNS))
     for reduction in dict.fromkeys(each for body in in_teams for each in reductions_of(body)):
         code.line()
         write_functor(code, reduction)
     for name, family in zip(names, signature):
-        _write_nest(code, name, family.structure)
+        _write_nest(code, name, family.schedule)
 
     code.line()
     with code.block("struct Arguments", "};"):
@@ -61,26 +61,26 @@ def write_kernel(signature: Signature) -> str:
     with code.block(f"{entry_name(signature)}(const __grid_constant__ Arguments arguments)"):
         code.line("int block = blockIdx.x;")
         if len(signature) == 1 and signature[0].capacity == 1:
-            _call(code, names[0], f"arguments.{names[0]}", signature[0].structure)
+            _call(code, names[0], f"arguments.{names[0]}", signature[0].schedule)
         else:
             for name, family in zip(names, signature):
                 _dispatch(code, name, family)
     return definitions_for(str(code)) + str(code)
 
 
-def _write_nest(code: Code, name: str, structure: Structure) -> None:
+def _write_nest(code: Code, name: str, schedule: Schedule) -> None:
     code.line()
     with code.block(f"struct {name.title()}", "};"):
-        for field in arguments.declare(structure):
+        for field in arguments.declare(schedule):
             code.line(field)
     code.line()
     parameters = f"const {name.title()} &nest, {name.title()}::Index unit"
     with code.block(f"__device__ __forceinline__ void {name}({parameters})"):
         code.line(f"using Index = {name.title()}::Index;")
-        code.line(f"constexpr int LANES = {structure.lanes}, ITEMS = {structure.items};")
-        code.line(f"constexpr bool RAGGED = {str(structure.ragged).lower()};")
+        code.line(f"constexpr int LANES = {schedule.lanes}, ITEMS = {schedule.items};")
+        code.line(f"constexpr bool RAGGED = {str(schedule.ragged).lower()};")
         code.line("const int thread = threadIdx.x;")
-        writer = _WRITERS[structure.style](code, structure)
+        writer = _WRITERS[schedule.style](code, schedule)
         writer.write_uniform_values()
         writer.write()
 
@@ -88,7 +88,7 @@ def _write_nest(code: Code, name: str, structure: Structure) -> None:
 def _dispatch(code: Code, name: str, family: Family) -> None:
     def claim(nest: str) -> None:
         with code.block(f"if (block < {nest}.blocks)"):
-            _call(code, name, nest, family.structure)
+            _call(code, name, nest, family.schedule)
             code.line("return;")
         code.line(f"block -= {nest}.blocks;")
 
@@ -100,8 +100,8 @@ def _dispatch(code: Code, name: str, family: Family) -> None:
             claim(f"arguments.{name}[index]")
 
 
-def _call(code: Code, name: str, nest: str, structure: Structure) -> None:
-    if structure.wide:
+def _call(code: Code, name: str, nest: str, schedule: Schedule) -> None:
+    if schedule.wide:
         loop = f"for (long long unit = block; unit < {nest}.units; unit += {nest}.blocks)"
         with code.block(loop):
             code.line(f"{name}({nest}, unit);")

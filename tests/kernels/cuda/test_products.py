@@ -11,9 +11,9 @@ from torch.nn import functional
 
 import aclnn
 from aclnn.kernels.cuda import cublas as planning
-from aclnn.kernels.cuda import schedule
+from aclnn.kernels.cuda import heuristics
 from aclnn.kernels.cuda.cublas import CublasCall
-from aclnn.kernels.cuda.structure import Style
+from aclnn.kernels.cuda.schedule import Style
 from aclnn.kernels.cuda.target import WITHOUT_CUBLAS
 from aclnn.runtime.cuda import cublas, driver
 from aclnn.runtime.cuda.memory import DeviceBuffer
@@ -27,8 +27,8 @@ from tests.support.cuda import (
     checked,
     new_stream,
     python,
+    schedules_of,
     spec,
-    structures_of,
 )
 
 
@@ -58,7 +58,7 @@ def checked_product(ours, theirs, device, shapes, dtype="float32", layout="dense
     """It must go to cuBLAS if there is one, and otherwise be tiled, with a note."""
     inputs = [noise(shape, dtype, seed=seed) for seed, shape in enumerate(shapes)]
     plan = checked(ours, theirs, device, *inputs, layout=layout)
-    tiled = Style.PRODUCT in {each.style for each in structures_of(plan)}
+    tiled = Style.PRODUCT in {each.style for each in schedules_of(plan)}
     generated = not cublas.is_available()
     assert (not calls_of(plan), tiled, WITHOUT_CUBLAS in plan.notes) == (generated,) * 3
     return plan
@@ -143,9 +143,9 @@ def test_what_pads_a_tile_spreads_no_nan(without_cublas):
 
 
 def test_blocks_take_further_tiles_when_the_grid_is_full(without_cublas, monkeypatch):
-    monkeypatch.setattr(schedule, "MAX_BLOCKS", 2)
+    monkeypatch.setattr(heuristics, "MAX_BLOCKS", 2)
     plan = checked_product(product, product, without_cublas, [(130, 20), (20, 70)])
-    assert [each.wide for each in structures_of(plan)] == [True]
+    assert [each.wide for each in schedules_of(plan)] == [True]
 
 
 def test_products_of_two_dtypes_share_a_launch(without_cublas):
@@ -160,7 +160,7 @@ def test_products_of_two_dtypes_share_a_launch(without_cublas):
         *inputs,
         tolerance=TOLERANCES["float32"],
     )
-    assert [each.style for each in structures_of(plan)] == [Style.PRODUCT] * 2
+    assert [each.style for each in schedules_of(plan)] == [Style.PRODUCT] * 2
 
 
 def test_float32_is_not_rounded_to_tf32(either_way):

@@ -8,14 +8,14 @@ import pytest
 import aclnn
 from aclnn import TensorSpec
 from aclnn.dtypes import BFLOAT16
-from aclnn.kernels.cuda import arguments, schedule, target
-from aclnn.kernels.cuda.structure import Style
+from aclnn.kernels.cuda import arguments, heuristics, target
+from aclnn.kernels.cuda.schedule import Style
 from aclnn.runtime.cuda import driver
 from aclnn.runtime.cuda.memory import DeviceBuffer
 from aclnn.selftest import references
 from aclnn.selftest.references import wide
 from tests.support.calling import array, assert_near, assert_same_bits, noise, place, read, run
-from tests.support.cuda import TOLERANCES, spec, structures
+from tests.support.cuda import TOLERANCES, schedules, spec
 
 
 def assert_close(actual, expected):
@@ -52,8 +52,8 @@ def test_columns_of_every_depth(dtype, cuda):
 def test_columns_whose_last_pack_is_short(cuda):
     x = noise((70, 40))
     narrow = aclnn.compose(lambda x: aclnn.reduce_sum(x[:, :37], (0,)))
-    (structure,) = structures(narrow, spec(x.shape), out=spec((37,)))
-    assert (structure.style, structure.lanes, structure.ragged) == (Style.COLUMNS, 4, True)
+    (schedule,) = schedules(narrow, spec(x.shape), out=spec((37,)))
+    assert (schedule.style, schedule.lanes, schedule.ragged) == (Style.COLUMNS, 4, True)
     assert_close(run(narrow, cuda, x), wide(x)[:, :37].sum(0))
 
 
@@ -106,7 +106,7 @@ def test_transposes_in_tiles(dtype, cuda):
     for shape, dims in (((48, 80), (1, 0)), ((33, 17), (1, 0)), ((16, 3, 70), (2, 1, 0))):
         x = array(np.abs(noise(shape, scale=50)), dtype)
         out = spec(x.transpose(dims).shape, dtype)
-        assert structures(aclnn.permute, spec(shape, dtype), dims, out)[0].style is Style.TILES
+        assert schedules(aclnn.permute, spec(shape, dtype), dims, out)[0].style is Style.TILES
         assert_same_bits(run(aclnn.permute, cuda, x, dims), x.transpose(dims))
 
 
@@ -155,7 +155,7 @@ def test_an_infinity_survives_a_long_sum(cuda):
 
 def test_indices_have_32_bits_only_while_that_is_safe():
     def is_wide(shape, strides=None):
-        return structures(aclnn.neg, spec(shape, "int8", strides), spec(shape, "int8"))[0].wide
+        return schedules(aclnn.neg, spec(shape, "int8", strides), spec(shape, "int8"))[0].wide
 
     assert not is_wide((1 << 30,))
     assert is_wide((1 << 31,))
@@ -168,18 +168,18 @@ def test_no_size_is_limited_by_the_grid():
     huge = spec((1 << 40, 1000), "bfloat16")
     for operator in (aclnn.relu, aclnn.softmax):
         (launch,) = operator.get_workspace_size(huge, out=huge)[1].plan.launches
-        assert launch.kernel.blocks == schedule.MAX_BLOCKS
-    assert target.MAX_NESTS * schedule.MAX_BLOCKS < 1 << 31
+        assert launch.kernel.blocks == heuristics.MAX_BLOCKS
+    assert target.MAX_NESTS * heuristics.MAX_BLOCKS < 1 << 31
 
 
 def test_blocks_take_further_units_when_the_grid_is_full(cuda, monkeypatch):
-    monkeypatch.setattr(schedule, "MAX_BLOCKS", 2)
+    monkeypatch.setattr(heuristics, "MAX_BLOCKS", 2)
     # Operators of its own, so that it shares no plan with another test.
     x = noise((9, 3, 1000))
     assert_same_bits(run(aclnn.compose(lambda x: -x), cuda, x), -x)
     for dim in (0, 2):
         softmax = aclnn.compose(functools.partial(lambda dim, x: aclnn.softmax(x, dim), dim))
-        assert structures(softmax, spec(x.shape), out=spec(x.shape))[0].wide
+        assert schedules(softmax, spec(x.shape), out=spec(x.shape))[0].wide
         assert_close(run(softmax, cuda, x), references.softmax(wide(x), dim))
 
 
@@ -212,7 +212,7 @@ def test_300_lengths_need_a_handful_of_kernels(name, most):
     sources = set()
     for length in range(2, 302):
         x = TensorSpec((7, length), "float32", device="cuda")
-        sources.update(structures(aclnn.operators[name], x, out=x))
+        sources.update(schedules(aclnn.operators[name], x, out=x))
     assert len(sources) <= most
 
 
@@ -221,12 +221,12 @@ def test_300_lengths_need_a_handful_of_kernels(name, most):
 def test_rows_are_read_once_in_one_launch(length, dtype):
     x, row, rstd = spec((999, length), dtype), spec((length,), dtype), spec((999, 1))
     for found in (
-        structures(aclnn.softmax, x, -1, x),
-        structures(aclnn.log_softmax, x, -1, x),
-        structures(aclnn.softmax_backward, x, x, -1, x),
-        structures(aclnn.layer_norm, x, (length,), row, row, 1e-5, x, rstd, rstd),
-        structures(aclnn.rms_norm, x, row, 1e-6, x, rstd),
-        structures(aclnn.add_rms_norm, x, x, row, 1e-6, x, rstd, x),
+        schedules(aclnn.softmax, x, -1, x),
+        schedules(aclnn.log_softmax, x, -1, x),
+        schedules(aclnn.softmax_backward, x, x, -1, x),
+        schedules(aclnn.layer_norm, x, (length,), row, row, 1e-5, x, rstd, rstd),
+        schedules(aclnn.rms_norm, x, row, 1e-6, x, rstd),
+        schedules(aclnn.add_rms_norm, x, x, row, 1e-6, x, rstd, x),
     ):
         assert [each.resident for each in found] == [True]
     _, executor = aclnn.rms_norm_backward.get_workspace_size(x, x, rstd, row, x, spec((length,)))

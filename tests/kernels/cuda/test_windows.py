@@ -7,12 +7,13 @@ from torch.nn import functional
 
 import aclnn
 from aclnn.dtypes import BFLOAT16
-from aclnn.kernels.cuda import arguments, schedule, target, windows
-from aclnn.kernels.cuda.structure import Stride, Style
+from aclnn.kernels.cuda import arguments, heuristics, target, windows
+from aclnn.kernels.cuda.schedule import Stride, Style
+from aclnn.opcodes import Opcode
 from aclnn.runtime.cuda import driver
 from aclnn.runtime.cuda.memory import DeviceBuffer
 from tests.support.calling import array, assert_near, noise, place, read
-from tests.support.cuda import TOLERANCES, checked, spec, structures, structures_of
+from tests.support.cuda import TOLERANCES, checked, schedules, schedules_of, spec
 
 both_layouts = pytest.mark.parametrize("layout", ["dense", "channels_last"])
 MAP, FILTERS, BIAS = (2, 16, 8, 16), (16, 1, 3, 3), (16,)
@@ -67,7 +68,7 @@ def strips(monkeypatch):
 def test_a_thread_takes_whole_windows(name, dtype, layout, strips, cuda):
     ours, theirs, shapes = WINDOWS[name]
     plan = checked(ours, theirs, cuda, *inputs_of(shapes, dtype), layout=layout)
-    assert {each.style for each in structures_of(plan)} <= {Style.MAP, Style.TILES}
+    assert {each.style for each in schedules_of(plan)} <= {Style.MAP, Style.TILES}
 
 
 @pytest.mark.parametrize("layout", ["transposed", "sliced", "stepped", "negative", "misaligned"])
@@ -76,17 +77,17 @@ def test_strips_in_any_layout(layout, strips, cuda):
     checked(ours, theirs, cuda, *inputs_of(shapes, "float32"), layout=layout)
 
 
-def loads_of(structure):
-    return [each for each in structure.body.instructions if each.op == "load"]
+def loads_of(schedule):
+    return [each for each in schedule.body.instructions if each.op is Opcode.LOAD]
 
 
 @pytest.mark.parametrize("strides", [None, (64 * 56 * 56, 1, 64 * 56, 64)], ids=["first", "last"])
 def test_neighbouring_windows_share_their_loads_and_one_address(strides):
     x = spec((32, 64, 56, 56), "float32", strides)
-    (structure,) = structures(aclnn.max_pool2d, x, 3, 1, 1, out=x)
-    assert len(loads_of(structure)) <= 4.5 * len(structure.body.stores)
-    assert structure.lanes == (4 if strides else 1)
-    own = [each for each in structure.operands if each.follows is None and not each.is_position]
+    (schedule,) = schedules(aclnn.max_pool2d, x, 3, 1, 1, out=x)
+    assert len(loads_of(schedule)) <= 4.5 * len(schedule.body.stores)
+    assert schedule.lanes == (4 if strides else 1)
+    own = [each for each in schedule.accesses if each.follows is None and not each.is_position]
     assert len(own) == 2
 
 
@@ -94,7 +95,7 @@ def test_maps_of_many_sizes_need_a_handful_of_kernels():
     found = set()
     for side in range(20, 120):
         x = spec((8, 32, side, side))
-        found.update(structures(aclnn.max_pool2d, x, 3, 1, 1, out=x))
+        found.update(schedules(aclnn.max_pool2d, x, 3, 1, 1, out=x))
     assert len(found) <= 12
 
 
@@ -108,12 +109,12 @@ def test_the_largest_window_of_one_thread_and_the_next(size, style, layout, stri
         *inputs_of([(4, *MAP[1:]), (16, 1, size, size)], "float32"),
         layout=layout,
     )
-    assert [each.style for each in structures_of(plan)] == [style]
+    assert [each.style for each in schedules_of(plan)] == [style]
 
 
 def test_a_window_as_large_as_its_map_is_a_row():
-    (structure,) = structures(aclnn.avg_pool2d, spec((8, 512, 7, 7)), 7, out=spec((8, 512, 1, 1)))
-    assert structure.style is Style.ROWS
+    (schedule,) = schedules(aclnn.avg_pool2d, spec((8, 512, 7, 7)), 7, out=spec((8, 512, 1, 1)))
+    assert schedule.style is Style.ROWS
 
 
 @pytest.mark.parametrize("shape", [(5, 61), (3, 9001), (40, 300)])
@@ -166,8 +167,8 @@ def test_gathered_rows(name, width, layout, cuda):
         layout=layout,
     )
     assert_an_index_was_reported()
-    structure = structures_of(plan)[0]
-    guarded = [structure.operands[each.payload] for each in loads_of(structure) if each.operands]
+    schedule = schedules_of(plan)[0]
+    guarded = [schedule.accesses[each.payload] for each in loads_of(schedule) if each.operands]
     assert {each.stride is Stride.VECTOR for each in guarded} == {(width, layout) == (64, "dense")}
 
 
@@ -212,21 +213,21 @@ def test_taps_and_gathered_rows_more_than_two_to_the_31_elements_apart(cuda):
 
 
 def test_blocks_take_further_windows_when_the_grid_is_full(strips, cuda, monkeypatch):
-    monkeypatch.setattr(schedule, "MAX_BLOCKS", 1)
+    monkeypatch.setattr(heuristics, "MAX_BLOCKS", 1)
     ours, theirs, _ = WINDOWS["maximum"]
-    (structure,) = structures_of(checked(ours, theirs, cuda, noise((9, 3, 12, 21))))
-    assert structure.wide
+    (schedule,) = schedules_of(checked(ours, theirs, cuda, noise((9, 3, 12, 21))))
+    assert schedule.wide
 
 
 def test_windows_that_share_a_launch_keep_within_their_bound_on_arguments(monkeypatch):
     sizes = []
 
     def measured(nest, misaligned, *, alone):
-        section = schedule.schedule(nest, misaligned, alone=alone)
+        section = heuristics.schedule_nest(nest, misaligned, alone=alone)
         sizes.append((len(arguments.pack(section).data), arguments.size_bound(nest)))
         return section
 
-    monkeypatch.setattr(target, "schedule", measured)
+    monkeypatch.setattr(target, "schedule_nest", measured)
     pools = aclnn.compose(lambda x: [aclnn.max_pool2d(x, size, 1, size // 2) for size in (3, 5, 7)])
     x = spec((32, 64, 56, 56))
     pools.get_workspace_size(x, out=[x] * 3)

@@ -8,22 +8,9 @@ from aclnn.kernels.ir.builder import NestBuilder
 from aclnn.kernels.merging import Refusal, merge
 from aclnn.opcodes import Opcode
 from tests.support.calling import array, assert_same_bits, noise
-from tests.support.nests import access, run_nest
+from tests.support.nests import access, run_nest, scatter
 
 FAR = [-1, 1 << 40, -(1 << 62), INT64.lowest, INT64.highest]
-
-
-def scatter(extents, source, indices, target, limit, pitch):
-    """`target[pitch * index] = source`, for each index below `limit`."""
-    builder = NestBuilder()
-    index = builder.load(indices)
-    end, step = (builder.emit(Opcode.CONSTANT, INT64, (), each) for each in (limit, pitch))
-    operands = (
-        builder.emit(Opcode.WITHIN, BOOL, (index, end)),
-        builder.emit(Opcode.MUL, INT64, (index, step)),
-    )
-    builder.store(target, builder.load(source), operands)
-    return builder.finish(extents, 0)
 
 
 def slots(count, limit):

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.packs import MapWriter
-from aclnn.kernels.cuda.structure import Factor, Structure
+from aclnn.kernels.cuda.schedule import Factor, Schedule
 from aclnn.kernels.ir.loops import Axis, Nest, needed
 from aclnn.kernels.ir.reductions import contracted_factors
 from aclnn.kernels.passes import varying
 from aclnn.kernels.windows import is_walked_once
 from aclnn.opcodes import Opcode
 
-# These two are spelt out in `products.cuh`.
+# These two are spelt out in `contraction.cuh`.
 TILE_SIDE = 64
 PRODUCT_ITEMS = 4
 # Below these, tiles would waste more than they save.
@@ -75,8 +75,8 @@ def _factor(nest: Nest, value: int) -> Factor:
 class ProductWriter(MapWriter):
     """The block fills a panel of each factor in shared memory, and multiplies the two."""
 
-    def __init__(self, code: Code, structure: Structure) -> None:
-        super().__init__(code, structure)
+    def __init__(self, code: Code, schedule: Schedule) -> None:
+        super().__init__(code, schedule)
         self.where = "place[item]"
 
     def places(self, number: int) -> str:
@@ -91,7 +91,7 @@ class ProductWriter(MapWriter):
         code.line(f"{kind} totals[4][4] = {{}};")
         loop = f"for (Index start = 0; start < nest.inner.count; start += Panel<{kind}>::DEPTH)"
         with code.block(loop):
-            for side, factor in enumerate(self.structure.factors):
+            for side, factor in enumerate(self.schedule.factors):
                 code.comment(f"The {('left', 'right')[side]} factor, with zeros past its edges.")
                 with code.block(""):
                     self._fill_panel(side, factor)
@@ -105,13 +105,13 @@ class ProductWriter(MapWriter):
             self.write_items(_locate("down * 16 + (thread >> 4)", "item * 16 + (thread & 15)"))
 
     def _fill_panel(self, side: int, factor: Factor) -> None:
-        code, structure = self.code, self.structure
+        code, schedule = self.code, self.schedule
         cell = f"Cell<{str(factor.along_depth).lower()}>(item)"
         loads = self.loads_for([factor.value], self.known)
         line = f"{cell}.line()"
         self.where = "row[item], place[item]"
-        code.line(f"Place<Index, {structure.outer_axes}> row[ITEMS];")
-        code.line(f"Place<Index, {structure.inner_axes}> place[ITEMS];")
+        code.line(f"Place<Index, {schedule.outer_axes}> row[ITEMS];")
+        code.line(f"Place<Index, {schedule.inner_axes}> place[ITEMS];")
         self.declare_loads(loads)
         with code.unrolled("item", "ITEMS"):
             code.line(f"row[item] = {_locate('0', line) if side else _locate(line, '0')};")
