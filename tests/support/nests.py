@@ -15,7 +15,7 @@ from aclnn.opcodes import Opcode
 from aclnn.planner.pipeline import make_plan
 from aclnn.planner.plan import Launch, PlanRecord
 from aclnn.planner.request import Request
-from aclnn.runtime.backend import backend_for
+from aclnn.runtime.devices import backend_for
 from aclnn.runtime.intake import read_tensor
 from aclnn.runtime.plan import public_plan
 from aclnn.selftest.comparison import poison
