@@ -12,7 +12,6 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import SkipFrame
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from aclnn.api.bridge.library import guard_ambient
 from aclnn.pytorch.compiler.corrections import correcting, may_hold_traced_strides
@@ -54,8 +53,8 @@ def compile_graph(
         bw_compiler=functools.partial(compile_one, "backward"),
         partition_fn=divide,
     )
-    # Only a caller other than Dynamo comes without a context.
-    context = context or torch._guards.TracingContext(_fake_mode())
+    # A caller other than Dynamo brings no context. It has no guards either, so sizes are static.
+    context = context or torch._guards.TracingContext(torch._subclasses.FakeTensorMode())
     with torch._guards.tracing(context), correcting(context.fake_mode, placer.prober) as mended:
         compiled: Callable[..., Any] = trace(module, example_inputs)
     if mended and may_hold_traced_strides(module):
@@ -63,10 +62,6 @@ def compile_graph(
         warnings.warn(f"aclnn leaves a function to eager mode: {reason}", stacklevel=1)
         raise SkipFrame(reason)
     return compiled
-
-
-def _fake_mode() -> Any:
-    return torch._subclasses.FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)
 
 
 def compile_aten(
