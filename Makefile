@@ -4,7 +4,7 @@ OLDEST_PYTHON ?= python3.11
 FREE_THREADED_PYTHON ?= python3.14t
 BIN := .venv/bin
 
-.PHONY: run test test-arm test-opinfo test-oldest test-free-threaded test-aarch64 lint bench stub support clean
+.PHONY: run test test-arm test-opinfo test-oldest test-free-threaded test-aarch64 lint bench derived clean
 
 run: .venv-run/installed
 	.venv-run/bin/python examples/glu_backward.py
@@ -40,10 +40,10 @@ lint: .venv/test-installed
 bench: .venv/bench-installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
-stub: .venv/test-installed
+# What follows from the operators' definitions and the vendor's rows.
+derived: .venv/test-installed
 	$(BIN)/python tools/write_stub.py
-
-support: .venv/test-installed
+	$(BIN)/python tools/write_tables.py
 	$(BIN)/python tools/write_support.py
 
 clean:

@@ -1,4 +1,4 @@
-# Written by tools/write_stub.py from the operators' definitions: run `make stub`.
+# Written by tools/write_stub.py from the operators' definitions: run `make derived`.
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias

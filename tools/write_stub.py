@@ -11,7 +11,7 @@ from aclnn.api.parameters import KINDS
 
 TARGET = Path(__file__).parent.parent / "aclnn/__init__.pyi"
 HEAD = """\
-# Written by tools/write_stub.py from the operators' definitions: run `make stub`.
+# Written by tools/write_stub.py from the operators' definitions: run `make derived`.
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias

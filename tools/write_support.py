@@ -10,7 +10,7 @@ TARGET = Path(__file__).parent.parent / "docs/support.md"
 HEAD = """\
 # Support
 
-The dtypes that each operator takes on each profile. `make support` writes this page from the
+The dtypes that each operator takes on each profile. `make derived` writes this page from the
 profiles, and `aclnn ops` prints the same. [Operators](operators.md) has the rules on shapes.
 """
 

@@ -44,7 +44,7 @@ def _refusals(
             return list(map(tensor, value))
         if not isinstance(value, Input):
             return value
-        own = value.dtype(dtype) if callable(value.dtype) else value.dtype or dtype
+        own = value.dtype_in(dtype)
         if codes and own is FLOAT32:
             return Quantized(TensorSpec(value.shape, codes), 0.1)
         return TensorSpec(value.shape, own)

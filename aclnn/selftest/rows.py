@@ -1,24 +1,21 @@
-"""The vocabulary in which the table describes an operator: its samples, data and result dtypes."""
+"""The vocabulary in which the table describes an operator."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from attrs import frozen
+from attrs import field, frozen
 
 from aclnn import dtypes
-from aclnn.dtypes import DType, Kind
+from aclnn.dtypes import DType
 from aclnn.layout import Shape
 
 Array = np.ndarray[Any, Any]
 Arguments = Mapping[str, Any]
 Values = Callable[[np.random.Generator, Shape, DType], Array]
 DTypeRule = Callable[[Arguments], DType]
-
-FLOATS = tuple(dtype for dtype in dtypes.ALL if dtype.is_float)
-NUMBERS = tuple(dtype for dtype in dtypes.ALL if dtype.kind is not Kind.BOOL)
 
 
 def between(low: float, high: float) -> Values:
@@ -61,8 +58,11 @@ class Input:
     values: Values = moderate
     dtype: DType | Callable[[DType], DType] | None = None
 
+    def dtype_in(self, case: DType) -> DType:
+        return self.dtype(case) if callable(self.dtype) else self.dtype or case
+
     def draw(self, random: np.random.Generator, dtype: DType) -> Array:
-        own = self.dtype(dtype) if callable(self.dtype) else self.dtype or dtype
+        own = self.dtype_in(dtype)
         return self.values(random, self.shape, own).astype(own.numpy)
 
 
@@ -80,21 +80,64 @@ def sample(name: str, only: Sequence[DType] = dtypes.ALL, /, **arguments: Any) -
 
 
 @frozen(eq=False)
+class Chips:
+    """The vendor's facts, restated from their source: this and the vendor row check each other.
+
+    Dtypes are words: short names, `H` for f16 bf16 f32, `I` for the integers, or `all`. So are
+    chips: names such as 310p, `A2` for 910b 910_93, `old` for 910 310p 310b, or `all`.
+    """
+
+    dtypes: str  # the old chips refuse bf16 all the same
+    relation: Literal["same", "listed", "cast", ""] = ""  # which `out` float16 inputs may have
+    lacking: str = ""
+    excluded: str = ""  # by the product table, with tensor operands
+    own: Mapping[str, str] = field(factory=dict)  # chips whose whole list is another
+    min_rank: int = 0
+    max_rank: int = 8
+    takes_empty: bool = True  # whether the 910b does
+
+
+@frozen(eq=False)
 class Row:
     """All that the checks know about one operator.
 
     `reference` takes the operator's arguments by name, and returns one array (or a list of them)
-    for each entry of `outputs`. `dtypes` are those that `native` must accept. `tolerance` is the
-    error allowed beyond that of the final rounding, in unit roundoffs of the working precision.
-    The first sample is the one that runs in every layout.
+    for each entry of `outputs`. `dtypes` are those that `native` must accept. The first sample is
+    the one that runs in every layout.
     """
 
     name: str
     reference: Callable[..., Any]
     dtypes: Sequence[DType]
     samples: Sequence[Sample]
-    outputs: Mapping[str, DTypeRule]
+    outputs: Mapping[str, DTypeRule] = field(factory=lambda: {"out": promoted("input")})
+    # The error allowed beyond the final rounding's, in unit roundoffs of the working precision.
     tolerance: float = 4
+    # The samples on which TOSA's own decomposition misses the reference, on any machine.
+    beyond_tosa: Sequence[str] = field(default=(), kw_only=True)
+
+    # Only the test suite reads the rest.
+
+    # The operator in PyTorch, in its arguments' dtypes.
+    oracle: Callable[..., Any] = field(kw_only=True)
+    # Whether that has only float32's precision, even in float64.
+    oracle_in_float32: bool = field(default=False, kw_only=True)
+    chips: Chips = field(kw_only=True)
+    # The inputs of a call that every chip takes, for a shape such as [2, 64] and a dtype.
+    # A first extent of 0 gives an empty result. By default it is the first sample in that shape.
+    call: Callable[[Shape, DType], Arguments] | None = field(default=None, kw_only=True)
+    # That of the shape in `call`, or None where the operator has a rule of its own for ranks.
+    least_rank: int | None = field(default=0, kw_only=True)
+    # Small calls to differentiate twice, away from any kink. There are none if `vjp` refuses it.
+    gradients: Sequence[Sample] = field(kw_only=True)
+    # In the place of an `oracle` whose own derivatives are missing or inexact.
+    smooth_oracle: Callable[..., Any] | None = field(default=None, kw_only=True)
+    # How often a 16-bit gradient is rounded on `native`.
+    gradient_roundings: int = field(default=1, kw_only=True)
+    # Whether it sums floats. Their order belongs to the kernel, and so may depend on fusion.
+    sums: bool = field(default=False, kw_only=True)
+    # Whether a result can be the small difference of terms near 1, in PyTorch's float64 too.
+    cancels: bool = field(default=False, kw_only=True)
 
 
 def leaves(value: Any) -> list[Any]:

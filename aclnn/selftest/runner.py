@@ -20,13 +20,6 @@ from aclnn.selftest.comparison import Verdict, bits, compare, poison, unit_round
 from aclnn.selftest.memory import LAYOUTS, Guarded, Placement
 from aclnn.selftest.rows import Array, dtype_of, leaves
 
-# The samples on which TOSA's own decompositions miss the reference, on any machine.
-_BEYOND_CHAINS = {
-    *((name, "special") for name in ("gelu", "silu", "hardswish")),
-    ("gelu", "special_tanh"),
-    ("gelu", "rank0_tanh"),
-}
-
 
 class Outcome(enum.StrEnum):
     OK = "ok"
@@ -101,7 +94,7 @@ class Trial:
                 **self.arguments, platform=platform, fuse=fuse
             )
             planned = True
-            if profile.primitives and (operator.name, self.case.sample.name) in _BEYOND_CHAINS:
+            if profile.primitives and self.case.sample.name in self.case.row.beyond_tosa:
                 detail = "TOSA's chain gives NaN at -inf, and cancels in GELU's lower tail"
                 return Result(self.case, fuse, Outcome.NOT_SUPPORTED, detail)
             # All ones is NaN in every float type. The odd address uses up the slack in `size`.

@@ -8,7 +8,7 @@ import torch
 
 import aclnn
 from aclnn import TensorSpec
-from aclnn.selftest import references
+from aclnn.selftest.families import activations, gates, norms
 from aclnn.selftest.references import wide
 from tests.support.calling import array, assert_near, assert_same_bits, noise, place, read, run
 
@@ -26,7 +26,7 @@ def refused(pattern, status=161002):
 
 def test_both_phases_and_the_one_call_form_agree(device):
     x, gamma = noise((5, 134)), noise(134, seed=1)
-    expected = 2 * references.swiglu(references.rms_norm(wide(x), wide(gamma))[0])
+    expected = 2 * gates.swiglu(norms.rms_norm(wide(x), wide(gamma))[0])
     tensors = [place(each, device) for each in (x, gamma, noise((5, 67)))]
     size, executor = gate.get_workspace_size(
         tensors[0].tensor, gamma=tensors[1].tensor, out=tensors[2].tensor
@@ -142,7 +142,7 @@ def test_lists_options_and_several_results(device):
     (first, second), nothing, activated = run(pieces, device, [x, y], (5, 2), form="tanh")
     assert_same_bits(np.concatenate([first, second]), np.concatenate([x, y]))
     assert (len(first), nothing) == (5, None)
-    assert_near(activated, references.gelu(wide(np.concatenate([x, y])), "tanh"), 1e-5)
+    assert_near(activated, activations.gelu(wide(np.concatenate([x, y])), "tanh"), 1e-5)
 
 
 @pytest.mark.parametrize("fuse", [True, False])

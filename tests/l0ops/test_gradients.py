@@ -1,20 +1,82 @@
 """Every gradient rule, against PyTorch and against finite differences."""
 
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import numpy as np
 import pytest
 
 import aclnn
+from aclnn.dtypes import as_dtype
+from aclnn.selftest.oracles import to_torch
+from aclnn.selftest.rows import Input
+from aclnn.selftest.samples import SMALL
+from aclnn.selftest.table import TABLE
 from tests.support.calling import run
 
 torch = pytest.importorskip("torch")
 
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only  # noqa: E402
 
-from tests.support.gradient_cases import CASES, Random  # noqa: E402
-
 STEP = 1e-6
-# A tensor of this shape holds rows' statistics, which are float32 beside 16-bit tensors.
-STATISTICS = (3, 1)
+
+
+class Case(NamedTuple):
+    operator: Any
+    arguments: tuple[Any, ...]
+    reference: Callable[..., Any]
+    roundings: int
+
+
+def case_of(row, sample):
+    """With the arguments by position, which is how their gradients come."""
+    operator, given = aclnn.operators[row.name], sample.arguments
+    declared = inspect.signature(operator).parameters
+    names = [name for name, _ in operator._inputs]
+
+    def reference(*arguments):
+        named = {name: each for name, each in zip(names, arguments) if name in given}
+        return (row.smooth_oracle or row.oracle)(**named)
+
+    arguments = tuple(given.get(name, declared[name].default) for name in names)
+    return Case(operator, arguments, reference, row.gradient_roundings)
+
+
+CASES = {
+    f"{row.name} {sample.name}": case_of(row, sample)
+    for row in TABLE.values()
+    for sample in row.gradients
+}
+
+
+def composed(name, function, reference, *arguments):
+    CASES[f"compose {name}"] = Case(aclnn.compose(function), arguments, reference or function, 3)
+
+
+composed("reuse", lambda x, y: x * x * y + x, None, SMALL, Input((6,)))
+composed("halves", lambda x: x[:, :3] * x[:, 3:] + x[:, 1:4], None, SMALL)
+composed("rows", lambda x: [row * index for index, row in enumerate(x)], None, SMALL)
+composed("strides", lambda x: x[1::2, None, :-1:3] * x[0, 4], None, Input((5, 9)))
+composed("backwards", lambda x: x[::-1, 6:0:-4], lambda x: x.flip(0)[:, [6, 2]], Input((5, 9)))
+composed(
+    "mask",
+    lambda x: aclnn.where(x > 0, x * x, -x),
+    lambda x: torch.where(x > 0, x * x, -x),
+    SMALL,
+)
+composed(
+    "block",
+    lambda x, gamma: aclnn.swiglu(aclnn.rms_norm(x, gamma)[0]) * 2,
+    lambda x, gamma: TABLE["swiglu"].oracle(TABLE["rms_norm"].oracle(x, gamma)[0]) * 2,
+    *(Input((5, 32)), Input((32,))),
+)
+composed(
+    "attention",
+    lambda q, k, v: aclnn.softmax(q @ aclnn.permute(k, (0, 2, 1)) / 8) @ v,
+    lambda q, k, v: torch.softmax(q @ k.mT / 8, -1) @ v,
+    *[Input((2, 5, 4))] * 3,
+)
 
 
 def is_float(value):
@@ -26,17 +88,8 @@ def floats(tree):
 
 
 def arguments_of(case, dtype=torch.float64):
-    generator = torch.Generator().manual_seed(0)
-
-    def make(value):
-        if not isinstance(value, Random):
-            return value
-        noise = torch.randn(value.shape, generator=generator, dtype=torch.float64)
-        wide = dtype.itemsize == 2 and value.shape == STATISTICS
-        noise = noise.abs() + 0.5 if value.positive else noise * 2
-        return noise.to(torch.float32 if wide else dtype)
-
-    return tree_map(make, case.arguments, is_leaf=lambda value: isinstance(value, Random))
+    random, dtype = np.random.default_rng(0), as_dtype(dtype)
+    return tree_map_only(Input, lambda each: to_torch(each.draw(random, dtype)), case.arguments)
 
 
 def noise_like(tree, seed):
@@ -146,9 +199,10 @@ def test_every_operator_has_a_case_or_is_refused():
 
 
 ON_CUDA = [
-    *("gelu tanh", "pow", "div broadcast", "layer_norm", "compose block", "compose strides"),
-    *("amax", "constant_pad_nd", "max_pool2d overlapping", "avg_pool2d ragged", "embedding tall"),
-    *("adaptive_avg_pool2d ragged", "convolution grouped", "conv_depthwise2d", "matmul batches"),
+    *("gelu small_tanh", "pow small", "div broadcast", "layer_norm small", "amax small"),
+    *("compose block", "compose strides", "constant_pad_nd small", "embedding tall"),
+    *("max_pool2d overlapping", "avg_pool2d ragged", "adaptive_avg_pool2d ragged"),
+    *("convolution grouped", "conv_depthwise2d multiplier", "matmul batches"),
 ]
 
 

@@ -9,27 +9,22 @@ import torch
 import aclnn
 from aclnn.dtypes import ALL, FLOAT32, FLOAT64, Kind, as_dtype
 from aclnn.platform.loading import ASCEND
-from aclnn.selftest import references
 from aclnn.selftest.cases import Case, cases_of, expected_outputs
+from aclnn.selftest.families import norms, reductions
 from aclnn.selftest.memory import LAYOUTS
+from aclnn.selftest.oracles import to_numpy, to_torch, torch_result
 from aclnn.selftest.references import rounded, wide
 from aclnn.selftest.rows import leaves
 from aclnn.selftest.runner import Outcome, Trial, run_case
 from aclnn.selftest.table import TABLE
 from tests.support.calling import array, assert_same_bits, noise, run
-from tests.support.oracle import ORACLE, to_numpy, to_torch, torch_result
 
 INTEGERS = [dtype for dtype in ALL if dtype.kind is Kind.INTEGER]
-# The order of a float sum belongs to the kernel, and so may depend on fusion.
-SUMMING = {name for name in TABLE if any(part in name for part in ("sum", "mean", "soft", "norm"))}
-ADDING_WINDOWS = {name for name in TABLE if any(part in name for part in ("avg", "conv"))}
-ORDER_DEPENDENT = SUMMING | ADDING_WINDOWS | {"im2col_backward", "matmul", "addmm"}
 every_row = pytest.mark.parametrize("row", TABLE.values(), ids=TABLE)
 
 
-def test_every_operator_has_a_row_and_an_oracle():
+def test_every_operator_has_a_row():
     assert set(aclnn.operators.values()) == {aclnn.operators[name] for name in TABLE}
-    assert set(ORACLE) == set(TABLE)
 
 
 @every_row
@@ -51,7 +46,7 @@ def test_operator_matches_its_reference_fused_and_unfused(row, device):
         for fuse, trial in trials.items():
             result = trial.run("native", fuse)
             assert result.outcome is Outcome.OK, f"{case.name} {fuse=}: {result.detail}"
-        if False in trials and row.name not in ORDER_DEPENDENT:
+        if False in trials and not row.sums:
             for label, output in trials[True].outputs.items():
                 unfused = trials[False].outputs[label]
                 assert_same_bits(output.read()[0], unfused.read()[0], case.name)
@@ -70,7 +65,7 @@ def test_operator_matches_its_reference_on_the_chips(row):
 
 def paired_with_pytorch(row, arguments):
     """The label, reference and PyTorch's result of each output that the call asks for."""
-    theirs, expected = torch_result(row.name, arguments), expected_outputs(row, arguments)
+    theirs, expected = torch_result(row, arguments), expected_outputs(row, arguments)
     for position, name in enumerate(row.outputs):
         for index, reference in enumerate(leaves(expected.get(name, []))):
             yield name, reference, to_numpy(theirs[position + index])
@@ -83,8 +78,7 @@ def test_reference_agrees_with_pytorch_in_float64(row):
             if theirs.dtype != np.float64 and row.name != "reduce_sum":
                 reference = rounded(reference, as_dtype(theirs.dtype))
             assert reference.shape == theirs.shape, case.name
-            # PyTorch's hardsigmoid_backward multiplies by a float32 sixth in every dtype.
-            tolerance = 1e-7 if row.name == "hardsigmoid_backward" else 1e-11
+            tolerance = 1e-7 if row.oracle_in_float32 else 1e-11
             np.testing.assert_allclose(
                 wide(reference), wide(theirs), tolerance, 1e-12, err_msg=f"{case.name} {name}"
             )
@@ -111,9 +105,9 @@ def test_rms_norm_backward_reference_is_the_gradient_of_the_forward():
     grad, x = noise((5, 7), "float64"), noise((5, 7), "float64", seed=1)
     gamma = noise(7, "float64", seed=2)
     inputs = [to_torch(each).requires_grad_() for each in (x, gamma)]
-    out, rstd = ORACLE["rms_norm"](*inputs)
+    out, rstd = TABLE["rms_norm"].oracle(*inputs)
     expected = torch.autograd.grad(out, inputs, to_torch(grad))
-    for ours, theirs in zip(references.rms_norm_backward(grad, x, to_numpy(rstd), gamma), expected):
+    for ours, theirs in zip(norms.rms_norm_backward(grad, x, to_numpy(rstd), gamma), expected):
         np.testing.assert_allclose(ours, to_numpy(theirs), 1e-11)
 
 
@@ -135,8 +129,7 @@ def error_ratios(row, arguments, device):
             )
 
 
-COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-ROUNDING = [row for row in TABLE.values() if row.tolerance and row.name not in COMPARISONS]
+ROUNDING = [row for row in TABLE.values() if row.tolerance and row.gradients]
 
 
 @pytest.mark.parametrize("row", ROUNDING, ids=lambda row: row.name)
@@ -154,6 +147,10 @@ def test_error_is_at_most_twice_pytorchs(row, device):
     assert {name: ratio for name, ratio in ratios.items() if not ratio <= 2} == {}
 
 
+LONG_REDUCTIONS = """reduce_sum mean softmax log_softmax softmax_backward layer_norm
+    layer_norm_backward rms_norm rms_norm_backward add_rms_norm"""
+
+
 def long_call(name, shape, dim, dtype):
     x, grad = array(np.abs(noise(shape)) + 1, dtype), noise(shape, dtype, seed=1)
     if name in ("reduce_sum", "mean"):
@@ -161,13 +158,13 @@ def long_call(name, shape, dim, dtype):
     if name == "softmax_backward":
         return {
             "grad_out": x,
-            "output": array(references.softmax(wide(grad), dim), dtype),
+            "output": array(reductions.softmax(wide(grad), dim), dtype),
             "dim": dim,
         }
     if "softmax" in name:
         return {"input": grad, "dim": dim}
     gamma = noise(shape[-1:], dtype, seed=2)
-    _, mean, rstd = map(array, references.layer_norm(wide(x), shape[-1:]))
+    _, mean, rstd = map(array, norms.layer_norm(wide(x), shape[-1:]))
     layer = {"input": x, "normalized_shape": shape[-1:], "weight": gamma, "bias": gamma}
     return {
         "layer_norm": layer,
@@ -178,7 +175,7 @@ def long_call(name, shape, dim, dtype):
     }[name]
 
 
-@pytest.mark.parametrize("name", sorted(SUMMING))
+@pytest.mark.parametrize("name", LONG_REDUCTIONS.split())
 def test_error_of_long_reductions_is_at_most_twice_pytorchs(name, device):
     lengths = {"float32": 50_001, "float16": 9001, "bfloat16": 9001}
     ratios = {}

@@ -16,14 +16,13 @@ from aclnn.platform.loading import ASCEND
 from aclnn.selftest.cases import Case
 from aclnn.selftest.comparison import unit_roundoff
 from aclnn.selftest.memory import SENTINEL_BYTES, Guarded, Placement, host_view
+from aclnn.selftest.oracles import to_numpy, torch_result
 from aclnn.selftest.references import rounded, wide
-from aclnn.selftest.rows import Input, dtype_of, leaves
+from aclnn.selftest.rows import Input, between, dtype_of, leaves
 from aclnn.selftest.runner import Outcome, Trial
-from aclnn.selftest.samples import between
 from aclnn.selftest.table import TABLE
 from tests.support.junk import EFFORT
 from tests.support.machines import against_a_guard_page, planning_for
-from tests.support.oracle import to_numpy, torch_result
 
 CALLS = {"cpu": 3 * EFFORT, "cuda:0": EFFORT // 10}
 # Around the widths of vectors, unrolled loops and blocks.
@@ -31,8 +30,6 @@ EXTENTS = [*range(1, 10), 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 100, 127, 128,
 MAX_ELEMENTS = 150_000
 # A few elements can be unluckier than the table's larger samples.
 SAFETY_FACTOR = 4
-# Their results can be the small difference of terms near 1, in PyTorch's float64 too.
-CANCELLING = {"gelu", "gelu_backward", "layer_norm_backward"}
 
 
 class Fenced:
@@ -97,7 +94,7 @@ class RandomTrial(Trial):
         Each reference moves that far towards its result, and every check then applies in full.
         """
         slack = 8 * unit_roundoff(self.case.dtype.compute) if self.case.dtype.is_float else 0
-        for label in self.outputs if self.case.row.name in CANCELLING else ():
+        for label in self.outputs if self.case.row.cancels else ():
             with np.errstate(invalid="ignore"):
                 error = wide(self.outputs[label].read()[0]) - self.references[label]
             shift = np.where(np.isfinite(error), error.clip(-slack, slack), 0)
@@ -140,6 +137,11 @@ def resized(chooser, sample):
 
 
 def with_pytorch_as_reference(row):
+    def is_index(name, value):
+        """Or a mask, or integer codes."""
+        kind = aclnn.operators[row.name]._kinds[name]
+        return kind.startswith("Mask") and not dtype_of(value).is_float
+
     def reference(**arguments):
         dtypes = [rule(arguments) for rule in row.outputs.values()]
         if row.name == "cast" and dtypes[0].is_half:  # PyTorch rounds twice, through float32
@@ -148,7 +150,7 @@ def with_pytorch_as_reference(row):
         def widened(name, value):
             if isinstance(value, list):
                 return [widened(name, each) for each in value]
-            if not isinstance(value, np.ndarray) or name in ("condition", "indices"):
+            if not isinstance(value, np.ndarray) or is_index(name, value):
                 return value
             return value.astype(np.float64) if dtypes[0].is_float else value
 
@@ -156,11 +158,10 @@ def with_pytorch_as_reference(row):
         if row.name == "add_rms_norm":  # it normalises the sum as the dtype holds it
             total = wide(rounded(given["input"] + given["other"], dtypes[0]))
             given.update(input=total, other=np.zeros_like(total))
-        results = [wide(to_numpy(each.contiguous())) for each in torch_result(row.name, given)]
+        results = [wide(to_numpy(each.contiguous())) for each in torch_result(row, given)]
         return results if len(row.outputs) > 1 or row.name == "split_with_size" else results[0]
 
-    # PyTorch's hardsigmoid_backward multiplies by a float32 sixth in every dtype.
-    dtypes = [each for each in row.dtypes if (row.name, each) != ("hardsigmoid_backward", FLOAT64)]
+    dtypes = [each for each in row.dtypes if not (row.oracle_in_float32 and each is FLOAT64)]
     return evolve(row, reference=reference, tolerance=SAFETY_FACTOR * row.tolerance, dtypes=dtypes)
 
 

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import aclnn
+from aclnn.selftest.oracles import to_numpy, to_torch
 from aclnn.selftest.references import wide
 from tests.support.calling import array, assert_near, assert_same_bits, noise, run
-from tests.support.oracle import to_numpy, to_torch
 from tests.support.specs import plan, spec
 
 OLD = ("910", "310p", "310b")

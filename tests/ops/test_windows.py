@@ -8,10 +8,11 @@ import pytest
 import aclnn
 from aclnn.dtypes import as_dtype
 from aclnn.selftest.comparison import compare, unit_roundoff
+from aclnn.selftest.oracles import to_numpy, torch_result
 from aclnn.selftest.references import rounded, wide
 from aclnn.selftest.rows import dtype_of
+from aclnn.selftest.table import TABLE
 from tests.support.calling import array, assert_near, assert_same_bits, noise, run
-from tests.support.oracle import to_numpy, torch_result
 from tests.support.specs import plan, spec
 
 INF, NAN = np.inf, np.nan
@@ -22,7 +23,9 @@ both_ways = pytest.mark.parametrize("fuse", [True, False])
 
 def check(name, device, dtype, layout="dense", fuse=True, **arguments):
     """The result is the exact one, rounded once to `dtype`, give or take the sum's own error."""
-    (exact,) = map(to_numpy, torch_result(name, {key: wide(x) for key, x in arguments.items()}))
+    (exact,) = map(
+        to_numpy, torch_result(TABLE[name], {key: wide(x) for key, x in arguments.items()})
+    )
     model = rounded(exact, as_dtype(dtype))
     operator = aclnn.operators[name]
     result = run(operator, device, **arguments, out_like=model, layout=layout, fuse=fuse)

@@ -47,7 +47,7 @@ def test_import_loads_nothing_optional_or_slow():
 
 def test_the_stub_is_current():
     stub = runpy.run_path(str(ROOT / "tools/write_stub.py"))["stub"]()
-    assert stub == (ROOT / "aclnn/__init__.pyi").read_text(), "run `make stub`"
+    assert stub == (ROOT / "aclnn/__init__.pyi").read_text(), "run `make derived`"
 
 
 def test_a_type_checker_sees_each_operators_parameters(tmp_path):

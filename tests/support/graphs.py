@@ -12,9 +12,10 @@ from torch.nn import functional
 import aclnn
 from aclnn.dtypes import DType, as_dtype, promote
 from aclnn.selftest.comparison import unit_roundoff
+from aclnn.selftest.oracles import to_torch
 from aclnn.selftest.references import wide
+from aclnn.selftest.table import TABLE
 from tests.support.calling import array
-from tests.support.oracle import ORACLE, to_torch
 
 DRAWS = 4
 EXTENTS = (1, 2, 2, 3, 4, 4, 5, 6, 8, 12, 17, 32, 67)
@@ -152,7 +153,7 @@ class Builder:
     def call(self, name, *arguments, dtypes=None):
         operands = [each for given in arguments for each in as_list(given) if type(each) is Value]
         dtypes = dtypes or [promote(*(operand.dtype for operand in operands))]
-        function = BY_POSITION.get(name) or ORACLE[name]
+        function = BY_POSITION.get(name) or TABLE[name].oracle
         if name in ("cast", "reduce_sum") and dtypes[0].is_float:
             function = functools.partial(_in_float64, function)
 

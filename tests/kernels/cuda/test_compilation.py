@@ -7,7 +7,7 @@ import pytest
 
 import aclnn
 from aclnn.runtime.cuda import nvrtc
-from aclnn.selftest import references
+from aclnn.selftest.families import activations, reductions
 from aclnn.selftest.references import wide
 from tests import standin
 from tests.standin.cubin import Cubin
@@ -136,7 +136,7 @@ def test_other_generations_compute_the_same(architecture, standin_cuda):
     x = noise((40, 600), "bfloat16")
     weights, sums, joined = run(operator, standin_cuda, x)
     assert_near(
-        weights, references.softmax(wide(array(references.gelu(wide(x)), "bfloat16")), -1), 2**-6
+        weights, reductions.softmax(wide(array(activations.gelu(wide(x)), "bfloat16")), -1), 2**-6
     )
     assert_near(sums, wide(x).sum(0), 2**-8, 1e-5)
     assert_near(joined, [*wide(x), *wide(x), *-wide(x)], 0)

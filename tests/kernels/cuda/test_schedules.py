@@ -12,7 +12,7 @@ from aclnn.kernels.cuda import arguments, heuristics, target
 from aclnn.kernels.cuda.schedule import Style
 from aclnn.runtime.cuda import driver
 from aclnn.runtime.cuda.memory import DeviceBuffer
-from aclnn.selftest import references
+from aclnn.selftest.families import norms, reductions
 from aclnn.selftest.references import wide
 from tests.support.calling import array, assert_near, assert_same_bits, noise, place, read, run
 from tests.support.cuda import TOLERANCES, schedules, spec
@@ -28,7 +28,7 @@ def test_rows_of_every_team_size(dtype, cuda):
     for length in (2, 8, 17, 24, 64, 136, 255, 512, 776, 2049, 4096, 4104, 8200, 16384, 16392):
         for rows in {1, 1 + 3000 // length}:
             x = noise((rows, length), dtype)
-            assert_close(run(aclnn.softmax, cuda, x), references.softmax(wide(x), -1))
+            assert_close(run(aclnn.softmax, cuda, x), reductions.softmax(wide(x), -1))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -44,7 +44,7 @@ def test_columns_of_every_depth(dtype, cuda):
         (3, 9, 35),
     ):
         x = noise(shape, dtype)
-        assert_close(run(aclnn.softmax, cuda, x, -2), references.softmax(wide(x), -2))
+        assert_close(run(aclnn.softmax, cuda, x, -2), reductions.softmax(wide(x), -2))
         assert_close(run(aclnn.reduce_sum, cuda, x, (-2,)), wide(x).sum(-2))
         assert_same_bits(run(aclnn.amax, cuda, x, (-2,)), x.max(-2))
 
@@ -88,7 +88,7 @@ def test_integer_reductions(dtype, cuda):
 def test_groups_of_rows(rows, length, dtype, cuda):
     grad, x = noise((rows, length), dtype), noise((rows, length), dtype, seed=1)
     weight = noise(length, dtype, seed=2)
-    statistics = references.layer_norm(wide(x), (length,))[1:]
+    statistics = norms.layer_norm(wide(x), (length,))[1:]
     mean, rstd = (
         array(each, "float64" if dtype == "float64" else "float32") for each in statistics
     )
@@ -124,8 +124,8 @@ def test_different_styles_in_one_launch(cuda):
 
     x, y, z = noise((5, 900)), noise((90, 24)), noise((20, 36))
     first, second, third = run(aclnn.compose(three), cuda, x, y, z)
-    assert_close(first, references.softmax(wide(x), 1))
-    assert_close(second, references.softmax(wide(y), 0))
+    assert_close(first, reductions.softmax(wide(x), 1))
+    assert_close(second, reductions.softmax(wide(y), 0))
     assert_same_bits(third, z.T)
 
 
@@ -136,7 +136,7 @@ def test_a_row_may_be_its_own_output(shape, cuda):
     size, executor = aclnn.softmax.get_workspace_size(tensor.tensor, -1, tensor.tensor)
     assert size == 0
     aclnn.softmax.run(None, executor)
-    assert_close(read(tensor), references.softmax(wide(x), 1))
+    assert_close(read(tensor), reductions.softmax(wide(x), 1))
 
 
 def test_error_does_not_grow_with_the_length(cuda):
@@ -180,7 +180,7 @@ def test_blocks_take_further_units_when_the_grid_is_full(cuda, monkeypatch):
     for dim in (0, 2):
         softmax = aclnn.compose(functools.partial(lambda dim, x: aclnn.softmax(x, dim), dim))
         assert schedules(softmax, spec(x.shape), out=spec(x.shape))[0].wide
-        assert_close(run(softmax, cuda, x), references.softmax(wide(x), dim))
+        assert_close(run(softmax, cuda, x), reductions.softmax(wide(x), dim))
 
 
 def test_rows_more_than_two_to_the_31_elements_apart(cuda):
