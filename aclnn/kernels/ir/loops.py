@@ -191,10 +191,13 @@ class Nest:
         """The bytes that an access touches."""
         if access.buffer in (POSITION, STATUS):
             return 0
-        moves = [(extent, stride) for extent, stride in zip(self.extents, access.strides) if stride]
-        elements = math.prod(extent for extent, _ in moves)
-        if self.is_irregular:
-            elements = min(elements, 1 + sum((extent - 1) * abs(step) for extent, step in moves))
+        elements = reach = 1
+        for extent, stride in zip(self.extents, access.strides):
+            if stride:
+                elements *= extent
+                reach += (extent - 1) * abs(stride)
+        if reach < elements and self.is_irregular:
+            elements = reach
         return elements * access.dtype.itemsize
 
     @property
