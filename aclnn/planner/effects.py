@@ -21,7 +21,7 @@ from aclnn.planner.request import Overlap
 
 
 class Footprint(NamedTuple):
-    """The elements that an access touches, in one form for every order of walking them."""
+    """The elements that an access touches, whatever the order in which it walks them."""
 
     first: int
     axes: tuple[tuple[int, int], ...]  # each stride and extent, the smallest stride first
@@ -67,11 +67,10 @@ class Effects:
     def awaits(self, group: Group) -> Set[Event]:
         return {*group.reads, *self._releases_awaited(group)} if self._new else group.reads
 
-    def clobbered(self, launches: Iterable[Sequence[Group]]) -> set[int]:
-        """The buffers of which these launches might overwrite an element that is still needed."""
+    def _clobbered(self, launches: Iterable[Sequence[Group]]) -> set[int]:
         clobbered = set(self._lost)
         overwritten: set[Release] = set()
-        for launch in launches if self._new else ():
+        for launch in launches:
             # The nests of one launch run in no order.
             overwritten.update(*map(self._releases_awaited, launch))
             for group in launch:
@@ -116,6 +115,18 @@ class Effects:
                         # If one store covers exactly these elements, no other touches them.
                         release = Release(new, _footprint(nest, load))
                         yield old, release if release in self._parts else Release(new, None)
+
+
+def find_clobbered(overlaps: Collection[Overlap], launches: Sequence[Sequence[Group]]) -> set[int]:
+    """The buffers of which these launches might overwrite an element that is still needed.
+
+    It looks only at the finished nests, so no mistake of the passes before can hide one.
+    """
+    if not overlaps:
+        return set()
+    return Effects(overlaps, [group for launch in launches for group in launch])._clobbered(
+        launches
+    )
 
 
 def _footprint(nest: Nest, access: Access) -> Footprint:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from aclnn.kernels.target import Target
 from aclnn.planner.bufferization import bufferize
 from aclnn.planner.description import Description
-from aclnn.planner.effects import Effects
+from aclnn.planner.effects import Effects, find_clobbered
 from aclnn.planner.fusion import fuse
 from aclnn.planner.graph import Graph
 from aclnn.planner.inlining import inline
@@ -76,7 +76,7 @@ def _to_launches(
         for loop_pass in LOOP_PASSES:
             program = loop_pass(program, effects)
         launches = pack(program, effects, target)
-        clobbered = effects.clobbered(launches)
+        clobbered = find_clobbered(request.overlaps, launches)
         if not clobbered:
             return program, effects, launches
         assert clobbered.isdisjoint(copied), "an input is overwritten before it is copied"

@@ -14,7 +14,7 @@ from aclnn.kernels.cpu.target import CpuTarget
 from aclnn.kernels.ir.builder import NestBuilder
 from aclnn.kernels.ir.loops import Access
 from aclnn.planner import pipeline
-from aclnn.planner.effects import Effects
+from aclnn.planner.effects import Effects, find_clobbered
 from aclnn.planner.packing import pack
 from aclnn.planner.program import Group, LoopProgram
 from aclnn.planner.request import Overlap
@@ -119,6 +119,8 @@ def test_the_plan_says_which_input_keeps_two_launches_apart():
 def test_unfused_steps_change_places_too(device):
     plan, copied = run_in_place(lambda _, x: (x + 1, x * x), [(9,)], (0, None), device, fuse=False)
     assert not copied and [each.steps[0].op for each in plan.launches] == ["Mul", "Add"]
+    page = plan.to_html()
+    assert page.index("Mul") < page.index("Add")
 
 
 def test_only_the_input_that_no_order_saves_is_copied(device):
@@ -190,6 +192,7 @@ def test_indices_are_checked_before_they_are_overwritten(device):
 # No call writes one tensor twice, so these are built as loop programs. OLD and then NEW lie in the
 # same memory, and the others are apart.
 SOURCE, OTHER, SEEN, OLD, NEW = range(5)
+OVERLAPS = [Overlap(OLD, NEW, same_start=True)]
 
 
 def copying(source, destination, *, backwards=False):
@@ -202,11 +205,11 @@ def copying(source, destination, *, backwards=False):
 def launched(*groups):
     """The buffers that each launch writes."""
     program = LoopProgram(groups, checks=(), slots=NEW + 1, temporaries={})
-    effects = Effects([Overlap(OLD, NEW, same_start=True)], groups)
+    effects = Effects(OVERLAPS, groups)
     for each in pipeline.LOOP_PASSES:
         program = each(program, effects)
     launches = pack(program, effects, CpuTarget(host()))
-    assert not effects.clobbered(launches)
+    assert not find_clobbered(OVERLAPS, launches)
     return [{buffer for group in launch for buffer in group.writes} for launch in launches]
 
 
@@ -223,5 +226,5 @@ def test_a_read_stays_between_the_writes_around_it():
 
 def test_launches_in_a_wrong_order_are_found_out():
     first, second = copying(SOURCE, OLD), copying(OTHER, NEW)
-    effects = Effects([Overlap(OLD, NEW, same_start=True)], [first, second])
-    assert effects.clobbered([[second], [first]]) == effects.clobbered([[first, second]]) == {OLD}
+    for launches in ([[second], [first]], [[first, second]]):
+        assert find_clobbered(OVERLAPS, launches) == {OLD}
