@@ -13,7 +13,7 @@ import torch
 
 import aclnn
 from aclnn import TensorSpec, glu_backward
-from aclnn.api.operator import Operator
+from aclnn.api.base import BaseOperator
 
 
 class Exported:
@@ -183,7 +183,7 @@ def test_warm_calls_with_sizes_dtypes_and_lists_are_read_only_once(monkeypatch):
     ]
     for turn in range(3):
         if turn == 2:
-            monkeypatch.delattr(Operator, "_read")
+            monkeypatch.delattr(BaseOperator, "_read")
         for call, expected in calls:
             torch.testing.assert_close(call(), expected)
 
