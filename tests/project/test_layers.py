@@ -18,8 +18,12 @@ LAYERS = [
     *("planner", "tosa", "viewer", "runtime", "api", "ops", "pytorch", "__init__"),
     *("selftest", "pytest_plugin", "cli", "__main__"),
 ]
-# These import a name that they look up: in a table of literals, and on the user's command line.
-COMPUTED_IMPORTS = {"aclnn", "aclnn.pytorch.checker.targets"}
+# The modules that compute a name to import. Each counts as importing all under the prefixes given.
+COMPUTED_IMPORTS = {
+    "aclnn": (),  # from a table of strings, which count already
+    "aclnn.pytorch.checker.targets": (),  # the user's model
+    "aclnn.selftest.table": ("aclnn.selftest.families.",),
+}
 
 
 def lineage(module):
@@ -74,6 +78,7 @@ def import_graph(modules):
             if ours := lineage(name) & modules.keys():
                 # The packages above the importer are running already, unless it names one.
                 imported |= (ours - lineage(module)) | {max(ours, key=len)}
+        imported |= {each for each in modules if each.startswith(COMPUTED_IMPORTS.get(module, ()))}
         imported.discard(module)
     return graph
 
@@ -109,7 +114,7 @@ def test_no_modules_import_each_other(modules):
 
 def test_no_other_module_imports_by_a_computed_name(modules):
     computed = {name for name, (tree, _) in modules.items() if imports_a_computed_name(tree)}
-    assert computed == COMPUTED_IMPORTS
+    assert computed == COMPUTED_IMPORTS.keys()
 
 
 @pytest.mark.parametrize(
