@@ -117,7 +117,7 @@ class Opcode(enum.Enum):
     REDUCE_ARGMAX = "reduce_argmax", 2, _INDEXED, COMPUTED, _REDUCTION, 9, False
     REDUCE_ARGMIN = "reduce_argmin", 2, _INDEXED, COMPUTED, _REDUCTION, 9, False
 
-    # Only the CPU's schedule makes these two: see `kernels/cpu/tabulation.py`.
+    # Only the CPU's schedule makes these two: see `kernels/cpu/heuristics/tabulation.py`.
     TABULATED = "tabulated", 1, _UNIFORM, ANY, _ELEMENTWISE, 12, False
     ARGUMENT = "argument", 0, _UNIFORM, ANY, _SOURCE, 0, False
 

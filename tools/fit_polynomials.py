@@ -1,4 +1,4 @@
-"""Writes aclnn/kernels/cpu/coefficients.py. Needs mpmath, which torch brings.
+"""Writes aclnn/kernels/cpu/math/coefficients.py. Needs mpmath, which torch brings.
 
 Each polynomial is a weighted minimax fit, found by Lawson's iteration of least squares on
 Chebyshev nodes at 50 digits.
@@ -12,7 +12,7 @@ import mpmath as mp
 import numpy as np
 
 mp.mp.dps = 50
-TARGET = Path(__file__).parent.parent / "aclnn/kernels/cpu/coefficients.py"
+TARGET = Path(__file__).parent.parent / "aclnn/kernels/cpu/math/coefficients.py"
 
 
 def fit(function, low, high, degree, weight=lambda x: 1, rounds=12):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from attrs import frozen
 
+CACHE_LINE = 64
 # Assumed where the system does not say. The first two are small, since a block that is too small
 # for a cache loses little, and one that is too large loses much.
 DEFAULT_CACHE_BYTES = {1: 32 << 10, 2: 256 << 10, 3: 32 << 20}

@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterable, Sequence
 from attrs import frozen
 
 from aclnn.dtypes import DType
-from aclnn.kernels.cpu.heuristics import schedule
+from aclnn.kernels.cpu.emit.kernel import write_kernel
+from aclnn.kernels.cpu.heuristics.choice import schedule
+from aclnn.kernels.cpu.heuristics.columns import MAX_COLUMNS
+from aclnn.kernels.cpu.heuristics.section import TASK_WORK, Section
 from aclnn.kernels.cpu.machine import Machine
-from aclnn.kernels.cpu.structure import MAX_COLUMNS, TASK_WORK, Section
-from aclnn.kernels.cpu.writer import write_kernel
 from aclnn.kernels.ir.loops import Check, Nest, NestKind, checks_of
 from aclnn.kernels.products import Gemm, as_gemm
 from aclnn.kernels.target import Library
@@ -47,8 +48,8 @@ class CpuKernel:
     @property
     def source(self) -> str:
         """One module for each distinct section."""
-        structures = dict.fromkeys(section.structure for section in self.sections)
-        return "\n".join(write_kernel(structure, self.machine) for structure in structures)
+        schedules = dict.fromkeys(section.schedule for section in self.sections)
+        return "\n".join(write_kernel(each, self.machine) for each in schedules)
 
 
 @frozen

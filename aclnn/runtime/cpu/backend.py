@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from aclnn.errors import AclnnError, Status, brief, invalid
+from aclnn.kernels.cpu.emit.kernel import ENTRY, write_kernel
 from aclnn.kernels.cpu.machine import Machine, host
-from aclnn.kernels.cpu.structure import Structure
+from aclnn.kernels.cpu.schedule import Schedule
 from aclnn.kernels.cpu.target import ALIGNMENT, BlasCall, CpuKernel, CpuTarget
-from aclnn.kernels.cpu.writer import ENTRY, write_kernel
 from aclnn.kernels.ir.loops import STATUS, Check
 from aclnn.lru import LruCache
 from aclnn.planner.plan import PlanRecord
@@ -45,11 +45,11 @@ def load(plan: PlanRecord) -> CpuProgram:
     return CpuProgram(_Image(plan), plan.workspace_size, {})
 
 
-def _code_for(structure: Structure, machine: Machine) -> jit.Code:
-    key = structure, machine
+def _code_for(schedule: Schedule, machine: Machine) -> jit.Code:
+    key = schedule, machine
     with jit.lock:
         return _KERNELS.get(key) or _KERNELS.put(
-            key, jit.Code(write_kernel(structure, machine), [ENTRY], machine)
+            key, jit.Code(write_kernel(schedule, machine), [ENTRY], machine)
         )
 
 
@@ -122,12 +122,12 @@ class _Image:
         record = len(words)
         words.extend([tasks, count])
         for index, (section, start) in enumerate(zip(kernel.sections, starts)):
-            self.code.append(_code_for(section.structure, kernel.machine))
+            self.code.append(_code_for(section.schedule, kernel.machine))
             words.append(self.code[-1].addresses[ENTRY])
             self._point_at(start)
             words.extend([section.units, section.units_per_call, section.calls])
             words.append(index * tasks // count)
-            words.append(any(store.is_partial_sum for store in section.structure.body.stores))
+            words.append(any(store.is_partial_sum for store in section.schedule.body.stores))
         return record
 
     def _point_at(self, word: int) -> None:

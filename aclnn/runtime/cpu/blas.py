@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from aclnn.kernels.cpu.ir import Function, write_module
+from aclnn.kernels.cpu.llvm import Function, write_module
 from aclnn.kernels.cpu.machine import host
 from aclnn.kernels.products import Gemm
 from aclnn.runtime.cpu import jit

@@ -17,7 +17,7 @@ from llvmlite import binding
 
 from aclnn.errors import AclnnError, Status
 from aclnn.kernels.cpu.machine import Machine, host
-from aclnn.kernels.cpu.transcendental import LIBM
+from aclnn.kernels.cpu.math.transcendental import LIBM
 from aclnn.runtime import cache
 from aclnn.runtime.signals import signals_deferred
 

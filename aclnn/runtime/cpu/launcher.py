@@ -10,7 +10,7 @@ import contextlib
 import enum
 from collections.abc import Iterator
 
-from aclnn.kernels.cpu.ir import Function, Register, Variable, write_module
+from aclnn.kernels.cpu.llvm import Function, Register, Variable, write_module
 from aclnn.kernels.cpu.machine import Machine
 
 ENTRY = "run"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aclnn.kernels.cpu.ir import Function, Register, Variable, write_module
+from aclnn.kernels.cpu.llvm import Function, Register, Variable, write_module
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.runtime.shortcuts.facts import (
     Walker,

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 
-from aclnn.kernels.cpu.ir import Function, Register, Variable
+from aclnn.kernels.cpu.llvm import Function, Register, Variable
 from aclnn.layout import MAX_RANK
 from aclnn.runtime.shortcuts.records import MAX_FACTS, MAX_SLOTS, Found, Known, Walk
 

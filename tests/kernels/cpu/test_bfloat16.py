@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import aclnn
-from aclnn.kernels.cpu import heuristics
-from aclnn.kernels.cpu.tabulation import tabulated
+from aclnn.kernels.cpu.heuristics import choice
+from aclnn.kernels.cpu.heuristics.tabulation import tabulated
 from aclnn.runtime.cpu import backend
 from tests.support.machines import RUNNABLE, forget_plans, planning_for
 
@@ -101,7 +101,7 @@ def test_a_table_holds_what_the_formula_computes_for_every_value(name, monkeypat
             tables.append(len(formulas))
             return body, formulas
 
-        monkeypatch.setattr(heuristics, "tabulated", spy)
+        monkeypatch.setattr(choice, "tabulated", spy)
         forget_plans()
         call = aclnn.compose(TABULATED[name])
         found = [call(x, x[::-1]) for x in (EVERY, EVERY[:, :1003], EVERY[:, ::3], EVERY[:, :1])]

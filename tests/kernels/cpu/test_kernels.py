@@ -9,6 +9,7 @@ from attrs import evolve
 
 import aclnn
 from aclnn.kernels.cpu.machine import host
+from aclnn.kernels.cpu.schedule import Fill
 from aclnn.runtime.cpu import backend, jit
 from aclnn.runtime.cpu.launcher import write_launcher
 from tests.support.machines import MACHINES, RUNNABLE, against_a_guard_page, planning_for
@@ -139,7 +140,8 @@ def test_short_rows_beside_broadcast_rows(name, dtype, cache_bytes):
             x, out = small(3, 8300, period)[:, 5:], small(3, 8295, period)
             mean, scale, mask = small(period), small(2 * period)[::-2], small(period) > 0
             _, executor = formula.get_workspace_size(x, mean, scale, mask, out=out)
-            assert executor.plan.launches[0].kernel.sections[0].structure.periodic
+            stage, _ = executor.plan.launches[0].kernel.sections[0].schedule.statements
+            assert stage.fill is Fill.REPEATED
             formula.run(None, executor)
             np.testing.assert_array_equal(out, np.where(mask, (x - mean) * scale, x))
             expected = out + mean

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 import aclnn
 from aclnn.kernels.cpu.machine import host
+from aclnn.kernels.cpu.schedule import Prefetch
 from aclnn.l0ops import convolution
 from aclnn.runtime.cpu import jit
 from tests.support.junk import EFFORT
@@ -110,18 +111,19 @@ def check_random_window(chooser):
         operator.run(aclnn.empty_workspace(executor), executor)
         np.testing.assert_array_equal(wide(out), expected)
         for section in executor.plan.launches[-1].kernel.sections:
-            yield section.structure.stencil and section.structure.stencil.strip
+            if section.schedule.window:
+                yield section.schedule
 
 
 def test_strips_of_rows_share_only_what_their_windows_have_in_common():
-    strips = []
+    schedules = []
     for seed in range(16 * EFFORT):
         chooser = random.Random(seed)
         machine = chooser.choice(list(RUNNABLE.values()))
         with planning_for(evolve(machine, cache_bytes=chooser.choice([0, 1 << 30]))):
-            strips += filter(None, check_random_window(chooser))
-    assert {(1, 0), (0, 1)} <= {each.shift for each in strips}
-    assert any(each.prefetches for each in strips)
+            schedules += check_random_window(chooser)
+    assert {(1, 0), (0, 1)} <= {each.window.shift for each in schedules}
+    assert any(isinstance(each, Prefetch) for schedule in schedules for each in schedule.walk())
 
 
 @aclnn.compose

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from aclnn.dtypes import ALL, BOOL, FLOAT32, INT32, INT64, as_dtype
-from aclnn.kernels.cpu import instructions as cpu
-from aclnn.kernels.cpu.ir import Function
+from aclnn.kernels.cpu.llvm import Function
 from aclnn.kernels.cpu.machine import host
+from aclnn.kernels.cpu.math import instructions as cpu
 from aclnn.kernels.cuda import instructions as cuda
 from aclnn.kernels.ir.builder import NestBuilder
 from aclnn.kernels.ir.loops import Instruction

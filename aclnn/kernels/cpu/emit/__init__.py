@@ -1,0 +1,1 @@
+"""From a schedule to LLVM IR. Nothing here chooses a loop."""

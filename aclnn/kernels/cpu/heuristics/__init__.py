@@ -1,0 +1,1 @@
+"""From a nest to its schedule. Nothing here writes code."""

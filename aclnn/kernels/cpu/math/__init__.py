@@ -1,0 +1,1 @@
+"""How each instruction is spelt on vectors, for each instruction set."""
