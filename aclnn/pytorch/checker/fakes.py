@@ -152,6 +152,10 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
             raise NeedsValues(
                 f"{op} needs a tensor's values, which a check does not have"
             ) from None
+        except torch._subclasses.fake_tensor.UnsupportedOperatorException:
+            if op is not _ATEN._transformer_encoder_layer_fwd.default:
+                raise
+            result = args[0].new_empty(args[0].shape)  # torch 2.11 has no fake kernel for it
         self._follow(op, args, kwargs, result, known)
         return result
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
+import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 import torch
+from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -35,9 +39,11 @@ def run_and_explain(
     args = args if isinstance(args, list | tuple) else (args,)
     graphs: list[GraphReport] = []
     breaks: list[str] = []
+    frames: list[CodeType] = []
 
     def backend(module: Any, example_inputs: Sequence[Any]) -> Any:
         snapshot.keep(example_inputs)  # whatever way the model reached them by
+        frames.append(InstructionTranslator.current_tx().output.root_tx.f_code)
         cause = module.compile_subgraph_reason
         if cause is not None and cause.graph_break:
             where = "".join(
@@ -47,18 +53,16 @@ def run_and_explain(
             breaks.append(cause.reason.strip().splitlines()[0] + where)
         return compile_graph(module, example_inputs, settings, graphs)
 
-    # Without this, each report would count towards the limit on the model's recompilations.
-    isolates = "isolate_recompiles" in inspect.signature(torch.compile).parameters
-    isolation = {"isolate_recompiles": True} if isolates else {}
     original = getattr(model, "_orig_mod", model)
-    compiled = torch.compile(original, backend=backend, dynamic=dynamic, **isolation)
     # Dynamo compiles nothing under a dispatch mode, such as that of `enforce_platform`.
     with (
+        _outside_the_recompilation_limit(frames) as isolation,
         _disable_current_modes(),
         torch.compiler.set_stance("default"),
         warnings.catch_warnings(action="ignore", category=RefusalWarning),
         Snapshot() as snapshot,
     ):
+        compiled = torch.compile(original, backend=backend, dynamic=dynamic, **isolation)
         snapshot.keep([original, *args, *(kwargs or {}).values()])
         if backward:
             args, kwargs = _without_history(args, kwargs)
@@ -67,6 +71,24 @@ def run_and_explain(
         if backward:
             _differentiate(results)
     return Explanation(settings.profile.name, tuple(graphs), tuple(breaks))
+
+
+@contextlib.contextmanager
+def _outside_the_recompilation_limit(frames: Sequence[CodeType]) -> Iterator[dict[str, bool]]:
+    """Past the limit a report would be empty, and the model itself would run in eager mode.
+
+    It gives the options for torch.compile. `frames` are those that the block goes on to compile.
+    """
+    if "isolate_recompiles" in inspect.signature(torch.compile).parameters:
+        yield {"isolate_recompiles": True}
+        return
+    # An older torch can only forget all that it has compiled for a frame.
+    try:
+        with torch._dynamo.config.patch(recompile_limit=sys.maxsize):
+            yield {}
+    finally:
+        for code in frames:
+            torch._dynamo.reset_code(code)
 
 
 def _without_history(*arguments: Any) -> Any:

@@ -54,7 +54,7 @@ def test_every_call_reports_a_refusal(op):
     for _ in range(2):
         with warnings.catch_warnings(action="error", category=UserWarning):
             function(x)
-        refusal = r"at test_compile_profiles.py:\d+ stays in PyTorch.*ascend310p.*bfloat16"
+        refusal = r"at test_profiles.py:\d+ stays in PyTorch.*ascend310p.*bfloat16"
         with aclnn.use_platform("310P3"), pytest.warns(UserWarning, match=refusal):
             assert torch.equal(function(x), op(x))
 
