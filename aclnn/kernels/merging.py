@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from aclnn.kernels.ir.builder import NestBuilder
 from aclnn.kernels.ir.loops import Access, Axis, Nest, NestKind
-from aclnn.kernels.passes import reduction_passes
+from aclnn.kernels.ir.row_passes import reduction_passes
 from aclnn.kernels.windows import is_walked_once, is_window
 
 # Compile time grows faster than a body does, and by these sizes memory traffic no longer matters.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from aclnn.kernels.ir.loops import Nest
-from aclnn.kernels.passes import reduction_passes
+from aclnn.kernels.ir.row_passes import reduction_passes
 
 # The largest window that a back end is expected to unroll.
 MAX_TAPS = 64

@@ -13,7 +13,7 @@ from aclnn.kernels.cuda.packs import MapWriter
 from aclnn.kernels.cuda.schedule import Factor, Schedule
 from aclnn.kernels.ir.loops import Axis, Nest, needed
 from aclnn.kernels.ir.reductions import contracted_factors
-from aclnn.kernels.passes import varying
+from aclnn.kernels.ir.row_passes import varying
 from aclnn.kernels.windows import is_walked_once
 from aclnn.opcodes import Opcode
 

@@ -20,7 +20,7 @@ from aclnn.kernels.cuda.schedule import (
 )
 from aclnn.kernels.cuda.windows import with_strips, with_windows_unrolled
 from aclnn.kernels.ir.loops import Axis, Nest
-from aclnn.kernels.passes import reduction_passes
+from aclnn.kernels.ir.row_passes import reduction_passes
 from aclnn.kernels.windows import can_unroll
 from aclnn.layout import Shape
 from aclnn.opcodes import Opcode

@@ -10,7 +10,7 @@ from aclnn.kernels.cuda.functors import reductions_of, state_bytes
 from aclnn.kernels.cuda.registers import fits_registers
 from aclnn.kernels.cuda.schedule import AccessPattern, Schedule, Stride, Style
 from aclnn.kernels.ir.loops import POSITION, STATUS, Access, Nest
-from aclnn.kernels.passes import varying
+from aclnn.kernels.ir.row_passes import varying
 from aclnn.opcodes import Opcode
 
 VECTOR_BYTES = 16

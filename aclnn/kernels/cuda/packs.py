@@ -15,7 +15,7 @@ from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.instructions import memory_type, value_type
 from aclnn.kernels.cuda.schedule import TILE_HEIGHT, Schedule, Stride, Style
 from aclnn.kernels.ir.loops import Store, inputs_of, needed
-from aclnn.kernels.passes import varying
+from aclnn.kernels.ir.row_passes import varying
 from aclnn.opcodes import Opcode
 
 

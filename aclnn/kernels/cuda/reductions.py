@@ -17,7 +17,7 @@ from aclnn.kernels.cuda.packs import PackWriter
 from aclnn.kernels.cuda.schedule import Schedule, Stride, Style
 from aclnn.kernels.ir.loops import Store, needed
 from aclnn.kernels.ir.reductions import Reduction, contracted_factors, terms_of
-from aclnn.kernels.passes import reduction_passes
+from aclnn.kernels.ir.row_passes import reduction_passes
 from aclnn.opcodes import Opcode
 
 _PLACES = "row, place[item]"

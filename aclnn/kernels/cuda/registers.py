@@ -9,7 +9,7 @@ from aclnn.dtypes import BOOL, DType
 from aclnn.kernels.cuda.schedule import LONG_ROW_THREADS, THREADS, Schedule, Stride, Style
 from aclnn.kernels.ir.loops import inputs_of, needed
 from aclnn.kernels.ir.reductions import terms_of
-from aclnn.kernels.passes import reduction_passes
+from aclnn.kernels.ir.row_passes import reduction_passes
 from aclnn.opcodes import Opcode
 
 # What a thread may fill with data, of the 255 or 128 registers that its block size leaves it.

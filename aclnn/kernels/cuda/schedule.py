@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from aclnn.dtypes import DType
 from aclnn.kernels.ir.loops import Body
-from aclnn.kernels.passes import varying, worth_keeping
+from aclnn.kernels.ir.row_passes import varying, worth_keeping
 
 THREADS = 256
 LONG_ROW_THREADS = 512

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from aclnn.dtypes import FLOAT32, DType
 from aclnn.kernels.ir.loops import STATUS, Access, Nest, NestKind, Store, inputs_of, needed
-from aclnn.kernels.passes import reduction_passes, varying
+from aclnn.kernels.ir.row_passes import reduction_passes, varying
 from aclnn.layout import dense_strides
 from aclnn.opcodes import Opcode
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from attrs import evolve
 
+from aclnn.kernels.contiguity import contiguity, moving_in_row
 from aclnn.kernels.cpu.heuristics.section import STACK_BYTES, Draft, Section, nested, work_of
 from aclnn.kernels.cpu.heuristics.traffic import REGISTERS, TINY_ROW, Traffic
 from aclnn.kernels.cpu.machine import Machine
@@ -26,8 +27,7 @@ from aclnn.kernels.cpu.schedule import (
 )
 from aclnn.kernels.ir.loops import Nest, inputs_of, needed
 from aclnn.kernels.ir.reductions import terms_of
-from aclnn.kernels.passes import reduction_passes, varying
-from aclnn.opcodes import Opcode
+from aclnn.kernels.ir.row_passes import reduction_passes, varying
 
 MAX_COLUMNS = 1024
 # How many terms a lane adds in the reduction's own dtype before they join the total.
@@ -42,18 +42,11 @@ def lies_in_columns(nest: Nest) -> bool:
     last = nest.parallel - 1
     if nest.row_length <= TINY_ROW < nest.extents[last]:
         return True
-
-    def contiguous(axis: int) -> int:
-        return sum(nest.footprint(each) for each in nest.accesses if each.strides[axis] == 1)
-
-    if contiguous(last) <= contiguous(-1):
-        return False
+    traffic = {access: nest.footprint(access) for access in nest.accesses}
+    along, across = contiguity(nest, traffic, (1,))
     # Results lie side by side in every reduction, which alone is no reason to walk columns.
-    inputs = [load for load in nest.loads if any(load.strides[nest.parallel :])]
-    # A gather moves along the row by its indices, which no stride shows.
-    loads = (each for each in nest.body.instructions if each.op is Opcode.LOAD)
-    inputs += [nest.accesses[each.payload] for each in loads if each.operands[1:]]
-    return any(load.strides[last] == 1 for load in inputs)
+    inputs = moving_in_row(nest).intersection(nest.loads)
+    return across > along and any(load.strides[last] == 1 for load in inputs)
 
 
 def schedule_columns(nest: Nest, machine: Machine) -> Section:

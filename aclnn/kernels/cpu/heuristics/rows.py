@@ -33,7 +33,7 @@ from aclnn.kernels.cpu.schedule import (
 )
 from aclnn.kernels.ir.loops import Access, Nest, inputs_of, needed
 from aclnn.kernels.ir.reductions import Reduction, terms_of
-from aclnn.kernels.passes import passes_before, reduction_passes, varying, worth_keeping
+from aclnn.kernels.ir.row_passes import passes_before, reduction_passes, varying, worth_keeping
 from aclnn.opcodes import Opcode
 
 # How many terms a lane adds in the reduction's own dtype before they join the total.

@@ -26,7 +26,7 @@ from aclnn.kernels.cpu.schedule import (
     Y,
 )
 from aclnn.kernels.ir.loops import Nest, Store, needed
-from aclnn.kernels.passes import varying
+from aclnn.kernels.ir.row_passes import varying
 from aclnn.opcodes import Opcode
 
 # How far ahead to prefetch past the cache. The processor's own prefetcher stops at each page's end.

@@ -50,7 +50,7 @@ from aclnn.kernels.cpu.schedule import (
 )
 from aclnn.kernels.ir.index import bounds
 from aclnn.kernels.ir.loops import POSITION, Axis, Nest, needed
-from aclnn.kernels.passes import reduction_passes, varying
+from aclnn.kernels.ir.row_passes import reduction_passes, varying
 from aclnn.kernels.unrolling import unroll_axis
 from aclnn.kernels.windows import MAX_TAPS, can_unroll, is_walked_once
 from aclnn.layout import Shape
