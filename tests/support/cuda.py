@@ -16,6 +16,7 @@ from aclnn.kernels.cuda.target import CudaKernel
 from aclnn.runtime.cuda import driver
 from aclnn.selftest.references import wide
 from tests.support.calling import array, assert_near, place, read
+from tests.support.machines import forget_plans
 
 ROOT = Path(__file__).resolve().parents[2]
 TOLERANCES = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 3e-6, "float64": 1e-13}
@@ -81,6 +82,8 @@ def checked(function, reference, device, *inputs, layout="dense", tolerance=None
     exact = reference(*(torch.from_numpy(wide(each)) for each in inputs)).numpy()
     tensors = [place(each, device, layout).tensor for each in inputs]
     out = place(array(np.full(exact.shape, np.nan), dtype), device, layout)
+    # An equal composition shares its plans, until the garbage collector has come for it.
+    forget_plans()
     operator = aclnn.compose(function)
     _, executor = operator.get_workspace_size(*tensors, out=out.tensor)
     workspace = aclnn.empty_workspace(executor)

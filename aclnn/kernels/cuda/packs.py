@@ -14,7 +14,7 @@ from aclnn.kernels.cuda import instructions
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.instructions import memory_type, value_type
 from aclnn.kernels.cuda.schedule import TILE_HEIGHT, Schedule, Stride, Style
-from aclnn.kernels.ir.loops import Store, inputs_of, needed
+from aclnn.kernels.ir.loops import Store, needed
 from aclnn.kernels.ir.row_passes import varying
 from aclnn.opcodes import Opcode
 
@@ -33,11 +33,21 @@ class PackWriter:
         """Those that no tensor enters."""
         body = self.schedule.body
         changing = varying(body, range(len(self.schedule.accesses)), reductions=True)
-        used = needed(self.instructions, inputs_of(body.stores))
+        used = needed(self.instructions, self.roots_of(body.stores))
         for number in used:
             if self.instructions[number].op is Opcode.LOOKUP:
                 self._write_table(number)
         self.known = self.compute((each for each in used if each not in changing), {})
+
+    def roots_of(self, stores: Iterable[Store]) -> list[int]:
+        """What those stores use. A status gets the check's code, and not the store's value."""
+        return [
+            number
+            for store in stores
+            for number in (
+                store.operands if self.schedule.accesses[store.access].is_status else store.inputs
+            )
+        ]
 
     def _write_table(self, number: int) -> None:
         """In global memory, as constant memory would serve a warp's different entries in turn."""
@@ -197,7 +207,7 @@ class MapWriter(PackWriter):
     def write_items(self, place: str) -> None:
         """All the stores, of the items that the expression `place` locates."""
         code, schedule, stores = self.code, self.schedule, self.schedule.body.stores
-        roots, plain = inputs_of(stores), [store for store in stores if not store.operands]
+        roots, plain = self.roots_of(stores), [store for store in stores if not store.operands]
         in_packs = [store for store in stores if store in plain or self._is_vector(store)]
         loads = self.loads_for(roots, self.known)
         code.comment("Every load is under way before the first result is needed.")
@@ -229,7 +239,7 @@ class MapWriter(PackWriter):
     def _store_guarded(self, store: Store, values: Mapping[int, str]) -> None:
         """Within the loop over lanes."""
         access, valid = store.access, "place[item].valid"
-        value, guard, *distance = (values[each] for each in store.inputs)
+        guard, *distance = (values[each] for each in store.operands)
         if self.schedule.accesses[access].is_status:
             report = f"report(nest.status{access}, (int)nest.code{access})"
             self.code.line(f"if ({guard} && lane < {valid}) {report};")
@@ -240,4 +250,4 @@ class MapWriter(PackWriter):
                 self.store(access, first, f"y{access}", valid)
         else:
             element = f"({first})[lane * {self._step(access)}]"
-            self.code.line(f"if ({guard} && lane < {valid}) {element} = {value};")
+            self.code.line(f"if ({guard} && lane < {valid}) {element} = {values[store.value]};")

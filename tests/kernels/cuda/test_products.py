@@ -30,6 +30,7 @@ from tests.support.cuda import (
     schedules_of,
     spec,
 )
+from tests.support.machines import forget_plans
 
 
 @pytest.fixture
@@ -42,7 +43,9 @@ def with_cublas(cuda):
 @pytest.fixture
 def without_cublas(cuda, monkeypatch):
     monkeypatch.setattr(cublas, "_load", lambda: "cannot be loaded")
-    return cuda
+    forget_plans()
+    yield cuda
+    forget_plans()
 
 
 @pytest.fixture(params=["with_cublas", "without_cublas"])
@@ -239,6 +242,7 @@ def test_threads_keep_their_own_streams_and_workspaces_on_each_device(standin_cu
 
 @pytest.mark.parametrize("function", ["cublasCreate_v2", "cublasSetMathMode", GEMM])
 def test_an_error_is_reported_and_the_next_call_works(function, standin_cuda):
+    forget_plans()  # whose programs hold a handle
     cublas._handle_for.cache_clear()
     standin.inject(function, 3)
     with pytest.raises(aclnn.AclnnError, match=f"361001.*{function}.*ALLOC_FAILED"):
