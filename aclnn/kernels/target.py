@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from aclnn.dtypes import DType
 from aclnn.kernels.ir.loops import Nest
@@ -14,6 +14,15 @@ class Kernel(Protocol):
 
     @property
     def source(self) -> str: ...
+
+
+@runtime_checkable
+class PrintedKernel(Protocol):
+    """A kernel that can say how it runs its nests."""
+
+    @property
+    def schedules(self) -> Sequence[str]:
+        """One text for each nest."""
 
 
 class Library(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from attrs import field, frozen
 from aclnn.dtypes import DType, Number
 from aclnn.kernels.ir.loops import Nest
 from aclnn.kernels.ir.printer import print_nests
-from aclnn.kernels.target import Kernel
+from aclnn.kernels.target import Kernel, PrintedKernel
 from aclnn.layout import Shape, describe
 
 JSON_FORMAT = 1
@@ -60,8 +61,13 @@ class Launch:
 
     @property
     def loops(self) -> str:
-        """What it computes, as loop nests that no device has scheduled yet."""
-        return print_nests(self.nests, self.slot_names)
+        """What it computes, as loop nests. On the CPU, each has its schedule as a comment."""
+        if not isinstance(self.kernel, PrintedKernel):
+            return print_nests(self.nests, self.slot_names)
+        return "\n".join(
+            print_nests([nest], self.slot_names) + textwrap.indent(f"{schedule}\n", "# ")
+            for nest, schedule in zip(self.nests, self.kernel.schedules, strict=True)
+        )
 
     @property
     def source(self) -> str:

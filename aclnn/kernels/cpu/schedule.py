@@ -1,15 +1,8 @@
 """How a kernel runs on the CPU, as a value: a tree of loops, with stages and work among them.
 
-`heuristics` chooses a nest's schedule, `emit` walks it, and `str` prints it. A softmax is
-
-    tasks y:
-      stage %4[y, x] in 16416 elements, kept
-      serial y by batch:
-        serial y:
-          reduce %1 ...
-
-A loop over an axis that an outer loop has divided walks one block of it. `%4` is the value of an
-instruction, and `@0` is an access.
+`heuristics` chooses a nest's schedule, `emit` walks it, and `str` prints it: see docs/plans.md.
+A loop over an axis that an outer loop has divided walks one block of it. In print, `v4` is the
+value of an instruction, and `@0` is an access.
 """
 
 from __future__ import annotations
@@ -137,8 +130,8 @@ class Tile:
         return Tile(value, tuple(zip(extents, strides)), math.prod(sizes))
 
     def __str__(self) -> str:
-        name = self.value if isinstance(self.value, str) else f"%{self.value}"
-        return f"{name}[{', '.join(axis for axis, _ in self.strides)}] in {self.size} elements"
+        name = self.value if isinstance(self.value, str) else f"v{self.value}"
+        return f"{name}[{', '.join(axis for axis, _ in self.strides)}] of {self.size}"
 
 
 class Fill(enum.Enum):
@@ -179,7 +172,7 @@ class Compute(Statement):
     values: tuple[int, ...]
 
     def heading(self) -> str:
-        return _listed("%", self.values, "compute ")
+        return _listed("v", self.values, "compute ")
 
 
 class Totals(enum.Enum):
@@ -201,8 +194,8 @@ class Reduce(Statement):
     capacity: int = 0  # of a tile of totals
 
     def heading(self) -> str:
-        reduce = _listed("%", self.values, "reduce ")
-        return f"{reduce} {self.totals.value}{_listed('%', self.keeps, ', keeping ')}"
+        reduce = _listed("v", self.values, "reduce ")
+        return f"{reduce} {self.totals.value}{_listed('v', self.keeps, ', keeping ')}"
 
 
 @frozen
@@ -214,7 +207,7 @@ class Accumulate(Statement):
     contracts: bool = False  # whether a sum of products takes one fma for each
 
     def heading(self) -> str:
-        return _listed("%", self.values, "accumulate ") + _listed("%", self.keeps, ", keeping ")
+        return _listed("v", self.values, "accumulate ") + _listed("v", self.keeps, ", keeping ")
 
 
 @frozen
@@ -226,7 +219,7 @@ class Write(Statement):
 
     def heading(self) -> str:
         stores = (
-            f"%{each.value} {'into' if each.is_partial_sum else 'to'} @{each.access}"
+            f"v{each.value} {'into' if each.is_partial_sum else 'to'} @{each.access}"
             for each in self.stores
         )
         return f"write {', '.join(stores)}" + f", {self.phases} interleaved" * (self.phases > 1)
@@ -278,7 +271,7 @@ class Bound:
     test: int | None = None
 
     def __str__(self) -> str:
-        return f"@{self.access} stays inside" if self.test is None else f"%{self.test} holds"
+        return f"@{self.access} stays inside" if self.test is None else f"v{self.test} holds"
 
 
 @frozen
@@ -350,14 +343,14 @@ class Schedule:
     window: Window | None = None
 
     def __str__(self) -> str:
+        instructions = enumerate(self.body.instructions)
+        users = {each.access: f"takes v{each.value}" for each in self.body.stores}
+        users |= {each.payload: f"gives v{n}" for n, each in instructions if each.op.has_access}
         lines = []
-        for access, (_, steps) in enumerate(self.movements):
-            moves = (
-                f"{axis} by {'its stride' if step is None else step}"
-                for axis, step in zip(self.axes, steps)
-                if step != 0
-            )
-            lines.append(f"@{access} moves along {', '.join(moves) or 'no axis'}")
+        for access, user in sorted(users.items()):
+            steps = zip(self.axes, self.movements[access].steps)
+            known = ", ".join(f"{step} along {axis}" for axis, step in steps if step is not None)
+            lines.append(f"@{access} {user}" + f", and steps by {known}" * bool(known))
         return "\n".join([*lines, *map(str, self.statements)])
 
     def walk(self) -> Iterator[Statement]:

@@ -37,6 +37,10 @@ class CpuKernel:
     checks: tuple[Check, ...]
 
     @property
+    def schedules(self) -> list[str]:
+        return list(map(str, self.sections))
+
+    @property
     def tasks(self) -> int:
         """Each takes an equal fraction of every section."""
         work = sum(section.work for section in self.sections)

@@ -200,7 +200,7 @@ class Nest:
             elements = reach
         return elements * access.dtype.itemsize
 
-    @property
+    @cached_attribute
     def bytes_moved(self) -> int:
         total = sum(
             math.prod(self.extents) * dtype.itemsize

@@ -1,4 +1,4 @@
-"""The CPU's schedules: every instruction set, streaming stores, panels and kernel reuse."""
+"""The CPU's schedules: every instruction set, streaming stores, tiles and kernel reuse."""
 
 import mmap
 

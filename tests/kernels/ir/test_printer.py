@@ -8,6 +8,7 @@ import pytest
 
 import aclnn
 from aclnn import TensorSpec
+from tests.support.machines import MACHINES, planning_for
 from tests.support.programs import ROOT
 from tests.support.specs import plan
 
@@ -19,7 +20,8 @@ def loops_of(operator, *arguments, **options):
 
 def test_the_manual_shows_the_loops_of_a_softmax():
     x = TensorSpec((8, 32), "float16")
-    (loops,) = loops_of(aclnn.softmax, x, -1, x)
+    with planning_for(MACHINES["avx2"]):
+        (loops,) = loops_of(aclnn.softmax, x, -1, x)
     assert f"```text\n{loops}```" in (ROOT / "docs" / "plans.md").read_text()
 
 

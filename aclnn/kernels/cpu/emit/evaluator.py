@@ -95,10 +95,9 @@ class Evaluator:
         for number in self._with_leaves(roots, wanted):
             op, _, operands, _ = self.instructions[number]
             operands = () if number in at_hand else operands
-            needs_loop = op.is_reduction and operands and not self.unrolling
-            if needs_loop or not (
-                moving.isdisjoint(operands) and self._axes[number].isdisjoint(axes)
-            ):
+            needs_loop = op.is_reduction and number not in at_hand and not self.unrolling
+            changes = not self._axes[number].isdisjoint(axes)
+            if needs_loop or changes or not moving.isdisjoint(operands):
                 moving.add(number)
                 used.update(operands)
             else:
@@ -122,9 +121,8 @@ class Evaluator:
             point = self.unrolling.first(row)
             return {n: self._swapped(self._value(n, point, lanes)) for n in roots}
         evaluator, wanted = self, needed(self.instructions, roots, self._at_hand())
-        self.share(
-            n for n in self._with_leaves(roots, wanted) if self.cursor.axis not in self._axes[n]
-        )
+        used = self._with_leaves(roots, wanted)
+        self.share(number for number in used if self.cursor.axis not in self._axes[number])
         wanted = [number for number in wanted if (number, (), 1) not in self._values]
         if lanes > machine.lanes and not machine.has_avx512:
             # Paired lanes are out of order, so no later call may find them.
@@ -142,6 +140,7 @@ class Evaluator:
                 tile.store(value.cast("sext", tile.element) if is_mask else value, self.cursor)
 
     def operand(self, number: int, vector: Register) -> Operand:
+        """An evaluated value, for a guarded load or store."""
         if (number, (), 1) not in self._values and self.cursor.axis in self._axes[number]:
             return Operand(vector, None)
         return Operand(vector, self._value(number, (), 1).lane(self.function.constant(0)))

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from aclnn.kernels.cpu.emit import loops, stages, tables
+from aclnn.kernels.cpu.emit import loops, stages, tables, work
 from aclnn.kernels.cpu.emit.evaluator import Evaluator
 from aclnn.kernels.cpu.emit.loops import Span
 from aclnn.kernels.cpu.emit.parameters import Parameters
@@ -20,7 +20,7 @@ from aclnn.kernels.cpu.emit.totals import (
 from aclnn.kernels.cpu.emit.unrolling import Unrolling
 from aclnn.kernels.cpu.emit.views import View
 from aclnn.kernels.cpu.llvm import Function, Register, Variable, module_text
-from aclnn.kernels.cpu.machine import CACHE_LINE, Machine
+from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.schedule import (
     Accumulate,
     Argument,
@@ -45,7 +45,7 @@ from aclnn.kernels.cpu.schedule import (
     Y,
 )
 from aclnn.kernels.ir.loops import inputs_of, needed
-from aclnn.kernels.ir.reductions import contracted_factors, terms_of
+from aclnn.kernels.ir.reductions import terms_of
 
 ENTRY = "kernel"
 _TOTALS = {
@@ -64,11 +64,8 @@ def write_kernel(schedule: Schedule, machine: Machine) -> str:
     function = Function(machine)
     words, bases = function.arguments(parameters="ptr", bases="ptr")
     begin, end = function.arguments(begin="i64", end="i64")
-    parameters, axes, instructions = (
-        Parameters(words, bases),
-        schedule.axes,
-        schedule.body.instructions,
-    )
+    axes, instructions = schedule.axes, schedule.body.instructions
+    parameters = Parameters(words, bases)
     extents, views = dict(zip(axes, parameters.words(len(axes)))), []
     for access, (dtype, steps) in enumerate(schedule.movements):
         address = parameters.address(instructions, access)
@@ -141,16 +138,17 @@ class _Emitter:
                     place.evaluator.keep(place.evaluator.evaluate(statement.values))
                 case Reduce():
                     self._reduce(statement, place)
-                case Accumulate():
-                    self._accumulate(statement, place)
-                case Write():
-                    self._write(statement, place)
                 case PartialSums():
                     self._partial_sums(statement, place)
+                case Accumulate():
+                    assert place.totals is not None
+                    work.accumulate(statement, place.evaluator, place.totals)
+                case Write():
+                    work.write(statement, place.evaluator, place.streams)
                 case Clear():
-                    self._clear(statement, place.evaluator)
+                    work.clear(statement, place.evaluator)
                 case Prefetch():
-                    self._prefetch(statement, place.evaluator)
+                    work.prefetch(statement, place.evaluator, self.arguments)
                 case _:
                     raise NotImplementedError(f"No code is known for `{statement.heading()}`.")
 
@@ -215,10 +213,8 @@ class _Emitter:
         window, origins = self.window, place.evaluator.views
         hoisted = place.evaluator.unrolled(Unrolling(window, 1))
         self._hoist(loop, hoisted)
-        addresses, left = (
-            [Variable(view.address) for view in origins],
-            Variable(place.spans[Y].length),
-        )
+        addresses = [Variable(view.address) for view in origins]
+        left = Variable(place.spans[Y].length)
 
         def take(statements: Statements, views: Sequence[View]) -> Iterator[int]:
             """Each way to do it yields how many rows it took."""
@@ -317,49 +313,13 @@ class _Emitter:
 
     def _reduce(self, reduce: Reduce, place: _Place) -> None:
         if reduce.totals is Totals.UNROLLED:
-            return
+            return  # the evaluator unrolls it where its result is first wanted
         totals = _TOTALS[reduce.totals](reduce, place.evaluator, place.spans[X].length)
         self.write(reduce.body, place._replace(totals=totals))
         totals.finish(place.totals)
         for each in reduce.walk():
             if isinstance(each, Reduce | Accumulate):
                 place.evaluator.filled.update(each.keeps)
-
-    def _accumulate(self, accumulate: Accumulate, place: _Place) -> None:
-        assert place.totals is not None
-        evaluator, instructions, keeps = place.evaluator, self.instructions, accumulate.keeps
-        points = [
-            (accumulate.contracts and contracted_factors(instructions, each))
-            or instructions[each].operands
-            for each in accumulate.values
-        ]
-        values = evaluator.evaluate([*(term for point in points for term in point), *keeps])
-        evaluator.keep({number: values[number] for number in keeps})
-        states = [[values[term] for term in point] for point in points]
-        place.totals.add(states, evaluator)
-
-    def _write(self, write: Write, place: _Place) -> None:
-        evaluator, cursor, stores = place.evaluator, place.evaluator.cursor, write.stores
-        rows = range(evaluator.unrolling.rows if evaluator.unrolling else 1)
-        # Loads first: one that follows a store to the same place in another page must wait.
-        computed = [evaluator.evaluate(inputs_of(stores), row) for row in rows]
-        sums = {
-            store: computed[0][store.value] + evaluator.views[store.access].load(cursor)
-            for store in stores
-            if store.is_partial_sum
-        }
-        count = len(stores) // write.phases
-        for row, values in enumerate(computed):
-            for index, store in enumerate(stores[:count]):
-                view, value = evaluator.views[store.access].moved(Y, row), values[store.value]
-                if write.phases > 1:
-                    view.store_interleaved([values[n.value] for n in stores[index::count]], cursor)
-                elif store.operands:
-                    view.store_guarded(
-                        cursor, *(evaluator.operand(n, values[n]) for n in store.inputs)
-                    )
-                else:
-                    view.store(sums.get(store, value), cursor, place.streams.get(store.access))
 
     def _partial_sums(self, sums: PartialSums, place: _Place) -> None:
         start = self.begin.binary("udiv", self._number(sums.rows)) * self._number(sums.pitch)
@@ -368,19 +328,3 @@ class _Emitter:
             view = views[store.access]
             views[store.access] = view._replace(address=view.address.offset(start, view.element))
         self.write(sums.body, place)
-
-    def _clear(self, clear: Clear, evaluator: Evaluator) -> None:
-        for view in (evaluator.views[store.access] for store in clear.stores):
-            zeros = self.function.constant(0, view.element, evaluator.cursor.lanes)
-            view.store(zeros, evaluator.cursor)
-
-    def _prefetch(self, prefetch: Prefetch, evaluator: Evaluator) -> None:
-        """A strip asks from each row's last tap, which is the first to touch new memory."""
-        cursor, strip = evaluator.cursor, evaluator.unrolling
-        if cursor.mask and not strip:
-            return
-        for point in [strip.taps(row)[-1] for row in range(strip.rows)] if strip else [()]:
-            for access, distance in prefetch.distances:
-                view = evaluator.view_at(evaluator.views[access], point).moved(X, cursor.position)
-                for line in range(0, cursor.lanes * view.dtype.itemsize, CACHE_LINE):
-                    view.address.offset(self._number(distance) + line).prefetch(prefetch.level)

@@ -22,9 +22,12 @@ def schedule(nest: Nest, machine: Machine) -> Section:
     body, formulas = (nest.body, ()) if machine.has_avx512 else tabulated(nest.body)
     if not formulas:
         return _schedule_loops(nest.in_memory_order(), machine)
-    section = _schedule_loops(evolve(nest, body=body).in_memory_order(), machine)
+    nest = evolve(nest, body=body)
+    section = _schedule_loops(nest.in_memory_order(), machine)
     statements = Tabulate(formulas), *section.schedule.statements
-    return section._replace(schedule=evolve(section.schedule, statements=statements))
+    return section._replace(
+        schedule=evolve(section.schedule, statements=statements), rewritten=nest
+    )
 
 
 def _schedule_loops(nest: Nest, machine: Machine) -> Section:

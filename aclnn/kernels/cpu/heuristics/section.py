@@ -21,6 +21,7 @@ from aclnn.kernels.cpu.schedule import (
     Y,
 )
 from aclnn.kernels.ir.loops import Nest
+from aclnn.kernels.ir.printer import print_nests
 
 # Work is counted in bytes moved, and an arithmetic instruction on one element as a fraction of one.
 INSTRUCTIONS_PER_BYTE = 3
@@ -43,6 +44,7 @@ class Section(NamedTuple):
     units_per_call: int
     work: int
     scalars: tuple[tuple[int, int], ...]  # the word of each among `parameters`, and its identity
+    rewritten: Nest | None = None  # the nest, if scheduling it changed its instructions
 
     @property
     def calls(self) -> int:
@@ -52,7 +54,8 @@ class Section(NamedTuple):
         words, schedule = array.array("q", self.parameters), self.schedule
         arguments = zip(schedule.arguments, words[len(words) - len(schedule.arguments) :])
         numbers = (f"{name} = {word}" for name, word in [*zip(schedule.axes, words), *arguments])
-        return f"{', '.join(numbers)}\n{schedule}"
+        rewritten = f"rewritten as\n{print_nests([self.rewritten])}" if self.rewritten else ""
+        return f"{rewritten}{', '.join(numbers)}\n{schedule}"
 
 
 def work_of(nest: Nest, gathers: int = 0) -> int:

@@ -8,14 +8,18 @@ together, and loads what they have in common once.
 
 from __future__ import annotations
 
-import itertools
 import math
-import operator
-from collections.abc import Iterator
 
 from attrs import evolve
 
 from aclnn.dtypes import BOOL, INT8, INT16, INT32, INT64
+from aclnn.kernels.cpu.heuristics.borders import (
+    MAX_SHUFFLED_STEP,
+    border_tests,
+    certain_taps,
+    inside_borders,
+    inside_tensor,
+)
 from aclnn.kernels.cpu.heuristics.section import (
     STACK_BYTES,
     TASK_WORK,
@@ -48,18 +52,14 @@ from aclnn.kernels.cpu.schedule import (
     X,
     Y,
 )
-from aclnn.kernels.ir.index import bounds
 from aclnn.kernels.ir.loops import POSITION, Axis, Nest, needed
 from aclnn.kernels.ir.row_passes import reduction_passes, varying
 from aclnn.kernels.unrolling import unroll_axis
 from aclnn.kernels.windows import MAX_TAPS, can_unroll, is_walked_once
-from aclnn.layout import Shape
 from aclnn.opcodes import Opcode
 
 # Of the unrolled instructions, which compile time follows.
 MAX_UNROLLED_COST = 1200
-# Up to this step, a few whole vectors and a shuffle beat a gather.
-MAX_SHUFFLED_STEP = 4
 MIN_LENGTH = 4
 # Half of a first-level cache.
 STAGE_BYTES = 16 << 10
@@ -91,7 +91,8 @@ def schedule_windows(nest: Nest, machine: Machine) -> Section | None:
     parallel = [axis for axis in range(nest.parallel) if axis != x]
     if long_axes[:-1]:
         parallel.sort(key=lambda axis: axis == long_axes[-2])
-    return _Windows(Draft(nest, machine, x, parallel), phases).section()
+    section = _Windows(Draft(nest, machine, x, parallel), phases).section()
+    return section._replace(rewritten=nest) if phases > 1 else section
 
 
 class _Windows:
@@ -104,12 +105,7 @@ class _Windows:
         self.running = {access for access, strides in enumerate(draft.strides) if strides[Y]}
         self.past_cache = nest.bytes_moved > draft.machine.usable_cache_bytes
         self.reductions = tuple(n for n, each in enumerate(instructions) if each.op.is_reduction)
-        # The access of each test that holds everywhere but at the borders.
-        self.tests = {
-            number: instructions[operands[0]].payload
-            for number, (op, _, operands, _) in enumerate(instructions)
-            if op is Opcode.WITHIN and instructions[operands[0]].op is Opcode.INDEX
-        }
+        self.tests = border_tests(nest)
         self.shift = self._shift()
         self.lanes = self._lanes()
         self.is_partial = self.lanes > draft.extents[X]
@@ -224,8 +220,9 @@ class _Windows:
         return (Stage(tiles, Fill.CACHED, body=loops),) if numbers else ()
 
     def _strips(self, block: int) -> Loop:
-        safe = tuple(self._inside_tensor(access, block) for access in self.risky)
-        tests = [self._inside_borders(test) for test in self.tests]
+        draft, lanes = self.draft, self.lanes
+        safe = tuple(inside_tensor(draft, access, max(block, lanes)) for access in self.risky)
+        tests = [inside_borders(draft, test, min(lanes, draft.extents[X])) for test in self.tests]
         across = tuple(each for each in tests if self.steps[each.access])
         down = tuple(each for each in tests if each not in across)
         prefetch, write = self._prefetch(), Write(self.nest.body.stores, self.phases)
@@ -274,44 +271,6 @@ class _Windows:
         )
         return (Prefetch(distances, 2),) if distances else ()
 
-    def _inside_tensor(self, number: int, block: int) -> Bound:
-        access, step = self.nest.accesses[number], self.steps[number]
-        first, last = access.span or bounds((0, *access.strides), self.nest.extents)
-        low, high = self._reach(number, max(block, self.lanes))
-        # A shuffled load starts and ends at a multiple of its step.
-        slack = step - 1 if 1 < step <= MAX_SHUFFLED_STEP else 0
-        room, size = max(0, (last - first + 1) - (high + slack - low)), access.dtype.itemsize
-        return self._bound(number, (low - first) * size, room * size, None)
-
-    def _inside_borders(self, test: int) -> Bound:
-        low, high = self._reach(self.tests[test], min(self.lanes, self.draft.extents[X]))
-        return self._bound(self.tests[test], low, max(0, self._limit(test) - (high - low)), test)
-
-    def _bound(self, access: int, low: int, room: int, test: int | None) -> Bound:
-        argument = self.draft.argument
-        return Bound(access, argument(f"low{access}", low), argument(f"room{access}", room), test)
-
-    def _limit(self, test: int) -> int:
-        return self.nest.scalars[
-            self.instructions[self.instructions[test].operands[1]].payload
-        ].bits
-
-    def _reach(self, access: int, lanes: int) -> tuple[int, int]:
-        """The least and the greatest distance from the first lane's first tap."""
-        split = self.nest.parallel
-        strides = (0, self.steps[access], *self.nest.accesses[access].strides[split:])
-        return bounds(strides, (lanes, *self.nest.extents[split:]))
-
-    def _certain_taps(self, test: int) -> Iterator[Shape]:
-        """The taps that never fall in the padding, such as a window's centre."""
-        nest, position, limit = self.nest, self.nest.accesses[self.tests[test]], self._limit(test)
-        split = nest.parallel
-        low, high = bounds((position.offset, *position.strides[:split]), nest.extents[:split])
-        for tap in itertools.product(*map(range, nest.extents[split:])):
-            moved = sum(map(operator.mul, tap, position.strides[split:]))
-            if low + moved >= 0 and high + moved < limit:
-                yield tap
-
     def _window(self) -> Window:
         draft, instructions = self.draft, self.instructions
         along, taps = self.shift or (None, 0)
@@ -334,7 +293,7 @@ class _Windows:
             shift=tuple(taps * (axis == along) for axis in draft.reduced),
             sliding=sliding,
             certain=frozenset(
-                (test, tap) for test in self.tests for tap in self._certain_taps(test)
+                (test, tap) for test in self.tests for tap in certain_taps(self.nest, test)
             ),
             conditions=frozenset(conditions),
             mask=_MASKS[max(widths, default=4)],
