@@ -40,8 +40,11 @@ __all__ = [
     "add_rms_norm",
     "addmm",
     "amax",
+    "ascend_quant",
     "avg_pool2d",
     "avg_pool2d_backward",
+    "baddbmm",
+    "batch_matmul",
     "cache_info",
     "calibrate",
     "cast",
@@ -51,9 +54,11 @@ __all__ = [
     "compose",
     "constant_pad_nd",
     "conv_depthwise2d",
+    "convert_weight_to_int4_pack",
     "convolution",
     "cos",
     "div",
+    "dynamic_quant",
     "embedding",
     "empty_workspace",
     "enforce_platform",
@@ -66,6 +71,7 @@ __all__ = [
     "gelu_backward",
     "glu",
     "glu_backward",
+    "grouped_matmul",
     "gt",
     "hardsigmoid",
     "hardsigmoid_backward",
@@ -91,7 +97,9 @@ __all__ = [
     "permute",
     "pow",
     "profile",
+    "quant_matmul",
     "quantize",
+    "quantize_linear",
     "reduce_sum",
     "relu",
     "reshape",
@@ -115,6 +123,7 @@ __all__ = [
     "tanh_backward",
     "use_platform",
     "vjp",
+    "weight_quant_batch_matmul",
     "where",
 ]
 
@@ -1703,6 +1712,293 @@ class _Addmm(Operator):
     ) -> tuple[int, Executor]: ...
 
 addmm: _Addmm
+
+class _BatchMatmul(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        mat2: Tensor,
+        cube_math_type: int | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """[B, M, K] times [B, K, N]. A batch of 1 broadcasts."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        mat2: Tensor,
+        out: Tensor = ...,
+        cube_math_type: int | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+batch_matmul: _BatchMatmul
+
+class _Baddbmm(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        batch1: Tensor,
+        batch2: Tensor,
+        beta: float = 1,
+        alpha: float = 1,
+        cube_math_type: int | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """As `addmm`, for batches of matrices."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        batch1: Tensor,
+        batch2: Tensor,
+        beta: float = 1,
+        alpha: float = 1,
+        out: Tensor = ...,
+        cube_math_type: int | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+baddbmm: _Baddbmm
+
+class _DynamicQuant(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        smooth_scales: Tensor | None = None,
+        dtype: DTypeLike = "int8",
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """round(x / scale) for x = input * smooth_scales, where each row's scale is max(abs(x)) / 127.
+
+        With a `dtype` of int32 the codes are int4, eight to an element, and 7 takes the place of 127."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        smooth_scales: Tensor | None = None,
+        dtype: DTypeLike = "int8",
+        out: Tensor = ...,
+        scale: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+dynamic_quant: _DynamicQuant
+
+class _AscendQuant(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        scale: Tensor,
+        offset: Tensor | None = None,
+        round_mode: str = "round",
+        dtype: DTypeLike = "int8",
+        axis: int = -1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """round(input * scale + offset), saturated, with a scale for all or for each along `axis`.
+
+        With a `dtype` of int32 the codes are int4, eight to an element of the last axis."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        scale: Tensor,
+        offset: Tensor | None = None,
+        round_mode: str = "round",
+        dtype: DTypeLike = "int8",
+        axis: int = -1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+ascend_quant: _AscendQuant
+
+class _QuantizeLinear(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        scales: Tensor,
+        zero_points: Tensor | None = None,
+        dtype: DTypeLike = "int8",
+        axis: int = -1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """round(input / scales + zero_points), saturated, with one of each for all or along `axis`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        scales: Tensor,
+        zero_points: Tensor | None = None,
+        dtype: DTypeLike = "int8",
+        axis: int = -1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+quantize_linear: _QuantizeLinear
+
+class _ConvertWeightToInt4Pack(Operator):
+    def __call__(
+        self,
+        weight: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Integers in [-8, 7] as int32 that hold eight each, along the last axis."""
+    def get_workspace_size(
+        self,
+        weight: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+convert_weight_to_int4_pack: _ConvertWeightToInt4Pack
+
+class _WeightQuantBatchMatmul(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        scale: Tensor,
+        offset: Tensor | None = None,
+        bias: Tensor | None = None,
+        group_size: int = 0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input @ ((weight + offset) * scale) + bias, for a weight of int8 or int4."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        scale: Tensor,
+        offset: Tensor | None = None,
+        bias: Tensor | None = None,
+        group_size: int = 0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+weight_quant_batch_matmul: _WeightQuantBatchMatmul
+
+class _QuantMatmul(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        other: Tensor,
+        input_scale: Tensor | None = None,
+        other_scale: Tensor = ...,
+        other_offset: Tensor | None = None,
+        bias: Tensor | None = None,
+        transpose_input: bool = False,
+        transpose_other: bool = False,
+        dtype: DTypeLike | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """(input @ other + bias) * other_scale * input_scale, with exact sums of int8.
+
+        A float `bias` is added after the scaling. `dtype` defaults to that of `out`, else to bfloat16
+        beside such an `other_scale`, else to float16."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        other: Tensor,
+        input_scale: Tensor | None = None,
+        other_scale: Tensor = ...,
+        other_offset: Tensor | None = None,
+        bias: Tensor | None = None,
+        transpose_input: bool = False,
+        transpose_other: bool = False,
+        dtype: DTypeLike | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+quant_matmul: _QuantMatmul
+
+class _GroupedMatmul(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        scale: Tensor | None = None,
+        antiquant_scale: Tensor | None = None,
+        antiquant_offset: Tensor | None = None,
+        per_token_scale: Tensor | None = None,
+        group_list: Tensor = ...,
+        group_list_type: int = 0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Each group of consecutive rows times its own matrix of `weight`, plus its row of `bias`.
+
+        `group_list` holds the groups' running totals, or with a `group_list_type` of 1 their sizes. It
+        is read when the plan runs. Rows past the last group give zeros."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        scale: Tensor | None = None,
+        antiquant_scale: Tensor | None = None,
+        antiquant_offset: Tensor | None = None,
+        per_token_scale: Tensor | None = None,
+        group_list: Tensor = ...,
+        group_list_type: int = 0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+grouped_matmul: _GroupedMatmul
 
 class _ReduceSum(Operator):
     def __call__(

@@ -45,7 +45,7 @@ def declare(operator):
         text = f"{parameter.name}: {KINDS[parameter.annotation].public_type}"
         if parameter.default is parameter.empty:
             return text
-        required = parameter in outputs and "None" not in parameter.annotation
+        required = parameter.default is None and "None" not in parameter.annotation
         return f"{text} = {'...' if required else repr(parameter.default)}"
 
     types = [KINDS[each.annotation].public_type for each in outputs]

@@ -15,7 +15,7 @@ from aclnn.api.checks import Call, Relation
 from aclnn.api.counterparts import note_call
 from aclnn.api.notes import Note, NoteKind
 from aclnn.api.operator import Operator
-from aclnn.api.parameters import KINDS, Marker, is_number
+from aclnn.api.parameters import KINDS, Marker, is_number, operand, tensor, tensor_list
 from aclnn.api.preparation import Output
 from aclnn.api.signatures import subclass_with_methods
 from aclnn.dtypes import DType
@@ -29,10 +29,10 @@ from aclnn.runtime.tensor import Tensor
 
 REGISTRY: dict[str, BuiltIn] = {}
 
-# The default of a required output, which may follow parameters that have defaults.
+# The default of a required tensor, which may follow parameters that have defaults.
 REQUIRED: Any = None
 
-_REQUIRED_KINDS = ("Tensor", "Mask", "Operand", "Output", "list[Tensor]", "list[Output]")
+_REQUIRED_READERS = (tensor, tensor_list, operand)
 _MASK = "output_mask"
 
 
@@ -86,7 +86,7 @@ class BuiltIn(Operator):
 
     def _missing(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> AclnnError | None:
         for (name, _), value in zip((*self._inputs, *self._outputs), (*arguments, *outputs)):
-            if self._kinds[name] in _REQUIRED_KINDS:
+            if KINDS[self._kinds[name]].read in _REQUIRED_READERS:
                 if value is None:
                     return missing(name)
                 if self._kinds[name].startswith("list") and isinstance(value, list | tuple):
@@ -155,7 +155,7 @@ class BuiltIn(Operator):
         operands = {
             name: value
             for name, kind, value in entries
-            if (isinstance(value, Value) and kind != "Mask")
+            if (isinstance(value, Value) and KINDS[kind].is_listed)
             or kind == "Operand"
             or name in self._promotes
         }

@@ -24,7 +24,9 @@ from aclnn.tosa.quantization import Quantization
 
 # An operator's definition is annotated with these, and the annotations choose the kinds below.
 Tensor: TypeAlias = Value
-Mask: TypeAlias = Value  # a tensor that the operator's dtype list does not bind
+# The operator's dtype list does not bind these two, and they take no part in promotion.
+Auxiliary: TypeAlias = Value  # such as a mask, indices or scales
+Weight: TypeAlias = Value  # the right-hand matrix of a product, which may hold integer codes
 Operand: TypeAlias = Value | Number
 Ints: TypeAlias = tuple[int, ...]
 Numbers: TypeAlias = tuple[Number, ...]
@@ -271,13 +273,16 @@ class Kind(NamedTuple):
     read: Reader
     public_type: str  # as editors show it
     is_output: bool = False
+    is_listed: bool = True  # whether the operator's dtype list binds a tensor of this kind
 
 
 KINDS = {
     "Tensor": Kind(tensor, "Tensor"),
     "Tensor | None": Kind(_optional_tensor, "Tensor | None"),
     "list[Tensor]": Kind(tensor_list, "Sequence[Tensor]"),
-    "Mask": Kind(tensor, "Tensor"),
+    "Auxiliary": Kind(tensor, "Tensor", is_listed=False),
+    "Auxiliary | None": Kind(_optional_tensor, "Tensor | None", is_listed=False),
+    "Weight": Kind(tensor, "Tensor", is_listed=False),
     "Operand": Kind(operand, "Tensor | float"),
     "Number": Kind(coefficient, "float"),
     "Number | None": Kind(_optional_coefficient, "float | None"),

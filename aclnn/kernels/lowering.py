@@ -325,7 +325,7 @@ class _Lowering:
         buffer = self.buffers.get(table)
         if buffer is None and table.size:
             raise Materialize(table, "rows are gathered from it")
-        *where, column = index.coordinates
+        where, within = index.coordinates[: indices.rank], index.coordinates[indices.rank :]
         row = builder.convert(self.ask(indices, Index(indices.shape, tuple(where))), INT64)
         valid = builder.emit(Opcode.WITHIN, BOOL, (row, self.number(serial, INT64, table.shape[0])))
         found = zero = builder.emit(Opcode.CONSTANT, value.dtype)
@@ -333,7 +333,7 @@ class _Lowering:
             distance = builder.emit(
                 Opcode.MUL, INT64, (row, self.number(~serial, INT64, buffer.strides[0]))
             )
-            first_row = Index(table.shape, (combine((), 0, len(self.extents)), column))
+            first_row = Index(table.shape, (combine((), 0, len(self.extents)), *within))
             found = builder.load(self.access(table, buffer, first_row), (valid, distance))
         return builder.emit(Opcode.SELECT, value.dtype, (valid, found, zero))
 

@@ -46,10 +46,13 @@ def index_dtype(limit: int) -> DType:
 
 
 def gather(table: Value, indices: Value) -> Value:
-    """Rows of `table`, and zeros for an index outside it."""
-    assert table.rank == 2 and indices.dtype in (INT32, INT64)
+    """Entries along the first axis of `table`, and zeros for an index outside it.
+
+    Only one from a matrix has a gradient.
+    """
+    assert table.rank >= 2 and indices.dtype in (INT32, INT64)
     node = Node(GATHER, (table, indices), {})
-    return Value(node, (*indices.shape, table.shape[1]), table.dtype)
+    return Value(node, (*indices.shape, *table.shape[1:]), table.dtype)
 
 
 @composite("GatherV2")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from aclnn.dtypes import DType, promote
+from aclnn.dtypes import INT8, INT32, DType, promote
 from aclnn.l0ops.graph import Elementwise, Node, Op, Value, composite, constant, elementwise, vjp_of
 from aclnn.l0ops.movement import broadcast_to, reshape, transpose
-from aclnn.l0ops.pointwise import convert, widen
+from aclnn.l0ops.pointwise import convert
 from aclnn.l0ops.reduction import SUM, reduce
 from aclnn.layout import Shape, broadcast_shapes
 from aclnn.opcodes import Opcode
@@ -18,27 +18,35 @@ DOT = Op("Dot")
 PRODUCT = Elementwise("Product", Opcode.PRODUCT)
 
 
+def sum_dtype(dtype: DType) -> DType:
+    """What products of `dtype` are summed in: a float's compute type, and int32 for int8."""
+    assert dtype.is_float or dtype is INT8
+    return INT32 if dtype is INT8 else dtype.compute
+
+
 def dot(x: Value, y: Value, *, direct: bool = False) -> Value:
-    """[..., M, K] times [..., K, N], summed and delivered in the compute type.
+    """[..., M, K] times [..., K, N], summed and delivered in `sum_dtype`.
 
     The ranks are equal, and a batch extent of 1 broadcasts. A `direct` one never goes to a
     library, so that its operands need not be stored.
     """
-    assert x.dtype is y.dtype and x.dtype.is_float and x.rank == y.rank >= 2
+    assert x.dtype is y.dtype and x.rank == y.rank >= 2
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
     assert batch is not None and x.shape[-1] == y.shape[-2]
     shape = (*batch, x.shape[-2], y.shape[-1])
     if x.size == 0 or y.size == 0:
-        return constant(0, shape, x.dtype.compute)
-    return Value(Node(DOT, (x, y), {"direct": direct}), shape, x.dtype.compute)
+        return constant(0, shape, sum_dtype(x.dtype))
+    return Value(Node(DOT, (x, y), {"direct": direct}), shape, sum_dtype(x.dtype))
 
 
 def sum_of_products(product: Value) -> Value:
     """What a Dot means, in ops that a generated kernel can do."""
     x, y = product.node.inputs
     shape = (*product.shape[:-1], x.shape[-1], product.shape[-1])
-    left = broadcast_to(reshape(widen(x), (*x.shape, 1)), shape)
-    right = broadcast_to(reshape(widen(y), (*y.shape[:-2], 1, *y.shape[-2:])), shape)
+    left = broadcast_to(reshape(convert(x, product.dtype), (*x.shape, 1)), shape)
+    right = broadcast_to(
+        reshape(convert(y, product.dtype), (*y.shape[:-2], 1, *y.shape[-2:])), shape
+    )
     terms = elementwise(PRODUCT, left, right)
     # A convolution's terms come from windows, which cannot be cut into parts.
     total = reduce(SUM, terms, (len(shape) - 2,), divisible=not product.node.attrs["direct"])

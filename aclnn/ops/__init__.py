@@ -10,6 +10,8 @@ from aclnn.ops import (
     norms,
     pools,
     products,
+    quantized,
+    quantized_products,
     reductions,
 )
 
@@ -23,5 +25,7 @@ __all__ = [
     "norms",
     "pools",
     "products",
+    "quantized",
+    "quantized_products",
     "reductions",
 ]

@@ -16,7 +16,7 @@ from aclnn.api.checks import (
     promoted,
 )
 from aclnn.api.definition import REQUIRED, operator
-from aclnn.api.parameters import Mask, Operand, Tensor
+from aclnn.api.parameters import Auxiliary, Operand, Tensor
 from aclnn.api.preparation import Output
 from aclnn.dtypes import ALL, BFLOAT16, BOOL, FLOAT16, NUMBERS, UINT8, Number
 from aclnn.errors import invalid
@@ -158,7 +158,7 @@ def clamp(
 
 @operator("SWhere", dtypes=ALL, relation=castable)
 def where(
-    call: Call, condition: Mask, input: Operand, other: Operand, out: Output = REQUIRED
+    call: Call, condition: Auxiliary, input: Operand, other: Operand, out: Output = REQUIRED
 ) -> Tensor:
     """`input` where `condition` holds, and `other` elsewhere."""
     check_dtype("condition", condition.dtype, (BOOL, UINT8), "that of a mask")

@@ -15,12 +15,12 @@ from aclnn.l0ops.graph import with_vjp
 from aclnn.l0ops.movement import concat, halves
 from aclnn.l0ops.pointwise import cast, convert, widen
 from aclnn.layout import with_extent
+from aclnn.ops.limits import ALLOWS_EMPTY, check_not_empty
 from aclnn.platform.declarations import Option
 from aclnn.platform.profile import Profile
 
 _SINGLE_STEP = Option("single_step", FLOATS, "dtypes that take one step, and not the chain")
 _WIDENED = Option("widened", (), "dtypes whose chain runs in float32")
-_ALLOWS_EMPTY = Option("allows_empty", True, "whether empty tensors pass")
 _HALF_ROW = Option(
     "half_row_multiple_bytes", 1, "half of the extents from `dim` onward fill a multiple of this"
 )
@@ -36,8 +36,7 @@ def _gate_axis(call: Call, input: Tensor, dim: int, grad_out: Tensor | None = No
     if grad_out is not None:
         halved = with_extent(input.shape, dim, input.shape[dim] // 2)
         check_shape("grad_out", grad_out, halved, f"that of `input` halved along dim {dim}")
-    if not (input.size or call.option("allows_empty", True)):
-        raise invalid("input", "must not be empty", shape)
+    check_not_empty(call, input=input)
     multiple = call.option("half_row_multiple_bytes") or 1
     if math.prod(input.shape[dim:]) // 2 * input.dtype.itemsize % multiple:
         rule = (
@@ -88,13 +87,13 @@ def glu_backward(
     return _glu_gradient(call.profile, grad_out, input, dim)
 
 
-@operator("SwiGlu", dtypes=FLOATS, relation=same, options=[_ALLOWS_EMPTY, _HALF_ROW])
+@operator("SwiGlu", dtypes=FLOATS, relation=same, options=[ALLOWS_EMPTY, _HALF_ROW])
 def swiglu(call: Call, input: Tensor, dim: int = -1, out: Output = REQUIRED) -> Tensor:
     """silu(a) * b, where a and b are the halves of `input` along `dim`."""
     return activation.swiglu(input, dim=_gate_axis(call, input, dim))
 
 
-@operator("SwiGluGrad", dtypes=FLOATS, relation=same, options=[_ALLOWS_EMPTY, _HALF_ROW])
+@operator("SwiGluGrad", dtypes=FLOATS, relation=same, options=[ALLOWS_EMPTY, _HALF_ROW])
 def swiglu_backward(
     call: Call, grad_out: Tensor, input: Tensor, dim: int = -1, out: Output = REQUIRED
 ) -> Tensor:

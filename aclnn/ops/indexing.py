@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from aclnn.api.checks import Call, check_dtype, same
 from aclnn.api.definition import REQUIRED, operator
-from aclnn.api.parameters import Ints, Mask, Tensor
+from aclnn.api.parameters import Auxiliary, Ints, Tensor
 from aclnn.api.preparation import Output
 from aclnn.dtypes import ALL, INT32, INT64, Number
 from aclnn.errors import brief, invalid
@@ -14,7 +14,7 @@ from aclnn.layout import check_size
 
 
 @operator("Embedding", dtypes=ALL, relation=same)
-def embedding(call: Call, weight: Tensor, indices: Mask, out: Output = REQUIRED) -> Tensor:
+def embedding(call: Call, weight: Tensor, indices: Auxiliary, out: Output = REQUIRED) -> Tensor:
     """Rows of `weight`. An index out of range gives zeros, and an error when it runs."""
     check_dtype("indices", indices.dtype, (INT32, INT64), "that of an index")
     if weight.rank != 2:

@@ -61,6 +61,40 @@ def _scaled(x: Tensor, factor: Number) -> Tensor:
     return x if factor == 1 else x * scalar(factor, x.shape, x.dtype)
 
 
+def _added_product(
+    call: Call,
+    input: Tensor,
+    mat1: Tensor,
+    mat2: Tensor,
+    beta: Number,
+    alpha: Number,
+    out: Output,
+    cube_math_type: int | None,
+) -> Tensor:
+    batch = broadcast_shapes(mat1.shape[:-2], mat2.shape[:-2]) or ()
+    shape = (*batch, mat1.shape[-2], mat2.shape[-1])
+    if broadcast_shapes(input.shape, shape) != shape:
+        rule = f"must broadcast to the product's shape, {list(shape)}"
+        raise invalid("input", rule, f"shape {list(input.shape)}")
+
+    x, y = cube_operands(call, cube_math_type, mat1, mat2)
+    if call.dtype is FLOAT64:
+        x, y = convert(x, FLOAT64), convert(y, FLOAT64)
+    wide, delivered = call.dtype.compute, _delivered_dtype(call, out)
+    plain_bias = input.shape in (shape[-1:], (1, shape[-1])) and beta == 1 and alpha == 1
+    rounded = (
+        rounds_product(call, cube_math_type)
+        and mat1.dtype is mat2.dtype is x.dtype
+        and not plain_bias
+        and not (delivered is FLOAT32 and call.option("float32_sums"))
+    )
+    product = products.matmul(x, y, dtype=x.dtype if rounded else wide)
+    total = _scaled(convert(product, wide), alpha)
+    if beta != 0:
+        total += broadcast_to(_scaled(convert(input, wide), beta), shape)
+    return convert(total, delivered)
+
+
 @operator("Addmm", dtypes=FLOATS, relation=listed, options=[_FLOAT32_SUMS, CUBE_PRODUCT, *CUBE])
 def addmm(
     call: Call,
@@ -77,24 +111,41 @@ def addmm(
         if matrix.rank != 2:
             raise invalid(name, "must be a matrix", f"shape {list(matrix.shape)}")
     _check_factors(("mat1", "mat2"), mat1, mat2)
-    shape = mat1.shape[0], mat2.shape[1]
-    if broadcast_shapes(input.shape, shape) != shape:
-        rule = f"must broadcast to the product's shape, {list(shape)}"
-        raise invalid("input", rule, f"shape {list(input.shape)}")
+    return _added_product(call, input, mat1, mat2, beta, alpha, out, cube_math_type)
 
-    x, y = cube_operands(call, cube_math_type, mat1, mat2)
-    if call.dtype is FLOAT64:
-        x, y = convert(x, FLOAT64), convert(y, FLOAT64)
-    wide, delivered = call.dtype.compute, _delivered_dtype(call, out)
-    plain_bias = input.shape in (shape[1:], (1, shape[1])) and beta == 1 and alpha == 1
-    rounded = (
-        rounds_product(call, cube_math_type)
-        and mat1.dtype is mat2.dtype is x.dtype
-        and not plain_bias
-        and not (delivered is FLOAT32 and call.option("float32_sums"))
-    )
-    product = products.matmul(x, y, dtype=x.dtype if rounded else wide)
-    total = _scaled(convert(product, wide), alpha)
-    if beta != 0:
-        total += broadcast_to(_scaled(convert(input, wide), beta), shape)
-    return convert(total, delivered)
+
+def _check_batches(names: tuple[str, str], left: Tensor, right: Tensor) -> None:
+    for name, batch in zip(names, (left, right)):
+        if batch.rank != 3:
+            raise invalid(name, "must be a batch of matrices", f"shape {list(batch.shape)}")
+    _check_factors(names, left, right)
+
+
+@operator("BatchMatMul", dtypes=FLOATS, relation=listed, options=[_FLOAT32_SUMS, *CUBE])
+def batch_matmul(
+    call: Call,
+    input: Tensor,
+    mat2: Tensor,
+    out: Output = REQUIRED,
+    cube_math_type: int | None = None,
+) -> Tensor:
+    """[B, M, K] times [B, K, N]. A batch of 1 broadcasts."""
+    _check_batches(("input", "mat2"), input, mat2)
+    x, y = cube_operands(call, cube_math_type, input, mat2)
+    return products.matmul(x, y, dtype=_delivered_dtype(call, out))
+
+
+@operator("Baddbmm", dtypes=FLOATS, relation=listed, options=[_FLOAT32_SUMS, CUBE_PRODUCT, *CUBE])
+def baddbmm(
+    call: Call,
+    input: Tensor,
+    batch1: Tensor,
+    batch2: Tensor,
+    beta: Number = 1,
+    alpha: Number = 1,
+    out: Output = REQUIRED,
+    cube_math_type: int | None = None,
+) -> Tensor:
+    """As `addmm`, for batches of matrices."""
+    _check_batches(("batch1", "batch2"), batch1, batch2)
+    return _added_product(call, input, batch1, batch2, beta, alpha, out, cube_math_type)

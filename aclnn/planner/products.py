@@ -40,7 +40,7 @@ def assign_products(graph: Graph, target: Target) -> Graph:
         extents = rows, columns, depth
         large = rows * columns * depth >= MIN_LIBRARY_WORK and min(extents) > 1
         wanted = large and max(extents) <= MAX_EXTENT and not value.node.attrs["direct"]
-        library = target.library(x.dtype) if wanted else None
+        library = target.library(x.dtype) if wanted and x.dtype.is_float else None
         if isinstance(library, Library) and (
             library.operands is x.dtype or min(rows, columns) >= MIN_CONVERTED_EXTENT
         ):

@@ -33,6 +33,10 @@ def between(low: float, high: float) -> Values:
 moderate = between(-4, 4)
 
 
+def among(*numbers: float) -> Values:
+    return lambda random, shape, dtype: np.asarray(random.choice(numbers, shape))
+
+
 def wrapping(random: np.random.Generator, shape: Shape, dtype: DType) -> Array:
     """Moderate floats, but integers from the whole range, so that their arithmetic wraps."""
     if dtype.is_float:
@@ -115,6 +119,8 @@ class Row:
     tolerance: float = 4
     # The samples on which TOSA's own decomposition misses the reference, on any machine.
     beyond_tosa: Sequence[str] = field(default=(), kw_only=True)
+    # For a sample, the option without which a profile computes something else by design.
+    needs: Mapping[str, str] = field(factory=dict, kw_only=True)
 
     # Only the test suite reads the rest.
 

@@ -97,6 +97,10 @@ class Trial:
             if profile.primitives and self.case.sample.name in self.case.row.beyond_tosa:
                 detail = "TOSA's chain gives NaN at -inf, and cancels in GELU's lower tail"
                 return Result(self.case, fuse, Outcome.NOT_SUPPORTED, detail)
+            option = self.case.row.needs.get(self.case.sample.name)
+            if option and not profile.rule(operator.name, option):
+                detail = f"this profile computes something else, as `{option}` is false"
+                return Result(self.case, fuse, Outcome.NOT_SUPPORTED, detail)
             # All ones is NaN in every float type. The odd address uses up the slack in `size`.
             stale = np.full(size, 0xFF, np.uint8)
             workspace = Guarded(stale, UINT8, Placement((1,), 1), self.device)

@@ -203,6 +203,7 @@ ON_CUDA = [
     *("compose block", "compose strides", "constant_pad_nd small", "embedding tall"),
     *("max_pool2d overlapping", "avg_pool2d ragged", "adaptive_avg_pool2d ragged"),
     *("convolution grouped", "conv_depthwise2d multiplier", "matmul batches"),
+    *("grouped_matmul small", "weight_quant_batch_matmul ragged"),
 ]
 
 

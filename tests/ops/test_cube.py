@@ -8,7 +8,7 @@ from aclnn.selftest.references import wide
 from tests.support.calling import array, assert_near, assert_same_bits, noise, run
 from tests.support.specs import CONVOLUTIONS, plan, refusal, status
 
-PRODUCTS = ("matmul", "addmm")
+PRODUCTS = ("matmul", "addmm", "batch_matmul", "baddbmm")
 AVERAGES = ("avg_pool2d", "avg_pool2d_backward")
 WITH_A_MODE = (*PRODUCTS, *CONVOLUTIONS, *AVERAGES)
 A2, HALF_ONLY = ("910b", "910_93"), ("910", "310p")

@@ -55,7 +55,7 @@ def test_operator_matches_its_reference_fused_and_unfused(row, device):
 @every_row
 def test_operator_matches_its_reference_on_the_chips(row):
     cases = cases_of(row, "quick", [as_dtype("float16"), as_dtype("bfloat16")], ["dense"])
-    outcomes = set()
+    cases, outcomes = cases or cases_of(row, "quick", [], ["dense"]), set()
     for index, case in enumerate(cases):
         result = run_case(case, "cpu", ASCEND[index % len(ASCEND)], False)
         assert result.outcome is not Outcome.FAILED, f"{case.name}: {result.detail}"
@@ -136,7 +136,7 @@ ROUNDING = [row for row in TABLE.values() if row.tolerance and row.gradients]
 def test_error_is_at_most_twice_pytorchs(row, device):
     dtypes = [FLOAT32, as_dtype("float16"), as_dtype("bfloat16")] if device == "cpu" else [FLOAT32]
     ratios = {}
-    for dtype in dtypes:
+    for dtype in (each for each in dtypes if each in row.dtypes):
         for sample in row.samples:
             wanted = sample.name.startswith(("odd", "columns"))
             wanted |= device == "cpu" and dtype is FLOAT32

@@ -9,6 +9,7 @@ import torch
 from attrs import evolve, field, frozen
 
 import aclnn
+from aclnn.api.parameters import KINDS
 from aclnn.dtypes import FLOAT32, FLOAT64
 from aclnn.kernels.cpu.machine import host
 from aclnn.layout import dense_strides
@@ -139,8 +140,8 @@ def resized(chooser, sample):
 def with_pytorch_as_reference(row):
     def is_index(name, value):
         """Or a mask, or integer codes."""
-        kind = aclnn.operators[row.name]._kinds[name]
-        return kind.startswith("Mask") and not dtype_of(value).is_float
+        kind = KINDS[aclnn.operators[row.name]._kinds[name]]
+        return not kind.is_listed and not dtype_of(value).is_float
 
     def reference(**arguments):
         dtypes = [rule(arguments) for rule in row.outputs.values()]

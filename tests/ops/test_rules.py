@@ -155,7 +155,8 @@ def test_empty_outputs_need_no_launch_but_every_check(name):
     if all(0 in each.shape for key in row.outputs for each in leaves(call[key])):
         for platform in ("native", "910b") if row.chips.takes_empty else ("native",):
             empty = plan(name, platform, dtype, (0, 64))
-            assert (empty.launches, empty.workspace_size) == ((), 0)
+            # A list of groups is still checked against the rows.
+            assert (len(empty.launches), empty.workspace_size) == ("group_list" in call, 0)
     expected = 0 if "bf16" in dtypes_on(name, "310p") else 161002
     assert status(name, "310p", "bf16", (0, 64)) == expected
 

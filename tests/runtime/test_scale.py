@@ -53,7 +53,9 @@ SOME = "add cat permute reduce_sum softmax max_pool2d im2col_backward matmul emb
 @pytest.mark.parametrize("name", TABLE if EFFORT > 1 else SOME.split())
 def test_strides_past_2_31_change_no_result(name, axis):
     """The dense results are checked against float64 elsewhere."""
-    (case, *_) = cases_of(TABLE[name], "standard", [FLOAT32], ["dense"])
+    (case, *_) = cases_of(
+        TABLE[name], "standard", [FLOAT32] * (FLOAT32 in TABLE[name].dtypes), ["dense"]
+    )
     arguments = {key: spread(value, axis) for key, value in case.arguments().items()}
     expected = aclnn.operators[name](**case.arguments())
     if "out" not in arguments:

@@ -44,7 +44,7 @@ def _reference_outputs(name, shape):
     case = Case(row, Sample("valid", _inputs(row, shape, FLOAT64)), FLOAT64, "dense")
     try:
         return expected_outputs(row, case.arguments())
-    except (IndexError, ValueError):
+    except (ArithmeticError, IndexError, ValueError):
         return None
 
 

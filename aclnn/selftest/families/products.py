@@ -9,7 +9,7 @@ from aclnn.dtypes import (
     FLOATS,
 )
 from aclnn.layout import Shape
-from aclnn.selftest.oracles import in_one_dtype, torch
+from aclnn.selftest.oracles import in_one_dtype, in_torch, torch
 from aclnn.selftest.references import widened
 from aclnn.selftest.rows import (
     Array,
@@ -65,6 +65,37 @@ def added_products() -> list[Sample]:
         call("of_nothing", Input((5,)), (3, 0, 5), beta=2),
         call("empty", Input((3,)), (0, 5, 3)),
     ]
+
+
+def batched_products() -> list[Sample]:
+    shapes = {
+        "odd": ((3, 5, 19), (3, 19, 37)),
+        "large": ((2, 70, 131), (2, 131, 67)),
+        "one_matrix": ((3, 5, 19), (1, 19, 7)),
+        "of_nothing": ((2, 3, 0), (2, 0, 5)),
+        "empty": ((0, 2, 5), (0, 5, 3)),
+    }
+    return [sample(label, input=_factor(x), mat2=_factor(y)) for label, (x, y) in shapes.items()]
+
+
+def added_batches() -> list[Sample]:
+    def call(label: str, addend: Input, sizes: Shape = (3, 5, 19, 37), **options: Any) -> Sample:
+        batch1, batch2 = _factor(sizes[:3]), _factor((sizes[0], *sizes[2:]))
+        return sample(label, input=addend, batch1=batch1, batch2=batch2, **options)
+
+    return [
+        call("odd", Input((37,))),
+        call("large", Input((2, 70, 67)), (2, 70, 131, 67), beta=0.5, alpha=-2),
+        call("mask", Input((3, 1, 37)), alpha=0.3),
+        call("unread", Input((5, 37), special), beta=0),
+        call("of_nothing", Input((5,)), (2, 3, 0, 5), beta=2),
+        call("empty", Input((3,)), (0, 2, 5, 3)),
+    ]
+
+
+def _batches(shape: Shape, left: str, right: str) -> dict[str, Input]:
+    """For a row's `call`."""
+    return {left: Input((3, *shape)), right: Input((3, shape[-1], 5))}
 
 
 def _multiplying(label: str, left: Shape, right: Shape) -> Sample:
@@ -124,6 +155,43 @@ ROWS = [
         ],
         sums=True,
     ),
+    Row(
+        "batch_matmul",
+        widened(lambda input, mat2: input @ mat2),
+        FLOATS,
+        batched_products(),
+        {"out": promoted("input", "mat2")},
+        tolerance=8,
+        oracle=lambda input, mat2: torch.bmm(input, mat2.expand(len(input), -1, -1)),
+        chips=_CHIPS,
+        call=lambda shape, dtype: _batches(shape, "input", "mat2"),
+        least_rank=None,
+        gradients=[sample("small", input=Input((2, 3, 4)), mat2=Input((2, 4, 5)))],
+        sums=True,
+    ),
+    Row(
+        "baddbmm",
+        widened(lambda input, batch1, batch2, **options: addmm(input, batch1, batch2, **options)),
+        FLOATS,
+        added_batches(),
+        {"out": promoted("input", "batch1", "batch2")},
+        tolerance=8,
+        oracle=in_torch("baddbmm"),
+        chips=_CHIPS,
+        call=lambda shape, dtype: {"input": Input((5,)), **_batches(shape, "batch1", "batch2")},
+        least_rank=None,
+        gradients=[
+            sample(
+                "small",
+                input=Input((3, 1)),
+                batch1=Input((2, 3, 4)),
+                batch2=Input((2, 4, 5)),
+                beta=0.5,
+                alpha=-1.3,
+            )
+        ],
+        sums=True,
+    ),
 ]
 
 RULES = """
@@ -144,4 +212,14 @@ addmm f16 | input=f16[2] beta=0 | input
 addmm f16 | mat1=f16[64] | mat1
 addmm f16 | mat2=f16[1,64,3] | mat2
 addmm f16 | mat2=f16[63,3] | mat2
+batch_matmul f16 | input=f16[2,64] | input
+batch_matmul f16 | mat2=f16[1,3,64,5] | mat2
+batch_matmul f16 | mat2=f16[2,64,5] | mat2
+batch_matmul f16 | mat2=f16[3,63,5] | mat2
+batch_matmul f16 | mat2=f16[1,64,5] |
+baddbmm f16 | batch1=f16[2,64] | batch1
+baddbmm f16 | batch2=f16[3,63,5] | batch2
+baddbmm f16 | input=f16[2,2,5] | input
+baddbmm f16 | input=f16[3,2,1] |
+baddbmm f16 | input=f16[] | input on all
 """

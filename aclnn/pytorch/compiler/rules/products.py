@@ -27,12 +27,12 @@ def _matmul(dtype: DType, x: Traced, y: Traced) -> Any:
     return ops.matmul(x, y)
 
 
-@rule("addmm", Role.PRODUCT, _BLAS)
+@rule("addmm baddbmm", Role.PRODUCT, _BLAS)
 def _addmm(dtype: DType, addend: Traced, x: Traced, y: Traced, beta: Number, alpha: Number) -> Any:
     beta, alpha = (dtype.compute.convert(checked(each, dtype)) for each in (beta, alpha))
     is_ordinary = alpha != 0 and math.isfinite(alpha)
     require(is_ordinary, f"PyTorch's BLAS has its own meaning for a factor of {alpha}")
-    return ops.addmm(addend, x, y, beta, alpha)
+    return (ops.addmm if x.ndim == 2 else ops.baddbmm)(addend, x, y, beta, alpha)
 
 
 @rule("convolution", Role.LIBRARY, "PyTorch's convolution library is faster")
