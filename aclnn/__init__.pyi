@@ -1783,9 +1783,11 @@ class _DynamicQuant(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """round(x / scale) for x = input * smooth_scales, where each row's scale is max(abs(x)) / 127.
+        """round(x / scale) for x = input * smooth_scales, where each row's scale is max(abs(x))
+        / 127.
 
-        With a `dtype` of int32 the codes are int4, eight to an element, and 7 takes the place of 127."""
+        With a `dtype` of int32 the codes are int4, eight to an element, and 7 takes the place
+        of 127."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -1815,7 +1817,8 @@ class _AscendQuant(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """round(input * scale + offset), saturated, with a scale for all or for each along `axis`.
+        """round(input * scale + offset), saturated, with a scale for all or for each along
+        `axis`.
 
         With a `dtype` of int32 the codes are int4, eight to an element of the last axis."""
     def get_workspace_size(
@@ -1848,7 +1851,8 @@ class _QuantizeLinear(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """round(input / scales + zero_points), saturated, with one of each for all or along `axis`."""
+        """round(input / scales + zero_points), saturated, with one of each for all or along
+        `axis`."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -1938,8 +1942,8 @@ class _QuantMatmul(Operator):
     ) -> Tensor:
         """(input @ other + bias) * other_scale * input_scale, with exact sums of int8.
 
-        A float `bias` is added after the scaling. `dtype` defaults to that of `out`, else to bfloat16
-        beside such an `other_scale`, else to float16."""
+        A float `bias` is added after the scaling. `dtype` defaults to that of `out`, else to
+        bfloat16 beside such an `other_scale`, else to float16."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -1977,10 +1981,11 @@ class _GroupedMatmul(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """Each group of consecutive rows times its own matrix of `weight`, plus its row of `bias`.
+        """Each group of consecutive rows times its own matrix of `weight`, plus its row of
+        `bias`.
 
-        `group_list` holds the groups' running totals, or with a `group_list_type` of 1 their sizes. It
-        is read when the plan runs. Rows past the last group give zeros."""
+        `group_list` holds the groups' running totals, or with a `group_list_type` of 1 their
+        sizes. It is read when the plan runs. Rows past the last group give zeros."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -2045,8 +2050,8 @@ class _Mean(Operator):
     ) -> Tensor:
         """The mean over `dims`, or over all axes, of the elements converted to `dtype`.
 
-        `dtype` defaults to that of a float input, else to that of a float `out`.
-        An integer mean truncates."""
+        `dtype` defaults to that of a float input, else to that of a float `out`. An integer
+        mean truncates."""
     def get_workspace_size(
         self,
         input: Tensor,

@@ -3,6 +3,7 @@
 import inspect
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import aclnn
@@ -58,7 +59,9 @@ def declare(operator):
         inputs = [spell(each) for each in parameters if each not in outputs]
         one_call = [*inputs, "*", f"out: {out} | None = None"]
     name = "_" + operator.name.title().replace("_", "")
-    doc = inspect.cleandoc(operator.__doc__).replace("\n", "\n        ")
+    # Here it is indented further, and the quotes take six columns more.
+    paragraphs = inspect.cleandoc(operator.__doc__).split("\n\n")
+    doc = "\n\n".join(textwrap.fill(each, 86) for each in paragraphs).replace("\n", "\n        ")
     return f'''
 class {name}(Operator):
     def __call__(self, {", ".join(one_call)}, stream: Any = None, {OPTIONS}) -> {result}:

@@ -64,9 +64,8 @@ def near_misses(value):
 
 def valid_call(name, wrap):
     row, operator = TABLE[name], aclnn.operators[name]
-    case = next(
-        each for each in cases_of(row, "standard", layouts=["dense"]) if each.dtype.itemsize == 4
-    )
+    cases = cases_of(row, "standard", layouts=["dense"])
+    case = next((each for each in cases if each.dtype.itemsize == 4), cases[0])
     given = {key: mapped(lambda x: wrap(x.copy()), each) for key, each in case.arguments().items()}
     if name.startswith("inplace"):
         return given
