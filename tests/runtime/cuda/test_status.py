@@ -175,7 +175,7 @@ def test_a_failure_of_the_driver_is_raised(standin_cuda):
 
 @pytest.mark.parametrize("stream", ["cuda:0", -1, 17, True, 0.0, np.zeros(2), object()])
 def test_what_is_no_stream_is_refused(stream):
-    with pytest.raises(AclnnError, match=r"161002.*`stream` must be None, a stream's handle"):
+    with pytest.raises(AclnnError, match=r"161002.*`stream` must be None, a CUDA stream"):
         aclnn.synchronize(stream)
 
 

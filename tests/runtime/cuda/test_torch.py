@@ -48,7 +48,8 @@ class FakeTorchCuda:
         monkeypatch.setattr(
             torch._C,
             "_cuda_getCurrentRawStream",
-            lambda ordinal: self.latest.current,
+            # `synchronize` goes on asking in later tests, which have no fake.
+            lambda ordinal: self.latest.current if self.latest else 0,
             raising=False,
         )
 
