@@ -27,6 +27,8 @@ globals().update(_REGISTRY)
 # Imported on first use, to keep `import aclnn` quick. Even these modules import no torch until
 # they are called.
 _LAZY = {
+    "Packed": "aclnn.api.packed",
+    "pack": "aclnn.api.packed",
     "Quantized": "aclnn.api.quantized",
     "calibrate": "aclnn.api.calibration",
     "check": "aclnn.pytorch.checker",

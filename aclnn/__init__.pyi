@@ -7,6 +7,7 @@ from aclnn.api.calibration import calibrate
 from aclnn.api.composition import compose
 from aclnn.api.gradients import vjp
 from aclnn.api.operator import Operator
+from aclnn.api.packed import Packed, pack
 from aclnn.api.quantized import Quantized
 from aclnn.errors import AclnnError, Status
 from aclnn.ops.quantized import quantize
@@ -31,6 +32,7 @@ __all__ = [
     "AclnnError",
     "Executor",
     "Operator",
+    "Packed",
     "Plan",
     "Quantized",
     "Status",
@@ -56,6 +58,7 @@ __all__ = [
     "conv_depthwise2d",
     "convert_weight_to_int4_pack",
     "convolution",
+    "convolution_backward",
     "cos",
     "div",
     "dynamic_quant",
@@ -94,6 +97,7 @@ __all__ = [
     "ne",
     "neg",
     "operators",
+    "pack",
     "permute",
     "pow",
     "profile",
@@ -991,7 +995,7 @@ class _ConvDepthwise2D(Operator):
     def __call__(
         self,
         input: Tensor,
-        weight: Tensor,
+        weight: Tensor | Packed,
         kernel_size: int | Sequence[int],
         bias: Tensor | None = None,
         stride: int | Sequence[int] = 1,
@@ -1008,7 +1012,7 @@ class _ConvDepthwise2D(Operator):
     def get_workspace_size(
         self,
         input: Tensor,
-        weight: Tensor,
+        weight: Tensor | Packed,
         kernel_size: int | Sequence[int],
         bias: Tensor | None = None,
         stride: int | Sequence[int] = 1,
@@ -1027,7 +1031,7 @@ class _Convolution(Operator):
     def __call__(
         self,
         input: Tensor,
-        weight: Tensor,
+        weight: Tensor | Packed,
         bias: Tensor | None = None,
         stride: int | Sequence[int] = 1,
         padding: int | Sequence[int] = 0,
@@ -1042,11 +1046,11 @@ class _Convolution(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """In 2-D, with `weight` [Cout, C / groups, kH, kW]. `output_padding` is ignored."""
+        """In 1-D, 2-D or 3-D, with `weight` [Cout, C/groups, ...] unless it is transposed."""
     def get_workspace_size(
         self,
         input: Tensor,
-        weight: Tensor,
+        weight: Tensor | Packed,
         bias: Tensor | None = None,
         stride: int | Sequence[int] = 1,
         padding: int | Sequence[int] = 0,
@@ -1062,6 +1066,52 @@ class _Convolution(Operator):
     ) -> tuple[int, Executor]: ...
 
 convolution: _Convolution
+
+class _ConvolutionBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        weight: Tensor | Packed,
+        bias_sizes: int | Sequence[int] | None = None,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        transposed: bool = False,
+        output_padding: int | Sequence[int] = 0,
+        groups: int = 1,
+        output_mask: Sequence[bool] = (True, True, True),
+        cube_math_type: int | None = None,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of `convolution` that `output_mask` asks for."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        weight: Tensor | Packed,
+        bias_sizes: int | Sequence[int] | None = None,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        transposed: bool = False,
+        output_padding: int | Sequence[int] = 0,
+        groups: int = 1,
+        output_mask: Sequence[bool] = (True, True, True),
+        cube_math_type: int | None = None,
+        grad_input: Tensor | None = None,
+        grad_weight: Tensor | None = None,
+        grad_bias: Tensor | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+convolution_backward: _ConvolutionBackward
 
 class _Glu(Operator):
     def __call__(
@@ -1659,7 +1709,7 @@ class _Matmul(Operator):
     def __call__(
         self,
         input: Tensor,
-        other: Tensor,
+        other: Tensor | Packed,
         cube_math_type: int | None = None,
         *,
         out: Tensor | None = None,
@@ -1671,7 +1721,7 @@ class _Matmul(Operator):
     def get_workspace_size(
         self,
         input: Tensor,
-        other: Tensor,
+        other: Tensor | Packed,
         out: Tensor = ...,
         cube_math_type: int | None = None,
         *,
@@ -1686,7 +1736,7 @@ class _Addmm(Operator):
         self,
         input: Tensor,
         mat1: Tensor,
-        mat2: Tensor,
+        mat2: Tensor | Packed,
         beta: float = 1,
         alpha: float = 1,
         cube_math_type: int | None = None,
@@ -1701,7 +1751,7 @@ class _Addmm(Operator):
         self,
         input: Tensor,
         mat1: Tensor,
-        mat2: Tensor,
+        mat2: Tensor | Packed,
         beta: float = 1,
         alpha: float = 1,
         out: Tensor = ...,
@@ -1717,7 +1767,7 @@ class _BatchMatmul(Operator):
     def __call__(
         self,
         input: Tensor,
-        mat2: Tensor,
+        mat2: Tensor | Packed,
         cube_math_type: int | None = None,
         *,
         out: Tensor | None = None,
@@ -1729,7 +1779,7 @@ class _BatchMatmul(Operator):
     def get_workspace_size(
         self,
         input: Tensor,
-        mat2: Tensor,
+        mat2: Tensor | Packed,
         out: Tensor = ...,
         cube_math_type: int | None = None,
         *,
@@ -1744,7 +1794,7 @@ class _Baddbmm(Operator):
         self,
         input: Tensor,
         batch1: Tensor,
-        batch2: Tensor,
+        batch2: Tensor | Packed,
         beta: float = 1,
         alpha: float = 1,
         cube_math_type: int | None = None,
@@ -1759,7 +1809,7 @@ class _Baddbmm(Operator):
         self,
         input: Tensor,
         batch1: Tensor,
-        batch2: Tensor,
+        batch2: Tensor | Packed,
         beta: float = 1,
         alpha: float = 1,
         out: Tensor = ...,
@@ -1894,7 +1944,7 @@ class _WeightQuantBatchMatmul(Operator):
     def __call__(
         self,
         input: Tensor,
-        weight: Tensor,
+        weight: Tensor | Packed,
         scale: Tensor,
         offset: Tensor | None = None,
         bias: Tensor | None = None,
@@ -1909,7 +1959,7 @@ class _WeightQuantBatchMatmul(Operator):
     def get_workspace_size(
         self,
         input: Tensor,
-        weight: Tensor,
+        weight: Tensor | Packed,
         scale: Tensor,
         offset: Tensor | None = None,
         bias: Tensor | None = None,
@@ -1926,7 +1976,7 @@ class _QuantMatmul(Operator):
     def __call__(
         self,
         input: Tensor,
-        other: Tensor,
+        other: Tensor | Packed,
         input_scale: Tensor | None = None,
         other_scale: Tensor = ...,
         other_offset: Tensor | None = None,
@@ -1947,7 +1997,7 @@ class _QuantMatmul(Operator):
     def get_workspace_size(
         self,
         input: Tensor,
-        other: Tensor,
+        other: Tensor | Packed,
         input_scale: Tensor | None = None,
         other_scale: Tensor = ...,
         other_offset: Tensor | None = None,
@@ -1967,7 +2017,7 @@ class _GroupedMatmul(Operator):
     def __call__(
         self,
         input: Tensor,
-        weight: Tensor,
+        weight: Tensor | Packed,
         bias: Tensor | None = None,
         scale: Tensor | None = None,
         antiquant_scale: Tensor | None = None,
@@ -1989,7 +2039,7 @@ class _GroupedMatmul(Operator):
     def get_workspace_size(
         self,
         input: Tensor,
-        weight: Tensor,
+        weight: Tensor | Packed,
         bias: Tensor | None = None,
         scale: Tensor | None = None,
         antiquant_scale: Tensor | None = None,

@@ -15,6 +15,8 @@ Shape = tuple[int, ...]
 MAX_RANK = 16
 # Leaves room to add offsets and sizes in signed 64-bit arithmetic.
 MAX_BYTES = 1 << 60
+# How many columns of a packed weight lie side by side: a cache line of float32.
+PANEL = 16
 
 
 class Layout(NamedTuple):

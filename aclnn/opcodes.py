@@ -77,6 +77,8 @@ class Opcode(enum.Enum):
     PRODUCT = "product", 2, _UNIFORM, FLOATS | INTEGERS, _ELEMENTWISE, 1
     # Arithmetic, by less than the type's width.
     SHIFT_RIGHT = "shift_right", 2, _UNIFORM, INTEGERS, _ELEMENTWISE, 1
+    # The signed four bits of the first that the second numbers, from 0 for the lowest up to 7.
+    NIBBLE = "nibble", 2, _UNIFORM, frozenset({INT32}), _ELEMENTWISE, 3
     # NaN in either operand wins, and a tie gives the first.
     MAX = "max", 2, _UNIFORM, COMPUTED, _ELEMENTWISE, 1
     MIN = "min", 2, _UNIFORM, COMPUTED, _ELEMENTWISE, 1

@@ -16,6 +16,7 @@ from aclnn.errors import AclnnError, brief, invalid, missing
 from aclnn.l0ops.backward import backpropagate, differentiated
 from aclnn.l0ops.graph import INPUT, Value, constant
 from aclnn.l0ops.movement import contiguous, read_input
+from aclnn.l0ops.panels import SEALED
 from aclnn.l0ops.pointwise import convert
 from aclnn.platform.loading import built_in
 from aclnn.platform.profile import Profile
@@ -84,7 +85,8 @@ def _distinct(tree: Any) -> Any:
     """Inside a composed function, one tensor may be several arguments, or be captured as well."""
     if isinstance(tree, list | tuple):
         return type(tree)(map(_distinct, tree))
-    return contiguous(tree) if isinstance(tree, Value) and tree.node.op is not INPUT else tree
+    is_computed = isinstance(tree, Value) and tree.node.op not in (INPUT, SEALED)
+    return contiguous(tree) if is_computed else tree
 
 
 def _holds_tensor(tree: Any) -> bool:
@@ -100,7 +102,7 @@ def _chosen(name: str, tree: Any, stops: Stops, inputs: dict[Value, bool]) -> An
         expected = f"one flag or a list of {len(tree)}" if is_list else "one flag"
         raise invalid("stop_gradients", f"must give {expected} for `{name}`", list(stops))
     if isinstance(tree, Value):
-        inputs[tree] = tree.dtype.is_float and not stops
+        inputs[tree] = tree.dtype.is_float and not stops and tree.node.op is not SEALED
         return tree if inputs[tree] else None
     if not _holds_tensor(tree):
         return None

@@ -58,6 +58,7 @@ def _refusal(call: ForwardCall, profile: Profile) -> AclnnError | None:
         "grad_out": values["out"],
         "output": values["out"],
         "input_size": values["input"].shape[-2:],
+        "bias_sizes": None,
         "output_mask": (True, values.get("weight") is not None, values.get("bias") is not None),
     }
     arguments = {name: known[name] for name, _ in counterpart._inputs}

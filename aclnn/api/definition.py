@@ -7,6 +7,7 @@ each output's dtype. `preparation` then checks the outputs' shapes.
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -16,12 +17,13 @@ from aclnn.api.counterparts import note_call
 from aclnn.api.notes import Note, NoteKind
 from aclnn.api.operator import Operator
 from aclnn.api.parameters import KINDS, Marker, is_number, operand, tensor, tensor_list
-from aclnn.api.preparation import Output
+from aclnn.api.preparation import Output, misused_weight
 from aclnn.api.signatures import subclass_with_methods
 from aclnn.dtypes import DType
 from aclnn.errors import AclnnError, Refusal, brief, invalid, missing
 from aclnn.l0ops.graph import Value
 from aclnn.l0ops.movement import read_input
+from aclnn.l0ops.panels import SEALED
 from aclnn.l0ops.pointwise import convert
 from aclnn.platform.declarations import DECLARATIONS, Declaration, Option
 from aclnn.platform.profile import Profile
@@ -119,6 +121,8 @@ class BuiltIn(Operator):
             if arguments[name] is Marker.INFER:
                 single = self._kinds[name] != "list[Output]"
                 arguments[name] = (Output(name) if single else []) if flag else None
+        for name, _ in self._inputs:
+            arguments[name] = _each(arguments[name], functools.partial(self._unsealed, name))
         call = self._checked_call(profile, arguments, notes)
 
         for name, _ in self._inputs:
@@ -147,6 +151,13 @@ class BuiltIn(Operator):
         if counterpart := REGISTRY.get(f"{self.name}_backward"):
             note_call(counterpart, arguments | dict(zip(dict(self._outputs), delivered)))
         return delivered
+
+    def _unsealed(self, name: str, value: Any) -> Any:
+        if not isinstance(value, Value) or value.node.op is not SEALED:
+            return value
+        if KINDS[self._kinds[name]].packed != value.node.attrs["kind"]:
+            raise misused_weight(name, value)
+        return value.node.inputs[0]
 
     def _checked_call(self, profile: Profile, arguments: dict[str, Any], notes: list[Note]) -> Call:
         if not profile.rule(self.name, "available"):

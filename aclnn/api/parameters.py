@@ -17,16 +17,19 @@ import numpy as np
 from aclnn.dtypes import DTypeName, Number, as_dtype, from_numpy, is_dtype_object
 from aclnn.errors import brief, invalid
 from aclnn.l0ops.graph import Value
-from aclnn.layout import Layout, checked_layout
+from aclnn.l0ops.panels import Panels
+from aclnn.layout import Layout, Shape, checked_layout
 from aclnn.runtime.intake import READERS, read_tensor, reader_for
 from aclnn.runtime.tensor import Tensor as BoundTensor
 from aclnn.tosa.quantization import Quantization
 
 # An operator's definition is annotated with these, and the annotations choose the kinds below.
 Tensor: TypeAlias = Value
+Matrix: TypeAlias = Value  # a tensor, or a weight that is packed for matmul
+Filters: TypeAlias = Value  # a tensor, or a weight that is packed for convolution
 # The operator's dtype list does not bind these two, and they take no part in promotion.
 Auxiliary: TypeAlias = Value  # such as a mask, indices or scales
-Weight: TypeAlias = Value  # the right-hand matrix of a product, which may hold integer codes
+Weight: TypeAlias = Value  # a `Matrix` that may hold integer codes
 Operand: TypeAlias = Value | Number
 Ints: TypeAlias = tuple[int, ...]
 Numbers: TypeAlias = tuple[Number, ...]
@@ -66,6 +69,34 @@ ANY_FLOAT, ANY_INTEGER = Varying(float, None), Varying(int, None)
 class QuantizedLayout(NamedTuple):
     layout: Layout
     quantization: Quantization
+
+
+class Packing(NamedTuple):
+    kind: str
+    shape: Shape  # of the weight
+    panels: Panels | None
+
+
+class PackedLayout(NamedTuple):
+    layout: Layout  # of its storage
+    packing: Packing
+
+    @property
+    def as_weight(self) -> Layout:
+        """With the weight's shape, and the strides of its first panel."""
+        _, shape, panels = self.packing
+        strides = panels.strides(shape) if panels else self.layout.strides
+        return self.layout._replace(shape=shape, strides=strides)
+
+    def storage_of(self, value: object, name: str) -> Any:
+        """Of another weight, which must be packed alike."""
+        tensors: list[BoundTensor] = []
+        token = value._token(name, tensors) if isinstance(value, Wrapper) else None
+        if not isinstance(token, PackedLayout) or token.packing != self.packing:
+            kind, shape, _ = self.packing
+            rule = f"must be packed for {kind} with shape {list(shape)}, as it was planned"
+            raise invalid(name, rule, brief(value))
+        return tensors[0].owner
 
 
 class Wrapper:
@@ -244,7 +275,7 @@ def decode(
 ) -> Any:
     """The argument that a token stands for, with what the two functions give for its leaves."""
     kind = type(token)
-    if kind is Layout or kind is QuantizedLayout:
+    if kind is Layout or kind is QuantizedLayout or kind is PackedLayout:
         return on_tensor(name, token)
     if kind is Varying:
         return on_number(token)
@@ -274,15 +305,18 @@ class Kind(NamedTuple):
     public_type: str  # as editors show it
     is_output: bool = False
     is_listed: bool = True  # whether the operator's dtype list binds a tensor of this kind
+    packed: str = ""  # the kind of packed weight that it also takes
 
 
 KINDS = {
     "Tensor": Kind(tensor, "Tensor"),
     "Tensor | None": Kind(_optional_tensor, "Tensor | None"),
     "list[Tensor]": Kind(tensor_list, "Sequence[Tensor]"),
+    "Matrix": Kind(tensor, "Tensor | Packed", packed="matmul"),
+    "Filters": Kind(tensor, "Tensor | Packed", packed="convolution"),
     "Auxiliary": Kind(tensor, "Tensor", is_listed=False),
     "Auxiliary | None": Kind(_optional_tensor, "Tensor | None", is_listed=False),
-    "Weight": Kind(tensor, "Tensor", is_listed=False),
+    "Weight": Kind(tensor, "Tensor | Packed", is_listed=False, packed="matmul"),
     "Operand": Kind(operand, "Tensor | float"),
     "Number": Kind(coefficient, "float"),
     "Number | None": Kind(_optional_coefficient, "float | None"),
@@ -290,6 +324,7 @@ KINDS = {
     "int | None": Kind(optional(integer), "int | None"),
     "Numbers": Kind(real_numbers, "float | Sequence[float]"),
     "Ints": Kind(integers, "int | Sequence[int]"),
+    "Ints | None": Kind(optional(integers), "int | Sequence[int] | None"),
     "bool": Kind(flag, "bool"),
     "Flags": Kind(flags, "Sequence[bool]"),
     "str": Kind(text, "str"),

@@ -6,11 +6,12 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from aclnn.api.notes import Note
-from aclnn.api.parameters import Marker, QuantizedLayout, Reader, Varying, decode
+from aclnn.api.parameters import Marker, PackedLayout, QuantizedLayout, Reader, Varying, decode
 from aclnn.dtypes import FLOAT32, DType, Number
-from aclnn.errors import brief, invalid, missing
+from aclnn.errors import AclnnError, brief, invalid, missing
 from aclnn.l0ops.graph import Value, placeholder, steps_of
 from aclnn.l0ops.movement import contiguous, view_copy
+from aclnn.l0ops.panels import SEALED, sealed
 from aclnn.l0ops.quantized import asks_for_codes, dequantize
 from aclnn.l0ops.variables import Uses, Variable, shown
 from aclnn.layout import Layout, Shape, checked_layout
@@ -69,13 +70,20 @@ def prepare(
     layouts: list[Layout] = []
     inputs: list[Value] = []
     quantizations: dict[int, Quantization] = {}
+    packed: dict[int, PackedLayout] = {}
 
-    def add(name: str, token: Layout | QuantizedLayout) -> Any:
+    def add(name: str, token: Layout | QuantizedLayout | PackedLayout) -> Any:
         slot = Slot(len(names))
         names.append(name)
         if isinstance(token, Layout):
             layouts.append(token)
             return slot
+        if isinstance(token, PackedLayout):
+            if slot >= input_count:
+                raise invalid(name, "must not be packed, as a packed weight never changes", "one")
+            layouts.append(token.layout)
+            packed[slot] = token
+            return WrappedSlot(slot, lambda storage: storage, token.storage_of)
         if not profile.quantized:
             raise invalid(name, "must not be Quantized, as the profile has no such tensors", "one")
         layouts.append(token.layout)
@@ -88,6 +96,10 @@ def prepare(
         layout, codes = layouts[slot], quantizations.get(slot)
         if slot >= input_count:
             return Output(name, layout.shape, FLOAT32 if codes else layout.dtype, slot)
+        if slot in packed:
+            kind, shape, panels = packed[slot].packing
+            inputs.append(placeholder(name, shape, layout.dtype, panels=panels))
+            return sealed(inputs[-1], kind)
         inputs.append(placeholder(name, layout.shape, layout.dtype))
         if codes is None:
             return inputs[-1]
@@ -113,7 +125,9 @@ def prepare(
     notes: list[Note] = []
     graphs = operator._build(profile, dict(arguments), notes)
 
-    output_strides = OutputStrides({value: each.strides for value, each in zip(inputs, layouts)})
+    weights = {slot: token.as_weight for slot, token in packed.items()}
+    input_strides = (weights.get(*each).strides for each in enumerate(layouts))
+    output_strides = OutputStrides(dict(zip(inputs, input_strides)))
     given = range(input_count, len(names))
     results: dict[int, Value] = {}
 
@@ -142,6 +156,9 @@ def prepare(
         deliver(graph, arguments[name], name) for graph, (name, _) in zip(graphs, operator._outputs)
     ]
     tree = returned[0] if len(returned) == 1 else tuple(returned)
+    for step in steps_of(results.values()) if packed else ():
+        if step.op is SEALED:
+            raise misused_weight(step.inputs[0].label, step.outputs[0])
     fitted = None
     if quantizations or profile.primitives or asks_for_codes(results.values()):
         if uses:
@@ -163,7 +180,7 @@ def prepare(
         notes=tuple(dict.fromkeys(map(str, notes))),
         inputs=inputs,
         results=[results[slot] for slot in range(input_count, len(names))],
-        layouts=layouts,
+        layouts=[weights.get(*each) for each in enumerate(layouts)],
         overlaps=overlaps,
         misaligned=misaligned,
     )
@@ -174,6 +191,13 @@ def prepare(
     if fitted is not None:
         plan = fitted.described(plan, profile)
     return Prepared(plan, names, layouts, input_count, slots, tree)
+
+
+def misused_weight(name: str, weight: Value) -> AclnnError:
+    kind = weight.node.attrs["kind"]
+    place = "a convolution's weight" if kind == "convolution" else "a product's right-hand matrix"
+    rule = f"may be packed for {kind} only where it is {place}. `unpack()` gives the plain tensor"
+    return invalid(name, rule, "another use of it")
 
 
 def _check_output(name: str, output: object, result: Value) -> int:

@@ -18,6 +18,7 @@ from aclnn.api.parameters import (
     TAKE_NUMBERS,
     TAKE_TENSORS,
     Marker,
+    PackedLayout,
     QuantizedLayout,
     layout_of,
 )
@@ -109,7 +110,9 @@ class Recorder:
                 )
                 raise invalid(name, rule, "a list that it changed")
 
-    def _argument(self, name: str, token: Layout | QuantizedLayout) -> Symbol:
+    def _argument(self, name: str, token: Layout | QuantizedLayout | PackedLayout) -> Symbol:
+        if isinstance(token, PackedLayout):
+            token = token.as_weight
         if isinstance(token, QuantizedLayout):
             token = token.layout._replace(dtype=FLOAT32)
         self.count += 1

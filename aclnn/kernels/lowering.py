@@ -22,11 +22,14 @@ from aclnn.kernels.ir.loops import (
     Access,
     Check,
     Nest,
+    NestKind,
     Scalar,
 )
 from aclnn.kernels.products import LIBRARY_DOT, is_matrix, product_nest
 from aclnn.l0ops import indexing
 from aclnn.l0ops.graph import CONSTANT, SCALAR, Alias, Concat, Elementwise, Reduce, Value, View
+from aclnn.l0ops.panels import Panels, panels_of
+from aclnn.l0ops.products import DOT
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
 from aclnn.l0ops.windows import PAD, UNWINDOW, WINDOWS
 from aclnn.layout import Shape, view_strides
@@ -104,6 +107,8 @@ def _lower_parts(root: Value, buffer: StridedBuffer, storage: Storage) -> list[L
     if isinstance(top.node.op, Reduce):
         shape, dims = top.operands[0].shape, top.node.attrs["dims"]
         strides = tuple(0 if dim in dims else stride for dim, stride in enumerate(strides))
+    elif top.node.op is DOT:
+        shape, dims, strides = (*shape, top.operands[0].shape[-1]), (len(shape),), (*strides, 0)
     elif top.node.op is ROW_GROUP_SUM:
         shape, leading = top.operands[0].shape, top.node.attrs["leading"]
         dims, strides = tuple(range(leading, len(shape))), (0,) * leading + strides[1:]
@@ -134,6 +139,9 @@ def _lower_parts(root: Value, buffer: StridedBuffer, storage: Storage) -> list[L
                 raise Materialize(
                     divide.concat, "a sum runs across the pieces of a concatenation"
                 ) from None
+            if top.node.op is DOT:
+                # Each part would read all of the other factor.
+                raise Materialize(divide.concat, "a product takes it whole") from None
             first_concat = first_concat or divide.concat
             parts = len(lowered) + len(regions) + len(divide.points)
             if divide.concat is not first_concat and parts > MAX_NESTED_PARTS:
@@ -216,13 +224,26 @@ class _Lowering:
         if isinstance(op, Reduce):
             terms = tuple(self.ask(operand, index) for operand in root.operands)
             result = self.builder.emit(op.opcode, root.dtype, terms)
+        elif op is DOT:
+            result = self.sum_of_products(root, index)
         elif op is ROW_GROUP_SUM:
             result, rows_per_sum = self.ask(root.operands[0], index), root.node.attrs["group"]
         else:
             result = self.compute(root, index)
         access = self.access(root, buffer, index)
         self.builder.store(access._replace(rows_per_sum=rows_per_sum), result)
-        return self.builder.finish(self.extents, sum(self.region.reduced)).collapsed()
+        kind = NestKind.CONTRACTION if op is DOT else NestKind.LOOPS
+        return self.builder.finish(self.extents, sum(self.region.reduced), kind).collapsed()
+
+    def sum_of_products(self, dot: Value, index: Index) -> int:
+        *batch, row, column, depth = index.coordinates
+        origin, factors = combine((), 0, len(self.extents)), []
+        for operand, own in zip(dot.operands, ((row, depth), (depth, column))):
+            where = (each if extent > 1 else origin for each, extent in zip(batch, operand.shape))
+            value = self.ask(operand, Index(operand.shape, (*where, *own)))
+            factors.append(self.builder.convert(value, dot.dtype))
+        term = self.builder.emit(Opcode.PRODUCT, dot.dtype, tuple(factors))
+        return self.builder.emit(Opcode.REDUCE_SUM, dot.dtype, (term,))
 
     def ask(self, value: Value, index: Index) -> int:
         answer = self.answers.get((value, index))
@@ -241,6 +262,10 @@ class _Lowering:
         return answer
 
     def load(self, value: Value, buffer: StridedBuffer, index: Index) -> int:
+        if panels := panels_of(value):
+            return self.load_packed(
+                value, panels, buffer, index.reshaped(value.shape, self.extents)
+            )
         strides = view_strides(value.shape, buffer.strides, index.shape)
         if strides is None:
             strides, index = buffer.strides, index.reshaped(value.shape, self.extents)
@@ -250,6 +275,21 @@ class _Lowering:
             return self.builder.load(access)
         low, high = bounds((-access.offset, *strides), index.shape)
         return self.builder.load(access._replace(span=(low, high)), (guard,))
+
+    def load_packed(self, value: Value, panels: Panels, buffer: StridedBuffer, index: Index) -> int:
+        """From its place in the first panel, displaced by the number of its own."""
+        assert not index.strays(self.extents)
+        always = self.builder.emit(Opcode.CONSTANT, BOOL, (), 1)
+        operands = always, self.to_panel(value, panels, index)
+        return self.builder.load(self.access(value, buffer, index), operands)
+
+    def to_panel(self, value: Value, panels: Panels, index: Index) -> int:
+        builder = self.builder
+        bits = builder.emit(Opcode.CONSTANT, INT64, (), panels.width.bit_length() - 1)
+        column = self.at(index.coordinates[panels.axis], INT64)
+        panel = builder.emit(Opcode.SHIFT_RIGHT, INT64, (column, bits))
+        gap = self.number(value.node.serial, INT64, panels.gap(value.shape))
+        return builder.emit(Opcode.MUL, INT64, (panel, gap))
 
     def inside(self, index: Index) -> int | None:
         """Whether an index exists, or None if it always does."""
@@ -334,6 +374,9 @@ class _Lowering:
                 Opcode.MUL, INT64, (row, self.number(~serial, INT64, buffer.strides[0]))
             )
             first_row = Index(table.shape, (combine((), 0, len(self.extents)), *within))
+            if panels := panels_of(table):
+                to_panel = self.to_panel(table, panels, first_row)
+                distance = builder.emit(Opcode.ADD, INT64, (distance, to_panel))
             found = builder.load(self.access(table, buffer, first_row), (valid, distance))
         return builder.emit(Opcode.SELECT, value.dtype, (valid, found, zero))
 

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from attrs import evolve
+
+from aclnn.kernels.contraction import Contraction, as_contraction
 from aclnn.kernels.ir.builder import NestBuilder
 from aclnn.kernels.ir.loops import Access, Axis, Nest, NestKind
 from aclnn.kernels.ir.row_passes import reduction_passes
+from aclnn.kernels.unrolling import unroll_axis
 from aclnn.kernels.windows import is_walked_once, is_window
+from aclnn.layout import PANEL
 
 # Compile time grows faster than a body does, and by these sizes memory traffic no longer matters.
 MAX_INSTRUCTIONS = 400
@@ -18,6 +24,7 @@ MAX_STORES = 48
 # Each pass may recompute all that the earlier ones did.
 MAX_PASSES = 6
 MAX_ANCHORS = 4
+MAX_PRODUCTS = 2
 
 
 class Refusal(NamedTuple):
@@ -25,6 +32,7 @@ class Refusal(NamedTuple):
 
 
 _OTHER_POSITIONS = Refusal("it is read at other positions than those being written")
+_NO_EPILOGUE = Refusal("a matrix product takes in only elementwise work on its own results")
 _TOO_MANY_TENSORS = Refusal("one kernel would touch too many tensors")
 
 
@@ -32,6 +40,52 @@ def merge(first: Nest, second: Nest) -> Nest | Refusal:
     """One nest that does the work of both. `second` may read what `first` stores."""
     if first.kind is NestKind.LIBRARY or second.kind is NestKind.LIBRARY:
         return Refusal("a library does the matrix product")
+    if NestKind.CONTRACTION in (first.kind, second.kind):
+        return _merge_epilogue(first, second)
+    return _merge(first, second)
+
+
+def _merge_epilogue(first: Nest, second: Nest) -> Nest | Refusal:
+    """A contraction takes in elementwise work on its results, even another's epilogue."""
+    written = {access.buffer for access in first.stores}
+    read = [load for load in second.loads if load.buffer in written]
+    own = as_contraction(first) if first.kind is NestKind.CONTRACTION else None
+    if own is None or not read or (second.reduced and second.kind is NestKind.LOOPS):
+        return _NO_EPILOGUE
+    merged = _merge(_in_halves(first, read), second)
+    if isinstance(merged, Refusal):
+        return merged
+    found = as_contraction(merged)
+    if found is None or _size(found, found.batch) != _size(own, own.batch):
+        return _NO_EPILOGUE
+    if len({merged.body.instructions[each.total].dtype for each in found.products}) > 1:
+        return _NO_EPILOGUE
+    if len(found.products) > MAX_PRODUCTS:
+        return Refusal(f"one kernel does at most {MAX_PRODUCTS} matrix products")
+    return evolve(merged, kind=NestKind.CONTRACTION)
+
+
+def _size(contraction: Contraction, axes: Sequence[int]) -> int:
+    return math.prod(contraction.nest.extents[axis] for axis in axes)
+
+
+def _in_halves(product: Nest, read: Sequence[Access]) -> Nest:
+    """Where a gate reads two halves of an axis at once, a product for each half."""
+    if len(read) != 2 or read[0].buffer != read[1].buffer:
+        return product
+    (store, *_) = (each for each in product.stores if each.buffer == read[0].buffer)
+    for axis, (extent, stride) in enumerate(zip(product.extents, store.strides)):
+        half = extent // 2
+        # The second half of a packed weight must start a panel.
+        is_even = extent % (2 * PANEL if product.body.gathers else 2) == 0
+        if is_even and half > 1 and half * stride == abs(read[0].offset - read[1].offset) > 0:
+            axes = [Axis(each, old, 1) for old, each in enumerate(product.extents)]
+            axes[axis : axis + 1] = Axis(2, axis, half), Axis(half, axis, 1)
+            return unroll_axis(product.with_axes(axes, product.reduced), axis)
+    return product
+
+
+def _merge(first: Nest, second: Nest) -> Nest | Refusal:
     if len(first.body.instructions) + len(second.body.instructions) > MAX_INSTRUCTIONS:
         return Refusal(f"one kernel holds at most {MAX_INSTRUCTIONS} instructions")
     if first.rows_per_sum and second.rows_per_sum and first.rows_per_sum != second.rows_per_sum:

@@ -26,16 +26,19 @@ class PrintedKernel(Protocol):
 
 
 class Library(NamedTuple):
-    """How a BLAS does a product."""
+    """A BLAS. It takes operands of one float dtype, and delivers their compute type."""
 
-    operands: DType  # what it takes. It delivers their compute type
-    scratch_bytes: int = 0
+    scratch_bytes: int
 
 
 class Target(Protocol):
     @property
     def alignment(self) -> int:
         """Of the workspace and of each buffer in it, in bytes."""
+
+    @property
+    def has_contraction(self) -> bool:
+        """Whether its own kernel does large products. If so, it is never asked for a library."""
 
     def library(self, dtype: DType) -> Library | str:
         """What does large products of `dtype`, or the plan's note on why nothing does."""

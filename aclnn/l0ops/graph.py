@@ -215,8 +215,8 @@ vjp_of(DIV, widens=True)(lambda grad, out, x, y: (grad / y, -grad * (out / y)))
 vjp_of(NEG, any_dtype=True)(lambda grad, out, x: -grad)
 
 
-def placeholder(name: str, shape: Shape, dtype: DType) -> Value:
-    value = Value(Node(INPUT, (), {}), shape, dtype)
+def placeholder(name: str, shape: Shape, dtype: DType, **attrs: Any) -> Value:
+    value = Value(Node(INPUT, (), attrs), shape, dtype)
     value.label = name
     return value
 

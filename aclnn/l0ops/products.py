@@ -12,7 +12,7 @@ from aclnn.l0ops.reduction import SUM, reduce
 from aclnn.layout import Shape, broadcast_shapes
 from aclnn.opcodes import Opcode
 
-# The planner gives it to a library, or opens it into `sum_of_products`.
+# The planner makes it a contraction, gives it to a library, or opens it into `sum_of_products`.
 DOT = Op("Dot")
 # A multiplication that the sum over it may contract into an fma.
 PRODUCT = Elementwise("Product", Opcode.PRODUCT)
@@ -24,11 +24,12 @@ def sum_dtype(dtype: DType) -> DType:
     return INT32 if dtype is INT8 else dtype.compute
 
 
-def dot(x: Value, y: Value, *, direct: bool = False) -> Value:
+def dot(x: Value, y: Value, *, direct: bool = False, over_map: bool = False) -> Value:
     """[..., M, K] times [..., K, N], summed and delivered in `sum_dtype`.
 
-    The ranks are equal, and a batch extent of 1 broadcasts. A `direct` one never goes to a
-    library, so that its operands need not be stored.
+    The ranks are equal, and a batch extent of 1 broadcasts. A `direct` one is always done in
+    plain loops. One `over_map` is [1, groups, filters, K] times a map's windows, and its result
+    keeps the channels last in memory if the map has them so.
     """
     assert x.dtype is y.dtype and x.rank == y.rank >= 2
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
@@ -36,7 +37,8 @@ def dot(x: Value, y: Value, *, direct: bool = False) -> Value:
     shape = (*batch, x.shape[-2], y.shape[-1])
     if x.size == 0 or y.size == 0:
         return constant(0, shape, sum_dtype(x.dtype))
-    return Value(Node(DOT, (x, y), {"direct": direct}), shape, sum_dtype(x.dtype))
+    node = Node(DOT, (x, y), {"direct": direct, "over_map": over_map})
+    return Value(node, shape, sum_dtype(x.dtype))
 
 
 def sum_of_products(product: Value) -> Value:
@@ -63,7 +65,9 @@ def in_one_dtype(x: Value, y: Value) -> tuple[Value, Value]:
 
 
 @vjp_of(DOT, any_dtype=True)
-def _dot_vjp(grad: Value, out: Value, x: Value, y: Value, *, direct: bool) -> tuple[Value, Value]:
+def _dot_vjp(
+    grad: Value, out: Value, x: Value, y: Value, *, direct: bool, over_map: bool
+) -> tuple[Value, Value]:
     return (
         _dot_to(x.shape, *in_one_dtype(grad, swap_last_axes(y)), direct),
         _dot_to(y.shape, *in_one_dtype(swap_last_axes(x), grad), direct),

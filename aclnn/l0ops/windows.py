@@ -1,4 +1,4 @@
-"""Padding, and windows that slide over the last two axes. Both are views, and store nothing."""
+"""Padding, and windows that slide over the last axes. Both are views, and store nothing."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from aclnn.dtypes import Number
 from aclnn.l0ops.graph import (
+    Alias,
     Coordinate,
     Node,
     Value,
@@ -100,23 +101,30 @@ def _affine_coordinates(node: Node) -> Sequence[Coordinate]:
 # A view that may show one element many times. `unfold` and `fold` are each other's transposes.
 WINDOWS = View("Windows", _affine_coordinates)
 UNWINDOW = View("Unwindow", _affine_coordinates)
+# Some of a kernel's taps, each at most once.
+TAPS = View("Taps", _affine_coordinates)
 
 
-def _leading(count: int) -> list[Coordinate]:
+# The planner's own: a padded map that is stored, so that a contraction's windows need no guards.
+PADDED_MAP = Alias("PaddedMap")
+
+
+def leading_coordinates(count: int) -> list[Coordinate]:
     return [Coordinate(0, ((axis, 1),)) for axis in range(count)]
 
 
 def unfold(x: Value, windows: Sequence[Window], fill: Number = 0) -> Value:
-    """[..., H, W] as [..., kH, kW, oH, oW]."""
-    lead, extents = x.rank - 2, x.shape[-2:]
+    """[..., H, W] as [..., kH, kW, oH, oW], and likewise for any other number of windows."""
+    rank = len(windows)
+    lead, extents = x.rank - rank, x.shape[-rank:]
     pairs = list(zip(windows, extents))
     # Cells that no window covers are left in place, which needs no view.
     widths = [(each.before, max(each.reach(n) - each.before - n, 0)) for each, n in pairs]
-    coordinates = _leading(lead) + [
-        Coordinate(0, ((lead + axis, each.dilation), (lead + axis + 2, each.stride)))
+    coordinates = leading_coordinates(lead) + [
+        Coordinate(0, ((lead + axis, each.dilation), (lead + axis + rank, each.stride)))
         for axis, each in enumerate(windows)
     ]
-    shape = (*x.shape[:-2], *(each.kernel for each in windows), *(w.count(n) for w, n in pairs))
+    shape = (*x.shape[:lead], *(each.kernel for each in windows), *(w.count(n) for w, n in pairs))
     attrs = {"coordinates": coordinates, "windows": tuple(windows), "extents": extents}
     cells = Value(Node(WINDOWS, (pad(x, widths, fill),), attrs), shape, x.dtype)
     return with_vjp(cells, [x], lambda grad, x: fold(grad, windows, extents))
@@ -155,7 +163,9 @@ def _sum_of_taps(cells: Value, windows: Sequence[Window], extents: Shape) -> Val
     cells = pad(cells, [*whole, (0, 0), (0, 0)])
     cells = pad(reshape(cells, (*outer, *taps[0], *taps[1], *cells.shape[-2:])), widths)
     source = [Coordinate(0, ((lead + axis, 1),)) for axis in (0, 3, 1, 5)]
-    node = Node(UNWINDOW, (cells,), {"coordinates": _leading(lead) + source + coordinates})
+    node = Node(
+        UNWINDOW, (cells,), {"coordinates": leading_coordinates(lead) + source + coordinates}
+    )
     terms = Value(node, (*outer, taps[0][0], taps[1][0], *groups[0], *groups[1]), cells.dtype)
     total = convert(row_sum(widen(terms), (lead, lead + 1)), cells.dtype)
     crops = [(0, extent - math.prod(pair)) for extent, pair in zip(extents, groups)]

@@ -15,14 +15,14 @@ from aclnn.layout import MAX_BYTES, Shape
 from aclnn.platform.declarations import Option
 
 Entry = TypeVar("Entry", bound=Number)
-# The cells before and after the map, for the height and for the width.
+# The cells before and after the map, along each of its axes.
 Padding = Sequence[tuple[int, int]]
 
 # Defaults as users write them. A definition receives each as a tuple.
 ONE: Any = 1
 ZERO: Any = 0
 
-_AXES = ("height", "width")
+_AXES = ("depth", "height", "width")
 # Every cell of every window must have an address, at 8 bytes each.
 _MAX_CELLS = MAX_BYTES // 8
 # Kernels visit padding too, so a few vast windows over a small map would run for hours. A padded
@@ -33,12 +33,18 @@ _MAX_PADDING_FACTOR = 16
 MAX_DILATION = Option("max_dilation", 0, "on either axis")
 
 
-def pair(name: str, entries: tuple[Entry, ...], least: int = 1) -> tuple[Entry, Entry]:
-    """(height, width), from one entry or two."""
-    if len(entries) not in (1, 2):
-        raise invalid(name, "must have 1 entry, or 2 for height and width", brief(list(entries)))
+def per_axis(name: str, entries: tuple[Entry, ...], rank: int, least: int = 1) -> tuple[Entry, ...]:
+    """An entry for each of a map's axes, from that many or from one."""
+    if len(entries) not in (1, rank):
+        more = ("", ", or 2 for height and width", ", or 3 for depth, height and width")[rank - 1]
+        raise invalid(name, f"must have 1 entry{more}", brief(list(entries)))
     check_least(name, entries, least)
-    return entries[0], entries[-1]
+    return entries * (rank // len(entries))
+
+
+def pair(name: str, entries: tuple[Entry, ...], least: int = 1) -> tuple[Entry, Entry]:
+    height, width = per_axis(name, entries, 2, least)
+    return height, width
 
 
 def check_least(name: str, entries: Sequence[Number], least: int) -> None:
@@ -78,16 +84,16 @@ def sliding_windows(
     fewest: int = 1,
     kernel_name: str = "kernel_size",
 ) -> tuple[Window, ...]:
-    """The windows over the last two axes of `shape`, of which at least `fewest` fit on each."""
+    """A window for each axis that `padding` has. At least `fewest` must fit on each."""
     windows = []
-    area = 1
+    area, rank = 1, len(padding)
     for axis, extent, taps, step, (before, after), gap in zip(
-        _AXES,
-        shape[-2:],
-        pair(kernel_name, kernel),
-        pair("stride", stride),
+        _AXES[-rank:],
+        shape[-rank:],
+        per_axis(kernel_name, kernel, rank),
+        per_axis("stride", stride, rank),
         padding,
-        pair("dilation", dilation),
+        per_axis("dilation", dilation, rank),
     ):
         window = Window(taps, step, before, after, gap if taps > 1 else 1, ceil_mode)
         padded, count = before + extent + after, window.count(extent)
@@ -105,13 +111,14 @@ def sliding_windows(
 
 def _check_work(shape: Shape, windows: Sequence[Window], area: int, kernel_name: str) -> None:
     """`area` is that of the padded map."""
-    count = math.prod(window_counts(windows, shape[-2:]))
-    most = max(_FREE_PADDED_AREA, _MAX_PADDING_FACTOR * max(math.prod(shape[-2:]), count))
+    extents = shape[-len(windows) :]
+    count = math.prod(window_counts(windows, extents))
+    most = max(_FREE_PADDED_AREA, _MAX_PADDING_FACTOR * max(math.prod(extents), count))
     if area > most:
         rule = f"and `{kernel_name}` must span at most {most} cells of a map of shape {list(shape)}"
         raise invalid("padding", rule, area)
     taps = math.prod(window.kernel for window in windows)
-    cells = math.prod(extent or 1 for extent in shape[:-2]) * max(area, taps * count)
+    cells = math.prod(extent or 1 for extent in shape[: -len(windows)]) * max(area, taps * count)
     if cells > _MAX_CELLS:
         rule = f"and `{kernel_name}` must leave at most 2^57 cells, in the map and in its windows"
         raise invalid("padding", rule, f"{cells} for shape {list(shape)}")

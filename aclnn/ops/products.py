@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from aclnn.api.checks import Call, listed
 from aclnn.api.definition import REQUIRED, operator
-from aclnn.api.parameters import Tensor
+from aclnn.api.parameters import Matrix, Tensor
 from aclnn.api.preparation import Output
 from aclnn.dtypes import FLOAT32, FLOAT64, FLOATS, DType, Number
 from aclnn.errors import invalid
@@ -47,7 +47,7 @@ def _delivered_dtype(call: Call, out: Output) -> DType:
 def matmul(
     call: Call,
     input: Tensor,
-    other: Tensor,
+    other: Matrix,
     out: Output = REQUIRED,
     cube_math_type: int | None = None,
 ) -> Tensor:
@@ -100,7 +100,7 @@ def addmm(
     call: Call,
     input: Tensor,
     mat1: Tensor,
-    mat2: Tensor,
+    mat2: Matrix,
     beta: Number = 1,
     alpha: Number = 1,
     out: Output = REQUIRED,
@@ -125,7 +125,7 @@ def _check_batches(names: tuple[str, str], left: Tensor, right: Tensor) -> None:
 def batch_matmul(
     call: Call,
     input: Tensor,
-    mat2: Tensor,
+    mat2: Matrix,
     out: Output = REQUIRED,
     cube_math_type: int | None = None,
 ) -> Tensor:
@@ -140,7 +140,7 @@ def baddbmm(
     call: Call,
     input: Tensor,
     batch1: Tensor,
-    batch2: Tensor,
+    batch2: Matrix,
     beta: Number = 1,
     alpha: Number = 1,
     out: Output = REQUIRED,

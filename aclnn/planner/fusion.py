@@ -23,7 +23,7 @@ def fuse(program: LoopProgram, effects: Effects) -> LoopProgram:
     fuser = _Fuser(effects)
     stage = 0
     for position, group in enumerate(program.groups):
-        stage += group.is_library
+        stage += group.is_product
         fuser.add(fuser.cluster(group, (group,), position, stage))
     wanted = set(range(program.slots)).union(*(check.reads for check in program.checks))
     groups = _without_dead_stores(fuser.clusters(), wanted)
@@ -37,7 +37,7 @@ class _Cluster:
     group: Group
     parts: tuple[Group, ...]  # in an order in which they could run
     position: int
-    # How many library calls come before it. Sharing a load is not worth holding data across one.
+    # How many large products come before it. Sharing a load is not worth holding data across one.
     stage: int
     signals: Set[Event]
     awaits: Set[Event]

@@ -12,9 +12,10 @@ from aclnn.kernels.products import LIBRARY_DOT
 from aclnn.l0ops.bounds import DEPEND
 from aclnn.l0ops.graph import INPUT, Alias, Concat, Elementwise, Leaf, Node, Reduce, Value, View
 from aclnn.l0ops.movement import BROADCAST, SLICE, VIEW_COPY
-from aclnn.l0ops.products import PRODUCT
+from aclnn.l0ops.products import DOT, PRODUCT
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
-from aclnn.l0ops.windows import UNWINDOW, WINDOWS
+from aclnn.l0ops.windows import PADDED_MAP, UNWINDOW, WINDOWS
+from aclnn.opcodes import Opcode
 from aclnn.planner.graph import Graph
 
 # Bounds on one inlined expression. They keep planning linear and the lowering's recursion shallow.
@@ -37,9 +38,41 @@ def choose_stored(graph: Graph, working: Collection[Node]) -> dict[Value, str]:
     for value in graph.stride_orders.transposed:
         stored[value] = "it is transposed before its windows are copied"
     roots = {*graph.outputs, *graph.checks}
+    _store_factors(graph.values, stored)
     costs = _bound_expressions(graph.values, roots, stored)
     _store_shared(graph.values, roots, costs, stored)
     return stored
+
+
+def _store_factors(order: Sequence[Value], stored: dict[Value, str]) -> None:
+    """A contraction computes a factor again for each block of the other.
+
+    That is cheap beside a trip through memory, but not beside a kernel that runs anyway.
+    """
+    follows_a_kernel: set[Value] = set()
+    for value in order:
+        op = value.node.op
+        if op is DOT or isinstance(op, Reduce) or not follows_a_kernel.isdisjoint(value.operands):
+            follows_a_kernel.add(value)
+        if op is PADDED_MAP:
+            stored[value] = "windows read it with no test for its padding"
+        for factor in value.operands if op is DOT else ():
+            overlaps = False
+            while factor not in stored and (
+                isinstance(factor.node.op, Alias | View) or _widens(factor)
+            ):
+                overlaps |= (
+                    factor.node.op in (WINDOWS, UNWINDOW) and factor.size > factor.operands[0].size
+                )
+                factor = factor.operands[0]
+            if isinstance(factor.node.op, Elementwise) and (overlaps or factor in follows_a_kernel):
+                stored.setdefault(factor, "a matrix product reads it many times")
+
+
+def _widens(value: Value) -> bool:
+    op = value.node.op
+    converts = isinstance(op, Elementwise) and op.opcode is Opcode.CONVERT
+    return converts and value.dtype.itemsize > value.operands[0].dtype.itemsize
 
 
 def _results_passed_on(steps: Sequence[Node], working: Collection[Node]) -> list[Value]:
@@ -145,6 +178,8 @@ def _bound_expressions(
         too_large = work > MAX_TREE_COST or depth > MAX_DEPTH or len(reads) > MAX_LOAD_SITES
         if isinstance(op, Reduce) or op is ROW_GROUP_SUM:
             stored.setdefault(value, "it is the result of a reduction")
+        elif op is DOT:
+            stored.setdefault(value, "it is the result of a matrix product")
         elif too_large and value not in results:
             stored.setdefault(value, "one kernel would grow too large")
         if value in stored or op is INPUT or op is LIBRARY_DOT:

@@ -51,8 +51,8 @@ def _rank(event: Event) -> tuple[object, ...]:
 
 
 def consume_products_early(program: LoopProgram, effects: Effects) -> LoopProgram:
-    """Move each reader of a library's result up as far as it can go, to free that result soon."""
-    if not any(group.is_library for group in program.groups):
+    """Move each reader of a large product up as far as it can go, to free that result soon."""
+    if not any(group.is_product for group in program.groups):
         return program
     ranks: dict[Group, tuple[int, ...]] = {}
     last: dict[Event, Group] = {}  # to signal each event
@@ -62,7 +62,7 @@ def consume_products_early(program: LoopProgram, effects: Effects) -> LoopProgra
 
     for position, group in enumerate(program.groups):
         ranks[group] = (position,)
-        if not group.is_library and any(each.is_library for each in latest(group.reads)):
+        if not group.is_product and any(each.is_product for each in latest(group.reads)):
             ranks[group] = (*max(ranks[each] for each in latest(effects.awaits(group))), position)
         for event in effects.signals(group):
             last[event] = max(last.get(event, group), group, key=ranks.__getitem__)

@@ -36,6 +36,11 @@ class Group:
         """Whether it is one call of a library, which merges with nothing and is launched alone."""
         return self.nest.kind is NestKind.LIBRARY
 
+    @property
+    def is_product(self) -> bool:
+        """Whether it is a large matrix product, whoever does it."""
+        return self.nest.kind is not NestKind.LOOPS
+
 
 class Temporary(NamedTuple):
     """A buffer in the workspace."""

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from aclnn.l0ops.bounds import DEPEND
 from aclnn.l0ops.graph import CONSTANT, INPUT, SCALAR, Alias, Node, Value
 from aclnn.l0ops.movement import BROADCAST, CONTIGUOUS
+from aclnn.l0ops.panels import panels_of
 from aclnn.layout import is_dense
 from aclnn.planner.graph import Graph
 
@@ -21,7 +22,7 @@ class Provenance:
         strided = {
             value
             for value, strides in graph.inputs.items()
-            if not (value in copied or is_dense(value.shape, strides))
+            if not (value in copied or panels_of(value) or is_dense(value.shape, strides))
         }
         # The steps that need a kernel when nothing is fused.
         self.working = {step for step in graph.steps if _does_work(step, strided)}

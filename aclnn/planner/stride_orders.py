@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from aclnn.kernels.products import LIBRARY_DOT
 from aclnn.l0ops.graph import (
+    CONSTANT,
     INPUT,
     Alias,
     Composite,
@@ -18,7 +19,7 @@ from aclnn.l0ops.graph import (
     View,
 )
 from aclnn.l0ops.products import DOT
-from aclnn.l0ops.windows import PAD, WINDOWS
+from aclnn.l0ops.windows import PAD, PADDED_MAP, WINDOWS
 from aclnn.layout import Shape, dense_strides, reshape_groups
 
 
@@ -91,6 +92,10 @@ def stride_order_of(
     if not operands:
         distances = tuple(map(abs, inputs[value])) if op is INPUT else (0,) * value.rank
         return StrideOrder(value.shape, distances)
+    if op is PADDED_MAP and value.node.attrs["channels_last"]:
+        images, channels, *extents = value.shape
+        image, *spatial, _ = dense_strides((images, *extents, channels))
+        return StrideOrder(value.shape, (image, 1, *spatial))
     first = orders[operands[0]]
     if isinstance(op, Alias | Composite | Elementwise):
         if len(operands) == 1:
@@ -99,8 +104,13 @@ def stride_order_of(
     if op is DOT and value.node.attrs["direct"]:
         # Not yet opened. Its batch axes and its columns are those of the windows.
         return StrideOrder(value.shape, orders[operands[1]].along(operands[1].shape))
+    if op is DOT and value.node.attrs["over_map"] and _has_channels_last(orders[operands[1]]):
+        _, groups, filters, places = value.shape
+        channels = groups * filters
+        return StrideOrder(value.shape, (places * channels, filters, 1, channels))
     if isinstance(op, Reduce | Concat):
-        return StrideOrder(value.shape, first.along(operands[0].shape))
+        model = next((each for each in operands if each.node.op is not CONSTANT), operands[0])
+        return StrideOrder(value.shape, orders[model].along(model.shape))
     if isinstance(op, View):
         moved = [0] * value.rank
         for distance, (_, steps) in zip(first.along(operands[0].shape), op.coordinates(value.node)):
@@ -108,6 +118,13 @@ def stride_order_of(
                 moved[axis] += distance * abs(step)
         return StrideOrder(value.shape, tuple(moved))
     return StrideOrder(value.shape, dense_strides(value.shape))
+
+
+def _has_channels_last(windows: StrideOrder) -> bool:
+    """Of a map's windows, which are [N, C, *taps, *places]."""
+    others = zip(windows.shape[2:], windows.distances[2:])
+    nearest = min((step for extent, step in others if extent > 1), default=0)
+    return windows.shape[1] > 1 and 0 < windows.distances[1] < nearest
 
 
 def _copied_as_columns(values: Sequence[Value]) -> set[Value]:
@@ -127,7 +144,7 @@ def _copied_as_columns(values: Sequence[Value]) -> set[Value]:
 
 def is_sum(value: Value) -> bool:
     op = value.node.op
-    return isinstance(op, Reduce) or (op is DOT and value.node.attrs["direct"])
+    return isinstance(op, Reduce) or op is DOT
 
 
 def has_overlapping_windows(value: Value) -> bool:

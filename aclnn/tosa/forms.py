@@ -134,6 +134,8 @@ def _windows(step: Node) -> Sequence[Value]:
     (x,), shape, windows = step.inputs, step.outputs[0].shape, step.attrs["windows"]
     if 0 in shape:
         return [constant(0, shape, x.dtype)]
+    if len(windows) != 2:
+        raise Unsupported("only a window of two axes becomes slices")
     if max(window.kernel for window in windows) > MAX_PIECES:
         raise Unsupported(f"a window becomes slices only up to {MAX_PIECES} cells along an axis")
     for dim, window, count in zip((2, 3), windows, shape[-2:]):

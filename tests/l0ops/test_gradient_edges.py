@@ -8,7 +8,6 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import aclnn
-from aclnn.l0ops import convolution
 
 torch = pytest.importorskip("torch")
 functional = torch.nn.functional
@@ -128,9 +127,9 @@ def test_empty_tensors():
     assert grad_weight.tolist() == [0, 0, 0]
 
 
-def test_a_convolution_in_several_parts(monkeypatch):
-    monkeypatch.setattr(convolution, "PART_ELEMENTS", 2500)
-    arguments = noise(5, 4, 7, 7), noise(6, 4, 3, 3), noise(6)
+def test_a_convolution_whose_padded_map_is_not_stored(monkeypatch):
+    monkeypatch.setattr("aclnn.planner.products.MAX_PADDED_BYTES", 0)
+    arguments = noise(5, 4, 7, 7), noise(6, 4, 3, 3), noise(6), 1, 1
     compare(aclnn.convolution, functional.conv2d, *arguments)
 
 

@@ -236,22 +236,15 @@ def test_depthwise_convolution_unfused_really_stores_its_columns(platform):
 
 @both_ways
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
-def test_the_workspace_of_a_convolution_stays_bounded_as_the_batch_grows(fuse, dtype, device):
-    def workspace(images):
-        x, weight = (
-            aclnn.TensorSpec(shape, dtype, device=device)
-            for shape in ((images, 32, 28, 28), (32, 32, 3, 3))
+def test_the_workspace_of_a_convolution_stays_bounded_as_the_batch_grows(fuse, dtype):
+    weight = aclnn.TensorSpec((32, 32, 3, 3), dtype)
+    for images in (1, 32, 256, 4096):
+        x = aclnn.TensorSpec((images, 32, 28, 28), dtype)
+        size, executor = aclnn.convolution.get_workspace_size(
+            x, weight, padding=1, out=x, fuse=fuse
         )
-        return aclnn.convolution.get_workspace_size(x, weight, padding=1, out=x, fuse=fuse)[0]
-
-    assert workspace(256) <= 1.1 * workspace(32) < 64 << 20
-
-
-def test_a_convolution_in_several_parts(monkeypatch, device):
-    monkeypatch.setattr("aclnn.l0ops.convolution.PART_ELEMENTS", 5000)
-    x, weight = noise((7, 4, 6, 9)), noise((6, 2, 3, 3), seed=1)
-    options = {"bias": noise(6, seed=2), "padding": 1, "groups": 2}
-    check("convolution", device, "float32", input=x, weight=weight, **options)
+        padded = images * 32 * 30 * 30 * x.dtype.itemsize
+        assert size < min(padded, 16 << 20) + 64 and len(executor.plan.launches) <= 2
 
 
 @both_ways

@@ -107,6 +107,7 @@ WITHOUT_A_COPY = {
 @pytest.mark.parametrize("name", WITHOUT_A_COPY)
 def test_an_order_of_launches_saves_the_copy(name, device):
     *case, launches = WITHOUT_A_COPY[name]
+    launches -= device == "cpu" and "product" in name  # which takes its reader in
     plan, copied = run_in_place(*case, device)
     assert (copied, len(plan.launches)) == ([], launches), plan
 

@@ -208,7 +208,7 @@ def test_reading_a_stored_result_is_no_work_of_its_step(name, first, target):
     x = TensorSpec((64, 64), "float32", device=target)
     plan = plan_of(block, x, x)
     ops = [[each.split("#")[0] for each in steps] for steps in launched(plan)]
-    assert ops == [[name], ["MatMul"], ["Add"]]
+    assert ops == [[name], *([["MatMul", "Add"]] if target == "cpu" else [["MatMul"], ["Add"]])]
 
 
 def test_a_step_is_in_each_launch_that_does_part_of_it():

@@ -76,7 +76,7 @@ def test_a_fork_inherits_no_lock_from_threads_that_are_busy():
     assert run(SET_UP, program, ACLNN_NUM_THREADS=2) == "done"
 
 
-def test_a_fork_waits_for_other_threads_to_leave_the_blas():
+def test_a_child_can_multiply_though_other_threads_were_multiplying():
     program = """
         x = np.ones((300, 300))
         def forever(seed):

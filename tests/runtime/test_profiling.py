@@ -87,7 +87,9 @@ def test_a_partial_overlap_ends_as_after_one_run():
 
 
 def test_products_and_lookups_are_timed_too(device):
-    layer = aclnn.compose(lambda table, rows, weight: aclnn.embedding(table, rows) @ weight)
+    layer = aclnn.compose(
+        lambda table, rows, weight: aclnn.softmax(aclnn.embedding(table, rows) @ weight)
+    )
     arrays = X, np.arange(40) % 6, noise((50, 30)), np.zeros((40, 30), np.float32)
     *inputs, out = (place(each, device) for each in arrays)
     executor = layer.get_workspace_size(*(each.tensor for each in inputs), out=out.tensor)[1]

@@ -117,6 +117,7 @@ MEANINGS = {
     Opcode.NOT: np.logical_not,
     Opcode.PRODUCT: np.multiply,
     Opcode.SHIFT_RIGHT: np.right_shift,
+    Opcode.NIBBLE: lambda word, place: ((word >> 4 * place & 15) ^ 8) - 8,
     Opcode.MAX: _larger,
     Opcode.MIN: _smaller,
     Opcode.LARGER: _larger,

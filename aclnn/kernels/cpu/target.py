@@ -7,15 +7,19 @@ from collections.abc import Collection, Iterable, Sequence
 from attrs import frozen
 
 from aclnn.dtypes import DType
+from aclnn.kernels.contraction import as_contraction
+from aclnn.kernels.cpu.contraction.heuristics import as_dot_products
+from aclnn.kernels.cpu.contraction.microkernel import Microkernel
+from aclnn.kernels.cpu.contraction.schedule import ContractionSchedule, ContractionSection
+from aclnn.kernels.cpu.contraction.section import schedule_contraction
+from aclnn.kernels.cpu.contraction.writer import write_contraction
 from aclnn.kernels.cpu.emit.kernel import write_kernel
 from aclnn.kernels.cpu.heuristics.choice import schedule
 from aclnn.kernels.cpu.heuristics.columns import MAX_COLUMNS
-from aclnn.kernels.cpu.heuristics.section import TASK_WORK, Section
+from aclnn.kernels.cpu.heuristics.section import MIN_PARALLEL_WORK, TASK_WORK, Section
 from aclnn.kernels.cpu.machine import Machine
+from aclnn.kernels.cpu.schedule import Schedule
 from aclnn.kernels.ir.loops import Check, Nest, NestKind, checks_of
-from aclnn.kernels.products import Gemm, as_gemm
-from aclnn.kernels.target import Library
-from aclnn.layout import describe
 
 ALIGNMENT = 64
 # Fixed, rather than the number of threads, so that results do not depend on that number.
@@ -24,15 +28,31 @@ MAX_TASKS = 1 << 14
 MIN_PART_ELEMENTS = 1 << 17
 # Rows in a group are added one by one, so this bounds the error.
 MAX_ROW_GROUP = 64
-# Below this, waking a second thread costs more than it saves.
-MIN_PARALLEL_WORK = 3 * TASK_WORK
+
+
+# All that the code of one compiled function depends on.
+Module = Schedule | ContractionSchedule | Microkernel
+
+
+def modules_of(section: Section | ContractionSection) -> list[Module]:
+    """Its kernel, and then the routines that the kernel calls."""
+    routines = () if isinstance(section, Section) else section.microkernels
+    return [section.schedule, *(routine for _, routine in routines)]
+
+
+def write_module(module: Module, machine: Machine) -> str:
+    if isinstance(module, Microkernel):
+        return module.write(machine)
+    if isinstance(module, ContractionSchedule):
+        return write_contraction(module, machine)
+    return write_kernel(module, machine)
 
 
 @frozen
 class CpuKernel:
     """Independent sections, whose tasks one team of threads shares."""
 
-    sections: tuple[Section, ...]
+    sections: tuple[Section | ContractionSection, ...]
     machine: Machine
     checks: tuple[Check, ...]
 
@@ -52,29 +72,20 @@ class CpuKernel:
     @property
     def source(self) -> str:
         """One module for each distinct section."""
-        schedules = dict.fromkeys(section.schedule for section in self.sections)
-        return "\n".join(write_kernel(each, self.machine) for each in schedules)
-
-
-@frozen
-class BlasCall:
-    gemm: Gemm
-
-    @property
-    def source(self) -> str:
-        batch, rows, columns, depth, left, *_ = self.gemm
-        shapes = (*batch, rows, depth), (*batch, depth, columns)
-        operands = " times ".join(describe(left.dtype, shape) for shape in shapes)
-        return f"; NumPy's BLAS: {operands}\n"
+        modules = dict.fromkeys(each for section in self.sections for each in modules_of(section))
+        return "\n".join(write_module(each, self.machine) for each in modules)
 
 
 @frozen
 class CpuTarget:
     machine: Machine
+    # How many to expect. It sizes the blocks of a contraction, which changes no result.
+    threads: int = 1
     alignment: int = ALIGNMENT
+    has_contraction: bool = True
 
-    def library(self, dtype: DType) -> Library:
-        return Library(dtype.compute)
+    def library(self, dtype: DType) -> str:
+        return "the CPU's own kernel does its products"
 
     def reduction_parts(self, outer: int, length: int, inner: int) -> int:
         tasks = outer * -(-inner // MAX_COLUMNS)
@@ -87,8 +98,14 @@ class CpuTarget:
     def fits(self, nests: Iterable[Nest]) -> bool:
         return True
 
-    def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> CpuKernel | BlasCall:
-        if nests[0].kind is NestKind.LIBRARY:
-            return BlasCall(as_gemm(nests[0]))
-        sections = tuple(schedule(nest, self.machine) for nest in nests)
+    def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> CpuKernel:
+        sections = tuple(map(self._section, nests))
         return CpuKernel(sections, self.machine, checks_of(nests))
+
+    def _section(self, nest: Nest) -> Section | ContractionSection:
+        contraction = as_contraction(nest) if nest.kind is NestKind.CONTRACTION else None
+        if contraction is None:
+            return schedule(nest, self.machine)
+        if dot_products := as_dot_products(contraction):
+            return schedule(dot_products, self.machine)
+        return schedule_contraction(contraction, self.machine, self.threads)

@@ -53,6 +53,7 @@ _INTEGERS = {
     Opcode.POW: "wrapping_power({}, {})",
     Opcode.PRODUCT: "wrapping_multiply({}, {})",
     Opcode.SHIFT_RIGHT: "{} >> {}",
+    Opcode.NIBBLE: "int(unsigned({}) << (28 - 4 * {})) >> 28",
     Opcode.WITHIN: "is_within({}, {})",
 }
 # `{f}` is the suffix of the C library's float32 functions.

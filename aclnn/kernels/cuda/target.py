@@ -61,9 +61,10 @@ class CudaTarget:
     # Asked only when there is a large product, since finding cuBLAS means loading it.
     has_cublas: Callable[[], bool]
     alignment: int = ALIGNMENT
+    has_contraction: bool = False
 
     def library(self, dtype: DType) -> Library | str:
-        return Library(dtype, SCRATCH_BYTES) if self.has_cublas() else WITHOUT_CUBLAS
+        return Library(SCRATCH_BYTES) if self.has_cublas() else WITHOUT_CUBLAS
 
     def reduction_parts(self, outer: int, length: int, inner: int) -> int:
         blocks = outer * -(-inner // BLOCK_COLUMNS)

@@ -126,6 +126,9 @@ class NestKind(enum.Enum):
     """What runs a nest. Whichever it is, the body says what is computed."""
 
     LOOPS = "loops"  # generated code, which may merge with other such nests and share their launch
+    # Generated code for a large product, which takes in only an epilogue.
+    # See `kernels/contraction.py`.
+    CONTRACTION = "contraction"
     LIBRARY = "library"  # a BLAS, alone in its launch: see `kernels/products.py`
 
 

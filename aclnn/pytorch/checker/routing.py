@@ -256,7 +256,7 @@ def _convolution(chip: Chip, call: AtenCall) -> Route:
             return
     cell = (Spec((1, 1, 1, 1), input.dtype),) * 2
     if call.name == "convolution_backward":
-        yield AclnnCall("ConvolutionBackward", cell)
+        yield AclnnCall("ConvolutionBackward", (*cell, cell[0]))
     elif input.rank == 5 or given["transposed"]:
         yield AclnnCall("Convolution3d" if input.rank == 5 else "ConvolutionTransposed", cell)
     else:

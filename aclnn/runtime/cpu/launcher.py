@@ -10,6 +10,7 @@ import contextlib
 import enum
 from collections.abc import Iterator
 
+from aclnn.kernels.cpu.contraction.schedule import SCRATCH_BYTES
 from aclnn.kernels.cpu.llvm import Function, Register, Variable, write_module
 from aclnn.kernels.cpu.machine import Machine
 
@@ -20,6 +21,7 @@ LINE_WORDS = 8  # what threads contend for has a cache line to itself
 SPINS = 4096
 # A share is claimed in about this many batches. Each claim waits for all pending stores.
 CLAIMS = 6
+SCRATCH_BLOCK_BYTES = SCRATCH_BYTES + 4096
 
 
 class Pool(enum.IntEnum):
@@ -29,6 +31,10 @@ class Pool(enum.IntEnum):
     OPENMP_PARALLEL = 3  # GOMP_parallel, or 0 to use our own workers
     BUSY = 4
     STARTED = 5
+    SCRATCH = (
+        6  # the first of the blocks, each of which starts with a line that says if it is taken
+    )
+    SCRATCH_BLOCKS = 7
     PENDING = LINE_WORDS
     WORKERS = 2 * LINE_WORDS  # a line for each
 
@@ -45,13 +51,13 @@ ASLEEP = 1
 
 class Program(enum.IntEnum):
     POOL = 0
-    AVOIDS_OPENMP = 1
-    LAUNCHES = 2  # a count, followed by each launch's address
+    LAUNCHES = 1  # a count, followed by each launch's address
 
 
 class Launch(enum.IntEnum):
     TASKS = 0  # more than one only where threads pay
-    SECTIONS = 1  # a count, followed by each section's record
+    NEEDS_SCRATCH = 1
+    SECTIONS = 2  # a count, followed by each section's record
 
 
 class Section(enum.IntEnum):
@@ -124,9 +130,29 @@ def _default_float_mode(function: Function) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _scratch(job: Register, own: Register) -> Iterator[Register]:
+    """A block for this thread alone, if the launch needs one. It tries the one that it had last."""
+    function, pool = job.function, job.word(Job.POOL, "ptr")
+    needed = job.word(Job.LAUNCH, "ptr").word(Launch.NEEDS_SCRATCH) > 0
+    block, tries = Variable(pool.word(Pool.SCRATCH, "ptr")), Variable(own)
+    with function.when(needed), function.repeat() as loop:
+        number = tries.get().binary("urem", pool.word(Pool.SCRATCH_BLOCKS))
+        block.set(pool.word(Pool.SCRATCH, "ptr").offset(number * SCRATCH_BLOCK_BYTES))
+        loop.proceed_if(~_swap_if(block.get(), 0, 1))
+        tries.set(tries.get() + 1)
+        # With more callers than blocks, the rest wait. They would have had no processor anyway.
+        with function.when(tries.get() - own > pool.word(Pool.SCRATCH_BLOCKS)):
+            function.call("i32", 0, "yield_processor", [])
+    yield _word(block.get(), LINE_WORDS)
+    with function.when(needed):
+        _atomic("xchg", block.get(), 0)
+
+
 def _do_tasks(function: Function) -> str:
     """The same fraction of every section, so that the pieces of a row stay with one thread."""
-    launch, bases, low, high = function.arguments(launch="ptr", bases="ptr", low="i64", high="i64")
+    launch, bases, scratch = function.arguments(launch="ptr", bases="ptr", scratch="ptr")
+    low, high = function.arguments(low="i64", high="i64")
     with function.count(0, launch.word(Launch.SECTIONS)) as index:
         section = _word(launch, index * len(Section) + Launch.SECTIONS + 1)
         calls, span = section.word(Section.CALLS), section.word(Section.UNITS_PER_CALL)
@@ -138,9 +164,9 @@ def _do_tasks(function: Function) -> str:
         step = section.word(Section.GROUPED).equals(0).choose(stop - first, 1)
         with function.count(first, stop, step) as call:
             end = ((call + step) * span).intrinsic("smin", section.word(Section.UNITS))
-            arguments = [section.word(Section.PARAMETERS, "ptr"), bases, call * span, end]
+            arguments = [section.word(Section.PARAMETERS, "ptr"), bases, call * span, end, scratch]
             function.invoke("void", section.word(Section.KERNEL, "ptr"), arguments)
-    return f"internal void @do_tasks({launch}, {bases}, {low}, {high})"
+    return f"internal void @do_tasks({launch}, {bases}, {scratch}, {low}, {high})"
 
 
 def _work(function: Function) -> str:
@@ -148,16 +174,19 @@ def _work(function: Function) -> str:
     job, own = function.arguments(job="ptr", own="i64")
     launch, bases = job.word(Job.LAUNCH, "ptr"), job.word(Job.BASES, "ptr")
     threads, tasks = job.word(Job.THREADS), launch.word(Launch.TASKS)
-    with _default_float_mode(function), function.count(0, threads) as turn:
+    with (
+        _default_float_mode(function),
+        _scratch(job, own) as scratch,
+        function.count(0, threads) as turn,
+    ):
         owner = (own + turn).binary("urem", threads)
         first, stop = ((tasks * each).binary("udiv", threads) for each in (owner, owner + 1))
         batch = (stop - first).binary("udiv", CLAIMS) + 1
         with function.repeat() as loop:
             task = first + _atomic("add", _word(job, owner * LINE_WORDS + Job.COUNTERS), batch)
             loop.proceed_if(task < stop)
-            function.invoke(
-                "void", "@do_tasks", [launch, bases, task, (task + batch).intrinsic("smin", stop)]
-            )
+            end = (task + batch).intrinsic("smin", stop)
+            function.invoke("void", "@do_tasks", [launch, bases, scratch, task, end])
     return f"internal void @work({job}, {own})"
 
 
@@ -260,8 +289,7 @@ def _run(function: Function) -> str:
             job.set_word(thread * LINE_WORDS + Job.COUNTERS, function.constant(0))
 
         alone = Variable(function.constant(1, "i1"))
-        shared = program.word(Program.AVOIDS_OPENMP).equals(0)
-        parallel = shared.choose(pool.word(Pool.OPENMP_PARALLEL), 0)
+        parallel = pool.word(Pool.OPENMP_PARALLEL)
         with function.when((threads > 1) & ~parallel.equals(0)):
             member = Register(function, "ptr", 0, "@openmp_member")
             options = [threads.cast("trunc", "i32"), function.constant(0, "i32")]

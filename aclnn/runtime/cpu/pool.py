@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import functools
 import math
+import mmap
 import os
 import sys
 from collections.abc import Callable
@@ -17,7 +18,14 @@ from pathlib import Path
 from aclnn.errors import brief, invalid
 from aclnn.kernels.cpu.machine import host
 from aclnn.runtime.cpu import jit
-from aclnn.runtime.cpu.launcher import ENTRY, LINE_WORDS, MAX_THREADS, Pool, write_launcher
+from aclnn.runtime.cpu.launcher import (
+    ENTRY,
+    LINE_WORDS,
+    MAX_THREADS,
+    SCRATCH_BLOCK_BYTES,
+    Pool,
+    write_launcher,
+)
 
 _THREAD_API = (
     "PyThread_start_new_thread",
@@ -35,8 +43,13 @@ class ThreadPool:
         self._memory = (ctypes.c_uint64 * (words + LINE_WORDS))()
         self.address = -(-ctypes.addressof(self._memory) // 64) * 64
         self._record = (ctypes.c_uint64 * words).from_address(self.address)
-        self._record[Pool.THREADS] = self._requested or available_processors()
+        self._record[Pool.THREADS] = expected_threads()
         self._looked_for_openmp = False
+        # The system gives it memory only where it is used. A child of `fork` gets its own copy.
+        blocks = min(MAX_THREADS, max(8, os.cpu_count() or 1, self._requested or 0))
+        self._scratch = mmap.mmap(-1, blocks * SCRATCH_BLOCK_BYTES, access=mmap.ACCESS_COPY)
+        self._record[Pool.SCRATCH] = ctypes.addressof(ctypes.c_char.from_buffer(self._scratch))
+        self._record[Pool.SCRATCH_BLOCKS] = blocks
 
         imports = {name: jit.symbol_address(ctypes.pythonapi, name) for name in _THREAD_API}
         library, name = ("kernel32", "SwitchToThread") if os.name == "nt" else (None, "sched_yield")
@@ -58,6 +71,9 @@ class ThreadPool:
         """No thread survives a fork. Ours restart on demand, but OpenMP would wait for its own."""
         for field in (Pool.OPENMP_PARALLEL, Pool.BUSY, Pool.STARTED):
             self._record[field] = 0
+        for start in range(0, len(self._scratch), SCRATCH_BLOCK_BYTES):
+            if self._scratch[start]:
+                self._scratch[start] = 0
 
     def join_torch(self) -> None:
         """Once torch is loaded, follow its thread count, and use its team."""
@@ -98,6 +114,12 @@ def available_processors() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         count = min(count, math.ceil(quota / period))
     return min(count, MAX_THREADS)
+
+
+@functools.cache
+def expected_threads() -> int:
+    """Before any pool exists. torch may choose fewer later."""
+    return requested_threads() or available_processors()
 
 
 _make_pool = functools.cache(ThreadPool)

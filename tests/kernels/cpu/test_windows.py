@@ -12,7 +12,6 @@ from torch.nn import functional
 import aclnn
 from aclnn.kernels.cpu.machine import host
 from aclnn.kernels.cpu.schedule import Prefetch
-from aclnn.l0ops import convolution
 from aclnn.runtime.cpu import jit
 from tests.support.junk import EFFORT
 from tests.support.machines import MACHINES, RUNNABLE, against_a_guard_page, planning_for
@@ -164,13 +163,13 @@ def test_filters_are_staged_again_for_each_block_of_channels():
     assert result.stride() == x.stride()
 
 
-def test_a_large_image_is_convolved_in_bands(monkeypatch):
+def test_a_large_image_is_padded_as_it_is_read(monkeypatch):
     def workspace(*shape):
         x, weight = aclnn.TensorSpec(shape, "float32"), aclnn.TensorSpec((64, 64, 3, 3), "float32")
         return aclnn.convolution.get_workspace_size(x, weight, padding=1, out=x)[0]
 
     assert max(workspace(1, 64, 512, 512), workspace(5, 64, 224, 224)) < 16 << 20
-    monkeypatch.setattr(convolution, "PART_ELEMENTS", 9000)
+    monkeypatch.setattr("aclnn.planner.products.MAX_PADDED_BYTES", 0)
     x, weight, bias = torch.randn(3, 6, 37, 41), torch.randn(8, 3, 3, 3), torch.randn(8)
     expected = functional.conv2d(x.double(), weight.double(), bias.double(), (2, 1), 1, 1, 2)
     for each in (x, x.contiguous(memory_format=torch.channels_last)):

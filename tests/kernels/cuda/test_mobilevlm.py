@@ -10,6 +10,7 @@ from aclnn.selftest.references import wide
 from examples import mobilevlm
 from tests.support.calling import array, place, read
 from tests.support.cuda import captured, new_stream
+from tests.support.machines import forget_plans
 
 WIDTH = 32
 
@@ -31,15 +32,14 @@ def test_a_projector_is_one_captured_graph(name, dtype, library, cuda, monkeypat
     inputs = on_device(patches).tensor, *([on_device(x).tensor for x in part] for part in parts)
     expected = module.double()(patches.double())
     out = on_device(torch.zeros_like(expected))
-    # An operator of its own, since a plan remembers whether there was a cuBLAS.
-    fresh = aclnn.compose(lambda *arguments: operator(*arguments))
-    _, executor = fresh.get_workspace_size(*inputs, out=out.tensor)
+    forget_plans()  # which remember whether there was a cuBLAS
+    _, executor = operator.get_workspace_size(*inputs, out=out.tensor)
     sources = "".join(launch.source for launch in executor.plan.launches)
     assert ("cublasGemm" in sources) == cublas.is_available()
 
     workspace = aclnn.empty_workspace(executor)
     with captured(stream := new_stream()) as graph:
-        fresh.run(workspace, executor, stream)
+        operator.run(workspace, executor, stream)
     graph.replay()
     error = np.linalg.norm(wide(read(out)) - expected.numpy()) / expected.norm().item()
     assert error < 4 * torch.finfo(patches.dtype).eps

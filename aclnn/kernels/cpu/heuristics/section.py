@@ -27,6 +27,8 @@ from aclnn.kernels.ir.printer import print_nests
 INSTRUCTIONS_PER_BYTE = 3
 # About two microseconds: long beside claiming a task, short enough to balance threads.
 TASK_WORK = 64 << 10
+# Below this, waking a second thread costs more than it saves.
+MIN_PARALLEL_WORK = 3 * TASK_WORK
 # What one kernel may keep on its thread's stack.
 STACK_BYTES = 64 << 10
 

@@ -77,6 +77,8 @@ def _spell(instruction: Instruction, source: DType, operands: Sequence[Register]
         return power(*operands) if source.is_float else _integer_power(source, *operands)
     if op is Opcode.SHIFT_RIGHT:
         return x.binary("ashr" if source.is_signed else "lshr", operands[1])
+    if op is Opcode.NIBBLE:
+        return (x << 28 - operands[1] * 4) >> 28
     if op is Opcode.ADD and source is BOOL:
         return x | operands[1]
     if op not in _ANY_DTYPE:

@@ -1,0 +1,85 @@
+"""Recognising a nest as a contraction: sums of products, and an epilogue that uses them.
+
+Each factor is any elementwise formula, so dequantised weights and a convolution's windows need no
+kernel of their own. Nor do a bias, an activation and a residual, which are the epilogue.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from aclnn.kernels.ir.loops import Nest, needed
+from aclnn.opcodes import Opcode
+
+Axes = tuple[int, ...]
+
+
+class Product(NamedTuple):
+    """Three instructions."""
+
+    total: int
+    left: int
+    right: int
+
+
+class Contraction(NamedTuple):
+    """No row moves a right factor, and no column a left one. The reduced axes are the depth."""
+
+    nest: Nest
+    products: tuple[Product, ...]
+    batch: Axes
+    rows: Axes
+    columns: Axes
+
+    @property
+    def depth(self) -> Axes:
+        return tuple(range(self.nest.parallel, len(self.nest.extents)))
+
+    def transposed(self) -> Contraction:
+        products = tuple(Product(total, right, left) for total, left, right in self.products)
+        return Contraction(self.nest, products, self.batch, self.columns, self.rows)
+
+
+def axes_moving(nest: Nest, value: int) -> set[int]:
+    """The axes along which an instruction changes."""
+    instructions = nest.body.instructions
+    used = (instructions[number] for number in needed(instructions, [value]))
+    strides = (nest.accesses[each.payload].strides for each in used if each.op.has_access)
+    return {axis for each in strides for axis, stride in enumerate(each) if stride}
+
+
+def as_contraction(nest: Nest) -> Contraction | None:
+    """If each reduction sums products of values that need none, and only results are stored."""
+    instructions = nest.body.instructions
+    totals = [number for number, each in enumerate(instructions) if each.op.is_reduction]
+    if not totals or nest.rows_per_sum or nest.body.has_guarded_stores:
+        return None
+    if any(any(store.strides[nest.parallel :]) for store in nest.stores):
+        return None
+    products: list[Product] = []
+    moves_left, moves_right = set[int](), set[int]()
+    for total in totals:
+        term = instructions[total].operands[0]
+        if instructions[total].op is not Opcode.REDUCE_SUM:
+            return None
+        if instructions[term].op is not Opcode.PRODUCT:
+            return None
+        if not set(totals).isdisjoint(needed(instructions, [term])):
+            return None
+        left, right = instructions[term].operands
+        first, second = axes_moving(nest, left), axes_moving(nest, right)
+        if len(first & moves_right) + len(second & moves_left) > (
+            len(first & moves_left) + len(second & moves_right)
+        ):
+            left, right, first, second = right, left, second, first
+        products.append(Product(total, left, right))
+        moves_left |= first
+        moves_right |= second
+    outer = range(nest.parallel)
+    return Contraction(
+        nest,
+        tuple(products),
+        batch=tuple(axis for axis in outer if axis in moves_left and axis in moves_right),
+        rows=tuple(axis for axis in outer if axis not in moves_right),
+        columns=tuple(axis for axis in outer if axis in moves_right and axis not in moves_left),
+    )

@@ -1,0 +1,1 @@
+"""Matrix products and convolutions on the CPU: one kernel, blocked for the caches."""

@@ -1,0 +1,96 @@
+"""From a contraction to its schedule and that one's run-time parameters."""
+
+from __future__ import annotations
+
+import array
+
+from aclnn.kernels.contraction import Contraction
+from aclnn.kernels.cpu.contraction.blocking import choose_blocks, lay_out_scratch, left_tile
+from aclnn.kernels.cpu.contraction.heuristics import CLOSE_BYTES, ProductChoice, choose
+from aclnn.kernels.cpu.contraction.microkernel import Prefetch
+from aclnn.kernels.cpu.contraction.parts import Part
+from aclnn.kernels.cpu.contraction.schedule import (
+    Blocks,
+    ContractionSchedule,
+    ContractionSection,
+    ProductSchedule,
+    ProductWords,
+)
+from aclnn.kernels.cpu.contraction.weights import RUN
+from aclnn.kernels.cpu.heuristics.section import MIN_PARALLEL_WORK
+from aclnn.kernels.cpu.machine import Machine
+
+# Work is counted as for other kernels, in the bytes that would take as long to move.
+_WORK_PER_CYCLE = 10
+
+
+def schedule_contraction(
+    contraction: Contraction, machine: Machine, threads: int
+) -> ContractionSection:
+    choice = choose(contraction, machine)
+    work = int(_WORK_PER_CYCLE * choice.cycles) + contraction.nest.bytes_moved
+    blocks = choose_blocks(choice, machine, threads if work >= MIN_PARALLEL_WORK else 1)
+    words = [*blocks, *lay_out_scratch(choice, blocks, machine)]
+    scalars: list[tuple[int, int]] = []
+
+    def add(part: Part) -> None:
+        words.extend(part.words())
+        first = len(words) - len(part.scalars)
+        scalars.extend(enumerate((each.identity for each in part.scalars), first))
+
+    products, routines = [], []
+    for product in choice.products:
+        routines.append((len(words), product.microkernel))
+        words += _product_words(product, blocks, machine)
+        parts = _parts(product)
+        for part in filter(None, parts):
+            add(part)
+        left, right, weights, kernel = product
+        upcoming, shift, scale = (each and each.formula(machine.lanes) for each in parts[2:])
+        products.append(
+            ProductSchedule(
+                left=left.part.formula(machine.lanes),
+                right=right.part.formula(machine.lanes),
+                upcoming=upcoming,
+                shift=shift,
+                scale=scale,
+                left_reading=left.reading,
+                right_reading=right.reading,
+                format=weights.format if weights else kernel.format,
+                microkernel=kernel,
+            )
+        )
+    add(choice.epilogue)
+    epilogue = choice.epilogue.formula(machine.lanes)
+    down, across = -(-blocks.height // blocks.block_height), -(-blocks.width // blocks.block_width)
+    return ContractionSection(
+        ContractionSchedule(tuple(products), epilogue, choice.transposes_sums),
+        blocks,
+        array.array("Q", [word % (1 << 64) for word in words]).tobytes(),
+        choice.order.size(choice.order.batch) * down * across,
+        work,
+        tuple(scalars),
+        tuple(routines),
+    )
+
+
+def _parts(product: ProductChoice) -> list[Part | None]:
+    """In the order of `ProductSchedule`'s formulas."""
+    left, right, weights, kernel = product
+    upcoming = weights.load if weights and kernel.prefetch is Prefetch.BLOCK else None
+    by_runs = (weights.shift, weights.scale) if weights and product.reads_weights else (None, None)
+    return [left.part, right.part, upcoming, *by_runs]
+
+
+def _product_words(
+    product: ProductChoice, blocks: Blocks[int], machine: Machine
+) -> ProductWords[int]:
+    weights, together = product.weights, product.microkernel.together(machine)
+    run = weights.run if weights and product.reads_weights else RUN
+    step = weights.step if weights else 0
+    # Close rows are prefetched by the byte, and others by the row.
+    units, unit = together, step
+    if weights and 0 < step <= CLOSE_BYTES:
+        units, unit = -(-step * together // weights.format.depth_per_row), 1
+    _, left_pitch = left_tile(product, blocks, machine)
+    return ProductWords(0, run, step, units, unit, left_pitch)
