@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from aclnn.kernels.ir.loops import Nest, needed
-from aclnn.opcodes import Opcode
+from aclnn.opcodes import INDICES, Opcode
 
 Axes = tuple[int, ...]
 
@@ -83,3 +83,24 @@ def as_contraction(nest: Nest) -> Contraction | None:
         rows=tuple(axis for axis in outer if axis not in moves_right),
         columns=tuple(axis for axis in outer if axis in moves_right and axis not in moves_left),
     )
+
+
+def group_selector(contraction: Contraction) -> int | None:
+    """The load of each row's group, if nothing else tells two rows' right factors apart.
+
+    Such rows count as the batch. Neighbours in one group can still share a tile.
+    """
+    nest, instructions = contraction.nest, contraction.nest.body.instructions
+    if contraction.rows or len(contraction.batch) != 1:
+        return None
+    used = needed(instructions, (each.right for each in contraction.products))
+    moving = [
+        number
+        for number in used
+        if instructions[number].op.has_access
+        and nest.accesses[instructions[number].payload].strides[contraction.batch[0]]
+    ]
+    if len(moving) != 1 or axes_moving(nest, moving[0]) != set(contraction.batch):
+        return None
+    op, dtype, operands, _ = instructions[moving[0]]
+    return moving[0] if op is Opcode.LOAD and dtype in INDICES and not operands else None

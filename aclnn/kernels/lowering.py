@@ -367,8 +367,12 @@ class _Lowering:
             raise Materialize(table, "rows are gathered from it")
         where, within = index.coordinates[: indices.rank], index.coordinates[indices.rank :]
         row = builder.convert(self.ask(indices, Index(indices.shape, tuple(where))), INT64)
-        valid = builder.emit(Opcode.WITHIN, BOOL, (row, self.number(serial, INT64, table.shape[0])))
-        found = zero = builder.emit(Opcode.CONSTANT, value.dtype)
+        in_range = value.node.attrs.get("in_range")
+        if in_range:
+            valid = builder.emit(Opcode.CONSTANT, BOOL, (), 1)
+        else:
+            count = self.number(serial, INT64, table.shape[0])
+            valid = builder.emit(Opcode.WITHIN, BOOL, (row, count))
         if buffer and table.size:
             distance = builder.emit(
                 Opcode.MUL, INT64, (row, self.number(~serial, INT64, buffer.strides[0]))
@@ -378,7 +382,14 @@ class _Lowering:
                 to_panel = self.to_panel(table, panels, first_row)
                 distance = builder.emit(Opcode.ADD, INT64, (distance, to_panel))
             found = builder.load(self.access(table, buffer, first_row), (valid, distance))
-        return builder.emit(Opcode.SELECT, value.dtype, (valid, found, zero))
+            if in_range:
+                return found
+            return builder.emit(
+                Opcode.SELECT,
+                value.dtype,
+                (valid, found, builder.emit(Opcode.CONSTANT, value.dtype)),
+            )
+        return builder.emit(Opcode.CONSTANT, value.dtype)
 
     def piece(self, concat: Value, index: Index) -> int:
         pieces, dim = concat.node.inputs, concat.node.attrs["dim"]

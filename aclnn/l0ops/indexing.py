@@ -45,13 +45,13 @@ def index_dtype(limit: int) -> DType:
     return INT32 if limit <= INT32.highest else INT64
 
 
-def gather(table: Value, indices: Value) -> Value:
+def gather(table: Value, indices: Value, *, in_range: bool = False) -> Value:
     """Entries along the first axis of `table`, and zeros for an index outside it.
 
-    Only one from a matrix has a gradient.
+    `in_range` promises that none is outside. Only a plain one from a matrix has a gradient.
     """
     assert table.rank >= 2 and indices.dtype in (INT32, INT64)
-    node = Node(GATHER, (table, indices), {})
+    node = Node(GATHER, (table, indices), {"in_range": True} if in_range else {})
     return Value(node, (*indices.shape, *table.shape[1:]), table.dtype)
 
 

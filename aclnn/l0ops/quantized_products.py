@@ -9,18 +9,20 @@ from collections.abc import Callable
 
 from aclnn.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, DType, promote
 from aclnn.l0ops.bounds import Bound, bounds_of
-from aclnn.l0ops.graph import Value, composite, elementwise, scalar, vjp_of
-from aclnn.l0ops.indexing import gather, index_dtype, position, shift_right
+from aclnn.l0ops.graph import Elementwise, Value, composite, elementwise, scalar, vjp_of
+from aclnn.l0ops.indexing import gather, index_dtype, position
 from aclnn.l0ops.movement import broadcast_to, narrow, reshape, transpose
-from aclnn.l0ops.pointwise import convert, equal, less, less_equal, select, widen
-from aclnn.l0ops.products import PRODUCT, dot, in_one_dtype, matmul, sum_dtype, swap_last_axes
+from aclnn.l0ops.pointwise import convert, equal, less, less_equal, minimum, select, widen
+from aclnn.l0ops.products import dot, in_one_dtype, matmul, swap_last_axes
 from aclnn.l0ops.quantizers import NIBBLES, to_codes
 from aclnn.l0ops.reduction import SUM, reduce
 from aclnn.l0ops.windows import pad
 from aclnn.layout import Shape, with_extent
+from aclnn.opcodes import Opcode
 
 # A longer sum of products of int8 could overflow int32. It is a whole number of int4 words.
 MAX_INT8_DEPTH = (1 << 17) - 128
+NIBBLE = Elementwise("Nibble", Opcode.NIBBLE)
 
 
 @composite("UnpackInt4")
@@ -30,9 +32,7 @@ def unpack_int4(words: Value, *, axis: int) -> Value:
     before, after = words.shape[: axis + 1], words.shape[axis + 1 :]
     shape = (*before, NIBBLES, *after)
     repeated = broadcast_to(reshape(words, (*before, 1, *after)), shape)
-    lowest = shift_right(repeated, position(shape, axis + 1, INT32) * 4)
-    # To the top of the word and back, which extends the sign.
-    values = convert(shift_right(lowest * (1 << 28), 28), INT8)
+    values = convert(elementwise(NIBBLE, repeated, position(shape, axis + 1, INT32)), INT8)
     return reshape(values, with_extent(words.shape, axis, NIBBLES * words.shape[axis]))
 
 
@@ -88,8 +88,24 @@ def weight_quant_matmul(
     dtype: DType,
 ) -> Value:
     """Nothing is rounded to 16 bits before the result is."""
-    x, matrix = _dequantized_beside(x, weight, scale, offset, group_size)
-    return convert(_plus(matmul(x, matrix, dtype=x.dtype), bias), dtype)
+    depth = x.shape[-1]
+    codes, whole = _as_int8(weight, depth), depth - depth % (group_size or 1)
+    parts = [(x, codes, scale, offset)]
+    if 0 < whole < depth and group_size % NIBBLES == 0:
+        # A last, shorter group is a product of its own, so that the others keep their one scale.
+        count, rows = whole // group_size, codes.rank - 2
+        parts = [
+            (
+                narrow(x, x.rank - 1, *span),
+                narrow(codes, rows, *span),
+                narrow(scale, rows, *groups),
+                offset and narrow(offset, rows, *groups),
+            )
+            for span, groups in (((0, whole), (0, count)), ((whole, depth - whole), (count, 1)))
+        ]
+    factors = (_dequantized_beside(*each, group_size) for each in parts)
+    products = (matmul(left, right, dtype=left.dtype) for left, right in factors)
+    return convert(_plus(functools.reduce(operator.add, products), bias), dtype)
 
 
 def _dequantized_beside(
@@ -176,22 +192,30 @@ def _zeros_past_the_groups(result: Value, groups: Value, count: int) -> Value:
     return select(broadcast_to(reshape(inside, (groups.size, 1)), result.shape), result, 0)
 
 
+def _for_each_of(rows: int, ends: Value) -> Callable[[Value], Value]:
+    """A function that turns [E, ...] into [M, ...]. Rows past the groups take the last one's."""
+    groups = group_of_each_row(ends, rows)
+    chosen = minimum(groups, scalar(ends.size - 1, groups.shape, groups.dtype))
+    return lambda table: gather(table, chosen, in_range=ends.size > 0)
+
+
 @composite("GroupedDot")
-def grouped_dot(x: Value, weights: Value, ends: Value) -> Value:
+def grouped_dot(x: Value, weights: Value, ends: Value, by_row: Value | None = None) -> Value:
     """[M, K] by [E, K, N], delivered as `dot` would. Rows up to `ends[e]` take `weights[e]`.
 
     `ends` is int64, and is read when the plan runs. Rows past the last group give zeros.
+    `by_row` is each row's weights, [M, K, N], as a formula that needs none of `weights` stored.
     """
-    assert x.dtype is weights.dtype and ends.dtype is INT64 and ends.shape == weights.shape[:1]
-    (rows, depth), (count, _, columns) = x.shape, weights.shape
-    dtype, groups = sum_dtype(x.dtype), group_of_each_row(ends, rows)
-    left = broadcast_to(reshape(convert(x, dtype), (rows, depth, 1)), (rows, depth, columns))
-    terms = elementwise(PRODUCT, left, convert(gather(weights, groups), dtype))
-    sums = reshape(reduce(SUM, terms, (1,)), (rows, columns))
-    return _zeros_past_the_groups(sums, groups, count)
+    assert ends.dtype is INT64 and ends.shape == weights.shape[:1]
+    rows, depth = x.shape
+    by_row = by_row or _for_each_of(rows, ends)(weights)
+    sums = reshape(dot(reshape(x, (rows, 1, depth)), by_row), (rows, by_row.shape[-1]))
+    return _zeros_past_the_groups(sums, group_of_each_row(ends, rows), ends.size)
 
 
-def _group_bounds(x: Value, weights: Value, ends: Value) -> list[Bound]:
+def _group_bounds(
+    x: Value, weights: Value, ends: Value, by_row: Value | None = None
+) -> list[Bound]:
     rows = x.shape[0]
     sizes = ends - pad(ends, [(1, -1)]) if ends.size else ends
     return [
@@ -205,7 +229,7 @@ bounds_of(grouped_dot, _group_bounds)
 
 @vjp_of(grouped_dot, any_dtype=True)
 def _grouped_dot_vjp(
-    grad: Value, out: Value, x: Value, weights: Value, ends: Value
+    grad: Value, out: Value, x: Value, weights: Value, ends: Value, by_row: Value | None = None
 ) -> tuple[Value, Value]:
     count, rows = ends.size, x.shape[0]
     groups = reshape(group_of_each_row(ends, rows), (rows, 1))
@@ -246,14 +270,18 @@ def grouped_matmul(
     ends = convert(group_list, INT64)
     ends = _running_totals(ends) if counts else ends
     groups = group_of_each_row(ends, x.shape[0])
-    bias = bias and gather(bias, groups)
+    bias, by_row = bias and gather(bias, groups), _for_each_of(x.shape[0], ends)
     if x.dtype is INT8:
         assert scale is not None
-        sums = _integer_sums(lambda left, right: grouped_dot(left, right, ends), x, weights)
+        sums = _integer_sums(
+            lambda left, right: grouped_dot(left, weights, ends, right), x, by_row(weights)
+        )
         result = _scaled(sums, row_scale, gather(widen(scale), groups), None, bias, dtype)
         return _zeros_past_the_groups(result, groups, ends.size) if row_scale else result
     if scale is None:
-        x, weights = in_one_dtype(x, weights)
+        (_, chosen), (x, weights) = in_one_dtype(x, by_row(weights)), in_one_dtype(x, weights)
     else:
+        own = by_row(weights), by_row(scale), offset and by_row(offset)
+        _, chosen = _dequantized_beside(x, *own, group_size)
         x, weights = _dequantized_beside(x, weights, scale, offset, group_size)
-    return convert(_plus(grouped_dot(x, weights, ends), bias), dtype)
+    return convert(_plus(grouped_dot(x, weights, ends, chosen), bias), dtype)

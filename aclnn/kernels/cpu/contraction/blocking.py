@@ -57,10 +57,12 @@ def _sizes(extent: int, most: int, grain: int, divisions: tuple[int, ...] = (1,)
 
 def _largest_block(choice: Choice, machine: Machine) -> tuple[int, int, int]:
     """The height, width and depth that the caches allow."""
-    (rows, _, depth), (left, right, _, kernel) = choice.order.sizes, choice.products[0]
+    (*_, depth), (left, right, _, kernel) = choice.order.sizes, choice.products[0]
     if all(each.streams_rows for each in choice.products):
         return STRIP, STREAM_WIDTH, STREAMS
-    if rows <= HEIGHT and all(each.right.reading is Reading.IN_PLACE for each in choice.products):
+    if choice.order.rows_together <= HEIGHT and all(
+        each.right.reading is Reading.IN_PLACE for each in choice.products
+    ):
         return STRIP, SINGLE_WIDTH, _sizes(depth, SINGLE_DEPTH, RUN)[0]
     # A block of the right factor takes a quarter of the second level. The rest is for the next
     # such block, the left factor's rows and the sums.

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from aclnn.dtypes import INT8
-from aclnn.kernels.contraction import Axes, Contraction, Product
+from aclnn.kernels.contraction import Axes, Contraction, Product, group_selector
 from aclnn.kernels.cpu.contraction.formats import Format
 from aclnn.kernels.cpu.contraction.microkernel import (
     BUSY_REGISTERS,
@@ -97,11 +97,18 @@ def as_dot_products(contraction: Contraction) -> Nest | None:
 
 
 def choose(contraction: Contraction, machine: Machine) -> Choice:
-    choices = (
-        _estimate(order, oriented.products, machine)
-        for oriented in (contraction, contraction.transposed())
-        for order in _arrangements(oriented)
-    )
+    for oriented in (contraction, contraction.transposed()):
+        if (selector := group_selector(oriented)) is not None:
+            grouped = oriented._replace(batch=(), rows=oriented.batch)
+            orders = (each._replace(selector=selector) for each in _arrangements(grouped))
+            choices = (_estimate(order, grouped.products, machine) for order in orders)
+            break
+    else:
+        choices = (
+            _estimate(order, oriented.products, machine)
+            for oriented in (contraction, contraction.transposed())
+            for order in _arrangements(oriented)
+        )
     return min(choices, key=lambda each: each.cycles)
 
 
@@ -147,7 +154,7 @@ def _estimate(order: Arrangement, products: Sequence[Product], machine: Machine)
         width = -(-columns // kernel.sliver) * kernel.sliver
         cycles += rows * width * depth / multiplications_per_cycle(kernel, machine)
         cycles += left.cost * rows * depth * -(-columns // _TYPICAL_WIDTH)
-        cycles += right.cost * width * depth * -(-rows // _TYPICAL_HEIGHT)
+        cycles += right.cost * width * depth * -(-rows // min(order.rows_together, _TYPICAL_HEIGHT))
     axes = order.batch, order.rows, order.columns
     part = epilogue(order.nest, [each.total for each in products], axes)
     across = _walking_cost(part, machine)
@@ -175,7 +182,7 @@ def _walking_cost(part: Part, machine: Machine) -> float:
 
 def _choose_product(order: Arrangement, product: Product, machine: Machine) -> ProductChoice:
     sums = order.nest.body.instructions[product.total].dtype
-    rows, columns, _ = order.sizes
+    rows, columns = order.rows_together, order.size(order.columns)
     sliver, lanes = widest_sliver(sums, machine), register_lanes(sums, machine)
     kernel = Microkernel(sums, Format(sums if sums.is_float else INT8), sliver)
     if columns <= lanes < sliver:
@@ -213,7 +220,7 @@ def _has_whole_vectors(part: Part, machine: Machine) -> bool:
 def _left_way(order: Arrangement, value: int, kernel: Microkernel, machine: Machine) -> Way:
     dtype, together = kernel.left(machine), kernel.together(machine)
     ways = []
-    if lying := as_lines(order, value, dtype, order.rows):
+    if lying := as_lines(order, value, dtype, order.batch, order.rows):
         step, run = lying.own_strides(lying.inner)[-1] * dtype.itemsize, lying.inner.extents[-1]
         if together == 1 or (step == 1 and run % together == 0):
             if abs(step) <= 4 * dtype.itemsize:
@@ -235,14 +242,14 @@ def _staged_right_way(
     is_far = weights is None or abs(weights.step) > CLOSE_BYTES
     if weights and kernel.sums.is_float and not (is_far and weights.format.stored.is_float):
         return Way(_WIDENING_COST, Reading.WIDENED, weights.load)
-    part = factor(order.nest, value, dtype, (order.batch, order.columns, order.depth))
+    part = factor(order.nest, value, dtype, (order.right_batch, order.columns, order.depth))
     cost = _walking_cost(part, machine) + _TRANSPOSING_COST
     ways = [Way(cost, Reading.COMPUTED_AND_TRANSPOSED, part)]
     if _has_whole_vectors(part, machine):
         ways.append(
             Way(_walking_cost(part.swapped(), machine), Reading.ACROSS_LINES, part.swapped())
         )
-    lying = as_lines(order, value, dtype, order.columns)
+    lying = as_lines(order, value, dtype, order.right_batch, order.columns)
     if lying and lying.own_strides(lying.inner) == (1,):
         ways.append(Way(_TRANSPOSING_COST, Reading.TRANSPOSED, lying))
     return min(ways, key=lambda way: way.cost)

@@ -59,6 +59,7 @@ class ContractionSchedule(NamedTuple):
     products: tuple[ProductSchedule, ...]
     epilogue: Formula
     transposes_sums: bool  # so that the epilogue's vectors run down the rows
+    selector: Formula | None  # each row's group, where that chooses its right factor
 
     @property
     def sums(self) -> DType:
@@ -100,7 +101,7 @@ class Scratch(NamedTuple, Generic[Word]):
 
 
 class ProductWords(NamedTuple, Generic[Word]):
-    """Each product's first parameters. Those of its formulas follow, and last the epilogue's."""
+    """Each product's first parameters. Those of its formulas follow, and then the kernel's own."""
 
     microkernel: Word  # an address, which the runtime fills in
     run: Word  # in elements of the depth
@@ -137,7 +138,10 @@ class ContractionSection(NamedTuple):
     def __str__(self) -> str:
         blocks, products = self.blocks, self.schedule.products
         axes = [("rows", blocks.block_height), ("columns", blocks.block_width)]
+        body: tuple[Statement, ...]
         body = tuple(self._loops(each, each is products[-1]) for each in products)
+        if self.schedule.selector:
+            body = (_Work("for each run of rows in one group", body=body),)
         for axis, block in (*(axes if blocks.rows_first else axes[::-1]), ("batch", 1)):
             body = (Loop(axis, LoopKind.TASKS, block, body=body),)
         return (

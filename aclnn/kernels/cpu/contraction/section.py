@@ -8,7 +8,7 @@ from aclnn.kernels.contraction import Contraction
 from aclnn.kernels.cpu.contraction.blocking import choose_blocks, lay_out_scratch, left_tile
 from aclnn.kernels.cpu.contraction.heuristics import CLOSE_BYTES, ProductChoice, choose
 from aclnn.kernels.cpu.contraction.microkernel import Prefetch
-from aclnn.kernels.cpu.contraction.parts import Part
+from aclnn.kernels.cpu.contraction.parts import Part, factor
 from aclnn.kernels.cpu.contraction.schedule import (
     Blocks,
     ContractionSchedule,
@@ -61,10 +61,14 @@ def schedule_contraction(
             )
         )
     add(choice.epilogue)
-    epilogue = choice.epilogue.formula(machine.lanes)
+    epilogue, order, selector = choice.epilogue.formula(machine.lanes), choice.order, None
+    if order.selector is not None:
+        dtype = order.nest.body.instructions[order.selector].dtype
+        add(groups := factor(order.nest, order.selector, dtype, (order.rows, (), ())))
+        selector = groups.formula(machine.lanes)
     down, across = -(-blocks.height // blocks.block_height), -(-blocks.width // blocks.block_width)
     return ContractionSection(
-        ContractionSchedule(tuple(products), epilogue, choice.transposes_sums),
+        ContractionSchedule(tuple(products), epilogue, choice.transposes_sums, selector),
         blocks,
         array.array("Q", [word % (1 << 64) for word in words]).tobytes(),
         choice.order.size(choice.order.batch) * down * across,

@@ -87,6 +87,11 @@ class Walk:
     def matrix(self, batch: Register) -> Pointers:
         return _at(self._starts, self._batch, unravel(batch, self._batch.extents))
 
+    def element(self, batch: Register) -> Register:
+        """Of a part that is one load, and one element for each of the batch."""
+        dtype = self._formula.body.instructions[self._value].dtype
+        return self._address(self.matrix(batch)).load(element_of(dtype))
+
     def list_rows(self, table: Register, matrix: Pointers, rows: Stretch) -> None:
         with (
             _runs(matrix, self._outer, rows) as (first, run),

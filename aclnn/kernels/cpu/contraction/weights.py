@@ -16,6 +16,7 @@ from aclnn.opcodes import Opcode
 RUN = 256
 # A scale that changes more often is part of the factor's formula.
 _MIN_RUN = 16
+_TYPICAL_GROUPS = 8
 
 
 class Arrangement(NamedTuple):
@@ -26,6 +27,16 @@ class Arrangement(NamedTuple):
     rows: Axes
     columns: Axes
     depth: Axes
+    selector: int | None = None  # the load of each row's group, which chooses its right factor
+
+    @property
+    def right_batch(self) -> Axes:
+        return self.batch if self.selector is None else self.rows
+
+    @property
+    def rows_together(self) -> int:
+        """How many share a right factor. Of groups, only the plan's data could say."""
+        return -(-self.size(self.rows) // (1 if self.selector is None else _TYPICAL_GROUPS))
 
     def size(self, axes: Axes) -> int:
         return math.prod(self.nest.extents[axis] for axis in axes)
@@ -75,7 +86,7 @@ def _displacement_moves(nest: Nest, load: int, axes: Axes) -> bool:
     return any(not axes_moving(nest, each).isdisjoint(axes) for each in distance)
 
 
-def as_lines(order: Arrangement, value: int, dtype: DType, lines: Axes) -> Part | None:
+def as_lines(order: Arrangement, value: int, dtype: DType, batch: Axes, lines: Axes) -> Part | None:
     """If each element is at its line's address, plus an offset that only its depth decides."""
     nest = order.nest
     load = _unwidened(nest, value)
@@ -83,7 +94,7 @@ def as_lines(order: Arrangement, value: int, dtype: DType, lines: Axes) -> Part 
         return None
     if _displacement_moves(nest, load, order.depth):
         return None
-    return factor(nest, load, dtype, (order.batch, lines, order.depth))
+    return factor(nest, load, dtype, (batch, lines, order.depth))
 
 
 def as_weights(order: Arrangement, value: int, sums: DType, sliver: int) -> Weights | None:
@@ -104,7 +115,7 @@ def as_weights(order: Arrangement, value: int, sums: DType, sliver: int) -> Weig
     found = Format(instructions[load].dtype, int4, Opcode.ADD in peeled, Opcode.MUL in peeled)
     depth = order.depth[:-1] if int4 is Int4.DEPTH else order.depth
     columns = order.columns[:-1] if int4 is Int4.COLUMNS else order.columns
-    part = factor(nest, load, found.stored, (order.batch, depth, columns))
+    part = factor(nest, load, found.stored, (order.right_batch, depth, columns))
     elements, is_packed = divmod(sliver, found.columns_per_element)[0], False
     if not elements or len(part.outer.extents) > 1 or part.own_strides(part.inner) != (1,):
         return None
@@ -150,7 +161,7 @@ def _still_span(order: Arrangement, value: int) -> int:
 
 def _by_runs(order: Arrangement, value: int, run: int) -> Part:
     """With a row for each run of the depth, along which the value does not change."""
-    part = factor(order.nest, value, FLOAT32, (order.batch, order.depth, order.columns))
+    part = factor(order.nest, value, FLOAT32, (order.right_batch, order.depth, order.columns))
     (*extents, span), strides = part.outer
     runs = -(-span // run)
     if runs > 1 or not extents:

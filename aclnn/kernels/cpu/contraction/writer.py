@@ -16,7 +16,7 @@ from aclnn.kernels.cpu.contraction.walks import Stretch, Walk
 from aclnn.kernels.cpu.emit.kernel import ENTRY
 from aclnn.kernels.cpu.emit.loops import unravel
 from aclnn.kernels.cpu.emit.parameters import Parameters
-from aclnn.kernels.cpu.llvm import Function, Register, module_text
+from aclnn.kernels.cpu.llvm import Function, Register, Variable, module_text
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.math.conversions import element_of
 
@@ -33,6 +33,7 @@ def write_contraction(schedule: ContractionSchedule, machine: Machine) -> str:
     scratch = Scratch(*(n if name.endswith("pitch") else memory.offset(n) for name, n in places))
     products = [Staging(each, parameters, blocks, scratch) for each in schedule.products]
     epilogue = Walk(schedule.epilogue, parameters)
+    selector = schedule.selector and Walk(schedule.selector, parameters)
     sums = [scratch.sums.offset(scratch.product_pitch * n) for n in range(len(products))]
 
     down = ceiling(blocks.height, blocks.block_height)
@@ -45,17 +46,38 @@ def write_contraction(schedule: ContractionSchedule, machine: Machine) -> str:
         left = rows_first.choose(slow, fast) * blocks.block_width
         rows = stretch(top, blocks.block_height, blocks.height)
         columns = stretch(left, blocks.block_width, blocks.width)
-        for product, own in zip(products, sums):
-            for strip, place, is_complete in _strips(product, batch, rows, columns, own):
-                if product is products[-1]:
-                    with function.when(is_complete):
-                        tiles = [each.offset(place) for each in sums]
-                        _finish(schedule, epilogue, scratch, batch, strip, columns, tiles)
+        for group, matrix in _groups(selector, rows) if selector else [(rows, batch)]:
+            for product, own in zip(products, sums):
+                for strip, place, is_complete in _strips(
+                    product, batch, matrix, group, columns, own
+                ):
+                    if product is products[-1]:
+                        with function.when(is_complete):
+                            tiles = [each.offset(place) for each in sums]
+                            _finish(schedule, epilogue, scratch, batch, strip, columns, tiles)
     return module_text({f"void @{ENTRY}({', '.join(map(str, arguments))})": function})
 
 
+def _groups(selector: Walk, rows: Stretch) -> Iterator[tuple[Stretch, Register]]:
+    """Each run of rows that are in one group, and a row by which to find its right factor."""
+    function, end, position = rows.start.function, rows.start + rows.size, Variable(rows.start)
+    with function.repeat() as loop:
+        first = position.get()
+        loop.proceed_if(first < end)
+        with function.repeat() as search:
+            position.set(row := position.get() + 1)
+            search.proceed_if(row < end)
+            search.proceed_if(selector.element(row).equals(selector.element(first)))
+        yield Stretch(first, position.get() - first), first
+
+
 def _strips(
-    product: Staging, batch: Register, rows: Stretch, columns: Stretch, sums: Register
+    product: Staging,
+    batch: Register,
+    right_batch: Register,
+    rows: Stretch,
+    columns: Stretch,
+    sums: Register,
 ) -> Iterator[tuple[Stretch, Register, Register]]:
     """One product of one task. Iterate to write what follows each strip.
 
@@ -66,8 +88,8 @@ def _strips(
     with function.count(0, blocks.depth, blocks.block_depth) as start:
         depth = stretch(start, blocks.block_depth, blocks.depth)
         is_complete = (start + depth.size).equals(blocks.depth)
-        product.stage_right(batch, depth, columns)
-        product.list_upcoming(batch, depth, columns, is_complete)
+        product.stage_right(right_batch, depth, columns)
+        product.list_upcoming(right_batch, depth, columns, is_complete)
         product.list_offsets(depth)
         with function.count(0, rows.size, blocks.strip) as first:
             strip = stretch(rows.start + first, blocks.strip, rows.start + rows.size)
