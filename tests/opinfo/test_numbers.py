@@ -20,6 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 aten = torch.ops.aten
 # Stand for the number, for tensors of the dtype under test, and for that dtype.
 N, X, Y, MASK, SQUARE, ROW, DTYPE = "N", "X", "Y", "MASK", "SQUARE", "ROW", "DTYPE"
+BATCH = "BATCH"
 COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge"
 ARITHMETIC = "add", "sub", "mul", "div"
 
@@ -39,6 +40,7 @@ CALLS = [
     *(call("hardtanh_backward", Y, X, *bounds) for bounds in ((N, 5), (1, N))),
     *(call(name, X, Y, X, value=N) for name in ("addcmul", "addcdiv")),
     *(call("addmm", SQUARE, SQUARE, SQUARE, **{name: N}) for name in ("alpha", "beta")),
+    *(call("baddbmm", SQUARE, BATCH, BATCH, **{name: N}) for name in ("alpha", "beta")),
     *(call(name, X, N) for name in ("full_like", "fill.Scalar")),
     call("pow.Scalar", N, X),
     call("masked_fill.Scalar", X, MASK, N),
@@ -148,6 +150,7 @@ def tensors_of(dtype):
         sample(dtype, 5),
         sample(torch.bool, 1) ^ (sample(torch.int8, 2) > 0),
         sample(dtype, 0)[-16:].view(4, 4),
+        sample(dtype, 0)[-32:].view(2, 4, 4),
     ]
 
 
@@ -174,7 +177,10 @@ def compiled_if_valid(function, values):
 def test_numbers_at_the_edges(entry, tally):
     dtypes = [torch.float32, *share(DTYPES[1:], 2, label(entry))]
     for dtype, numbers in itertools.product(dtypes, EDGE_NUMBERS.values()):
-        function, tensors = as_function(entry, dtype, (X, Y, MASK, SQUARE, N)), tensors_of(dtype)
+        function, tensors = (
+            as_function(entry, dtype, (X, Y, MASK, SQUARE, BATCH, N)),
+            tensors_of(dtype),
+        )
         if made := compiled_if_valid(function, [*tensors, numbers[0]]):
             ours, report = made
             tally["graphs"] += 1
@@ -206,7 +212,10 @@ def test_numbers_that_change_under_torch_compile(entry, tally):
     choices = generator(label(entry), "changing")
     for kind, dtypes in ((int, (torch.float16, *DTYPES[5:9])), (float, FLOATS[:3])):
         dtype, reports = choices.choice(dtypes), []
-        function, tensors = as_function(entry, dtype, (X, Y, MASK, SQUARE, N)), tensors_of(dtype)
+        function, tensors = (
+            as_function(entry, dtype, (X, Y, MASK, SQUARE, BATCH, N)),
+            tensors_of(dtype),
+        )
         backend = functools.partial(compile_graph, settings=read_options(None), reports=reports)
         ours, traced = (compiled(function, each, dynamo=True) for each in (backend, plain_backend))
         first, *others = EDGE_NUMBERS[kind]
