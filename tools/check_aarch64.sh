@@ -60,4 +60,5 @@ fi
 
 python -m aclnn info
 python -m aclnn selftest --coverage quick
-python -m pytest -q tests/kernels/cpu/test_bfloat16.py tests/runtime/test_other_libraries.py tests/project/test_lru.py
+python -m pytest -q tests/kernels/cpu/test_bfloat16.py tests/kernels/cpu/test_contraction.py \
+    tests/runtime/test_other_libraries.py tests/project/test_lru.py

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from aclnn.dtypes import DType
-from aclnn.kernels.cpu.llvm import Register
+from aclnn.kernels.cpu.llvm import Register, join
 from aclnn.kernels.cpu.math.conversions import convert, element_of
 
 NIBBLES = 8  # in an int32
@@ -27,6 +28,8 @@ class Format(NamedTuple):
     int4: Int4 = Int4.NONE
     shifted: bool = False
     scaled: bool = False
+    # Of an integer product: the terms that one instruction takes already lie side by side.
+    interleaved: bool = False
 
     @property
     def depth_per_row(self) -> int:
@@ -52,4 +55,15 @@ class Format(NamedTuple):
 
     def __str__(self) -> str:
         name = str(self.stored) if self.int4 is Int4.NONE else f"int4 along the {self.int4.value}"
-        return name + ", shifted" * self.shifted + ", scaled" * self.scaled
+        return (
+            name
+            + ", interleaved" * self.interleaved
+            + ", shifted" * self.shifted
+            + ", scaled" * self.scaled
+        )
+
+
+def interleaved(rows: Sequence[Register]) -> Register:
+    """The first element of each, then the second of each, and so on."""
+    lanes = rows[0].lanes
+    return join(rows).shuffle([lane + n * lanes for lane in range(lanes) for n in range(len(rows))])

@@ -189,11 +189,15 @@ def _choose_product(order: Arrangement, product: Product, machine: Machine) -> P
         kernel = kernel._replace(sliver=lanes, height=BUSY_REGISTERS)
     left = _left_way(order, product.left, kernel, machine)
     weights = as_weights(order, product.right, sums, kernel.sliver)
+    if weights and weights.load.outer.size % kernel.together(machine):
+        weights = None  # its last step would reach past the tensor
     if weights and _reads_in_place(weights, rows, kernel, machine):
         right = Way(0, Reading.IN_PLACE, weights.load)
         kernel = kernel._replace(format=weights.format, step=weights.step * weights.is_packed)
     else:
         right = _staged_right_way(order, product.right, weights, kernel, machine)
+        if right.reading is Reading.WIDENED and not sums.is_float:
+            kernel = kernel._replace(format=Format(kernel.left(machine), interleaved=True))
         kernel = kernel._replace(step=kernel.sliver * kernel.format.stored.itemsize)
     # A single tile of rows is one long stream for each sliver, which the processor follows.
     if weights and HEIGHT < rows <= columns:
@@ -205,11 +209,9 @@ def _choose_product(order: Arrangement, product: Product, machine: Machine) -> P
 
 def _reads_in_place(weights: Weights, rows: int, kernel: Microkernel, machine: Machine) -> bool:
     """Whether the microkernel can read the weights where they lie, and gains by it."""
-    if weights.load.outer.size % kernel.together(machine):
-        return False
     if abs(weights.step) > CLOSE_BYTES:
         return rows <= FEW_ROWS
-    return weights.format == kernel.format or rows <= DEQUANTIZING_ROWS
+    return weights.format == Format(kernel.sums) or rows <= DEQUANTIZING_ROWS
 
 
 def _has_whole_vectors(part: Part, machine: Machine) -> bool:
@@ -240,7 +242,7 @@ def _staged_right_way(
 ) -> Way:
     dtype = kernel.format.stored
     is_far = weights is None or abs(weights.step) > CLOSE_BYTES
-    if weights and kernel.sums.is_float and not (is_far and weights.format.stored.is_float):
+    if weights and not (is_far and weights.format.stored.is_float):
         return Way(_WIDENING_COST, Reading.WIDENED, weights.load)
     part = factor(order.nest, value, dtype, (order.right_batch, order.columns, order.depth))
     cost = _walking_cost(part, machine) + _TRANSPOSING_COST

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from aclnn.dtypes import INT8, INT16, DType
-from aclnn.kernels.cpu.contraction.formats import Format
+from aclnn.kernels.cpu.contraction.formats import Format, interleaved
 from aclnn.kernels.cpu.emit.kernel import ENTRY
 from aclnn.kernels.cpu.llvm import Function, Register, Variable, join, module_text
 from aclnn.kernels.cpu.machine import Machine
@@ -130,6 +130,14 @@ class _Writer:
         self.element = element_of(kernel.sums)
         self.lanes = kernel.lanes(function.machine)
         self.together = kernel.together(function.machine)
+        # Which column each of a sliver's lanes has. AVX2 interleaves within halves of a register.
+        self.columns = list(range(kernel.sliver))
+        if (self.together, self.lanes, kernel.sliver) == (
+            2,
+            8,
+            16,
+        ) and not kernel.format.interleaved:
+            self.columns = [*range(4), *range(8, 12), *range(4, 8), *range(12, 16)]
         self.step = job.step.like(kernel.step or job.step)
 
     def write(self) -> None:
@@ -212,9 +220,16 @@ class _Writer:
             for start in range(0, kernel.sliver, lanes):
                 yield kernel.format.widened(address, range(start, start + lanes), step, kernel.sums)
             return
-        rows = [address.offset(self.step * n).load("i8", kernel.sliver) for n in range(together)]
-        order = [lane + n * kernel.sliver for lane in range(kernel.sliver) for n in range(together)]
-        yield from join(rows).shuffle(order).pieces(lanes * together)
+        element = element_of(kernel.left(self.function.machine))
+        if kernel.format.interleaved:
+            terms = address.load(element, kernel.sliver * together)
+        else:
+            rows = (
+                address.offset(self.step * n).load("i8", kernel.sliver) for n in range(together)
+            )
+            terms = interleaved([row.cast("sext", element) for row in rows])
+            terms = terms.shuffle([n * together + k for n in self.columns for k in range(together)])
+        yield from terms.pieces(lanes * together)
 
     def _multiply_add(self, left: Register, right: Register, total: Register) -> Register:
         function, lanes = self.function, self.lanes
@@ -226,7 +241,7 @@ class _Writer:
             return function.call("i32", lanes, name, [total, left, right])
         # LLVM knows this as x86's pmaddwd, whose sums of two products are exact.
         left = function.emit("i16", 2 * lanes, f"bitcast {left} to <{2 * lanes} x i16>")
-        terms = left.cast("sext", "i32") * right.cast("sext", "i16").cast("sext", "i32")
+        terms = left.cast("sext", "i32") * right.cast("sext", "i32")
         even, odd = (terms.shuffle(range(first, 2 * lanes, 2)) for first in (0, 1))
         return total + (even + odd)
 
@@ -240,13 +255,19 @@ class _Writer:
         for number, row in enumerate(totals):
             address = corner.offset(self.job.pitch * number)
             earlier = is_first.choose(self.function.zeros(), address)
-            for index, variable in enumerate(row):
-                total, before = variable.get(), self._vector(earlier, index)
+            for index, total in enumerate(self._by_column([each.get() for each in row])):
+                before = self._vector(earlier, index)
                 if self.kernel.format.scaled:
                     total = total.intrinsic("fmuladd", self._vector(scales, index), before)
                 else:
                     total += before
                 address.offset(index * self.lanes, self.element).store(total)
+
+    def _by_column(self, totals: Sequence[Register]) -> Sequence[Register]:
+        if self.columns == sorted(self.columns):
+            return totals
+        slivers = (join(pair) for pair in zip(totals[::2], totals[1::2]))
+        return [half for each in slivers for half in each.shuffle(self.columns).pieces(self.lanes)]
 
     def _vector(self, address: Register, index: int) -> Register:
         return address.offset(index * self.lanes, self.element).load(self.element, self.lanes)

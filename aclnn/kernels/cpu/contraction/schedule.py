@@ -35,7 +35,7 @@ class Reading(enum.Enum):
     ACROSS_RUNS = "staged, with vectors across each run of its rows"
     ALONG_DEPTH = "staged, with vectors along the depth"
     # Only the right factor needs the rest, since its slivers must lie side by side.
-    WIDENED = "staged as floats"
+    WIDENED = "staged as the multipliers take it"
     TRANSPOSED = "staged by transposing"
     COMPUTED_AND_TRANSPOSED = "computed along the depth, and staged by transposing"
 

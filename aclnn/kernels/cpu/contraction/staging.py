@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from aclnn.dtypes import DType
-from aclnn.kernels.cpu.contraction.formats import Format
+from aclnn.kernels.cpu.contraction.formats import Format, interleaved
 from aclnn.kernels.cpu.contraction.microkernel import ROWS_AHEAD
 from aclnn.kernels.cpu.contraction.schedule import (
     Blocks,
@@ -153,6 +153,15 @@ class Staging:
     def _widen(self, source: Register, column: Register, depth: Register, target: Register) -> None:
         function, scratch, kernel = self.function, self.scratch, self.kernel
         stored: Format = self.schedule.format
+        if kernel.format.interleaved:
+            with function.count(0, depth, self.together) as position:
+                rows = (
+                    source.offset((position + n) * self.words.step) for n in range(self.together)
+                )
+                terms = interleaved([row.load("i8", kernel.sliver) for row in rows])
+                terms = terms.cast("sext", element_of(kernel.format.stored))
+                target.offset(position * kernel.step).store(terms)
+            return
         element, steps = element_of(kernel.sums), stored.depth_per_row
         with function.count(0, depth, self.words.run) as start:
             place = start.binary("udiv", self.words.run) * scratch.sums_pitch
