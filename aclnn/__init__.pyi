@@ -84,6 +84,7 @@ __all__ = [
     "im2col_backward",
     "inplace_copy",
     "inplace_fill_scalar",
+    "inplace_scatter_update",
     "layer_norm",
     "layer_norm_backward",
     "le",
@@ -110,6 +111,7 @@ __all__ = [
     "rms_norm",
     "rms_norm_backward",
     "rsqrt",
+    "scatter_pa_kv_cache",
     "sigmoid",
     "sigmoid_backward",
     "silu",
@@ -928,6 +930,67 @@ class _Where(Operator):
     ) -> tuple[int, Executor]: ...
 
 where: _Where
+
+class _InplaceScatterUpdate(Operator):
+    def __call__(
+        self,
+        out: Tensor,
+        indices: Tensor,
+        updates: Tensor,
+        axis: int = -2,
+        *,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Each `updates[b]` overwrites the run of `out[b]` that starts at `indices[b]` along
+        `axis`.
+
+        A run that would leave `out` is not written, and is an error when it runs."""
+    def get_workspace_size(
+        self,
+        out: Tensor,
+        indices: Tensor,
+        updates: Tensor,
+        axis: int = -2,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+inplace_scatter_update: _InplaceScatterUpdate
+
+class _ScatterPaKvCache(Operator):
+    def __call__(
+        self,
+        key: Tensor,
+        key_cache: Tensor,
+        slot_mapping: Tensor,
+        value: Tensor,
+        value_cache: Tensor,
+        *,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Token t goes to the slot `slot_mapping[t]` of each paged cache.
+
+        A cache is [blocks, block_size, heads, size]. A negative slot is skipped, and of
+        tokens with the same slot the last one stays. A slot past the end is not written, and
+        is an error when it runs."""
+    def get_workspace_size(
+        self,
+        key: Tensor,
+        key_cache: Tensor,
+        slot_mapping: Tensor,
+        value: Tensor,
+        value_cache: Tensor,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+scatter_pa_kv_cache: _ScatterPaKvCache
 
 class _Im2Col(Operator):
     def __call__(

@@ -49,10 +49,11 @@ def declare(operator):
         required = parameter.default is None and "None" not in parameter.annotation
         return f"{text} = {'...' if required else repr(parameter.default)}"
 
-    types = [KINDS[each.annotation].public_type for each in outputs]
+    updated = [each for each in parameters if KINDS[each.annotation].is_updated]
+    types = [KINDS[each.annotation].public_type for each in outputs or updated]
     result = types[0] if len(types) == 1 else f"tuple[{', '.join('Tensor' for _ in types)}]"
     result = result.replace("Sequence", "list")
-    if parameters[0] in outputs:
+    if updated or parameters[0] in outputs:
         one_call = [*map(spell, parameters), "*"]
     else:
         out = types[0] if len(types) == 1 else "Tensor | Sequence[Tensor | None]"

@@ -29,7 +29,8 @@ def summary(function):
 
 
 def spelled(parameter):
-    if KINDS[parameter.annotation].is_output:
+    kind = KINDS[parameter.annotation]
+    if kind.is_output or kind.is_updated:
         optional, several = "None" in parameter.annotation, "list" in parameter.annotation
         return f"**{parameter.name}{'?' * optional}**{' (a list)' * several}"
     if parameter.default is parameter.empty:

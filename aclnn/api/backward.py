@@ -57,6 +57,9 @@ class Backward(BaseOperator):
     def _build(
         self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
     ) -> Sequence[Any]:
+        if self._forward._writes:
+            rule = "must have a gradient, which a function that writes in place does not"
+            raise invalid("operator", rule, self._forward.name)
         cotangent, *names = (name for name, _ in self._inputs)
         given = {name: _distinct(arguments[name]) for name in names}
         inputs: dict[Value, bool] = {}

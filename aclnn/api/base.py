@@ -28,6 +28,7 @@ from aclnn.runtime.intake.torch_tensors import is_recording, needs_gradient
 from aclnn.runtime.plan import Plan
 from aclnn.runtime.prepared import Prepared, Slot, WrappedSlot
 from aclnn.runtime.shortcuts import Shortcuts
+from aclnn.runtime.shortcuts.routes import NOTHING
 from aclnn.runtime.tensor import Origin, Tensor
 from aclnn.tosa.quantization import Quantization
 
@@ -67,6 +68,11 @@ class BaseOperator:
     _traceable = False
     # The operator that this one is made from, as a gradient is.
     _forward: BaseOperator | None = None
+    # Whether it writes any tensor in place, and of a built-in one, the parameters that it does.
+    _writes = False
+    _updated: tuple[str, ...] = ()
+    # Whether its result shows the elements of its first argument, so that a write reaches both.
+    _is_view = False
 
     def __init__(
         self,
@@ -157,7 +163,10 @@ class BaseOperator:
     def _build(
         self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
     ) -> Sequence[Any]:
-        """Check the arguments, outputs included, and return the graph of each output parameter."""
+        """Check the arguments, outputs included, and return the graph of each output parameter.
+
+        After those comes the last version of each tensor that it writes in place.
+        """
         raise NotImplementedError
 
     def _label(self, arguments: Sequence[Any]) -> str:
@@ -239,17 +248,17 @@ class BaseOperator:
                 if result is _NEEDS_GRADIENT:
                     return self._record(arguments, stream, profile, fuse)
                 if result is not None:
-                    return result
+                    return None if result is NOTHING else result
             if out is not None:
                 outputs = self._spread(out)
             invocation, tensors = self._read(arguments, outputs, profile, fuse)
             whole_call = profile, fuse, arguments, out
-            if out is None and any(map(_requires_grad, tensors)):
+            if out is None and not self._writes and any(map(_requires_grad, tensors)):
                 if tensors[0].layout.device == "cpu" and self._plans.has(invocation):
                     self._shortcuts.learn_answer(whole_call, tensors, _NEEDS_GRADIENT)
                 return self._record(arguments, stream, profile, fuse)
             prepared = self._plans.find(invocation, tensors)
-            as_torch = _check_callable(tensors, prepared.names)
+            as_torch = _check_callable(tensors, prepared.names, writes=self._writes)
             if prepared.called and prepared.device == "cpu":
                 self._shortcuts.learn_call(whole_call, prepared, tensors)
             prepared.call(tensors, as_torch, stream)
@@ -297,14 +306,17 @@ def _requires_grad(tensor: Tensor) -> bool:
     )
 
 
-def _check_callable(tensors: Sequence[Tensor], names: Sequence[str]) -> bool:
+def _check_callable(tensors: Sequence[Tensor], names: Sequence[str], *, writes: bool) -> bool:
     """Refuse what only the one-call form cannot take. Returns whether any tensor is torch's."""
     as_torch = False
     for tensor, name in zip(tensors, names):
         if tensor.origin is Origin.TORCH:
             as_torch = True
             if needs_gradient(tensor.owner):
-                rule = "must not need a gradient, as `out=` records none: detach it, or use no_grad"
+                cause = "a write in place" if writes else "`out=`"
+                rule = (
+                    f"must not need a gradient, as {cause} records none: detach it, or use no_grad"
+                )
                 raise invalid(
                     name, rule if _requires_grad(tensor) else FORWARD_MODE, "one that does"
                 )

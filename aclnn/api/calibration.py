@@ -267,7 +267,7 @@ def calibrate(
     if not isinstance(operator, Operator) or isinstance(operator, Calibrated):
         rule = "must be a float operator; `compose` makes one from a function"
         raise invalid("operator", rule, brief(operator))
-    if list(inspect.signature(type(operator).__call__).parameters)[1:2] == ["out"]:
+    if operator._writes or [*inspect.signature(type(operator).__call__).parameters][1:2] == ["out"]:
         raise invalid("operator", "must have inputs, and not work in place", operator.name)
     if tracer.get() is not None:
         raise invalid("operator", "must be calibrated outside a composed function", "a call inside")

@@ -8,6 +8,7 @@ from typing import Any
 from aclnn import dtypes
 from aclnn.api.notes import Note, NoteKind
 from aclnn.api.preparation import Output
+from aclnn.api.writes import Writes
 from aclnn.dtypes import BOOL, FLOAT32, DType, Number
 from aclnn.errors import Refusal, invalid
 from aclnn.l0ops.graph import Value, scalar
@@ -35,6 +36,7 @@ class Call:
         self.profile = profile
         self.operands = operands  # the arguments that take part in promotion
         self.outputs = outputs
+        self.writes = Writes()
         self._notes = notes
 
     def note(self, kind: NoteKind, text: str, aside: str = "") -> None:

@@ -14,7 +14,7 @@ from aclnn.api.operator import Operator
 from aclnn.api.recorded import Recorded, Recording
 from aclnn.api.recording import Recorder
 from aclnn.api.signatures import RESERVED, by_position, keywords, subclass_with_methods
-from aclnn.errors import AclnnError, brief, invalid, missing
+from aclnn.errors import brief, invalid
 from aclnn.lru import LruCache
 from aclnn.platform.profile import Profile
 from aclnn.runtime.executor import Executor
@@ -54,7 +54,7 @@ class Composed(Operator):
         def get_workspace_size(
             self,
             *arguments: Any,
-            out: Any,
+            out: Any = None,
             platform: Any = None,
             fuse: bool | None = None,
             **named: Any,
@@ -67,9 +67,6 @@ class Composed(Operator):
             if pkgutil.resolve_name(address) is self:
                 return pkgutil.resolve_name, (address,)
         return compose, (self._function,)
-
-    def _missing(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> AclnnError | None:
-        return missing("out") if outputs[0] is None else None
 
     def _composed_function(self) -> Callable[..., Any]:
         return self._function

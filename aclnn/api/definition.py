@@ -39,8 +39,6 @@ _MASK = "output_mask"
 
 
 class BuiltIn(Operator):
-    _traceable = True
-
     def __init__(
         self,
         name: str,
@@ -62,6 +60,10 @@ class BuiltIn(Operator):
         self._kinds = kinds
         self._aten = aten
         self._no_gradient = no_gradient
+        self._updated = tuple(name for name, kind in kinds.items() if KINDS[kind].is_updated)
+        assert not (self._updated and outputs), "an operator has outputs, or updates its inputs"
+        self._writes = bool(self._updated)
+        self._traceable = not self._writes
 
     def __reduce__(self) -> str:
         return self.name
@@ -131,6 +133,9 @@ class BuiltIn(Operator):
                 lambda value: read_input(value) if isinstance(value, Value) else value,
             )
         results = self._definition(call, **arguments)
+        if self._updated:
+            pairs = zip(self._updated, results if len(self._updated) > 1 else [results])
+            return call.writes.finish([(name, arguments[name], new) for name, new in pairs])
 
         def deliver(result: Value, output: Output) -> Value:
             dtype = output.dtype or (call.dtype if self._relation else result.dtype)
@@ -242,6 +247,8 @@ def operator(
     promotion, besides operands. `aten` names the overloads that have the same parameters and the
     same values, which torch.compile then hands to this operator. `no_gradient` is why `vjp`
     refuses it, as a clause such as "whose result is bool".
+
+    A definition with `Updated` parameters has no outputs. It returns the new contents of each.
     """
 
     def register(definition: Callable[..., Any]) -> BuiltIn:
@@ -253,7 +260,7 @@ def operator(
                 known = ", ".join(KINDS)
                 raise TypeError(f"annotate `{parameter}` of {public} with one of: {known}")
         outputs = [parameter for parameter, kind in kinds.items() if KINDS[kind].is_output]
-        in_place = parameters[0].name in outputs
+        in_place = parameters[0].name in outputs or not outputs
         subclass = subclass_with_methods(
             BuiltIn, public, doc or definition.__doc__, parameters, outputs, in_place=in_place
         )

@@ -30,6 +30,7 @@ Filters: TypeAlias = Value  # a tensor, or a weight that is packed for convoluti
 # The operator's dtype list does not bind these two, and they take no part in promotion.
 Auxiliary: TypeAlias = Value  # such as a mask, indices or scales
 Weight: TypeAlias = Value  # a `Matrix` that may hold integer codes
+Updated: TypeAlias = Value  # a tensor that is read, and then written in place
 Operand: TypeAlias = Value | Number
 Ints: TypeAlias = tuple[int, ...]
 Numbers: TypeAlias = tuple[Number, ...]
@@ -306,6 +307,7 @@ class Kind(NamedTuple):
     is_output: bool = False
     is_listed: bool = True  # whether the operator's dtype list binds a tensor of this kind
     packed: str = ""  # the kind of packed weight that it also takes
+    is_updated: bool = False
 
 
 KINDS = {
@@ -317,6 +319,8 @@ KINDS = {
     "Auxiliary": Kind(tensor, "Tensor", is_listed=False),
     "Auxiliary | None": Kind(_optional_tensor, "Tensor | None", is_listed=False),
     "Weight": Kind(tensor, "Tensor | Packed", is_listed=False, packed="matmul"),
+    "Updated": Kind(tensor, "Tensor", is_updated=True),
+    "Updated | None": Kind(_optional_tensor, "Tensor | None", is_updated=True),
     "Operand": Kind(operand, "Tensor | float"),
     "Number": Kind(coefficient, "float"),
     "Number | None": Kind(_optional_coefficient, "float | None"),

@@ -56,9 +56,9 @@ class PlanCache:
         exact = self._exact
         prepared = exact.get(invocation) or exact.put(invocation, self._make(invocation, _APART))
         inputs = prepared.input_count
-        if len(tensors) == inputs and prepared.device == "cpu":
+        if len(tensors) == inputs and prepared.device == "cpu" and not prepared.updated:
             return prepared
-        overlaps = find_overlaps(tensors, prepared.names, inputs)
+        overlaps = find_overlaps(tensors, prepared.names, inputs, prepared.updated)
         misaligned: tuple[int, ...] = ()
         if prepared.device != "cpu":
             misaligned = tuple([slot for slot, each in enumerate(tensors) if each.address & 15])

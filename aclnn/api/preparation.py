@@ -13,6 +13,7 @@ from aclnn.l0ops.graph import Value, placeholder, steps_of
 from aclnn.l0ops.movement import contiguous, view_copy
 from aclnn.l0ops.panels import SEALED, sealed
 from aclnn.l0ops.quantized import asks_for_codes, dequantize
+from aclnn.l0ops.updates import first_version
 from aclnn.l0ops.variables import Uses, Variable, shown
 from aclnn.layout import Layout, Shape, checked_layout
 from aclnn.planner.output_strides import OutputStrides
@@ -20,6 +21,7 @@ from aclnn.planner.pipeline import make_plan
 from aclnn.planner.request import Overlap, Request
 from aclnn.platform.profile import Profile
 from aclnn.runtime.devices import backend_for
+from aclnn.runtime.overlap import check_distinct_elements
 from aclnn.runtime.plan import public_plan
 from aclnn.runtime.prepared import Prepared, Slot, WrappedSlot
 from aclnn.tosa.quantization import Quantization
@@ -30,6 +32,7 @@ class Plannable(Hashable, Protocol):
 
     _inputs: tuple[tuple[str, Reader], ...]
     _outputs: tuple[tuple[str, Reader], ...]
+    _writes: bool
 
     def _build(
         self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
@@ -118,6 +121,12 @@ def prepare(
             each.tied = True
         return prepare(invocation, overlaps, misaligned)
 
+    if operator._writes and profile.primitives:
+        rule = "must be able to write in place, which a graph of TOSA's primitives cannot"
+        raise invalid("platform", rule, profile.name)
+    if operator._writes and quantizations:
+        rule = "must not be Quantized in a call that writes in place"
+        raise invalid(names[min(quantizations)], rule, "one")
     if uses and (quantizations or profile.primitives):
         return tied()
     arguments = {name: decode(token, name, stand_in, number) for name, token in tokens.items()}
@@ -130,6 +139,12 @@ def prepare(
     output_strides = OutputStrides(dict(zip(inputs, input_strides)))
     given = range(input_count, len(names))
     results: dict[int, Value] = {}
+    versions = graphs[len(operator._outputs) :]
+    input_slots = {value: Slot(slot) for slot, value in enumerate(inputs if versions else ())}
+    updated = {each: input_slots[first_version(each)] for each in versions if each is not None}
+    updates = [each for each in updated if each not in input_slots]
+    for slot in updated.values():
+        check_distinct_elements(names[slot], layouts[slot])
 
     def deliver(graph: Any, output: Any, name: str) -> Any:
         if graph is None:
@@ -137,12 +152,16 @@ def prepare(
                 raise invalid(name, "must be None, as there is no such result", "a tensor")
             return None
         if not isinstance(graph, Value):
-            outputs = [output] * len(graph) if output is Marker.INFER else output
+            outputs = [output] * len(graph) if output is None or output is Marker.INFER else output
             if type(outputs) not in (list, tuple) or len(outputs) != len(graph):
                 count = len(outputs) if type(outputs) in (list, tuple) else "no sequence"
                 raise invalid(name, f"must be a sequence of {len(graph)} tensors", count)
             pairs = enumerate(zip(graph, outputs))
             return type(graph)(deliver(*pair, f"{name}[{index}]") for index, pair in pairs)
+        if graph in updated:
+            if output is None or output is Marker.INFER:
+                return updated[graph]
+            graph = contiguous(graph)
         if output is Marker.INFER:
             strides = output_strides.of(graph)
             slot = add(name, checked_layout(name, graph.shape, strides, graph.dtype, device))
@@ -154,9 +173,9 @@ def prepare(
 
     returned = [
         deliver(graph, arguments[name], name) for graph, (name, _) in zip(graphs, operator._outputs)
-    ]
+    ] or [updated.get(each) for each in versions]
     tree = returned[0] if len(returned) == 1 else tuple(returned)
-    for step in steps_of(results.values()) if packed else ():
+    for step in steps_of([*results.values(), *updates]) if packed else ():
         if step.op is SEALED:
             raise misused_weight(step.inputs[0].label, step.outputs[0])
     fitted = None
@@ -170,7 +189,7 @@ def prepare(
         for slot in fitted.quantizations.keys() - given:
             shape, strides, *_ = layouts[slot]
             layouts[slot] = checked_layout(names[slot], shape, strides, results[slot].dtype, device)
-    for step in steps_of(results.values()) if uses else ():
+    for step in steps_of([*results.values(), *updates]) if uses else ():
         step.attrs = {key: shown(value) for key, value in step.attrs.items()}
     request = Request(
         operator=operator._label([arguments[name] for name, _ in operator._inputs]),
@@ -183,6 +202,7 @@ def prepare(
         layouts=[weights.get(*each) for each in enumerate(layouts)],
         overlaps=overlaps,
         misaligned=misaligned,
+        updates=updates,
     )
     record = make_plan(request, backend_for(device).target(device))
     plan = public_plan(
@@ -190,7 +210,7 @@ def prepare(
     )
     if fitted is not None:
         plan = fitted.described(plan, profile)
-    return Prepared(plan, names, layouts, input_count, slots, tree)
+    return Prepared(plan, names, layouts, input_count, slots, tree, tuple(sorted(updated.values())))
 
 
 def misused_weight(name: str, weight: Value) -> AclnnError:

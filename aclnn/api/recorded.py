@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -11,9 +12,9 @@ from aclnn.api.base import CLOSURE, BaseOperator
 from aclnn.api.notes import Note
 from aclnn.api.operator import Operator
 from aclnn.api.parameters import Marker, decode, layout_of
+from aclnn.api.replay import Tensors
 from aclnn.api.tracing import build_call, map_leaves
 from aclnn.dtypes import Number
-from aclnn.errors import AclnnError, missing
 from aclnn.l0ops.graph import Value, placeholder, steps_of
 from aclnn.l0ops.movement import read_input
 from aclnn.l0ops.variables import Uses, Variable
@@ -77,6 +78,8 @@ def leaves_of(tree: Any) -> list[Value]:
 class Recording(NamedTuple):
     """Tensors are numbered in order: those among the arguments, and then each call's results.
 
+    A call that works in place has none.
+
     The closure holds the calls' run-time numbers in order. Last come the tensors that were captured
     from a composed function around this one, which are numbered from its end.
     """
@@ -95,29 +98,47 @@ class Recorded(Operator):
         inputs = [(name, parameters.anything_varying) for name in (*recording.parameters, CLOSURE)]
         super().__init__(recording.name, (), inputs, [("out", parameters.anything)], _MAX_PLANS)
         self._recording = recording
-
-    def _missing(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> AclnnError | None:
-        return missing("out") if outputs[0] is None else None
+        self._writes = any(type(each) is Form and each.operator._writes for each in recording.tape)
 
     def _build(
         self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
     ) -> Sequence[Any]:
         recording, closure = self._recording, arguments[CLOSURE]
-        values = list(map(read_input, leaves_of([arguments[key] for key in recording.parameters])))
+        given = leaves_of([arguments[key] for key in recording.parameters])
+        tensors = Tensors(given)
         numbers = iter(closure)
         tape: Any = iter(recording.tape)
+        written: list[int] = []
 
         def tensor(source: int) -> Any:
-            return closure[source] if source < 0 else values[source]
+            return closure[source] if source < 0 else tensors.read(source)
+
+        def operand(operator: BaseOperator, name: str, _: object) -> Any:
+            if name not in operator._updated:
+                return tensor(next(tape))
+            written.append(next(tape))
+            return tensors.writable(written[-1])
+
+        def view(form: Form, parent: Value) -> Any:
+            return build_call(form.operator, profile, form.decoded(lambda *_: parent, None), notes)
 
         def results(token: Any) -> Any:
             if not isinstance(token, tuple):
-                return None if token is None else tensor(token)
+                return None if token is None else updated.get(token) or tensor(token)
             is_list = token[:1] == (Marker.LIST,)
             items = map(results, itertools.islice(token, is_list, None))
             return list(items) if is_list else tuple(items)
 
         for form in tape:
-            operands = form.decoded(lambda *_: tensor(next(tape)), lambda _: next(numbers))
-            values += leaves_of(build_call(form.operator, profile, operands, notes))
-        return [results(recording.results)]
+            operator = form.operator
+            if operator._is_view and self._writes:
+                tensors.add_view(next(tape), functools.partial(view, form))
+                continue
+            operands = form.decoded(functools.partial(operand, operator), lambda _: next(numbers))
+            for value in leaves_of(build_call(operator, profile, operands, notes)):
+                if operator._writes:
+                    tensors.written(written.pop(0), value)
+                else:
+                    tensors.add(value)
+        updated = tensors.updated
+        return [results(recording.results), *updated.values()]

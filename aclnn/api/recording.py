@@ -23,7 +23,7 @@ from aclnn.api.parameters import (
     layout_of,
 )
 from aclnn.api.recorded import Form
-from aclnn.api.traced import ARGUMENT, Superseded, Symbol
+from aclnn.api.traced import ARGUMENT, WRITERS, Superseded, Symbol
 from aclnn.api.tracing import map_leaves
 from aclnn.dtypes import FLOAT32, Number
 from aclnn.errors import AclnnError, brief, invalid
@@ -40,7 +40,7 @@ MAX_STEPS = 100_000
 # A form lives for as long as a recording has it.
 _FORMS: weakref.WeakValueDictionary[Hashable, Form] = weakref.WeakValueDictionary()
 _LAYOUTS: Memo[Layout] = Memo()
-_RETURNS = "must return a tensor, or a tuple or list of tensors and None"
+_RETURNS = "must return a tensor, or a tuple or list of tensors and None, unless it writes in place"
 
 
 class Recorder:
@@ -49,6 +49,7 @@ class Recorder:
     __slots__ = (
         "_ambient",
         "_captured",
+        "_has_written",
         "_lists",
         "_outer",
         "_steps",
@@ -67,6 +68,7 @@ class Recorder:
         self._ambient = chosen_profile()
         self._captured: dict[Symbol, int] = {}
         self._steps = 0
+        self._has_written = False
         # Each list among the arguments, with its name and the items that it came with.
         self._lists: list[tuple[str, list[Any], list[Any]]] = []
 
@@ -152,7 +154,7 @@ class Recorder:
             if isinstance(returned, list | tuple) and depth < parameters.MAX_NESTING:
                 items = [self._results(each, depth + 1) for each in returned]
                 return (Marker.LIST, *items) if isinstance(returned, list) else tuple(items)
-            if returned is None and depth:
+            if returned is None and (depth or self._has_written):
                 return None
             if reader_for(returned) is None:
                 raise invalid("function", _RETURNS, brief(returned))
@@ -165,6 +167,14 @@ class Recorder:
         self, operator: BaseOperator, arguments: Sequence[Any], options: Mapping[str, Any]
     ) -> Any:
         try:
+            if (
+                options
+                and operator.aclnn_names
+                and operator.name in WRITERS
+                and options["out"] is not None
+            ):
+                operator, arguments = WRITERS[operator.name], (*options["out"], *arguments)
+                options = {**options, "out": None}
             if options or chosen_profile() is not self._ambient:
                 self._refuse(options)
             if operator._resolves:
@@ -199,6 +209,11 @@ class Recorder:
         self.tape.append(form)
         self.tape += sources
         self.numbers += numbers
+        if operator._writes:
+            self._has_written = True
+            pairs = zip(operator._inputs, arguments)
+            updated = [value for (name, _), value in pairs if name in operator._updated]
+            return updated[0] if len(updated) == 1 else tuple(updated)
         if type(form.results) is Layout:
             return self._result(form.results)
         return map_leaves(Layout, self._result, form.results)
@@ -213,7 +228,7 @@ class Recorder:
             options = {**options, "use_platform": chosen.name}
         for name, value in options.items():
             if value is not None:
-                rule = "must be left out in a composed function, which is pure and has one plan"
+                rule = "must be left out in a composed function, which has one plan"
                 raise invalid(name, rule, brief(value))
 
     def _source(self, tensor: object, name: str) -> int:

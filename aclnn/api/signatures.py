@@ -63,17 +63,19 @@ def subclass_with_methods(
     *,
     in_place: bool = False,
 ) -> type[Base]:
-    """`phase_one` is every parameter in order. An `in_place` operator keeps `out` in both forms."""
+    """`phase_one` is every parameter in order. An `in_place` operator has them in both forms."""
     inputs = [each for each in phase_one if each.name not in outputs]
     arguments = _tuple_of([each.name for each in inputs])
-    one_call = list(phase_one) if in_place else [*inputs, *keywords("out")]
+    one_call, out = [*inputs, *keywords("out")], "out"
+    if in_place:
+        one_call, out = list(phase_one), "(out,)" if outputs else "None"
     methods: Mapping[str, Any] = {
         "__doc__": doc,
         "__module__": "aclnn",
         "__call__": _method(
             "__call__",
             [*one_call, *keywords("stream", "platform", "fuse")],
-            f"self._call({arguments}, {'(out,)' if in_place else 'out'}, stream, platform, fuse)",
+            f"self._call({arguments}, {out}, stream, platform, fuse)",
             doc,
         ),
         "get_workspace_size": _method(

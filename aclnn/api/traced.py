@@ -13,6 +13,8 @@ from aclnn.api.definition import REGISTRY
 from aclnn.api.notes import Note
 from aclnn.api.operator import Operator
 from aclnn.api.parameters import layout_of
+from aclnn.api.preparation import Output
+from aclnn.api.writes import Writes
 from aclnn.dtypes import DTypeName
 from aclnn.errors import brief, invalid
 from aclnn.l0ops.graph import Value
@@ -114,8 +116,8 @@ def _augmented(name: str, sign: str) -> Callable[[Symbol, Any], Any]:
     def method(self: Symbol, other: Any) -> Any:
         if self._family is ARGUMENT:
             rule = (
-                f"must not use `p {sign}= x` on an argument, which would stay as it is. Write "
-                f"`p = p {sign} x`. To update the tensor, return that and pass the tensor in `out=`"
+                f"must not use `p {sign}= x` on an argument, as it could mean either. Write "
+                f"`p = p {sign} x` to keep the tensor, or `p[...] = p {sign} x` to update it"
             )
             raise invalid("function", rule, f"`{sign}=` on {self!r}")
         result = _OPERATORS[name](self, other)
@@ -152,6 +154,10 @@ class Symbol(Placeholder):
     __iadd__, __isub__ = _augmented("add", "+"), _augmented("sub", "-")
     __imul__, __itruediv__ = _augmented("mul", "*"), _augmented("div", "/")
     __ipow__, __imatmul__ = _augmented("pow", "**"), _augmented("matmul", "@")
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        name = "inplace_fill_scalar" if parameters.is_number(value) else "inplace_copy"
+        WRITERS[name]._call((self[index], value), None, None, None, None)
 
     def _view(self, ranges: Ranges, shape: Shape) -> Any:
         view: Symbol = super()._view(ranges, shape)
@@ -216,6 +222,8 @@ def _select(entry: Any, extent: int) -> range | int:
 class _Slice(Operator):
     """It ends in `reshape`, so that the profile's dtypes and ranks bind a slice too."""
 
+    _is_view = True
+
     def __init__(self) -> None:
         def as_is(value: Any, name: str, tensors: list[Tensor]) -> Any:
             return value
@@ -235,7 +243,32 @@ class _Slice(Operator):
         return REGISTRY["reshape"]._build(profile, arguments, notes)
 
 
+class _Writer(Operator):
+    """An operator whose `out` is written and never read, as a composed function calls it."""
+
+    _writes = True
+    _updated = ("out",)
+
+    def __init__(self, name: str, source: str, read: parameters.Reader) -> None:
+        super().__init__(name, (), [("out", parameters.tensor), (source, read)], [])
+
+    def _label(self, arguments: Sequence[Any]) -> str:
+        return REGISTRY[self.name]._label(())
+
+    def _build(
+        self, profile: Profile, arguments: dict[str, Any], notes: list[Note]
+    ) -> Sequence[Any]:
+        out = arguments["out"]
+        arguments["out"] = Output("out", out.shape, out.dtype)
+        (new,) = REGISTRY[self.name]._build(profile, arguments, notes)
+        return Writes().finish([("out", out, new)])
+
+
 _SLICE = _Slice()
+WRITERS = {
+    "inplace_copy": _Writer("inplace_copy", "src", parameters.tensor),
+    "inplace_fill_scalar": _Writer("inplace_fill_scalar", "value", parameters.coefficient),
+}
 
 
 def _read(tensor: Placeholder, name: str) -> Tensor:

@@ -57,6 +57,8 @@ class Trace:
         tensors: list[Tensor] = []
         try:
             operator, arguments = operator._resolve(arguments, self.profile)
+            if operator._writes:
+                raise invalid("operator", "must not write in place here", operator.name)
             pairs = zip(operator._inputs, arguments)
             tokens = [(read(value, name, tensors), name) for (name, read), value in pairs]
             owners = (tensor.owner for tensor in tensors)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from aclnn.dtypes import BOOL, INT8, INT64, DType, Number
+from aclnn.errors import invalid
 from aclnn.kernels.ir.builder import NestBuilder
 from aclnn.kernels.ir.index import Affine, Factor, Index, NotAffine, Region, bounds, combine
 from aclnn.kernels.ir.loops import (
@@ -31,8 +32,9 @@ from aclnn.l0ops.graph import CONSTANT, SCALAR, Alias, Concat, Elementwise, Redu
 from aclnn.l0ops.panels import Panels, panels_of
 from aclnn.l0ops.products import DOT
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
+from aclnn.l0ops.updates import Part, Update, first_version
 from aclnn.l0ops.windows import PAD, UNWINDOW, WINDOWS
-from aclnn.layout import Shape, view_strides
+from aclnn.layout import Shape, is_dense, view_strides
 from aclnn.opcodes import Opcode
 
 # Concatenations along different axes multiply the parts of a domain. Past this, one is stored.
@@ -107,6 +109,8 @@ def _lower_parts(root: Value, buffer: StridedBuffer, storage: Storage) -> list[L
     if isinstance(top.node.op, Reduce):
         shape, dims = top.operands[0].shape, top.node.attrs["dims"]
         strides = tuple(0 if dim in dims else stride for dim, stride in enumerate(strides))
+    elif isinstance(top.node.op, Update):
+        shape = top.operands[1].shape
     elif top.node.op is DOT:
         shape, dims, strides = (*shape, top.operands[0].shape[-1]), (len(shape),), (*strides, 0)
     elif top.node.op is ROW_GROUP_SUM:
@@ -206,6 +210,21 @@ def _as_view(value: Value, storage: Storage) -> tuple[Access, set[Value]] | None
     return access._replace(strides=strides), lowering.visited
 
 
+def _in_memory(version: Value, part: Part, strides: Shape) -> Part:
+    """The part of a tensor that has these strides."""
+    if is_dense(version.shape, strides):
+        return part
+    axes = len(part.shape)
+    steps = (stride if extent > 1 else 0 for extent, stride in zip(part.shape, part.strides))
+    try:
+        index = Index((version.size,), ((part.offset, *steps),)).reshaped(version.shape, part.shape)
+    except (Factor, NotAffine):
+        rule = "must be contiguous to be written through a reshape"
+        raise invalid(first_version(version).label, rule, f"strides {list(strides)}") from None
+    offset, *moved = combine(zip(index.coordinates, strides), 0, axes)
+    return Part(offset, part.shape, tuple(moved))
+
+
 class _Lowering:
     """One attempt over one region."""
 
@@ -220,6 +239,8 @@ class _Lowering:
 
     def store(self, root: Value, buffer: StridedBuffer) -> Nest:
         index, op = self.region.element, root.node.op
+        if isinstance(op, Update):
+            return self.update(root, buffer)
         rows_per_sum = 0
         if isinstance(op, Reduce):
             terms = tuple(self.ask(operand, index) for operand in root.operands)
@@ -234,6 +255,36 @@ class _Lowering:
         self.builder.store(access._replace(rows_per_sum=rows_per_sum), result)
         kind = NestKind.CONTRACTION if op is DOT else NestKind.LOOPS
         return self.builder.finish(self.extents, sum(self.region.reduced), kind).collapsed()
+
+    def update(self, root: Value, buffer: StridedBuffer) -> Nest:
+        """It stores only the new elements, as the buffer holds the others already."""
+        builder, index, attrs = self.builder, self.region.element, root.node.attrs
+        _, source, *starts = root.node.inputs
+        offset, shape, strides = _in_memory(root, attrs["part"], buffer.strides)
+        walked = {dim: axis for axis, dim in enumerate(attrs["dims"]) if dim is not None}
+        guards, distances = [], []
+        for dim, start in zip(attrs["indexed"], starts):
+            first = builder.convert(self.ask(start, index), INT64)
+            room = shape[dim] - (source.shape[walked[dim]] if dim in walked else 1) + 1
+            # Negative identities that no gather and no padding has.
+            identity = -(root.node.serial + 1 << 40) - 2 * dim
+            limit, step = (
+                self.number(identity - n, INT64, each)
+                for n, each in enumerate((room, strides[dim]))
+            )
+            guards.append(builder.emit(Opcode.WITHIN, BOOL, (first, limit)))
+            distances.append(builder.emit(Opcode.MUL, INT64, (first, step)))
+        operands: tuple[int, ...] = ()
+        if starts:
+            operands = (
+                functools.reduce(lambda *pair: builder.emit(Opcode.MUL, BOOL, pair), guards),
+                functools.reduce(lambda *pair: builder.emit(Opcode.ADD, INT64, pair), distances),
+            )
+        moves = ((index.coordinates[axis], strides[dim]) for dim, axis in walked.items())
+        address = combine(moves, offset, len(self.extents))
+        access = Access(buffer.number, root.dtype, address[0], address[1:])
+        builder.store(access, self.ask(source, index), operands)
+        return builder.finish(self.extents, 0).collapsed()
 
     def sum_of_products(self, dot: Value, index: Index) -> int:
         *batch, row, column, depth = index.coordinates

@@ -3,6 +3,7 @@
 from aclnn.ops import (
     activations,
     arithmetic,
+    caches,
     convolutions,
     gates,
     indexing,
@@ -18,6 +19,7 @@ from aclnn.ops import (
 __all__ = [
     "activations",
     "arithmetic",
+    "caches",
     "convolutions",
     "gates",
     "indexing",

@@ -7,18 +7,20 @@ from collections.abc import Collection, Mapping, Sequence
 from aclnn.kernels.lowering import Materialize, Storage, StridedBuffer, lower, lower_check
 from aclnn.l0ops.graph import INPUT, Value
 from aclnn.l0ops.movement import contiguous
+from aclnn.l0ops.updates import ASSIGN, PRIVATE, Update, first_version
 from aclnn.layout import Layout, dense_strides
 from aclnn.planner.graph import Graph
 from aclnn.planner.materialization import choose_stored
 from aclnn.planner.program import COPIES, Group, LoopProgram, Temporary
 from aclnn.planner.provenance import Provenance
+from aclnn.planner.request import Overlap
 
 
 def bufferize(graph: Graph, layouts: Sequence[Layout], copied: Collection[int]) -> LoopProgram:
     """The inputs in the slots `copied` are copied to the workspace first, and read from there."""
     inputs = [value for slot, value in enumerate(graph.inputs) if slot in copied]
     provenance = Provenance(graph, set(inputs))
-    stored = choose_stored(graph, provenance.working)
+    stored = choose_stored(graph, provenance)
     # A temporary keeps the stride order of its sources, unless the lowering finds a reader that
     # cannot use it. Its other readers must then be lowered for row-major too.
     row_major: frozenset[Value] = frozenset(inputs)
@@ -34,6 +36,7 @@ def bufferize(graph: Graph, layouts: Sequence[Layout], copied: Collection[int]) 
         checks=[group for group in groups if group.nest.checks],
         slots=len(layouts),
         temporaries=buffers.temporaries,
+        overwrites=buffers.overwrites,
     )
 
 
@@ -56,17 +59,24 @@ class _Buffers:
             value: StridedBuffer(slot, layouts[slot].strides) for value, slot in slots.items()
         }
         self.temporaries: dict[int, Temporary] = {}
+        self.overwrites: list[Overlap] = []
         self.unreadable: set[Value] = set()  # in their stride order, by some reader
 
     def add(self, value: Value, reason: str) -> StridedBuffer:
-        dense = dense_strides(value.shape)
-        strides = dense if value in self._row_major else self._orders.strides(value)
-        buffer = StridedBuffer(
-            self._first_temporary + len(self.temporaries), strides, strides != dense
-        )
+        number, op, home = self._first_temporary + len(self.temporaries), value.node.op, None
+        if isinstance(op, Update):
+            old = self.by_value[value.node.inputs[0]]
+            buffer, home = old._replace(number=number), self.by_value[first_version(value)].number
+            # A scatter's addresses do not say which elements it writes.
+            self.overwrites.append(Overlap(old.number, number, same_start=op is ASSIGN))
+        else:
+            dense = dense_strides(value.shape)
+            is_dense = value in self._row_major or op is PRIVATE
+            strides = dense if is_dense else self._orders.strides(value)
+            buffer = StridedBuffer(number, strides, strides != dense)
         step, origin = self._provenance.step_of[value], self._provenance.origin(value)
         size = value.size * value.dtype.itemsize
-        self.temporaries[buffer.number] = Temporary(size, reason, step, origin)
+        self.temporaries[buffer.number] = Temporary(size, reason, step, origin, home)
         self.by_value[value] = buffer
         return buffer
 
@@ -103,7 +113,7 @@ def _lower(
     for value, reason in stored.items():
         buffers.add(value, reason)
     # From the outputs backwards, so that only what some nest reads is lowered.
-    wanted = set(graph.outputs.values())
+    wanted = set(graph.outputs.values()).union(*(each[:2] for each in buffers.overwrites))
     groups: list[Group] = []
     storage = Storage(buffers.by_value, buffers.materialize, {})
     for value in reversed(graph.values):

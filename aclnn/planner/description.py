@@ -41,6 +41,8 @@ class Description:
         temporary = self._program.temporaries.get(buffer)
         if temporary is None:
             return "the library's scratch"
+        if temporary.home is not None:
+            return self._name(temporary.home)
         name = temporary.origin and self._names.get(temporary.origin)
         return name or f"a temporary of {self.steps[temporary.step].op}"
 

@@ -26,6 +26,7 @@ def fuse(program: LoopProgram, effects: Effects) -> LoopProgram:
         stage += group.is_product
         fuser.add(fuser.cluster(group, (group,), position, stage))
     wanted = set(range(program.slots)).union(*(check.reads for check in program.checks))
+    wanted.update(*(each[:2] for each in program.overwrites))
     groups = _without_dead_stores(fuser.clusters(), wanted)
     return evolve(program, groups=groups, refusals=fuser.refusals)
 

@@ -25,6 +25,7 @@ class Graph:
     step_results: Mapping[Value, Value]  # for each result of a step, its value in this graph
     fuse: bool
     notes: tuple[str, ...]
+    updates: Sequence[Value] = ()  # the last version of each input that is written in place
 
     @functools.cached_property
     def stride_orders(self) -> StrideOrders:
@@ -53,9 +54,12 @@ def rewrite(graph: Graph, rule: Callable[[Value, Value], Value]) -> Graph:
         return graph
     outputs = {new[value]: slot for value, slot in graph.outputs.items()}
     checks = {new[value]: check for value, check in graph.checks.items()}
-    values = postorder([*outputs, *checks], lambda value: value.node.inputs)
+    updates = [new[value] for value in graph.updates]
+    values = postorder([*updates, *outputs, *checks], lambda value: value.node.inputs)
     kept = set(values)
     results = {
         result: new[value] for result, value in graph.step_results.items() if new[value] in kept
     }
-    return evolve(graph, values=values, outputs=outputs, checks=checks, step_results=results)
+    return evolve(
+        graph, values=values, outputs=outputs, checks=checks, step_results=results, updates=updates
+    )

@@ -8,6 +8,7 @@ from aclnn.errors import invalid
 from aclnn.kernels.ir.loops import Check
 from aclnn.l0ops.bounds import bounds_by_step
 from aclnn.l0ops.graph import Alias, Node, Value, postorder, steps_of
+from aclnn.l0ops.updates import Update
 from aclnn.planner.graph import Graph, with_inputs
 from aclnn.planner.request import Request
 
@@ -16,16 +17,16 @@ RESULT = Alias("Result")
 
 
 def inline(request: Request) -> Graph:
-    steps = _steps_to_plan(request.results)
+    steps = _steps_to_plan([*request.updates, *request.results])
     checks = _find_checks(steps)
     slots = enumerate(request.results, len(request.inputs))
     outputs = {result: slot for slot, result in slots if result.size}
     results = dict.fromkeys(value for step in steps for value in step.outputs)
     new: dict[Value, Value] = {}
-    for value in postorder([*outputs, *checks], lambda value: value.operands):
+    for value in postorder([*request.updates, *outputs, *checks], lambda value: value.operands):
         if value.body is None:
             new[value] = with_inputs(value, tuple([new[each] for each in value.operands]))
-        elif value in results:
+        elif value in results and not isinstance(new[value.body].node.op, Update):
             new[value] = Value(Node(RESULT, (new[value.body],), {}), value.shape, value.dtype)
         else:
             new[value] = new[value.body]
@@ -38,6 +39,7 @@ def inline(request: Request) -> Graph:
         step_results={value: new[value] for value in results if value in new},
         fuse=request.fuse,
         notes=request.notes,
+        updates=[new[value] for value in request.updates],
     )
 
 

@@ -17,6 +17,8 @@ from aclnn.l0ops.reduction import ROW_GROUP_SUM
 from aclnn.l0ops.windows import PADDED_MAP, UNWINDOW, WINDOWS
 from aclnn.opcodes import Opcode
 from aclnn.planner.graph import Graph
+from aclnn.planner.provenance import Provenance
+from aclnn.planner.versions import store_before_writes, stored_versions
 
 # Bounds on one inlined expression. They keep planning linear and the lowering's recursion shallow.
 MAX_TREE_COST = 1500
@@ -29,10 +31,10 @@ MORE_THAN_ONCE = 1.01
 MAX_OWNERS = 32
 
 
-def choose_stored(graph: Graph, working: Collection[Node]) -> dict[Value, str]:
-    """The values to store, each with the reason. `working` are the steps that do any work."""
-    stored: dict[Value, str] = {}
-    for result in () if graph.fuse else _results_passed_on(graph.steps, working):
+def choose_stored(graph: Graph, provenance: Provenance) -> dict[Value, str]:
+    """The values to store, each with the reason."""
+    stored = stored_versions(graph)
+    for result in () if graph.fuse else _results_passed_on(graph.steps, provenance.working):
         if result in graph.step_results:
             stored[graph.step_results[result]] = "it is the result of a step"
     for value in graph.stride_orders.transposed:
@@ -41,6 +43,7 @@ def choose_stored(graph: Graph, working: Collection[Node]) -> dict[Value, str]:
     _store_factors(graph.values, stored)
     costs = _bound_expressions(graph.values, roots, stored)
     _store_shared(graph.values, roots, costs, stored)
+    store_before_writes(graph, provenance.step_of, stored)
     return stored
 
 

@@ -38,9 +38,10 @@ def order_by_effects(program: LoopProgram, effects: Effects) -> LoopProgram:
             elif awaited[-1] not in path:
                 path[awaited[-1]] = None
             else:
-                # Reads after writes make no circle, so this one has a release.
-                while not isinstance(last := path.popitem()[0], Release):
-                    pass
+                # Steps in their order make no circle, so this one has the release of an output.
+                last = path.popitem()[0]
+                while not (isinstance(last, Release) and last.buffer < program.slots):
+                    last = path.popitem()[0]
                 done[last] = None
     return evolve(program, groups=[each for each in done if isinstance(each, Group)])
 

@@ -72,12 +72,14 @@ def _to_launches(
     copied: set[int] = set()
     while True:
         program = bufferize(graph, request.layouts, copied)
-        effects = Effects(request.overlaps, program.groups)
+        overlaps = *request.overlaps, *program.overwrites
+        effects = Effects(overlaps, program.groups)
         for loop_pass in LOOP_PASSES:
             program = loop_pass(program, effects)
         launches = pack(program, effects, target)
-        clobbered = find_clobbered(request.overlaps, launches)
+        clobbered = find_clobbered(overlaps, launches)
         if not clobbered:
             return program, effects, launches
         assert clobbered.isdisjoint(copied), "an input is overwritten before it is copied"
+        assert clobbered <= {each.input for each in request.overlaps}, "a write is out of order"
         copied |= clobbered

@@ -9,6 +9,7 @@ from attrs import Factory, field, frozen
 
 from aclnn.kernels.ir.loops import Nest, NestKind
 from aclnn.l0ops.graph import Value
+from aclnn.planner.request import Overlap
 
 # The family of the nests that copy an input out of an output's way.
 COPIES = -1
@@ -43,12 +44,13 @@ class Group:
 
 
 class Temporary(NamedTuple):
-    """A buffer in the workspace."""
+    """A buffer in the workspace, or a later version of another buffer."""
 
     size: int  # in bytes
     reason: str  # why its value is stored
     step: int
     origin: Value | None  # the input or the step's result that it holds, if any
+    home: int | None = None  # of a version: the buffer of the first one, whose memory it has
 
 
 @frozen
@@ -65,3 +67,4 @@ class LoopProgram:
     temporaries: Mapping[int, Temporary]
     # For a temporary that fusion could not remove, why its reader could not join its writer.
     refusals: Mapping[int, str] = field(factory=dict)
+    overwrites: Sequence[Overlap] = ()  # each version's buffer, after that of the one before

@@ -33,3 +33,4 @@ class Request:
     layouts: Sequence[Layout]
     overlaps: Collection[Overlap]
     misaligned: Collection[int]
+    updates: Sequence[Value] = ()  # the last version of each input that is written in place

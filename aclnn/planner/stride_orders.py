@@ -19,6 +19,7 @@ from aclnn.l0ops.graph import (
     View,
 )
 from aclnn.l0ops.products import DOT
+from aclnn.l0ops.updates import Update
 from aclnn.l0ops.windows import PAD, PADDED_MAP, WINDOWS
 from aclnn.layout import Shape, dense_strides, reshape_groups
 
@@ -97,6 +98,8 @@ def stride_order_of(
         image, *spatial, _ = dense_strides((images, *extents, channels))
         return StrideOrder(value.shape, (image, 1, *spatial))
     first = orders[operands[0]]
+    if isinstance(op, Update):
+        return first
     if isinstance(op, Alias | Composite | Elementwise):
         if len(operands) == 1:
             return first

@@ -35,13 +35,15 @@ class Workspace(NamedTuple):
     size: int  # with the slack to align inside it
     allocations: Mapping[int, Allocation]  # by buffer
     scratch: Mapping[int, int]  # the buffer of each launch that wants memory of its own
+    homes: Mapping[int, int]  # for each version, the buffer whose memory it has
 
 
 def plan_workspace(program: LoopProgram, launches: Launches, target: Target) -> Workspace:
+    homes = {n: each.home for n, each in program.temporaries.items() if each.home is not None}
     lifetimes: dict[int, tuple[int, int]] = {}
     for index, launch in enumerate(launches):
         for buffer in (each for group in launch for each in group.reads | group.writes):
-            if buffer in program.temporaries:
+            if (buffer := homes.get(buffer, buffer)) in program.temporaries:
                 lifetimes[buffer] = lifetimes.get(buffer, (index,))[0], index
     sizes = {buffer: program.temporaries[buffer].size for buffer in lifetimes}
 
@@ -60,13 +62,15 @@ def plan_workspace(program: LoopProgram, launches: Launches, target: Target) -> 
     if used > MAX_BYTES:
         raise invalid("workspace", "must hold at most 2^60 bytes", f"a plan that needs {used}")
     size = used + target.alignment - 1 if used else 0
-    return Workspace(program.slots, size, allocations, scratch)
+    return Workspace(program.slots, size, allocations, scratch, homes)
 
 
 def addressed(launches: Launches, workspace: Workspace) -> list[list[Nest]]:
     """The nests of each launch, with every temporary turned into an offset in the workspace."""
 
     def moved(access: Access) -> Access:
+        if access.buffer in workspace.homes:
+            access = access._replace(buffer=workspace.homes[access.buffer])
         if access.buffer not in workspace.allocations:
             return access
         start = workspace.allocations[access.buffer].offset // access.dtype.itemsize

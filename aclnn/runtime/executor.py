@@ -54,11 +54,12 @@ class Executor:
         self._shortcuts: shortcuts.Shortcuts | None = None
         self._take: Callable[[Any, Any], Any] = shortcuts.unknown
         self._watch = None
+        written = prepared.written(len(tensors))
         if any(tensor.origin is Origin.TORCH for tensor in tensors):
-            self._watch = TorchWatch(tensors, prepared.names, prepared.input_count)
+            self._watch = TorchWatch(tensors, prepared.names, written)
         self._watched = self._watch.tensors if self._watch else ()
         # NumPy's arrays can be made read-only at any time.
-        outputs = list(zip(tensors, prepared.names))[prepared.input_count :]
+        outputs = [(tensors[slot], prepared.names[slot]) for slot in written]
         self._written_arrays = [
             (each.owner, name) for each, name in outputs if each.origin is Origin.NUMPY
         ]

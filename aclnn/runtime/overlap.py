@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Set
 from types import SimpleNamespace
 from typing import Any
 
@@ -53,28 +53,56 @@ def may_overlap_itself(layout: Layout) -> bool:
     return False
 
 
+def check_distinct_elements(name: str, layout: Layout) -> None:
+    if may_overlap_itself(layout):
+        raise invalid(name, "must provably not overlap itself", layout)
+
+
 def find_overlaps(
-    tensors: Sequence[Tensor], names: Sequence[str], inputs: int
+    tensors: Sequence[Tensor], names: Sequence[str], inputs: int, updated: Sequence[int] = ()
 ) -> tuple[Overlap, ...]:
-    """Refuse outputs that cannot be written, and list the inputs that they overlap."""
+    """Refuse what cannot be written, and list the inputs that outputs overlap."""
+    written = {*updated, *range(inputs, len(tensors))}
+    for slot in sorted(written):
+        if not tensors[slot].writable:
+            raise invalid(names[slot], "must be writable", "a read-only array")
+        check_distinct_elements(names[slot], tensors[slot].layout)
     overlaps = []
-    for slot in range(inputs, len(tensors)):
-        output, name = tensors[slot], names[slot]
-        if not output.writable:
-            raise invalid(name, "must be writable", "a read-only array")
-        if may_overlap_itself(output.layout):
-            raise invalid(name, "must provably not overlap itself", output.layout)
-        for other in range(slot):
-            tensor = tensors[other]
-            if may_overlap(tensor, output):
-                if other >= inputs:
-                    rule = f"must provably share no element with the output `{names[other]}`"
-                    raise invalid(name, rule, f"{output.layout}, which overlaps it")
-                same_size = tensor.layout.dtype.itemsize == output.layout.dtype.itemsize
-                overlaps.append(
-                    Overlap(other, slot, same_size and tensor.address == output.address)
-                )
+    for slot, other in sorted(_neighbours(tensors, written)):
+        tensor, output = tensors[other], tensors[slot]
+        if not may_overlap(tensor, output):
+            continue
+        received = f"{output.layout}, which overlaps it"
+        if slot in updated or other in updated:
+            rule = (
+                f"must provably share no element with `{names[other]}`, as one is written in place"
+            )
+            raise invalid(names[slot], rule, received)
+        if other >= inputs:
+            rule = f"must provably share no element with the output `{names[other]}`"
+            raise invalid(names[slot], rule, received)
+        same_size = tensor.layout.dtype.itemsize == output.layout.dtype.itemsize
+        overlaps.append(Overlap(other, slot, same_size and tensor.address == output.address))
     return tuple(overlaps)
+
+
+def _neighbours(tensors: Sequence[Tensor], written: Set[int]) -> Iterator[tuple[int, int]]:
+    """The pairs of slots whose ranges of addresses meet, and of which one is written.
+
+    The later slot comes first. A model has too many tensors to try every pair.
+    """
+    spans = sorted(
+        (each.address + each.layout.low, each.address + each.layout.high, slot)
+        for slot, each in enumerate(tensors if written else ())
+        if each.origin is not Origin.SPEC
+    )
+    # The ends and the slots of the spans so far, those that are only read and those written.
+    earlier: tuple[list[tuple[int, int]], ...] = [], []
+    for start, end, slot in spans:
+        for each in earlier[slot not in written :]:
+            each[:] = [span for span in each if span[0] > start]
+            yield from ((max(slot, other), min(slot, other)) for _, other in each)
+        earlier[slot in written].append((end, slot))
 
 
 def _phantom(address: int, layout: Layout) -> np.ndarray[Any, Any]:

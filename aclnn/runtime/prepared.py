@@ -54,6 +54,7 @@ class Prepared:
         input_count: int,
         slots: Mapping[str, Slots],
         results: Slots,
+        updated: Sequence[int],
     ) -> None:
         # This plan, or one that differs from it only in run-time numbers.
         self.outline = plan
@@ -61,6 +62,7 @@ class Prepared:
         self.names = names
         self.layouts = layouts
         self.input_count = input_count
+        self.updated = updated  # the inputs that are written in place
         self._slots = slots
         self.results = results  # what the one-call form returns
         self.called = False  # by the one-call form
@@ -73,6 +75,10 @@ class Prepared:
     @property
     def slots(self) -> Mapping[str, Slots]:
         return self._slots
+
+    def written(self, given: int) -> list[int]:
+        """The slots that a run writes, among the first so many."""
+        return [*self.updated, *range(self.input_count, given)]
 
     @cached_attribute
     def program(self) -> Program:
@@ -91,8 +97,8 @@ class Prepared:
             allocators = self._allocators[as_torch] = list(map(make, self.layouts[given:]))
         for allocate in allocators:
             tensors.append(allocate())
-        if as_torch and given > self.input_count:
-            outputs = tensors[self.input_count : given]
+        if as_torch and (given > self.input_count or self.updated):
+            outputs = [tensors[slot] for slot in self.written(given)]
             written = [each.owner for each in outputs if each.origin is Origin.TORCH]
             torch_tensors.versioned(written, program.call, tensors, stream)
         else:

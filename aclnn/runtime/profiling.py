@@ -150,7 +150,8 @@ def _in_place_outputs(executor: Executor) -> list[Tensor]:
     """Running again would read what these hold, so each repeat must find them as they were."""
     count = executor._prepared.input_count
     inputs, outputs = executor._tensors[:count], executor._tensors[count:]
-    return [output for output in outputs if any(may_overlap(each, output) for each in inputs)]
+    read = [output for output in outputs if any(may_overlap(each, output) for each in inputs)]
+    return read + [inputs[slot] for slot in executor._prepared.updated]
 
 
 class _Snapshot:

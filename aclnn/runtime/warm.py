@@ -77,12 +77,14 @@ class TorchWatch:
 
     __slots__ = ("_bound", "_forward", "_memory", "_trained", "_unchanged", "outputs", "tensors")
 
-    def __init__(self, tensors: Sequence[Tensor], names: Sequence[str], input_count: int) -> None:
+    def __init__(
+        self, tensors: Sequence[Tensor], names: Sequence[str], written: Sequence[int]
+    ) -> None:
         torch = sys.modules["torch"]
         slots = [slot for slot, each in enumerate(tensors) if each.origin is Origin.TORCH]
         self._bound = [(tensors[slot], names[slot]) for slot in slots]
         self.tensors = tuple(tensors[slot].owner for slot in slots)
-        self.outputs = tuple(tensors[slot].owner for slot in slots if slot >= input_count)
+        self.outputs = tuple(tensors[slot].owner for slot in sorted({*slots} & {*written}))
         self._memory = [(each.owner, each.address, capacity_of(each)) for each, _ in self._bound]
         self._trained = any(each.requires_grad for each in self.tensors)
         self._forward = torch.autograd.forward_ad

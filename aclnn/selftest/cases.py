@@ -48,7 +48,7 @@ def expected_outputs(row: Row, arguments: dict[str, Any]) -> dict[str, Array | l
     return {
         name: result if isinstance(result, list) else np.asarray(result)
         for name, result in zip(row.outputs, results if len(row.outputs) > 1 else [results])
-        if leaves(arguments.get(name, ()))[0] is not None
+        if leaves(arguments.get(name, None if row.updates else ()))[0] is not None
     }
 
 

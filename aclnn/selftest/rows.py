@@ -121,6 +121,8 @@ class Row:
     beyond_tosa: Sequence[str] = field(default=(), kw_only=True)
     # For a sample, the option without which a profile computes something else by design.
     needs: Mapping[str, str] = field(factory=dict, kw_only=True)
+    # Whether `outputs` are among its inputs, and are updated in place. Each sample gives them.
+    updates: bool = field(default=False, kw_only=True)
 
     # Only the test suite reads the rest.
 
@@ -144,6 +146,11 @@ class Row:
     sums: bool = field(default=False, kw_only=True)
     # Whether a result can be the small difference of terms near 1, in PyTorch's float64 too.
     cancels: bool = field(default=False, kw_only=True)
+
+    @property
+    def in_place(self) -> bool:
+        """Whether the one-call form takes the outputs among its arguments."""
+        return self.updates or self.name.startswith("inplace")
 
 
 def leaves(value: Any) -> list[Any]:

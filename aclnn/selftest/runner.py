@@ -71,7 +71,7 @@ class Trial:
         for name, reference in expected_outputs(row, values).items():
             poisoned = [poison(each, row.outputs[name](values)) for each in leaves(reference)]
             contents = poisoned if isinstance(reference, list) else poisoned[0]
-            self._place(name, contents, self.outputs, layout)
+            self._place(name, values[name] if row.updates else contents, self.outputs, layout)
             self.references.update(_labelled(name, reference))
 
     def _place(self, name: str, value: Any, into: dict[str, Guarded], layout: str) -> list[Guarded]:

@@ -214,7 +214,6 @@ def test_a_tensor_that_escaped_from_a_function_is_refused():
         (lambda x: 3, "must return a tensor"),
         (lambda x: x if x[0] > 0 else -x, "data"),
         (lambda x: aclnn.exp(x, out=x), "`out`"),
-        (lambda x: aclnn.inplace_fill_scalar(x, 1), "`out`"),
         (lambda x: aclnn.exp(x, platform="910b"), "`platform`"),
         (lambda x, out: x, "`out`"),
         (3, "`function`"),

@@ -76,7 +76,8 @@ class RandomTrial(Trial):
     def _place(self, name, value, into, layout):
         is_list, placed = isinstance(value, list), []
         for index, array in enumerate(leaves(value)):
-            tensor = self._taken_input(array) if into is self.outputs else None
+            may_alias = into is self.outputs and not self.case.row.updates
+            tensor = self._taken_input(array) if may_alias else None
             strides = random_strides(self.chooser, array.shape, into is self.inputs)
             if tensor is None and self.device == "cpu":
                 tensor = Fenced(array, strides, at_end=self.chooser.random() < 0.5)
@@ -243,7 +244,7 @@ def test_random_warm_calls_and_runs_repeat_cold_ones(name):
         calls = []
         for _ in range(3):
             arguments = {key: in_plain_memory(each, as_torch) for key, each in given.items()}
-            outputs = [] if name.startswith("inplace") else row.outputs
+            outputs = [] if row.in_place else row.outputs
             inputs = {key: each for key, each in arguments.items() if key not in outputs}
             calls.append(described(operator(**inputs, **options)))
         assert calls[0] == calls[2], seed

@@ -134,7 +134,7 @@ def test_a_missing_tensor_is_reported_before_anything_else(name):
             assert (doubly_wrong == 161001) != optional, key
 
 
-@pytest.mark.parametrize("name", [name for name in TABLE if not name.startswith("inplace")])
+@pytest.mark.parametrize("name", [name for name in TABLE if not TABLE[name].in_place])
 def test_an_output_is_never_broadcast_or_reshaped(name):
     dtype = a_dtype_of(name)
     for key in TABLE[name].outputs:

@@ -58,7 +58,7 @@ def test_strides_past_2_31_change_no_result(name, axis):
     )
     arguments = {key: spread(value, axis) for key, value in case.arguments().items()}
     expected = aclnn.operators[name](**case.arguments())
-    if "out" not in arguments:
+    if not TABLE[name].in_place:
         arguments["out"] = spread(expected, axis)
         for each in flattened(arguments["out"]):
             each[...] = 1

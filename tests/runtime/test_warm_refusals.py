@@ -67,7 +67,7 @@ def valid_call(name, wrap):
     cases = cases_of(row, "standard", layouts=["dense"])
     case = next((each for each in cases if each.dtype.itemsize == 4), cases[0])
     given = {key: mapped(lambda x: wrap(x.copy()), each) for key, each in case.arguments().items()}
-    if name.startswith("inplace"):
+    if row.in_place:
         return given
     inputs = {key: each for key, each in given.items() if key not in row.outputs}
     return {**inputs, "out": operator(**inputs)}

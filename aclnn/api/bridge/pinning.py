@@ -100,6 +100,9 @@ class Pinned(BaseOperator):
         finally:
             if modes != self._modes:
                 modes.apply()
+        if operator._writes:
+            rule = "must not write in place at some sizes only: compile with dynamic=False"
+            raise invalid(self.name, rule, "a function that writes in place")
         return operator, parameters.anything(closure, "closure", [])
 
     def _first_meaning(self, outline: Any) -> Meaning:

@@ -20,6 +20,8 @@ from aclnn.runtime.tensor import Origin, Tensor
 
 _LAST_ARGUMENT = -1
 _ANY_CAPACITY = -1
+# The result of a call that returns None, since None from `take` says that it did nothing.
+NOTHING = object()
 
 Record = tuple[int, ...]  # a `Given` or an `Apart`
 
@@ -44,6 +46,12 @@ def for_call(prepared: Prepared, tensors: Sequence[Tensor], out: Any) -> Shortcu
         for other in range(slot)
         if slot < count - 1 or tensors[other].address != tensors[slot].address
     ]
+    aparts += [
+        _apart(other, slot, tensors[other].layout, tensors[slot].layout)
+        for slot in prepared.updated
+        for other in range(count)
+        if other != slot
+    ]
     if any(low < tensors[a].address - tensors[b].address < high for a, b, low, high in aparts):
         return None  # the plan depends on how they overlap
 
@@ -55,6 +63,8 @@ def for_call(prepared: Prepared, tensors: Sequence[Tensor], out: Any) -> Shortcu
             return None
     elif isinstance(prepared.results, Slot):
         result = prepared.results
+    elif prepared.results is None:
+        finish = _nothing
     else:
         finish = functools.partial(gather, prepared.results)
 
@@ -62,9 +72,14 @@ def for_call(prepared: Prepared, tensors: Sequence[Tensor], out: Any) -> Shortcu
     makers = list(map(tensor_maker if as_torch else array_maker, prepared.layouts[count:]))
     if size := prepared.outline.workspace_size:
         makers.append(functools.partial(np.empty, size, np.uint8))
-    given = [_given(slot, each, slot in outputs) for slot, each in enumerate(tensors)]
+    written = set(prepared.written(count))
+    given = [_given(slot, each, slot in written) for slot, each in enumerate(tensors)]
     shortcut = _shortcut(prepared, result, [0] * len(prepared.layouts), given, aparts)
     return shortcut and shortcut._replace(makers=tuple(makers), finish=finish)
+
+
+def _nothing(tensors: Sequence[Any]) -> object:
+    return NOTHING
 
 
 def for_run(
@@ -72,13 +87,14 @@ def for_run(
 ) -> Shortcut | None:
     """For a run that is given a workspace, or a `spare` one, and then the torch `tensors`."""
     last = len(tensors)
+    written = set(prepared.written(last))
     given: list[Record] = [_unused(last)] if spare else []
     aparts = []
     if workspace is not None:
         given.append(_given(last, workspace, False))
         aparts = [_apart(n, last, each.layout, workspace.layout) for n, each in enumerate(tensors)]
     given += [
-        _given(slot, each, slot >= prepared.input_count, capacity_of(each))
+        _given(slot, each, slot in written, capacity_of(each))
         for slot, each in enumerate(tensors)
         if each.origin is Origin.TORCH
     ]

@@ -1,0 +1,57 @@
+"""Keeping writes in place in the program's order.
+
+A value is computed where it is used, which may be after a write to what it reads. Storing those
+values first makes the order of the steps a valid order of the nests. So no circle of dependences
+arises, and no tensor that is written is ever copied. Fusion then removes the stores that it can.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from aclnn.l0ops.graph import Value
+from aclnn.l0ops.updates import PRIVATE, Update
+from aclnn.planner.graph import Graph
+
+
+def stored_versions(graph: Graph) -> dict[Value, str]:
+    """Those that need a buffer, each after the one that it overwrites."""
+    stored: dict[Value, str] = {}
+    for value in graph.values:
+        if isinstance(value.node.op, Update):
+            if (base := value.node.inputs[0]).node.op is PRIVATE:
+                stored[base] = "part of it is written"
+            stored[value] = "it is written in place"
+    return stored
+
+
+def store_before_writes(
+    graph: Graph, step_of: Mapping[Value, int], stored: dict[Value, str]
+) -> None:
+    updates = [value for value in graph.values if isinstance(value.node.op, Update)]
+    overwritten = {value.node.inputs[0]: step_of[value] for value in updates}
+    assert len(overwritten) == len(updates), "a version is overwritten twice"
+    # For each value, the first step that overwrites something that computing it would read.
+    deadlines: dict[Value, float] = {}
+    for value in graph.values if updates else ():
+        is_update = isinstance(value.node.op, Update)
+        operands = value.node.inputs[is_update:]
+        for operand in operands:
+            late = deadlines[operand] < step_of[value] + is_update
+            # A check is placed last, and finds no place if it reads several buffers.
+            late |= value in graph.checks and deadlines[operand] < math.inf
+            if late and not (value in graph.checks and _shows(operand, overwritten)):
+                assert operand not in overwritten, "a version is read after it is overwritten"
+                stored[operand] = "what it reads is overwritten"
+                deadlines[operand] = math.inf
+        if value in stored or value in overwritten:
+            deadlines[value] = overwritten.get(value, math.inf)
+        else:
+            deadlines[value] = min((deadlines[each] for each in operands), default=math.inf)
+
+
+def _shows(value: Value, versions: Mapping[Value, int]) -> bool:
+    while value not in versions and value.aliased is not None:
+        value = value.aliased
+    return value in versions
