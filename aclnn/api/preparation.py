@@ -143,8 +143,6 @@ def prepare(
     input_slots = {value: Slot(slot) for slot, value in enumerate(inputs if versions else ())}
     updated = {each: input_slots[first_version(each)] for each in versions if each is not None}
     updates = [each for each in updated if each not in input_slots]
-    for slot in updated.values():
-        check_distinct_elements(names[slot], layouts[slot])
 
     def deliver(graph: Any, output: Any, name: str) -> Any:
         if graph is None:
@@ -191,6 +189,9 @@ def prepare(
             layouts[slot] = checked_layout(names[slot], shape, strides, results[slot].dtype, device)
     for step in steps_of([*results.values(), *updates]) if uses else ():
         step.attrs = {key: shown(value) for key, value in step.attrs.items()}
+    in_place = sorted(updated.values())
+    for written in (*in_place, *given):
+        check_distinct_elements(names[written], layouts[written])
     request = Request(
         operator=operator._label([arguments[name] for name, _ in operator._inputs]),
         platform=profile.name,
@@ -206,11 +207,14 @@ def prepare(
     )
     record = make_plan(request, backend_for(device).target(device))
     plan = public_plan(
-        record, inputs=tuple(names[:input_count]), outputs=tuple(names[input_count:])
+        record,
+        inputs=tuple(names[:input_count]),
+        outputs=tuple(names[input_count:]),
+        updated=tuple(names[slot] for slot in in_place),
     )
     if fitted is not None:
         plan = fitted.described(plan, profile)
-    return Prepared(plan, names, layouts, input_count, slots, tree, tuple(sorted(updated.values())))
+    return Prepared(plan, names, layouts, input_count, slots, tree, in_place)
 
 
 def misused_weight(name: str, weight: Value) -> AclnnError:

@@ -104,6 +104,7 @@ class PlanRecord:
     # The names that `steps` uses for the call's tensors, in the order of its parameters.
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
+    updated: tuple[str, ...] = ()  # the inputs that it writes in place
     # On a profile with primitives, why each step that stays on the host does, by its index.
     # On any other, None.
     host_steps: Mapping[int, str] | None = field(default=None, hash=False)

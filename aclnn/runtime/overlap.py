@@ -61,12 +61,11 @@ def check_distinct_elements(name: str, layout: Layout) -> None:
 def find_overlaps(
     tensors: Sequence[Tensor], names: Sequence[str], inputs: int, updated: Sequence[int] = ()
 ) -> tuple[Overlap, ...]:
-    """Refuse what cannot be written, and list the inputs that outputs overlap."""
+    """Refuse what cannot be written where it lies, and list the inputs that outputs overlap."""
     written = {*updated, *range(inputs, len(tensors))}
     for slot in sorted(written):
         if not tensors[slot].writable:
             raise invalid(names[slot], "must be writable", "a read-only array")
-        check_distinct_elements(names[slot], tensors[slot].layout)
     overlaps = []
     for slot, other in sorted(_neighbours(tensors, written)):
         tensor, output = tensors[other], tensors[slot]

@@ -31,15 +31,15 @@ class Memory:
         self.defined = np.zeros(data.size, bool)
 
     @classmethod
-    def of_tensor(cls, name, tensor, writable):
+    def of_tensor(cls, name, tensor, is_output, is_updated):
         """The gaps between its elements belong to nobody."""
         shape, strides, dtype, _, low, high = tensor.layout
         data = np.frombuffer(
             (ctypes.c_uint8 * (high - low)).from_address(tensor.address + low), "B"
         )
-        memory = cls(name, data, -low, writable)
+        memory = cls(name, data, -low, is_output or is_updated)
         owned = memory._bytes(_affine(0, strides, shape), dtype) if all(shape) else []
-        memory.owners[owned], memory.defined[owned] = 0, not writable
+        memory.owners[owned], memory.defined[owned] = 0, not is_output
         return memory
 
     def _bytes(self, elements, dtype):
@@ -243,7 +243,7 @@ class _Run:
 def interpret(plan, tensors):
     """Run a plan, for any device, on tensors in the host's memory. It has its own workspace."""
     memories = {
-        slot: Memory.of_tensor(name, tensor, name in plan.outputs)
+        slot: Memory.of_tensor(name, tensor, name in plan.outputs, name in plan.updated)
         for slot, (name, tensor) in enumerate(zip((*plan.inputs, *plan.outputs), tensors))
     }
     workspace = Memory("its buffer in the workspace", np.zeros(plan.workspace_size, np.uint8))
