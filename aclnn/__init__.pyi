@@ -39,6 +39,7 @@ __all__ = [
     "TensorSpec",
     "adaptive_avg_pool2d",
     "add",
+    "add_layer_norm",
     "add_rms_norm",
     "addmm",
     "amax",
@@ -60,6 +61,8 @@ __all__ = [
     "convolution",
     "convolution_backward",
     "cos",
+    "cross_entropy_loss",
+    "cross_entropy_loss_backward",
     "div",
     "dynamic_quant",
     "embedding",
@@ -70,6 +73,7 @@ __all__ = [
     "exp",
     "explain",
     "ge",
+    "geglu",
     "gelu",
     "gelu_backward",
     "glu",
@@ -94,6 +98,7 @@ __all__ = [
     "matmul",
     "max_pool2d",
     "mean",
+    "moe_gating_top_k_softmax",
     "mul",
     "ne",
     "neg",
@@ -110,6 +115,8 @@ __all__ = [
     "reshape",
     "rms_norm",
     "rms_norm_backward",
+    "rotary_position_embedding",
+    "rotary_position_embedding_backward",
     "rsqrt",
     "scatter_pa_kv_cache",
     "sigmoid",
@@ -1176,6 +1183,37 @@ class _ConvolutionBackward(Operator):
 
 convolution_backward: _ConvolutionBackward
 
+class _MoeGatingTopKSoftmax(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        finished: Tensor | None = None,
+        k: int = 1,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The `k` largest of softmax(input) along the last axis, in order and not renormalised.
+
+        `expert_idx` holds their places, or the number of experts where `finished` is set. For
+        choice j of row r, `row_idx` is j * rows + r."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        finished: Tensor | None = None,
+        k: int = 1,
+        out: Tensor = ...,
+        expert_idx: Tensor = ...,
+        row_idx: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+moe_gating_top_k_softmax: _MoeGatingTopKSoftmax
+
 class _Glu(Operator):
     def __call__(
         self,
@@ -1275,6 +1313,35 @@ class _SwigluBackward(Operator):
     ) -> tuple[int, Executor]: ...
 
 swiglu_backward: _SwigluBackward
+
+class _Geglu(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int = -1,
+        approximate: str = "tanh",
+        activate_left: bool = False,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """a * gelu(b), or gelu(a) * b with `activate_left`, and the half that was activated."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int = -1,
+        approximate: str = "tanh",
+        activate_left: bool = False,
+        out: Tensor = ...,
+        gelu: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+geglu: _Geglu
 
 class _Embedding(Operator):
     def __call__(
@@ -1482,6 +1549,75 @@ class _InplaceFillScalar(Operator):
 
 inplace_fill_scalar: _InplaceFillScalar
 
+class _CrossEntropyLoss(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        reduction: str = "mean",
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The cross entropy of [N, C] logits and class indices, and the logits' `log_softmax`.
+
+        `loss` is [1], or [N] with a `reduction` of "none"."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        reduction: str = "mean",
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        loss: Tensor = ...,
+        log_prob: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+cross_entropy_loss: _CrossEntropyLoss
+
+class _CrossEntropyLossBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        log_prob: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        reduction: str = "mean",
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `cross_entropy_loss` with respect to the logits, from its `log_prob`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        log_prob: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        reduction: str = "mean",
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+cross_entropy_loss_backward: _CrossEntropyLossBackward
+
 class _LayerNorm(Operator):
     def __call__(
         self,
@@ -1637,6 +1773,41 @@ class _AddRmsNorm(Operator):
     ) -> tuple[int, Executor]: ...
 
 add_rms_norm: _AddRmsNorm
+
+class _AddLayerNorm(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        other: Tensor,
+        gamma: Tensor,
+        beta: Tensor,
+        bias: Tensor | None = None,
+        eps: float = 1e-05,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """`layer_norm` of `sum` = input + other + bias, as rounded to the dtype of `out`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        other: Tensor,
+        gamma: Tensor,
+        beta: Tensor,
+        bias: Tensor | None = None,
+        eps: float = 1e-05,
+        out: Tensor = ...,
+        mean: Tensor = ...,
+        rstd: Tensor = ...,
+        sum: Tensor | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+add_layer_norm: _AddLayerNorm
 
 class _AvgPool2D(Operator):
     def __call__(
@@ -2278,3 +2449,64 @@ class _SoftmaxBackward(Operator):
     ) -> tuple[int, Executor]: ...
 
 softmax_backward: _SoftmaxBackward
+
+class _RotaryPositionEmbedding(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        cos: Tensor,
+        sin: Tensor,
+        mode: str = "half",
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input * cos + r(input) * sin, where r turns each pair (a, b) of the last axis to (-b,
+        a)."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        cos: Tensor,
+        sin: Tensor,
+        mode: str = "half",
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+rotary_position_embedding: _RotaryPositionEmbedding
+
+class _RotaryPositionEmbeddingBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        cos: Tensor,
+        sin: Tensor,
+        input: Tensor | None = None,
+        mode: str = "half",
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of `rotary_position_embedding`. Those of `cos` and `sin` need `input`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        cos: Tensor,
+        sin: Tensor,
+        input: Tensor | None = None,
+        mode: str = "half",
+        grad_input: Tensor = ...,
+        grad_cos: Tensor | None = None,
+        grad_sin: Tensor | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+rotary_position_embedding_backward: _RotaryPositionEmbeddingBackward

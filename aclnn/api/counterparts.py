@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -20,6 +20,11 @@ class ForwardCall(NamedTuple):
     values: Mapping[str, Any]  # the forward operator's arguments and results, by name
 
 
+# From a forward call and the values that are differentiated, the arguments of the counterpart that
+# the call does not give by name. "out" is the result whose gradient the counterpart takes.
+Adapter = Callable[[Mapping[str, Any], Collection[Value]], Mapping[str, Any]]
+
+_ADAPTERS: dict[BaseOperator, Adapter] = {}
 _calls: ContextVar[list[ForwardCall] | None] = ContextVar("aclnn_forward_calls", default=None)
 
 
@@ -33,6 +38,10 @@ def collecting_calls() -> Iterator[list[ForwardCall]]:
         _calls.reset(token)
 
 
+def arguments_of(counterpart: BaseOperator) -> Callable[[Adapter], Adapter]:
+    return lambda adapter: _ADAPTERS.setdefault(counterpart, adapter)
+
+
 def note_call(counterpart: BaseOperator, values: Mapping[str, Any]) -> None:
     if (calls := _calls.get()) is not None:
         calls.append(ForwardCall(counterpart, values))
@@ -42,25 +51,33 @@ def check_counterparts(
     calls: Iterable[ForwardCall], differentiated: Collection[Value], profile: Profile
 ) -> None:
     """Raise the profile's refusal of a backward operator that the gradient would need."""
-    for call in calls:
-        if call.values["out"] in differentiated:
-            error = _refusal(call, profile)
+    for counterpart, values in calls:
+        adapter = _ADAPTERS.get(counterpart)
+        own = adapter(values, differentiated) if adapter else {}
+        result = own.get("out") or values["out"]
+        if result in differentiated:
+            known = {**_usual_arguments(values, result), **own}
+            error = _refusal(counterpart, known, profile)
             # What even `native` refuses lies outside that operator, and says nothing of a chip.
-            if error and not _refusal(call, built_in("native")):
-                error.locate(call.counterpart._label(()), profile.name)
+            if error and not _refusal(counterpart, known, built_in("native")):
+                error.locate(counterpart._label(()), profile.name)
                 raise error
 
 
-def _refusal(call: ForwardCall, profile: Profile) -> AclnnError | None:
-    counterpart, values = call
-    known = {
+def _usual_arguments(values: Mapping[str, Any], result: Value) -> dict[str, Any]:
+    return {
         **values,
-        "grad_out": values["out"],
-        "output": values["out"],
-        "input_size": values["input"].shape[-2:],
+        "grad_out": result,
+        "output": result,
+        "input_size": values.get("input", result).shape[-2:],
         "bias_sizes": None,
         "output_mask": (True, values.get("weight") is not None, values.get("bias") is not None),
     }
+
+
+def _refusal(
+    counterpart: BaseOperator, known: Mapping[str, Any], profile: Profile
+) -> AclnnError | None:
     arguments = {name: known[name] for name, _ in counterpart._inputs}
     arguments.update((name, Marker.INFER) for name, _ in counterpart._outputs)
     try:

@@ -152,7 +152,8 @@ class BuiltIn(Operator):
                 outputs = output if len(output) == len(result) else [Output(name)] * len(result)
                 delivered.append(list(map(deliver, result, outputs)))
             else:
-                delivered.append(None if output is None else deliver(result, output))
+                is_absent = output is None or result is None
+                delivered.append(None if is_absent else deliver(result, output))
         if counterpart := REGISTRY.get(f"{self.name}_backward"):
             note_call(counterpart, arguments | dict(zip(dict(self._outputs), delivered)))
         return delivered

@@ -172,6 +172,14 @@ def swiglu_grad(grad: Value, x: Value, *, dim: int) -> Value:
     return concat([grad * b * _silu_slope(a), grad * (_finite_below(a) * gate)], dim)
 
 
+@composite("GeGlu")
+def geglu(x: Value, *, dim: int, approximate: str, activate_left: bool) -> tuple[Value, Value]:
+    """The product, and the half that is activated."""
+    a, b = halves(widen(x), dim)
+    activated = gelu(a if activate_left else b, approximate=approximate)
+    return convert(activated * (b if activate_left else a), x.dtype), convert(activated, x.dtype)
+
+
 vjp_of(sigmoid, widens=True)(lambda grad, out, x: sigmoid_grad(grad, out))
 vjp_of(TANH, widens=True)(lambda grad, out, x: tanh_grad(grad, out))
 vjp_of(relu)(lambda grad, out, x: relu_grad(grad, x))

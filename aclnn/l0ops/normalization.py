@@ -5,12 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from aclnn.dtypes import DType
+from aclnn.dtypes import DType, promote
 from aclnn.l0ops.activation import rounded_once
 from aclnn.l0ops.graph import Rule, Value, composite, scalar, vjp_of
 from aclnn.l0ops.movement import reshape
 from aclnn.l0ops.pointwise import convert, exp, fma, log, maximum, rsqrt, widen
-from aclnn.l0ops.reduction import SUM, reduce, reduced_count, row_max, row_mean, row_sum, spread
+from aclnn.l0ops.reduction import (
+    SUM,
+    reduce,
+    reduced_count,
+    row_max,
+    row_mean,
+    row_sum,
+    spread,
+    sum_to,
+)
 from aclnn.layout import Shape
 
 
@@ -205,3 +214,33 @@ def _add_rms_norm_vjp(
     if grad_total:
         grad = _plus(grad, widen(grad_total))
     return grad, grad, grad_gamma
+
+
+@composite("AddLayerNorm")
+def add_layer_norm(
+    x: Value,
+    other: Value,
+    gamma: Value,
+    beta: Value,
+    bias: Value | None,
+    *,
+    dims: Shape,
+    eps: float,
+) -> Sequence[Value]:
+    dtype = promote(x.dtype, other.dtype)
+    total = convert(x, dtype.compute) + convert(other, dtype.compute)
+    total = convert(total if bias is None else total + _parameter(bias, total), dtype)
+    return *layer_norm(total, gamma, beta, dims=dims, eps=eps, dtype=dtype), total
+
+
+@vjp_of(add_layer_norm, several=True)
+def _add_layer_norm_vjp(
+    grads: Sequence[Value | None], outs: Sequence[Value], *inputs: Any, dims: Shape, eps: float
+) -> Sequence[Value | None]:
+    (_, _, gamma, beta, bias), total, grad_total = inputs, widen(outs[3]), grads[3]
+    grad, grad_gamma, grad_beta = _layer_norm_vjp(
+        grads[:3], outs[:3], total, gamma, beta, dims=dims, eps=eps, dtype=outs[0].dtype
+    )
+    if grad_total:
+        grad = _plus(grad, widen(grad_total))
+    return grad, grad, grad_gamma, grad_beta, grad and bias and sum_to(grad, bias.shape)

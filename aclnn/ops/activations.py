@@ -84,7 +84,7 @@ _unary(
 )
 
 
-def _gelu_form(approximate: str) -> str:
+def gelu_form(approximate: str) -> str:
     if approximate not in ("none", "tanh"):
         raise invalid("approximate", "must be 'none' or 'tanh'", brief(approximate))
     return approximate
@@ -93,7 +93,7 @@ def _gelu_form(approximate: str) -> str:
 @operator("GeluV2", dtypes=FLOATS, relation=same)
 def gelu(call: Call, input: Tensor, approximate: str = "none", out: Output = REQUIRED) -> Tensor:
     """input * Phi(input), with the normal distribution's Phi or its "tanh" approximation."""
-    return activation.gelu(input, approximate=_gelu_form(approximate))
+    return activation.gelu(input, approximate=gelu_form(approximate))
 
 
 @operator("GeluBackwardV2", dtypes=FLOATS, relation=exact)
@@ -102,7 +102,7 @@ def gelu_backward(
 ) -> Tensor:
     """The gradient of `gelu`."""
     grad, x = call.broadcast(grad_out=grad_out, input=input)
-    return activation.gelu_grad(grad, x, approximate=_gelu_form(approximate))
+    return activation.gelu_grad(grad, x, approximate=gelu_form(approximate))
 
 
 @operator("TanhBackward", dtypes=FLOATS, relation=same, aten="tanh_backward")

@@ -15,6 +15,7 @@ from aclnn.l0ops.graph import with_vjp
 from aclnn.l0ops.movement import concat, halves
 from aclnn.l0ops.pointwise import cast, convert, widen
 from aclnn.layout import with_extent
+from aclnn.ops.activations import gelu_form
 from aclnn.ops.limits import ALLOWS_EMPTY, check_not_empty
 from aclnn.platform.declarations import Option
 from aclnn.platform.profile import Profile
@@ -99,3 +100,18 @@ def swiglu_backward(
 ) -> Tensor:
     """The gradient of `swiglu` with respect to `input`."""
     return activation.swiglu_grad(grad_out, input, dim=_gate_axis(call, input, dim, grad_out))
+
+
+@operator("GeGluV3", "GeGlu", dtypes=FLOATS, relation=same)
+def geglu(
+    call: Call,
+    input: Tensor,
+    dim: int = -1,
+    approximate: str = "tanh",
+    activate_left: bool = False,
+    out: Output = REQUIRED,
+    gelu: Output = REQUIRED,
+) -> tuple[Tensor, Tensor]:
+    """a * gelu(b), or gelu(a) * b with `activate_left`, and the half that was activated."""
+    dim, form = _gate_axis(call, input, dim), gelu_form(approximate)
+    return activation.geglu(input, dim=dim, approximate=form, activate_left=activate_left)

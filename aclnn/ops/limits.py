@@ -27,6 +27,11 @@ def check_not_empty(call: Call, **tensors: Value) -> None:
             raise invalid(name, "must not be empty", f"shape {list(tensor.shape)}")
 
 
+def check_limit(call: Call, key: str, name: str, what: str, extent: int) -> None:
+    if (limit := call.option(key)) and extent > limit:
+        raise invalid(name, f"must have {what} of at most {limit} on this chip", extent)
+
+
 def check_least_rank(name: str, tensor: Value, least: int) -> None:
     if tensor.rank < least:
         raise invalid(name, f"must have rank at least {least}", f"rank {tensor.rank}")

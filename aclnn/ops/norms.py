@@ -9,7 +9,7 @@ from aclnn.api.definition import REQUIRED, operator
 from aclnn.api.notes import NoteKind
 from aclnn.api.parameters import Flags, Ints, Tensor
 from aclnn.api.preparation import Output
-from aclnn.dtypes import FLOAT32, FLOATS, Number
+from aclnn.dtypes import FLOAT32, FLOATS, Number, promote
 from aclnn.errors import invalid
 from aclnn.l0ops import normalization
 from aclnn.l0ops.graph import constant
@@ -17,6 +17,7 @@ from aclnn.l0ops.movement import reshape
 from aclnn.l0ops.pointwise import convert
 from aclnn.l0ops.reduction import reduced_count, reduced_shape
 from aclnn.l0ops.variables import derived
+from aclnn.ops.limits import ALLOWS_EMPTY, FREE_DTYPES, check_not_empty, check_paired
 from aclnn.platform.declarations import Option
 
 _OF_INPUT = "that of `input`"
@@ -32,6 +33,8 @@ _ROW_MULTIPLE = Option("row_multiple", 1, "a row's length is a multiple of this"
 _NEEDS_RSTD = Option("needs_rstd", (), "dtypes that are refused without `rstd`")
 _RSTD_NEEDS_SUM = Option("rstd_needs_sum", False, "whether `rstd` is refused without `sum`")
 _VALID_RSTD = Option("valid_rstd", True, "false adds a note when `rstd` is asked for")
+_VALID_STATISTICS = Option("valid_statistics", True, "false adds a note on `mean` and `rstd`")
+_ONE_DTYPE = Option("one_dtype", False, "whether all the inputs must have the dtype of `input`")
 
 
 def _trailing_axes(name: str, shape: Ints, input: Tensor) -> Ints:
@@ -150,6 +153,10 @@ def _rms_axes(call: Call, input: Tensor, gamma: Tensor, *, allows_empty_rows: bo
     check_dtype(
         "gamma", gamma.dtype, (input.dtype, *wider), _OF_INPUT + " or float32" * bool(wider)
     )
+    return _row_axes(call, input, gamma, allows_empty_rows=allows_empty_rows)
+
+
+def _row_axes(call: Call, input: Tensor, gamma: Tensor, *, allows_empty_rows: bool = False) -> Ints:
     dims = _trailing_axes("gamma", gamma.shape, input)
     shape = f"{input.dtype} of shape {list(input.shape)}"
     if gamma.size == 0 and 0 not in input.shape[: dims[0]] and not allows_empty_rows:
@@ -235,3 +242,46 @@ def add_rms_norm(
             "on this chip, the vendor's manual calls the `rstd` of aclnnAddRmsNorm not valid",
         )
     return tuple(normalization.add_rms_norm(input, other, gamma, dims=dims, eps=_epsilon(eps)))
+
+
+@operator(
+    "AddLayerNorm",
+    dtypes=FLOATS,
+    options=[FREE_DTYPES, ALLOWS_EMPTY, _ONE_DTYPE, _MIN_LAST_AXIS, _VALID_STATISTICS],
+)
+def add_layer_norm(
+    call: Call,
+    input: Tensor,
+    other: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    bias: Tensor | None = None,
+    eps: Number = 1e-5,
+    out: Output = REQUIRED,
+    mean: Output = REQUIRED,
+    rstd: Output = REQUIRED,
+    sum: Output | None = None,
+) -> tuple[Tensor, ...]:
+    """`layer_norm` of `sum` = input + other + bias, as rounded to the dtype of `out`."""
+    dtype = promote(input.dtype, other.dtype)
+    for name, each in (("other", other), ("gamma", gamma), ("beta", beta), ("bias", bias)):
+        if each is not None and call.option("one_dtype"):
+            check_dtype(name, each.dtype, (input.dtype,), f"{_OF_INPUT}, on this chip")
+    for name, each in (("gamma", gamma), ("beta", beta), ("bias", bias)):
+        paired = (dtype,) if name == "bias" else (dtype, FLOAT32)
+        check_paired(call, name, each.dtype if each else None, paired, f"a sum of {dtype}")
+    for output in filter(None, (out, sum)):
+        check_dtype(output.name, output.dtype, (dtype,), "the promotion of `input` and `other`")
+    for output in (mean, rstd):
+        check_dtype(output.name, output.dtype, (dtype.compute,), f"as the sum is {dtype}")
+    check_not_empty(call, input=input)
+    dims = _row_axes(call, input, gamma)
+    check_shape("other", other, input.shape, _OF_INPUT)
+    check_shape("beta", beta, gamma.shape, "that of `gamma`")
+    if bias is not None and bias.shape != input.shape:
+        check_shape("bias", bias, gamma.shape, "that of `gamma`, or else that of `input`")
+    if not call.option("valid_statistics"):
+        note = "the vendor's manual calls the `mean` and `rstd` of aclnnAddLayerNorm not valid"
+        call.note(NoteKind.CAVEAT, f"on this chip, {note}")
+    tensors = input, other, gamma, beta, bias
+    return tuple(normalization.add_layer_norm(*tensors, dims=dims, eps=_epsilon(eps)))

@@ -24,6 +24,7 @@ from aclnn.ops.limits import (
     MIN_INPUT_RANK,
     check_input_rank,
     check_least_rank,
+    check_limit,
     check_not_empty,
     check_paired,
     result_dtypes,
@@ -65,11 +66,6 @@ def _check_among(name: str, tensor: Tensor, shapes: list[Shape], meaning: str) -
     if tensor.shape not in shapes:
         choices = " or ".join(dict.fromkeys(str(list(each)) for each in shapes))
         raise invalid(name, f"must have shape {choices}, {meaning}", _shape_of(tensor))
-
-
-def _check_limit(call: Call, key: str, name: str, what: str, extent: int) -> None:
-    if (limit := call.option(key)) and extent > limit:
-        raise invalid(name, f"must have {what} of at most {limit} on this chip", extent)
 
 
 def _check_codes(call: Call, name: str, weight: Tensor, input: Tensor) -> None:
@@ -166,7 +162,7 @@ def weight_quant_batch_matmul(
     check_input_rank(call, input)
     depth, columns = input.shape[-1], _batched_columns("weight", weight, input)
     check_not_empty(call, input=input, weight=weight)
-    _check_limit(call, "max_extent", "weight", "K and N", max(depth, columns))
+    check_limit(call, "max_extent", "weight", "K and N", max(depth, columns))
     shape = (1,) * (weight.rank - 2) + _scale_matrix(call, scale, group_size, depth, columns)
     _check_weight_scales(call, "", scale, offset, input)
     if bias is not None:
@@ -252,7 +248,7 @@ def quant_matmul(
     for name, matrix in (("input", input), ("other", other)):
         check_least_rank(name, matrix, 2)
         for key in ("max_last_extent", *["max_last_extent_unscaled"] * (input_scale is None)):
-            _check_limit(call, key, name, "a last extent", matrix.shape[-1])
+            check_limit(call, key, name, "a last extent", matrix.shape[-1])
     check_not_empty(call, input=input, other=other)
     input = swap_last_axes(input) if transpose_input else input
     other = swap_last_axes(other) if transpose_other else other
@@ -290,9 +286,9 @@ def _grouped_columns(call: Call, input: Tensor, weight: Tensor, group_list: Tens
     for name, tensor, axes in (("input", input, "M, K"), ("weight", weight, "E, K, N")):
         if tensor.rank != len(axes.split()):
             raise invalid(name, f"must be [{axes}]", _shape_of(tensor))
-        _check_limit(call, "max_last_extent", name, "a last extent", tensor.shape[-1])
+        check_limit(call, "max_last_extent", name, "a last extent", tensor.shape[-1])
     columns, groups = _columns("weight", weight, input), weight.shape[0]
-    _check_limit(call, "max_groups", "weight", "a first extent", groups)
+    check_limit(call, "max_groups", "weight", "a first extent", groups)
     check_paired(call, "group_list", group_list.dtype, (INT64,), "any input", (INT32, INT64))
     check_shape("group_list", group_list, (groups,), "an element for each matrix of `weight`")
     # Rows meet their own matrix and, in the gradient, each group meets every row and group.

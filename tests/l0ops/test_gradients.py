@@ -204,6 +204,8 @@ ON_CUDA = [
     *("max_pool2d overlapping", "avg_pool2d ragged", "adaptive_avg_pool2d ragged"),
     *("convolution grouped", "conv_depthwise2d multiplier", "matmul batches"),
     *("grouped_matmul small", "weight_quant_batch_matmul ragged"),
+    *("rotary_position_embedding half", "cross_entropy_loss mean"),
+    "moe_gating_top_k_softmax small",
 ]
 
 

@@ -157,8 +157,9 @@ def with_pytorch_as_reference(row):
             return value.astype(np.float64) if dtypes[0].is_float else value
 
         given = {name: widened(name, value) for name, value in arguments.items()}
-        if row.name == "add_rms_norm":  # it normalises the sum as the dtype holds it
-            total = wide(rounded(given["input"] + given["other"], dtypes[0]))
+        if row.name in ("add_rms_norm", "add_layer_norm"):  # they normalise the rounded sum
+            total = given["input"] + given["other"] + given.pop("bias", 0)
+            total = wide(rounded(total, dtypes[0]))
             given.update(input=total, other=np.zeros_like(total))
         results = [wide(to_numpy(each.contiguous())) for each in torch_result(row, given)]
         return results if len(row.outputs) > 1 or row.name == "split_with_size" else results[0]

@@ -96,6 +96,8 @@ def test_notes_warn_of_results_that_a_chip_does_not_guarantee():
         assert ("-2048" in str(plan("cast", chip, "i32", **narrowing).notes)) == (chip != "950")
     assert "rstd" in str(plan("add_rms_norm", "310p").notes)
     assert plan("add_rms_norm", "310p", rstd=None).notes == ()
+    assert "`mean` and `rstd`" in str(plan("add_layer_norm", "310p").notes)
+    assert "`row_idx` with 0" in str(plan("moe_gating_top_k_softmax", "310p").notes)
 
 
 @pytest.mark.parametrize("name", [name for name in TABLE if TABLE[name].least_rank is not None])
@@ -122,13 +124,22 @@ def is_optional(row, key):
     return any(key not in each.arguments for each in row.samples)
 
 
+def outputs_that_need(row, key):
+    """Those that every sample without that input leaves out."""
+    calls = [each.arguments for each in row.samples if key not in each.arguments]
+    if key in row.outputs or not calls:
+        return []
+    return [each for each in row.outputs if all(call.get(each, ...) is None for call in calls)]
+
+
 @every_operator
 def test_a_missing_tensor_is_reported_before_anything_else(name):
     dtype = a_dtype_of(name)
     for key, value in valid_call(name, dtype).items():
         if isinstance(leaves(value)[0], TensorSpec):
             optional = is_optional(TABLE[name], key)
-            assert status(name, "native", dtype, **{key: None}) == (0 if optional else 161001), key
+            absent = dict.fromkeys((key, *outputs_that_need(TABLE[name], key)))
+            assert status(name, "native", dtype, **absent) == (0 if optional else 161001), key
             # A rank, and mostly a dtype, that the chip would refuse.
             doubly_wrong = status(name, "310b", "bf16", (1,) * 9 + (64,), **{key: None})
             assert (doubly_wrong == 161001) != optional, key
@@ -161,7 +172,7 @@ def test_empty_outputs_need_no_launch_but_every_check(name):
     assert status(name, "310p", "bf16", (0, 64)) == expected
 
 
-GATES = ("glu", "glu_backward", "swiglu", "swiglu_backward")
+GATES = ("glu", "glu_backward", "swiglu", "swiglu_backward", "geglu")
 
 
 @pytest.mark.parametrize("name", [*GATES, "softmax", "log_softmax", "softmax_backward", "cat"])

@@ -11,6 +11,7 @@ from aclnn.dtypes import (
     FLOATS,
 )
 from aclnn.layout import Shape, with_extent
+from aclnn.selftest.families.activations import gelu
 from aclnn.selftest.oracles import backward_of, in_torch, torch
 from aclnn.selftest.references import sigmoid, silu, silu_slope, widened
 from aclnn.selftest.rows import (
@@ -19,10 +20,12 @@ from aclnn.selftest.rows import (
     Input,
     Row,
     Sample,
+    promoted,
     sample,
 )
 from aclnn.selftest.samples import (
     ALONG_AXES,
+    variants,
 )
 
 
@@ -44,6 +47,21 @@ def swiglu(input: Array, dim: int = -1) -> Any:
 def swiglu_backward(grad_out: Array, input: Array, dim: int = -1) -> Array:
     a, b = np.split(input, 2, dim)
     return np.concatenate([grad_out * b * silu_slope(a), grad_out * silu(a)], dim)
+
+
+def geglu(
+    input: Array, dim: int = -1, approximate: str = "tanh", activate_left: bool = False
+) -> tuple[Array, Array]:
+    plain, activated = np.split(input, 2, dim)[:: -1 if activate_left else 1]
+    return plain * gelu(activated, approximate), gelu(activated, approximate)
+
+
+def _torch_geglu(
+    input: Any, dim: Any = -1, approximate: Any = "tanh", activate_left: Any = False
+) -> Any:
+    a, b = input.split([input.shape[dim] // 2] * 2, dim)
+    activated = torch.nn.functional.gelu(a if activate_left else b, approximate=approximate)
+    return activated * (b if activate_left else a), activated
 
 
 def _torch_swiglu(input: Any, dim: Any = -1) -> Any:
@@ -118,11 +136,31 @@ ROWS = [
     ),
     _forward("swiglu", swiglu, _torch_swiglu, _SWIGLU_CHIPS),
     _backward("swiglu_backward", swiglu_backward, _torch_swiglu, _SWIGLU_CHIPS),
+    Row(
+        "geglu",
+        widened(geglu),
+        FLOATS,
+        [*gates(), *variants(gates()[:2], "left_exact", approximate="none", activate_left=True)],
+        dict.fromkeys(("out", "gelu"), promoted("input")),
+        oracle=_torch_geglu,
+        chips=_SWIGLU_CHIPS,
+        call=lambda shape, dtype: {"input": _doubled(shape)},
+        least_rank=1,
+        gradients=[
+            sample("rows", input=Input((3, 32))),
+            sample("left", input=Input((4, 16)), dim=0, approximate="none", activate_left=True),
+        ],
+        cancels=True,
+    ),
 ]
 
 RULES = """
 glu f16 | input=f16[2,129] | input
 swiglu f16 | input=f16[4,64] dim=0 |
+geglu f16 | input=f16[2,129] | input
+geglu f16 | approximate='erf' | approximate
+geglu f16 | gelu=f32[2,64] | gelu
+geglu f16[2,3] | | on none
 glu_backward f16 | grad_out=f16[1,64] | grad_out
 swiglu_backward f16 | grad_out=f16[2,128] | grad_out
 swiglu swiglu_backward f16[0,64] | | input on 310p

@@ -11,6 +11,7 @@ from aclnn.dtypes import (
     FLOAT32,
     FLOATS,
     DType,
+    promote,
 )
 from aclnn.layout import Shape
 from aclnn.selftest.families.reductions import mean, reduce_sum
@@ -97,6 +98,15 @@ def add_rms_norm(
     return *rms_norm(total, wide(gamma), eps), total
 
 
+def add_layer_norm(
+    input: Array, other: Array, gamma: Array, beta: Array, bias: Any = 0, eps: float = 1e-5
+) -> tuple[Array, ...]:
+    """It too normalises the sum as its dtype holds it."""
+    dtype = promote(dtype_of(input), dtype_of(other))
+    total = wide(rounded(wide(input) + wide(other) + wide(bias), dtype))
+    return *layer_norm(total, gamma.shape, wide(gamma), wide(beta), eps), total
+
+
 def _as_computed(tensor: Any, like: Any) -> Any:
     """In the dtype that PyTorch computes `like` in."""
     return None if tensor is None else tensor.to(torch.promote_types(like.dtype, torch.float32))
@@ -148,6 +158,18 @@ def _torch_add_rms_norm(input: Any, other: Any, gamma: Any, eps: Any = 1e-6) -> 
     return *_torch_rms_norm(input + other, gamma, eps), input + other
 
 
+def _torch_add_layer_norm(
+    input: Any, other: Any, gamma: Any, beta: Any, bias: Any = 0, eps: Any = 1e-5
+) -> Any:
+    total = (_as_computed(input, input) + other + bias).to(torch.result_type(input, other))
+    return *_torch_layer_norm(total, gamma.shape, gamma, beta, eps), total
+
+
+def _smooth_add_layer_norm(input: Any, other: Any, gamma: Any, beta: Any, bias: Any = 0) -> Any:
+    total = input + other + bias
+    return *_smooth_layer_norm(total, gamma.shape, gamma, beta), total
+
+
 def _smooth_layer_norm(
     input: Any, normalized_shape: Shape, weight: Any = None, bias: Any = None
 ) -> Any:
@@ -179,7 +201,7 @@ def _arguments(
     statistics = shape[:-rank] + (1,) * rank
     parts = {
         **dict.fromkeys(("input", "other", "grad_out"), Input(shape, MOSTLY_POSITIVE)),
-        **dict.fromkeys(("weight", "bias", "gamma"), Input(shape[-rank:], dtype=dtype)),
+        **dict.fromkeys(("weight", "bias", "gamma", "beta"), Input(shape[-rank:], dtype=dtype)),
         "normalized_shape": shape[-rank:],
         "mean": Input(statistics, between(1, 2), statistic_of),
         "rstd": Input(statistics, between(0.5, 1), statistic_of),
@@ -229,6 +251,18 @@ def rms_norms(*names: str) -> list[Sample]:
     return [*samples, *variants(samples[:1], "eps", eps=0.5)]
 
 
+def added_layer_norms() -> list[Sample]:
+    names = "input", "other", "gamma", "beta"
+    plain = norms(*names)[:1]
+    mixed = {**_arguments(names, ODD, 1, FLOAT32), "other": Input(ODD, dtype=FLOAT32)}
+    return [
+        *norms(*names, "bias"),
+        *variants(plain, "plain", eps=0.5, sum=None),
+        *variants(plain, "whole_bias", bias=Input(ODD)),
+        Sample("mixed", mixed),
+    ]
+
+
 def _norm(
     name: str,
     reference: Callable[..., Any],
@@ -253,6 +287,7 @@ def _norm(
 
 
 _SAME = promoted("input")
+_OF_SUM = promoted("input", "other")
 _LAYER = "input", "normalized_shape"
 _ADDENDS = "input", "other", "gamma"
 _RMS_CHIPS = Chips("H", lacking="310b", excluded="910")
@@ -315,6 +350,16 @@ ROWS = [
         chips=Chips("H", lacking="910 310b"),
         gradient_roundings=3,
     ),
+    _norm(
+        "add_layer_norm",
+        add_layer_norm,
+        added_layer_norms(),
+        {"out": _OF_SUM, "mean": statistic, "rstd": statistic, "sum": _OF_SUM},
+        oracle=_torch_add_layer_norm,
+        chips=Chips("H", lacking="910 310b", takes_empty=False),
+        smooth_oracle=_smooth_add_layer_norm,
+        gradient_roundings=3,
+    ),
 ]
 
 RULES = """
@@ -356,6 +401,19 @@ add_rms_norm f16 | gamma=f32[64] | gamma
 add_rms_norm f16 | other=f16[64] | other
 add_rms_norm f16 | sum=f32[2,64] | sum
 add_rms_norm f16 | rstd=None sum=None |
+add_layer_norm f16 | other=f16[64] | other
+add_layer_norm f16 | beta=f16[1,64] | beta
+add_layer_norm f16 | bias=f16[1,64] | bias
+add_layer_norm f16 | bias=f16[2,64] sum=None |
+add_layer_norm f16 | mean=f16[2,1] | mean
+add_layer_norm f16 | sum=f32[2,64] | sum
+add_layer_norm f16 | eps=-1 | eps
+add_layer_norm f16 | gamma=f32[64] beta=f32[64] | gamma on 310p
+add_layer_norm f16 | bias=f32[64] | bias on all
+add_layer_norm f32 | input=f16[2,64] | other on 310p
+add_layer_norm f32 | gamma=f16[64] | gamma on all
+add_layer_norm f16[2,15] | | input on 310p
+add_layer_norm f16[0,64] | | input on all
 rms_norm rms_norm_backward f16 | gamma=f32[64] | gamma on 910 310p
 rms_norm_backward f16[2,96] | | input on 910
 rms_norm_backward f16[2,15] | | input on 910 310p
