@@ -72,6 +72,9 @@ __all__ = [
     "erf",
     "exp",
     "explain",
+    "flash_attention_score",
+    "flash_attention_score_backward",
+    "fused_infer_attention_score",
     "ge",
     "geglu",
     "gelu",
@@ -86,6 +89,7 @@ __all__ = [
     "hardswish_backward",
     "im2col",
     "im2col_backward",
+    "incre_flash_attention",
     "inplace_copy",
     "inplace_fill_scalar",
     "inplace_scatter_update",
@@ -107,6 +111,7 @@ __all__ = [
     "permute",
     "pow",
     "profile",
+    "prompt_flash_attention",
     "quant_matmul",
     "quantize",
     "quantize_linear",
@@ -937,6 +942,260 @@ class _Where(Operator):
     ) -> tuple[int, Executor]: ...
 
 where: _Where
+
+class _FlashAttentionScore(Operator):
+    def __call__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        pse: Tensor | None = None,
+        atten_mask: Tensor | None = None,
+        actual_seq_qlen: Tensor | Sequence[int] | None = None,
+        actual_seq_kvlen: Tensor | Sequence[int] | None = None,
+        scale: float | None = None,
+        pre_tokens: int | None = None,
+        next_tokens: int | None = None,
+        head_num: int = 0,
+        layout: str = "BNSD",
+        sparse_mode: int = 0,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """softmax(scale * (query @ key.T + pse)) @ value, after the statistics for its backward.
+
+        True in `atten_mask` hides a key. `scale` defaults to 1 / sqrt(D)."""
+    def get_workspace_size(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        pse: Tensor | None = None,
+        atten_mask: Tensor | None = None,
+        actual_seq_qlen: Tensor | Sequence[int] | None = None,
+        actual_seq_kvlen: Tensor | Sequence[int] | None = None,
+        scale: float | None = None,
+        pre_tokens: int | None = None,
+        next_tokens: int | None = None,
+        head_num: int = 0,
+        layout: str = "BNSD",
+        sparse_mode: int = 0,
+        softmax_max: Tensor = ...,
+        softmax_sum: Tensor = ...,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+flash_attention_score: _FlashAttentionScore
+
+class _FlashAttentionScoreBackward(Operator):
+    def __call__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        grad_out: Tensor,
+        pse: Tensor | None = None,
+        atten_mask: Tensor | None = None,
+        softmax_max: Tensor = ...,
+        softmax_sum: Tensor = ...,
+        output: Tensor = ...,
+        actual_seq_qlen: Tensor | Sequence[int] | None = None,
+        actual_seq_kvlen: Tensor | Sequence[int] | None = None,
+        scale: float | None = None,
+        pre_tokens: int | None = None,
+        next_tokens: int | None = None,
+        head_num: int = 0,
+        layout: str = "BNSD",
+        sparse_mode: int = 0,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of `flash_attention_score`, from its three results."""
+    def get_workspace_size(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        grad_out: Tensor,
+        pse: Tensor | None = None,
+        atten_mask: Tensor | None = None,
+        softmax_max: Tensor = ...,
+        softmax_sum: Tensor = ...,
+        output: Tensor = ...,
+        actual_seq_qlen: Tensor | Sequence[int] | None = None,
+        actual_seq_kvlen: Tensor | Sequence[int] | None = None,
+        scale: float | None = None,
+        pre_tokens: int | None = None,
+        next_tokens: int | None = None,
+        head_num: int = 0,
+        layout: str = "BNSD",
+        sparse_mode: int = 0,
+        grad_query: Tensor = ...,
+        grad_key: Tensor = ...,
+        grad_value: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+flash_attention_score_backward: _FlashAttentionScoreBackward
+
+class _FusedInferAttentionScore(Operator):
+    def __call__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        pse: Tensor | None = None,
+        atten_mask: Tensor | None = None,
+        actual_seq_qlen: Tensor | Sequence[int] | None = None,
+        actual_seq_kvlen: Tensor | Sequence[int] | None = None,
+        block_table: Tensor | None = None,
+        num_heads: int = 0,
+        scale: float | None = None,
+        pre_tokens: int | None = None,
+        next_tokens: int | None = None,
+        layout: str = "BNSD",
+        num_kv_heads: int = 0,
+        sparse_mode: int = 0,
+        block_size: int = 0,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """softmax(scale * query @ key.T + pse) @ value, and the logarithm of each softmax's sum.
+
+        True in `atten_mask` hides a key. `scale` defaults to 1 / sqrt(D). Lengths that are
+        tensors are read when the plan runs, and nothing past them affects the result."""
+    def get_workspace_size(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        pse: Tensor | None = None,
+        atten_mask: Tensor | None = None,
+        actual_seq_qlen: Tensor | Sequence[int] | None = None,
+        actual_seq_kvlen: Tensor | Sequence[int] | None = None,
+        block_table: Tensor | None = None,
+        num_heads: int = 0,
+        scale: float | None = None,
+        pre_tokens: int | None = None,
+        next_tokens: int | None = None,
+        layout: str = "BNSD",
+        num_kv_heads: int = 0,
+        sparse_mode: int = 0,
+        block_size: int = 0,
+        out: Tensor = ...,
+        lse: Tensor | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+fused_infer_attention_score: _FusedInferAttentionScore
+
+class _PromptFlashAttention(Operator):
+    def __call__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        pse: Tensor | None = None,
+        atten_mask: Tensor | None = None,
+        actual_seq_qlen: Tensor | Sequence[int] | None = None,
+        actual_seq_kvlen: Tensor | Sequence[int] | None = None,
+        num_heads: int = 0,
+        scale: float | None = None,
+        pre_tokens: int | None = None,
+        next_tokens: int | None = None,
+        layout: str = "BNSD",
+        num_kv_heads: int = 0,
+        sparse_mode: int = 0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """As `fused_infer_attention_score`, without a paged cache or `lse`."""
+    def get_workspace_size(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        pse: Tensor | None = None,
+        atten_mask: Tensor | None = None,
+        actual_seq_qlen: Tensor | Sequence[int] | None = None,
+        actual_seq_kvlen: Tensor | Sequence[int] | None = None,
+        num_heads: int = 0,
+        scale: float | None = None,
+        pre_tokens: int | None = None,
+        next_tokens: int | None = None,
+        layout: str = "BNSD",
+        num_kv_heads: int = 0,
+        sparse_mode: int = 0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+prompt_flash_attention: _PromptFlashAttention
+
+class _IncreFlashAttention(Operator):
+    def __call__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        pse: Tensor | None = None,
+        atten_mask: Tensor | None = None,
+        actual_seq_kvlen: Tensor | Sequence[int] | None = None,
+        block_table: Tensor | None = None,
+        num_heads: int = 0,
+        scale: float | None = None,
+        layout: str = "BNSD",
+        num_kv_heads: int = 0,
+        block_size: int = 0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """As `fused_infer_attention_score`, for one query in each sequence."""
+    def get_workspace_size(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        pse: Tensor | None = None,
+        atten_mask: Tensor | None = None,
+        actual_seq_kvlen: Tensor | Sequence[int] | None = None,
+        block_table: Tensor | None = None,
+        num_heads: int = 0,
+        scale: float | None = None,
+        layout: str = "BNSD",
+        num_kv_heads: int = 0,
+        block_size: int = 0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+incre_flash_attention: _IncreFlashAttention
 
 class _InplaceScatterUpdate(Operator):
     def __call__(

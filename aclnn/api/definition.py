@@ -78,7 +78,9 @@ class BuiltIn(Operator):
         if self._kinds.get("out") == "list[Output]":
             return (out,)
         if not isinstance(out, tuple | list):
-            return out, *self._inferred[1:]
+            # A lone tensor is the output named `out`, or else the first.
+            place = next((n for n, (name, _) in enumerate(self._outputs) if name == "out"), 0)
+            return *self._inferred[:place], out, *self._inferred[place + 1 :]
         if len(out) != count:
             raise invalid("out", f"must be a tensor or a tuple of {count}", f"{len(out)} entries")
         return out

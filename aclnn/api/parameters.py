@@ -33,6 +33,7 @@ Weight: TypeAlias = Value  # a `Matrix` that may hold integer codes
 Updated: TypeAlias = Value  # a tensor that is read, and then written in place
 Operand: TypeAlias = Value | Number
 Ints: TypeAlias = tuple[int, ...]
+Lengths: TypeAlias = Value | Ints  # a tensor of them is read when the plan runs
 Numbers: TypeAlias = tuple[Number, ...]
 Flags: TypeAlias = tuple[bool, ...]
 
@@ -197,6 +198,13 @@ def integers(value: object, name: str, tensors: list[BoundTensor]) -> Ints:
     return tuple([integer(item, name, tensors) for item in items])
 
 
+def lengths(value: object, name: str, tensors: list[BoundTensor]) -> Hashable:
+    """Those in a list are run-time numbers, so that others may borrow the plan."""
+    if isinstance(value, list | tuple | range) or is_number(value):
+        return tuple([Varying(int, each) for each in integers(value, name, tensors)])
+    return tensor(value, name, tensors)
+
+
 def real_numbers(value: object, name: str, tensors: list[BoundTensor]) -> tuple[Literal, ...]:
     if isinstance(value, np.ndarray):
         value = value.tolist() if value.ndim <= 1 else value
@@ -263,8 +271,9 @@ def optional(read: Reader) -> Reader:
 
 
 _optional_tensor, _optional_coefficient = optional(tensor), optional(coefficient)
+_optional_lengths = optional(lengths)
 # The readers that give a tensor its layout, and those that give a float a `Varying`.
-TAKE_TENSORS = frozenset({tensor, _optional_tensor, operand})
+TAKE_TENSORS = frozenset({tensor, _optional_tensor, _optional_lengths, operand})
 TAKE_NUMBERS = frozenset({coefficient, _optional_coefficient, operand})
 
 
@@ -329,6 +338,7 @@ KINDS = {
     "Numbers": Kind(real_numbers, "float | Sequence[float]"),
     "Ints": Kind(integers, "int | Sequence[int]"),
     "Ints | None": Kind(optional(integers), "int | Sequence[int] | None"),
+    "Lengths | None": Kind(_optional_lengths, "Tensor | Sequence[int] | None", is_listed=False),
     "bool": Kind(flag, "bool"),
     "Flags": Kind(flags, "Sequence[bool]"),
     "str": Kind(text, "str"),

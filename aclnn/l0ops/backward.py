@@ -139,6 +139,8 @@ def _gradients(
 ) -> Sequence[Value | None]:
     """Apply one node's rule."""
     op, rule, arguments, outputs = node.op, node.rule, node.arguments, node.outputs
+    if rule and rule.covers and not rule.covers(grads, [n in active for n in arguments], arguments):
+        rule = None
 
     def fitted(grad: Value, output: Value) -> Value:
         if rounds_once and op is BROADCAST:

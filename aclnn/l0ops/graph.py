@@ -85,6 +85,9 @@ class Rule(NamedTuple):
     widens: bool = False
     # It takes `grad` in whichever float type that arrives, rather than in the type of `out`.
     any_dtype: bool = False
+    # Where `covers(grads, wanted, arguments)` is false, a composite goes through its body instead.
+    # `wanted` says which arguments need a gradient.
+    covers: Callable[..., bool] | None = None
 
 
 # A composite that has none is differentiated through its body.
@@ -92,7 +95,7 @@ RULES: dict[Op, Rule] = {}
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 
 
-def vjp_of(op: Op | Callable[..., Any], **options: bool) -> Callable[[Formula], Formula]:
+def vjp_of(op: Op | Callable[..., Any], **options: Any) -> Callable[[Formula], Formula]:
     """Register the rule of an op, or of the function that `composite` made."""
 
     def register(formula: Formula) -> Formula:

@@ -3,6 +3,7 @@
 from aclnn.ops import (
     activations,
     arithmetic,
+    attention,
     caches,
     convolutions,
     experts,
@@ -22,6 +23,7 @@ from aclnn.ops import (
 __all__ = [
     "activations",
     "arithmetic",
+    "attention",
     "caches",
     "convolutions",
     "experts",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from aclnn.kernels.target import Target
+from aclnn.planner.attention import assign_attention
 from aclnn.planner.bufferization import bufferize
 from aclnn.planner.description import Description
 from aclnn.planner.effects import Effects, find_clobbered
@@ -20,7 +21,11 @@ from aclnn.planner.request import Request
 from aclnn.planner.split_reductions import split_reductions
 from aclnn.planner.workspace import addressed, plan_workspace
 
-GRAPH_PASSES: Sequence[Callable[[Graph, Target], Graph]] = (assign_products, split_reductions)
+GRAPH_PASSES: Sequence[Callable[[Graph, Target], Graph]] = (
+    assign_attention,
+    assign_products,
+    split_reductions,
+)
 LOOP_PASSES: Sequence[Callable[[LoopProgram, Effects], LoopProgram]] = (
     order_by_effects,
     consume_products_early,

@@ -1,5 +1,6 @@
 """Every operator from the self-test's table, with PyTorch as a second oracle."""
 
+import functools
 import math
 
 import numpy as np
@@ -114,7 +115,10 @@ def test_rms_norm_backward_reference_is_the_gradient_of_the_forward():
 def error_ratios(row, arguments, device):
     """Our root-mean-square error against float64, over PyTorch's, for each large float output."""
     given = {name: value for name, value in arguments.items() if name not in row.outputs}
-    results = run(aclnn.operators[row.name], device, **given, platform="native")
+    # `run` has a `layout` of its own.
+    own = {"layout": given.pop("layout")} if "layout" in given else {}
+    operator = functools.partial(aclnn.operators[row.name], **own)
+    results = run(operator, device, **given, platform="native")
     results = dict(zip(row.outputs, results if isinstance(results, tuple) else [results]))
     for name, reference, theirs in paired_with_pytorch(row, arguments):
         ours = results[name]

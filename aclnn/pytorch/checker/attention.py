@@ -76,7 +76,7 @@ def forward(chip: Chip, call: AtenCall) -> Iterator[AclnnCall | Judgement]:
         ):
             if exceeded:
                 reason = f"torch_npu calls it, but its support list asks for {rule}"
-                name = f"aclnn{chip.attention[0]}"
+                name = f"aclnn{chip.rows[chip.attention[0]].name}"
                 yield Judgement("doubtful", name, reason, TRY_IT, SUPPORT_LIST)
 
 
