@@ -124,8 +124,10 @@ def error_ratios(row, arguments, device):
         ours = results[name]
         # The error of a few elements is mostly luck.
         if reference.size >= 32 and as_dtype(ours.dtype).is_float:
+            kept = ~np.isinf(reference)  # such as the statistics of a query that sees no key
             errors = [
-                np.linalg.norm(wide(each.astype(ours.dtype)) - reference) for each in (ours, theirs)
+                np.linalg.norm(wide(each.astype(ours.dtype))[kept] - reference[kept])
+                for each in (ours, theirs)
             ]
             yield (
                 name,
@@ -150,7 +152,8 @@ def test_error_is_at_most_twice_pytorchs(row, device):
                     ratios[f"{case.name} {name}"] = ratio
     # On small maps PyTorch sums an input's gradient over the filters, and then over the taps. Ours
     # is one sum, as its own is on large maps.
-    most = 3 if row.name == "convolution_backward" else 2
+    # Likewise, the oracle of attention sums over one head's queries, and then over a group's heads.
+    most = 3 if row.name in ("convolution_backward", "flash_attention_score_backward") else 2
     assert {name: ratio for name, ratio in ratios.items() if not ratio <= most} == {}
 
 

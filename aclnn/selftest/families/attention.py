@@ -143,7 +143,9 @@ def _tensors(query: Shape, key: Shape, value: Shape | None = None) -> dict[str, 
     return {"query": Input(query, UNIT), "key": Input(key, UNIT), "value": values}
 
 
-def _call(name: str, query: Shape, key: Shape, value: Shape | None = None, /, **rest: Any) -> Sample:
+def _call(
+    name: str, query: Shape, key: Shape, value: Shape | None = None, /, **rest: Any
+) -> Sample:
     return Sample(name, {**_tensors(query, key, value), **rest})
 
 
