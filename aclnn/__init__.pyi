@@ -43,6 +43,8 @@ __all__ = [
     "add_rms_norm",
     "addmm",
     "amax",
+    "apply_adam_w",
+    "apply_rotary_pos_emb",
     "ascend_quant",
     "avg_pool2d",
     "avg_pool2d_backward",
@@ -2068,6 +2070,50 @@ class _AddLayerNorm(Operator):
 
 add_layer_norm: _AddLayerNorm
 
+class _ApplyAdamW(Operator):
+    def __call__(
+        self,
+        param: Tensor,
+        m: Tensor,
+        v: Tensor,
+        max_v: Tensor | None = None,
+        grad: Tensor = ...,
+        step: Tensor = ...,
+        lr: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        weight_decay: float = 0.01,
+        eps: float = 1e-08,
+        maximize: bool = False,
+        *,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """One step of AdamW, or with `max_v` of AMSGrad. `step` counts the steps already taken.
+
+        It is read when the plan runs, and is left as it is."""
+    def get_workspace_size(
+        self,
+        param: Tensor,
+        m: Tensor,
+        v: Tensor,
+        max_v: Tensor | None = None,
+        grad: Tensor = ...,
+        step: Tensor = ...,
+        lr: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        weight_decay: float = 0.01,
+        eps: float = 1e-08,
+        maximize: bool = False,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+apply_adam_w: _ApplyAdamW
+
 class _AvgPool2D(Operator):
     def __call__(
         self,
@@ -2769,3 +2815,36 @@ class _RotaryPositionEmbeddingBackward(Operator):
     ) -> tuple[int, Executor]: ...
 
 rotary_position_embedding_backward: _RotaryPositionEmbeddingBackward
+
+class _ApplyRotaryPosEmb(Operator):
+    def __call__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        cos: Tensor,
+        sin: Tensor,
+        layout: str = "BSND",
+        mode: str = "half",
+        *,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """`rotary_position_embedding` of `query` and of `key`, in place.
+
+        Where `cos` has a smaller last extent, only that many leading elements of a head are
+        turned."""
+    def get_workspace_size(
+        self,
+        query: Tensor,
+        key: Tensor,
+        cos: Tensor,
+        sin: Tensor,
+        layout: str = "BSND",
+        mode: str = "half",
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+apply_rotary_pos_emb: _ApplyRotaryPosEmb

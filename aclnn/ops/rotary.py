@@ -8,13 +8,14 @@ from typing import Any
 from aclnn.api.checks import Call, check_dtype, check_shape, same
 from aclnn.api.counterparts import arguments_of
 from aclnn.api.definition import REQUIRED, operator
-from aclnn.api.parameters import Auxiliary, Tensor
+from aclnn.api.parameters import Auxiliary, Tensor, Updated
 from aclnn.api.preparation import Output
 from aclnn.dtypes import FLOATS
 from aclnn.errors import brief, invalid, missing
 from aclnn.l0ops import rotary
-from aclnn.layout import broadcast_shapes
-from aclnn.ops.limits import FREE_DTYPES, check_least_rank, check_limit, check_paired
+from aclnn.l0ops.movement import concat, split
+from aclnn.layout import broadcast_shapes, with_extent
+from aclnn.ops.limits import ALLOWS_EMPTY, FREE_DTYPES, check_least_rank, check_limit, check_not_empty, check_paired
 from aclnn.platform.declarations import Option
 
 _MODES = Option("modes", " ".join(rotary.MODES), "a word for each `mode` that is taken")
@@ -24,7 +25,12 @@ _FREE_RANKS = Option("free_ranks", True, "whether `cos` may have a lower rank th
 _FREE_BROADCAST = Option(
     "free_broadcast", True, "false demands one of the vendor's layouts, and its limits on B and N"
 )
-_OPTIONS = FREE_DTYPES, _MODES, _MAX_HEAD_SIZE, _HEAD_SIZES, _FREE_RANKS, _FREE_BROADCAST
+_OF_HEADS = FREE_DTYPES, _MODES, _MAX_HEAD_SIZE, _HEAD_SIZES
+_OPTIONS = *_OF_HEADS, _FREE_RANKS, _FREE_BROADCAST
+
+_ALL_LAYOUTS = "BSND", "SBND", "BNSD", "TND"
+_LAYOUTS = Option("layouts", " ".join(_ALL_LAYOUTS), "a word for each `layout` that is taken")
+_SMALLER_ANGLES = Option("smaller_angles", True, "whether `cos` may have B = 1, or a smaller D")
 
 # The limits of a chip without `free_broadcast`.
 _MAX_SHARING = 999  # of B and of N, and in the interleaved mode of their product
@@ -156,3 +162,57 @@ def _input_if_needed(
 ) -> dict[str, Any]:
     is_needed = forward["cos"] in differentiated or forward["sin"] in differentiated
     return {"input": forward["input"] if is_needed else None}
+
+
+def _check_heads(call: Call, query: Tensor, key: Tensor, cos: Tensor, layout: str) -> None:
+    if layout not in _ALL_LAYOUTS:
+        raise invalid("layout", f"must be one of {', '.join(_ALL_LAYOUTS)}", brief(layout))
+    if layout not in (layouts := call.option("layouts").split()):
+        raise invalid("layout", f"must be {' or '.join(layouts)} on this chip", brief(layout))
+    for name, tensor in (("query", query), ("key", key), ("cos", cos)):
+        if tensor.rank != len(layout):
+            raise invalid(name, f"must have rank {len(layout)} in {layout}", _shape_of(tensor))
+    heads = layout.index("N")
+    expected = with_extent(query.shape, heads, key.shape[heads])
+    check_shape("key", key, expected, "that of `query` but for N")
+    expected = with_extent(query.shape, heads, 1)
+    if call.option("smaller_angles"):
+        expected = (*expected[:-1], min(cos.shape[-1], expected[-1]))
+        if "B" in layout and cos.shape[layout.index("B")] == 1:
+            expected = with_extent(expected, layout.index("B"), 1)
+    check_shape("cos", cos, expected, "that of `query` with N = 1")
+
+
+@operator(
+    "ApplyRotaryPosEmb",
+    dtypes=FLOATS,
+    relation=same,
+    options=[*_OF_HEADS, ALLOWS_EMPTY, _LAYOUTS, _SMALLER_ANGLES],
+)
+def apply_rotary_pos_emb(
+    call: Call,
+    query: Updated,
+    key: Updated,
+    cos: Auxiliary,
+    sin: Auxiliary,
+    layout: str = "BSND",
+    mode: str = "half",
+) -> tuple[Tensor, Tensor]:
+    """`rotary_position_embedding` of `query` and of `key`, in place.
+
+    Where `cos` has a smaller last extent, only that many leading elements of a head are turned.
+    """
+    _check_heads(call, query, key, cos, layout)
+    size, turned = query.shape[-1], cos.shape[-1]
+    _check_head(call, "query", size, mode)
+    _check_head(call, "cos", turned, mode)
+    _check_angles(call, query, cos, sin)
+    check_not_empty(call, query=query, key=key)
+
+    def rotated(x: Tensor) -> Tensor:
+        if turned == size:
+            return rotary.rotate(x, cos, sin, mode=mode)
+        leading, rest = split(x, sizes=(turned, size - turned), dim=x.rank - 1)
+        return concat([rotary.rotate(leading, cos, sin, mode=mode), rest], x.rank - 1)
+
+    return rotated(query), rotated(key)

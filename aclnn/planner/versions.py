@@ -8,9 +8,9 @@ arises, and no tensor that is written is ever copied. Fusion then removes the st
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from aclnn.l0ops.graph import Value
+from aclnn.l0ops.graph import Concat, Leaf, Value
 from aclnn.l0ops.updates import PRIVATE, Update
 from aclnn.planner.graph import Graph
 
@@ -43,12 +43,27 @@ def store_before_writes(
             late |= value in graph.checks and deadlines[operand] < math.inf
             if late and not (value in graph.checks and _shows(operand, overwritten)):
                 assert operand not in overwritten, "a version is read after it is overwritten"
-                stored[operand] = "what it reads is overwritten"
+                for each in _pieces(operand, stored, overwritten) if is_update else [operand]:
+                    stored.setdefault(each, "what it reads is overwritten")
+                    deadlines[each] = math.inf
                 deadlines[operand] = math.inf
         if value in stored or value in overwritten:
             deadlines[value] = overwritten.get(value, math.inf)
         else:
             deadlines[value] = min((deadlines[each] for each in operands), default=math.inf)
+
+
+def _pieces(
+    source: Value, stored: Mapping[Value, str], versions: Mapping[Value, int]
+) -> Sequence[Value]:
+    """What to store of a write's source. Fusion can remove a concatenation's pieces, but not it."""
+    value = source
+    while value not in stored and value not in versions and value.aliased is not None:
+        value = value.aliased
+    if value in stored or not isinstance(value.node.op, Concat):
+        return [source]
+    pieces = [each for each in value.node.inputs if each.size and not isinstance(each.node.op, Leaf)]
+    return [source] if any(each in versions for each in value.node.inputs) else pieces
 
 
 def _shows(value: Value, versions: Mapping[Value, int]) -> bool:

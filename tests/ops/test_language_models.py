@@ -1,10 +1,13 @@
-"""What the test rows cannot say about rotary embedding, the routing of experts and the loss."""
+"""What the test rows cannot say about rotary embedding, experts, the loss and the optimiser."""
 
 import numpy as np
 import pytest
 import torch
+from torch.optim.adamw import adamw
 
 import aclnn
+from aclnn.api import preparation
+from aclnn.planner.pipeline import make_plan
 from aclnn.selftest.memory import Guarded
 from aclnn.selftest.oracles import to_torch
 from aclnn.selftest.table import TABLE
@@ -29,6 +32,53 @@ from tests.support.specs import plan, spec
 )
 def test_launches(name, changes, launches):
     assert len(plan(name, "native", "bf16", (128, 64), out=..., **changes).launches) == launches
+
+
+@pytest.mark.parametrize("name", ["apply_rotary_pos_emb", "apply_adam_w"])
+def test_an_update_in_place_is_one_launch_and_copies_nothing(name):
+    planned = plan(name, "native", "bf16", (128, 64))
+    assert (len(planned.launches), planned.workspace_size) == (1, 0)
+
+
+def test_queries_and_keys_are_turned_where_they_lie_in_one_projection():
+    heads, cos, sin = noise((5, 7, 8)), noise((5, 1, 8), seed=1), noise((5, 1, 8), seed=2)
+    expected = heads.copy()
+    expected[:, :5] = TABLE["rotary_position_embedding"].reference(input=heads, cos=cos, sin=sin)[:, :5]
+
+    def turn(heads, cos, sin):
+        aclnn.apply_rotary_pos_emb(heads[:, :3], heads[:, 3:5], cos, sin, "TND")
+
+    for function in (turn, aclnn.compose(turn)):
+        function(turned := heads.copy(), cos, sin)
+        assert_near(turned, expected, 1e-6, 1e-6)
+
+
+def test_a_composed_optimiser_follows_pytorchs_and_plans_once_for_every_rate(monkeypatch):
+    plans = []
+    monkeypatch.setattr(preparation, "make_plan", lambda *given: plans.append(given) or make_plan(*given))
+
+    @aclnn.compose
+    def update(state, grads, step, lr):
+        for (param, m, v), grad in zip(state, grads):
+            aclnn.apply_adam_w(param, m, v, None, grad, step, lr)
+        step[...] = step + 1
+
+    state = [(x, 0 * x, 0 * x) for x in (noise((5, 9)), noise(33))]
+    theirs, step = [to_torch(x).double() for x, _, _ in state], np.zeros(1, np.int64)
+    grads, moments = [x.copy() for x, _, _ in state], [[0 * x for x in theirs] for _ in range(2)]
+    steps = [torch.zeros(()) for _ in theirs]
+    for seed, lr in enumerate([0.1, 0.05, 0.2]):
+        for grad in grads:
+            grad[...] = noise(grad.shape, seed=seed + 1)
+        update(state, grads, step, lr)
+        adamw(
+            *(theirs, [to_torch(each).double() for each in grads], *moments, [], steps),
+            **{"lr": lr, "beta1": 0.9, "beta2": 0.999, "weight_decay": 0.01, "eps": 1e-8},
+            **{"amsgrad": False, "maximize": False},
+        )
+    assert step[0] == 3 and len(plans) == 1
+    for (ours, _, _), expected in zip(state, theirs):
+        assert_near(ours, expected.numpy(), 1e-6, 1e-6)
 
 
 def test_the_gradients_of_the_angles_are_none_without_the_input():

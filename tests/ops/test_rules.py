@@ -119,7 +119,7 @@ def test_rank_limits(name):
 def is_optional(row, key):
     """Whether some sample does without it. A mask that switches an output off does not count."""
     calls = [each.arguments for each in row.samples if "output_mask" not in each.arguments]
-    if key in row.outputs:
+    if key in row.outputs and not row.updates:
         return any(call.get(key, ...) is None for call in calls)
     return any(key not in each.arguments for each in row.samples)
 

@@ -33,7 +33,9 @@ _verified_groups = weakref.WeakSet()
 
 def verify_program_and_nests(program):
     verify_program(program)
-    sizes = {buffer: temporary.size for buffer, temporary in program.temporaries.items()}
+    # A later version of a caller's tensor has that tensor's strides, and no room of its own.
+    own = program.temporaries
+    sizes = {buffer: each.size for buffer, each in own.items() if each.home is None or each.home in own}
     for group in (*program.groups, *program.checks):
         if group not in _verified_groups:
             verify_nest(group.nest, sizes)

@@ -48,6 +48,15 @@ def rotary_position_embedding_backward(
     return grad_input, grad_cos, grad_sin
 
 
+def apply_rotary_pos_emb(
+    query: Array, key: Array, cos: Array, sin: Array, layout: str = "BSND", mode: str = "half"
+) -> list[Array]:
+    results, turned = [query.copy(), key.copy()], (..., slice(cos.shape[-1]))
+    for each in results:
+        each[turned] = rotary_position_embedding(each[turned], cos, sin, mode)
+    return results
+
+
 def _torch_rotary(input: Any, cos: Any, sin: Any, mode: Any = "half") -> Any:
     x, size = input, input.shape[-1]
     if mode == "interleave-half":
@@ -63,6 +72,17 @@ def _torch_rotary_backward(
     x = grad_out if input is None else input
     _, pull_back = torch.func.vjp(functools.partial(_torch_rotary, mode=mode), x, cos, sin)
     return pull_back(grad_out)
+
+
+def _torch_apply(
+    query: Any, key: Any, cos: Any, sin: Any, layout: Any = "BSND", mode: Any = "half"
+) -> Any:
+    for each in (query, key):
+        if each.shape[-1] % (4 if mode == "quarter" else 2):
+            raise ValueError("the elements of a head must pair up")
+        turned = each.narrow(-1, 0, cos.shape[-1])
+        turned.copy_(_torch_rotary(turned, cos, sin, mode))
+    return query, key
 
 
 def _arguments(names: str, shape: Shape, angles: Shape, dtype: Any = None) -> dict[str, Any]:
@@ -97,6 +117,21 @@ def _small(names: str, modes: tuple[str, ...]) -> list[Sample]:
     return [Sample(mode, {**_tokens(names, (2, 8)), "mode": mode}) for mode in modes]
 
 
+def _in_place(query: Shape, key: Shape, angles: Shape, **options: Any) -> Arguments:
+    return {**_arguments("query cos sin", query, angles), "key": Input(key), **options}
+
+
+_IN_PLACE = [
+    Sample("odd", _in_place((2, 5, 3, 76), (2, 5, 1, 76), (1, 5, 1, 76))),
+    Sample("grouped", _in_place((2, 7, 6, 64), (2, 7, 2, 64), (2, 7, 1, 64))),
+    Sample("tokens", _in_place((9, 4, 128), (9, 4, 128), (9, 1, 128), layout="TND")),
+    Sample("partial", _in_place((2, 3, 5, 40), (2, 1, 5, 40), (1, 1, 5, 16), layout="BNSD")),
+    *(
+        Sample(mode, _in_place((5, 2, 3, 24), (5, 2, 3, 24), (5, 1, 1, 24), layout="SBND", mode=mode))
+        for mode in _MODES[1:]
+    ),
+    Sample("empty", _in_place((2, 0, 3, 64), (2, 0, 1, 64), (2, 0, 1, 64))),
+]
 _FORWARD, _BACKWARD = "input cos sin", "grad_out cos sin input"
 
 ROWS = [
@@ -131,6 +166,20 @@ ROWS = [
         least_rank=None,
         gradients=_small(_BACKWARD, _MODES[:1]),
         sums=True,
+        cancels=True,
+    ),
+    Row(
+        "apply_rotary_pos_emb",
+        widened(apply_rotary_pos_emb),
+        FLOATS,
+        _IN_PLACE,
+        {"query": promoted("query"), "key": promoted("key")},
+        updates=True,
+        oracle=_torch_apply,
+        chips=Chips("H", lacking="910 310b", takes_empty=False),
+        call=lambda shape, dtype: _in_place(*((*shape[:-1], 5, n, shape[-1]) for n in (4, 2, 1))),
+        least_rank=None,
+        gradients=[],
         cancels=True,
     ),
 ]
@@ -179,4 +228,20 @@ rotary_position_embedding_backward f16 | input=f16[2,1,64] | input
 rotary_position_embedding_backward f16 | input=f32[2,3,64] | input
 rotary_position_embedding_backward f16 | {_MANY_HEADS} input=None | on none
 rotary_position_embedding_backward f16 | {_MANY_HEADS} input=f16[40,2,40,64] | grad_out on A2
+apply_rotary_pos_emb f16 | layout='BSH' | layout
+apply_rotary_pos_emb f16 | layout='TND' | query
+apply_rotary_pos_emb f16 | layout='SBND' | layout on A2 310p
+apply_rotary_pos_emb f16 | mode='quarter' | mode on A2 310p
+apply_rotary_pos_emb f16 | mode='interleave-half' | mode on all
+apply_rotary_pos_emb f16 | key=f16[2,4,2,64] | key
+apply_rotary_pos_emb f16 | key=f32[2,5,2,64] | key
+apply_rotary_pos_emb f16 | cos=f16[2,5,4,64] | cos
+apply_rotary_pos_emb f16 | cos=f16[2,5,1,128] | cos
+apply_rotary_pos_emb f16 | cos=f16[2,5,1,7] sin=f16[2,5,1,7] | cos
+apply_rotary_pos_emb f16 | cos=f16[1,5,1,64] sin=f16[1,5,1,64] | cos on A2 310p
+apply_rotary_pos_emb f16 | cos=f16[2,5,1,32] sin=f16[2,5,1,32] | cos on A2 310p
+apply_rotary_pos_emb f16 | sin=f32[2,5,1,64] | sin on all
+apply_rotary_pos_emb f16[2,96] | | query on A2 310p
+apply_rotary_pos_emb f16[2,1026] | | query on all
+apply_rotary_pos_emb f16[0,64] | | query on A2 310p
 """
