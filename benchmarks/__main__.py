@@ -13,11 +13,11 @@ import torch
 
 import aclnn
 from aclnn.kernels.cpu.machine import host
-from benchmarks import contestants, jobs, layouts, products, timing, window_jobs
+from benchmarks import contestants, jobs, layouts, timing, window_jobs
 
 # These have options of their own, and run as `python -m benchmarks.NAME`.
-PROGRAMS = ("tables", "gradients", "models", "checker")
-SUITES = ("glu", "operators", "windows", "products", "layouts", *PROGRAMS)
+PROGRAMS = ("products", "tables", "gradients", "models", "checker")
+SUITES = ("glu", "operators", "windows", "layouts", *PROGRAMS)
 PEERS = ("eager", "compile", "onnxruntime")
 GLU_SIZES = {"tiny": (4, 64), "in cache": (256, 1024), "past cache": (4096, 4096)}
 TRANSFORMER_SIZES = {"512x1024": (512, 1024), "509x1021": (509, 1021), "4096x4096": (4096, 4096)}
@@ -160,8 +160,6 @@ def main():
         table("Operators", job_rows(jobs.transformer_jobs, TRANSFORMER_SIZES, options.only))
     if "windows" in suites:
         table("Windows", job_rows(window_jobs.window_jobs, window_jobs.MAPS, options.only))
-    if "products" in suites:
-        products.main()
     if "layouts" in suites:
         layouts.main()
     for name in (each for each in PROGRAMS if each in suites):

@@ -1,68 +1,293 @@
-"""Matrix products against the BLAS called directly, and MobileVLM's projectors against PyTorch."""
+"""`python -m benchmarks.products`: layers of real models, against PyTorch and ONNX Runtime.
 
+Each contestant takes turns among copies of the weight that together are several times the cache,
+as the layers of a model are. ONNX Runtime has them as constants, so it packs them too.
+"""
+
+import argparse
 import functools
+import itertools
+import os
+import re
+import statistics
 
-import numpy as np
+import onnx
+import onnxruntime
 import torch
+from onnx import helper, numpy_helper
 from torch.nn import functional
 
 import aclnn
-from benchmarks import contestants, timing
+from aclnn.kernels.cpu.machine import host
+from benchmarks import contestants, limits, timing
 from examples import mobilevlm
 
-# The rows, the depth and the columns.
-PRODUCTS = ((512, 512, 512), (576, 2048, 2048), (2048, 2048, 2048))
-# The map, the number of filters, and their size.
-CONVOLUTIONS = (((8, 64, 56, 56), 64, 3), ((8, 256, 14, 14), 256, 3), ((8, 256, 56, 56), 64, 1))
+ROWS = (1, 8, 32, 128, 512)
+# The depth and the columns. BERT and ViT have the same.
+LAYERS = {
+    "BERT attention": (768, 768),
+    "BERT up": (768, 3072),
+    "BERT down": (3072, 768),
+    "SmolLM2 gate and up": (576, 3072),
+    "TinyLlama attention": (2048, 2048),
+}
+# The channels, the map's side, the filters, their side, and the stride. A batch is one image.
+CONVOLUTIONS = {
+    "ResNet-50 stem 7x7 / 2": (3, 224, 64, 7, 2),
+    "ResNet-50 3x3 at 56": (64, 56, 64, 3, 1),
+    "ResNet-50 3x3 / 2 at 56": (128, 56, 128, 3, 2),
+    "ResNet-50 3x3 at 14": (256, 14, 256, 3, 1),
+    "ResNet-50 3x3 at 7": (512, 7, 512, 3, 1),
+    "ResNet-50 1x1 at 56": (64, 56, 256, 1, 1),
+    "ResNet-50 1x1 at 14": (1024, 14, 256, 1, 1),
+    "MobileNetV2 stem 3x3 / 2": (3, 224, 32, 3, 2),
+    "MobileNetV2 1x1 at 56": (144, 56, 24, 1, 1),
+    "MobileNetV2 1x1 at 7": (160, 7, 960, 1, 1),
+    "ViT patches": (3, 224, 768, 16, 16),
+}
+ROTATION_BYTES = max(128 << 20, 4 * host().usable_cache_bytes)
+# A tiny weight would need thousands, and is a small part of what its layer reads.
+MAX_COPIES = 64
+GROUP = 32
 PROJECTOR_WIDTH = 2048
-# The BLAS's threads spin for this long after a product.
-SETTLE_SECONDS = 0.15
 
 
-def _phase_two(name, operator, arguments, expected):
+def copies_of(weight, most=MAX_COPIES):
+    return [weight.clone() for _ in range(min(most, -(-ROTATION_BYTES // weight.nbytes)))]
+
+
+def in_turn(functions):
+    turns = itertools.cycle(functions)
+    return lambda: next(turns)()
+
+
+def phase_two(operator, calls, expected, **options):
+    """A function for each call's arguments. They share an output and a workspace."""
     out = torch.zeros_like(expected)
-    _, executor = operator.get_workspace_size(*arguments, out=out)
-    run = functools.partial(operator.run, aclnn.empty_workspace(executor), executor)
-    run()
-    contestants.check(f"aclnn's {name}", out, expected)
-    return run
+    executors = [operator.get_workspace_size(*each, out=out, **options)[1] for each in calls]
+    workspace = aclnn.empty_workspace(executors[0])
+    runs = [functools.partial(operator.run, workspace, each) for each in executors]
+    for run in runs * 3:  # from the third on, a run is warm
+        run()
+    contestants.check(f"aclnn's {operator.name}", out, expected)
+    return runs
 
 
-def _rows():
-    for rows, depth, columns in PRODUCTS:
-        x, y, out = (
-            torch.randn(rows, depth),
-            torch.randn(depth, columns),
-            torch.zeros(rows, columns),
-        )
-        direct = functools.partial(np.matmul, x.numpy(), y.numpy(), out=out.numpy())
-        eager = functools.partial(torch.mm, x, y, out=out)
-        yield f"matmul {rows}x{depth}x{columns}", aclnn.matmul, (x, y), eager, direct
-    for shape, filters, size in CONVOLUTIONS:
-        x, weight = torch.randn(shape), torch.randn(filters, shape[1], size, size)
-        arguments = x, weight, torch.randn(filters), 1, size // 2
-        name = f"convolution {size}x{size} of {'x'.join(map(str, shape))} to {filters}"
-        yield (
-            name,
-            aclnn.convolution,
-            arguments,
-            functools.partial(functional.conv2d, *arguments),
-            None,
-        )
-    for name, (operator, module_type) in mobilevlm.PROJECTORS.items():
-        for dtype in (torch.float32, torch.bfloat16):
-            module, arguments = mobilevlm.random_case(module_type, PROJECTOR_WIDTH, dtype)
-            yield name, operator, arguments, functools.partial(module, arguments[0]), None
+@functools.cache
+def _session_options():
+    """One pool for all sessions, or each would leave its own threads spinning."""
+    onnxruntime.set_global_thread_pool_sizes(torch.get_num_threads(), 1)
+    options = onnxruntime.SessionOptions()
+    options.use_per_session_threads, options.log_severity_level = False, 4
+    return options
+
+
+def onnx_runtime(nodes, x, constants, expected):
+    """`nodes` go from the dense `x` to a dense `y`, by the `constants` of each session."""
+    out, runs = torch.zeros(expected.shape), []
+    ends = [
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, each.shape)]
+        for name, each in (("x", x), ("y", out))
+    ]
+    for named in constants:
+        values = [numpy_helper.from_array(each.numpy(), name) for name, each in named.items()]
+        graph = helper.make_graph(nodes, "layer", *ends, values)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=11)
+        session = onnxruntime.InferenceSession(model.SerializeToString(), _session_options())
+        binding = session.io_binding()
+        for bind, name, each in ((binding.bind_input, "x", x), (binding.bind_output, "y", out)):
+            bind(name, "cpu", 0, onnx.TensorProto.FLOAT, list(each.shape), each.data_ptr())
+        runs.append(lambda s=session, b=binding, alive=(x, out): s.run_with_iobinding(b))
+        runs[-1]()
+    contestants.check("ONNX Runtime", out, expected)
+    return runs
+
+
+def race(field):
+    # ONNX Runtime's threads spin for longer than the others', so nothing is timed right after it.
+    last = field.pop("onnxruntime")
+    turns = {name: in_turn(each) for name, each in field.items()}
+    return timing.race(turns | {"pause": lambda: None, "onnxruntime": in_turn(last)})
+
+
+def products(wanted):
+    for name, (depth, columns) in LAYERS.items():
+        # As `nn.Linear` holds them.
+        weights = copies_of(torch.randn(columns, depth)) if wanted(name) else []
+        packed = [aclnn.pack(each.T) for each in weights]
+        for rows in ROWS if weights else ():
+            x = torch.randn(rows, depth)
+            expected = x @ weights[0].T
+            constants = ({"w": each.T.contiguous()} for each in weights)
+            node = helper.make_node("MatMul", ["x", "w"], ["y"])
+            out = expected.clone()
+            field = {
+                "packed": phase_two(aclnn.matmul, [(x, each) for each in packed], expected),
+                "plain": phase_two(aclnn.matmul, [(x, each.T) for each in weights], expected),
+                "eager": [functools.partial(torch.mm, x, each.T, out=out) for each in weights],
+                "onnxruntime": onnx_runtime([node], x, constants, expected),
+            }
+            yield f"{name}, {rows}x{depth}x{columns}", 2 * rows * depth * columns, race(field)
+
+
+def convolutions(wanted):
+    for (name, sizes), last in itertools.product(CONVOLUTIONS.items(), (False, True)):
+        if not wanted(name):
+            continue
+        channels, side, filters, kernel, stride = sizes
+        layout = torch.channels_last if last else torch.contiguous_format
+        x = torch.randn(1, channels, side, side).contiguous(memory_format=layout)
+        weight = torch.randn(filters, channels, kernel, kernel).contiguous(memory_format=layout)
+        weights, padding = copies_of(weight), kernel // 2 * (kernel > stride)
+        rest = torch.randn(filters), stride, padding
+        expected = functional.conv2d(x, weight, *rest)
+        packed = [aclnn.pack(each, "convolution") for each in weights]
+        constants = ({"w": each.contiguous(), "b": rest[0]} for each in weights)
+        sliding = {"strides": [stride] * 2, "pads": [padding] * 4}
+        nodes, ends = [helper.make_node("Conv", ["x", "w", "b"], ["y"], **sliding)], (x, expected)
+        if last:
+            nodes = [
+                helper.make_node("Transpose", ["x"], ["first"], perm=(0, 3, 1, 2)),
+                helper.make_node("Conv", ["first", "w", "b"], ["last"], **sliding),
+                helper.make_node("Transpose", ["last"], ["y"], perm=(0, 2, 3, 1)),
+            ]
+            ends = x.permute(0, 2, 3, 1), expected.permute(0, 2, 3, 1)
+        field = {
+            "packed": phase_two(aclnn.convolution, [(x, each, *rest) for each in packed], expected),
+            "plain": phase_two(aclnn.convolution, [(x, each, *rest) for each in weights], expected),
+            "eager": [functools.partial(functional.conv2d, x, each, *rest) for each in weights],
+            "onnxruntime": onnx_runtime(nodes, ends[0], constants, ends[1]),
+        }
+        operations = 2 * expected.numel() * weight[0].numel()
+        yield f"{name}, channels {'last' if last else 'first'}", operations, race(field)
+
+
+def against_peers(title, rows, peak):
+    print(f"\n### {title}, in GFLOP/s\n")
+    names = "packed", "plain", "eager", "onnxruntime"
+    ratios = {"packed / best peer": [], "packed / eager": [], "plain / eager": []}
+    print(f"| layer | {' | '.join([*names, 'packed, of peak', *ratios])} |\n|---|" + "--:|" * 8)
+    for name, operations, times in rows:
+        packed, plain, eager, _ = speeds = [operations / times[each] for each in names]
+        for column, ratio in zip(
+            ratios.values(), (packed / max(speeds[2:]), packed / eager, plain / eager)
+        ):
+            column.append(ratio)
+        cells = [*(f"{each / 1e9:.0f}" for each in speeds), f"{packed / peak:.0%}"]
+        cells += [f"{each[-1]:.2f}" for each in ratios.values()]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    summarize(ratios)
+
+
+def summarize(ratios):
+    print()
+    for name, each in (pair for pair in ratios.items() if pair[1]):
+        mean = statistics.geometric_mean(each)
+        print(f"- {name}: {mean:.2f} as a geometric mean, from {min(each):.2f} to {max(each):.2f}")
+
+
+def in_format(name, depth, columns):
+    """An operator, a function from rows to its calls and their result, and the bytes of a call."""
+    if not name.startswith("int"):
+        weight = torch.randn(depth, columns).to(getattr(torch, name))
+        packed = [aclnn.pack(each) for each in copies_of(weight, ROTATION_BYTES)]
+
+        def calls(x):
+            x = x.to(weight.dtype)
+            return [(x, each) for each in packed], (x.float() @ weight.float()).to(x.dtype)
+
+        return aclnn.matmul, calls, weight.nbytes
+    codes, group = (
+        torch.randint(-8, 8, (depth, columns), dtype=torch.int8),
+        GROUP * (name == "int4"),
+    )
+    weight = aclnn.convert_weight_to_int4_pack(codes.int()) if group else codes
+    scale = torch.rand(depth // group if group else 1, columns).half()
+    stored = [(aclnn.pack(each), scale.clone()) for each in copies_of(weight, ROTATION_BYTES)]
+    plain = codes * scale.float().repeat_interleave(group or depth, 0)
+
+    def calls(x):
+        if name != "int8 by int8":
+            return [(x, *each, None, None, group) for each in stored], x @ plain
+        x, ones = (8 * x).to(torch.int8), torch.ones(len(x))
+        return [(x, each, ones, scale[0]) for each, scale in stored], x.float() @ plain
+
+    operator = aclnn.quant_matmul if name == "int8 by int8" else aclnn.weight_quant_batch_matmul
+    return operator, calls, weight.nbytes + scale.nbytes
+
+
+def formats(wanted):
+    names = "float32", "float16", "bfloat16", "int8", "int4", "int8 by int8"
+    print("\n### Packed formats, as speed-ups over float32\n")
+    print("At one row, the share of the machine's read bandwidth is in brackets.\n")
+    print(f"| layer | {' | '.join(names)} |\n|---|" + "--:|" * len(names))
+    read, size = limits.reading(ROTATION_BYTES)
+    ratios = {f"one row of {name}, of read bandwidth": [] for name in names}
+    ratios |= {name: [] for name in ("one row, int4 / int8", "16 bits / float32")}
+    ratios |= {"128 rows, int8 by int8 / float32": [], "read bandwidth in GB/s": []}
+    for layer in filter(wanted, ("BERT up", "BERT down", "TinyLlama attention")):
+        depth, columns = LAYERS[layer]
+        stored = {name: in_format(name, depth, columns) for name in names}
+        for rows in ROWS:
+            x = torch.randn(rows, depth)
+            field = {
+                name: in_turn(phase_two(op, *calls(x))) for name, (op, calls, _) in stored.items()
+            }
+            times = timing.race(field | ({"read": read} if rows == 1 else {}))
+            speeds = {name: times["float32"] / times[name] for name in names}
+            cells = {name: f"{speed:.2f}" for name, speed in speeds.items()}
+            ratios["16 bits / float32"] += speeds["float16"], speeds["bfloat16"]
+            if rows == 128:
+                ratios["128 rows, int8 by int8 / float32"].append(speeds["int8 by int8"])
+            if rows == 1:
+                ratios["one row, int4 / int8"].append(speeds["int4"] / speeds["int8"])
+                ratios["read bandwidth in GB/s"].append(size / times["read"] / 1e9)
+                for name, (*_, moved) in stored.items():
+                    share = moved / times[name] / (size / times["read"])
+                    ratios[f"one row of {name}, of read bandwidth"].append(share)
+                    cells[name] += f" ({share:.0%})"
+            print(f"| {rows}x{depth}x{columns} | {' | '.join(cells.values())} |", flush=True)
+    summarize(ratios)
+
+
+def projectors(wanted):
+    print("\n### MobileVLM's projectors, in milliseconds\n")
+    print("| job | dtype | aclnn | eager | speed-up |\n|---|---|--:|--:|--:|")
+    for name in filter(wanted, mobilevlm.PROJECTORS):
+        operator, module_type = mobilevlm.PROJECTORS[name]
+        for dtype in ("float32", "bfloat16"):
+            module, arguments = mobilevlm.random_case(
+                module_type, PROJECTOR_WIDTH, getattr(torch, dtype)
+            )
+            eager = functools.partial(module, arguments[0])
+            (run,) = phase_two(operator, [arguments], eager())
+            ours, theirs = timing.race({"aclnn": run, "eager": eager}).values()
+            times = f"{ours * 1e3:.1f} | {theirs * 1e3:.1f}"
+            print(f"| {name} | {dtype} | {times} | {theirs / ours:.2f} |")
 
 
 def main():
-    print("\n## Products, in milliseconds\n")
-    print("| job | dtype | aclnn | eager | BLAS | speed-up | of BLAS |\n|---|---|" + "--:|" * 5)
-    for name, operator, arguments, eager, direct in _rows():
-        field = {"aclnn": _phase_two(name, operator, arguments, eager()), "eager": eager}
-        times = timing.race(field | ({"BLAS": direct} if direct else {}), settle=SETTLE_SECONDS)
-        cells = [name, str(arguments[0].dtype).removeprefix("torch.")]
-        cells += [f"{times[each] * 1e3:.2f}" if each in times else "" for each in (*field, "BLAS")]
-        cells += [f"{times['eager'] / times['aclnn']:.2f}"]
-        cells += [f"{times['aclnn'] / times['BLAS']:.2f}" if direct else ""]
-        print(f"| {' | '.join(cells)} |", flush=True)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.products", description=__doc__)
+    parser.add_argument("--only", default="", help="a regular expression on 'table layer'")
+    options = parser.parse_args()
+    if threads := os.environ.get("ACLNN_NUM_THREADS"):
+        torch.set_num_threads(int(threads))
+    torch.manual_seed(0)
+    timing.keep_freed_memory()
+    multiply, operations = limits.multiplying()
+    peak = operations / timing.race({"peak": multiply})["peak"]
+    print(
+        f"{host().cpu}, {torch.get_num_threads()} threads, with a peak of {peak / 1e9:.0f} GFLOP/s."
+    )
+
+    def within(table):
+        return lambda layer: re.search(options.only, f"{table} {layer}")
+
+    against_peers("Products in float32", products(within("products")), peak)
+    against_peers("Convolutions in float32", convolutions(within("convolutions")), peak)
+    formats(within("formats"))
+    projectors(within("projectors"))
+
+
+if __name__ == "__main__":
+    main()

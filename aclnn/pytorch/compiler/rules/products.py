@@ -37,9 +37,7 @@ def _addmm(dtype: DType, addend: Traced, x: Traced, y: Traced, beta: Number, alp
 
 @rule("convolution", Role.LIBRARY, "PyTorch's convolution library is faster")
 def _convolution(dtype: DType, x: Traced, weight: Traced, bias: Traced | None, *rest: Any) -> Any:
-    stride, padding, dilation, transposed, _, groups = rest
-    require(x.ndim == 4 and not transposed, "aclnn convolves only in 2-D, and not transposed")
-    return ops.convolution(x, weight, bias, stride, padding, dilation, groups=groups)
+    return ops.convolution(x, weight, bias, *rest)
 
 
 @rule("embedding", Role.LOOKUP, "it only copies rows")
