@@ -26,6 +26,7 @@ USUAL = (
     "glu_backward|swiglu|gelu none|silu_backward|add bias|cast|cat|permute keys|reduce_sum .*"
     "|softmax|layer_norm|layer_norm_backward|add_rms_norm|embedding"
     "|(max_pool2d|conv_depthwise2d) 3x3( nhwc)?|avg_pool2d 3x3/2|im2col 3x3|addmm|convolution|LDP"
+    "|matmul 1 row|weight_quant_batch_matmul 1 row"
 )
 # A copy is no yardstick for these, and torch.compile calls the same libraries as eager mode.
 PRODUCTS = "matmul|addmm|convolution|LDP|LDPv2"
@@ -122,6 +123,19 @@ def lookup_jobs(tokens, width, dtype):
     yield jobs.job("constant_pad_nd", (maps, (1,) * 4), lambda x: functional.pad(x, (1,) * 4))
 
 
+def few_row_jobs(columns, width, dtype):
+    weight, scale = torch.randn(columns, width).to(dtype).T, torch.rand(columns).to(dtype)
+    codes = torch.randint(-128, 128, (width, columns), dtype=torch.int8)
+    for name, rows in (("1 row", 1), ("8 rows", 8)):
+        x = torch.randn(rows, width).to(dtype)
+        yield jobs.job(f"matmul {name}", (x, weight), torch.matmul)
+        yield jobs.job(
+            f"weight_quant_batch_matmul {name}",
+            (x, codes, scale),
+            lambda x, codes, scale: x @ (codes * scale),
+        )
+
+
 def product_jobs(tokens, width, dtype):
     def normal(*shape):
         return torch.randn(shape).to(dtype)
@@ -144,6 +158,7 @@ def chosen_jobs(pattern, tokens, width, device):
                 jobs.transformer_jobs((tokens, width), dtype),
                 lookup_jobs(tokens, width, dtype),
                 window_jobs((tokens // 256, width // 16, 56, 56), dtype),
+                few_row_jobs(tokens, width, dtype),
                 product_jobs(tokens, width, dtype),
             )
             chosen = [job for job in every if re.fullmatch(pattern, job.name)]

@@ -29,7 +29,8 @@ SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 # The kernels that use shared memory, and then those whose loads only a guard keeps in bounds.
 COOPERATIVE = (
     *("tests/kernels/cuda/test_schedules.py", "tests/kernels/cuda/test_products.py"),
-    *("-k", "test_schedules or without_cublas"),
+    "tests/kernels/cuda/test_streaming.py",
+    *("-k", "test_schedules or without_cublas or (test_streaming and not real_layer)"),
 )
 GUARDED = ("tests/kernels/cuda/test_windows.py",)
 # The stages run one after another, and their limits add up to 470 seconds, with an install aside.

@@ -12,7 +12,7 @@ from attrs import field, frozen
 from aclnn.api.base import tracer
 from aclnn.api.formula import Formula
 from aclnn.api.parameters import PackedLayout, Packing, Wrapper
-from aclnn.dtypes import INT8, INT32, DTypeName
+from aclnn.dtypes import INT8, INT32, DTypeName, as_dtype
 from aclnn.errors import brief, invalid
 from aclnn.l0ops.graph import Value
 from aclnn.l0ops.panels import Panels
@@ -58,7 +58,12 @@ class Packed(Wrapper):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The layout is this release's own affair, so a pickle holds the plain values."""
-        return pack, (self.unpack(), self.kind)
+        plain = self.unpack()
+        if not isinstance(plain, DeviceArray):
+            return pack, (plain, self.kind)
+        assert plain.base is not None
+        shape, strides, dtype, device, *_ = plain.layout
+        return _pack_bytes, (plain.base.download(), shape, strides, str(dtype), device, self.kind)
 
     def __deepcopy__(self, memo: object) -> Packed:
         return self
@@ -110,6 +115,15 @@ def pack(tensor: Any, kind: str = "matmul") -> Packed:
     plain = checked_layout("tensor", layout.shape, strides, layout.dtype, layout.device)
     dtype = tensor.dtype if origin in (Origin.TORCH, Origin.NUMPY) else DTypeName(layout.dtype)
     return Packed(dtype, Packing(kind, layout.shape, panels), storage, plain, origin)
+
+
+def _pack_bytes(
+    data: Any, shape: Shape, strides: Shape, dtype: str, device: str, kind: str
+) -> Packed:
+    """From the pickle of a weight that was on a GPU, and was not torch's."""
+    memory = DeviceBuffer(data.nbytes, device)
+    memory.upload(data)
+    return pack(memory.view(shape, strides, as_dtype(dtype)), kind)
 
 
 def _check_weight(tensor: Tensor, kind: str) -> None:

@@ -6,9 +6,11 @@ kernel of their own. Nor do a bias, an activation and a residual, which are the 
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from aclnn.kernels.ir.loops import Nest, needed
+from aclnn.kernels.ir.loops import Axis, Nest, needed
 from aclnn.opcodes import INDICES, Opcode
 
 Axes = tuple[int, ...]
@@ -34,6 +36,17 @@ class Contraction(NamedTuple):
     @property
     def depth(self) -> Axes:
         return tuple(range(self.nest.parallel, len(self.nest.extents)))
+
+    def size(self, axes: Axes) -> int:
+        return math.prod(self.nest.extents[axis] for axis in axes)
+
+    def reordered(self, order: Sequence[int]) -> Contraction:
+        """With the nest's axes in another order, in which the depth still comes last."""
+        nest = self.nest
+        nest = nest.with_axes([Axis(nest.extents[axis], axis, 1) for axis in order], nest.reduced)
+        groups = self.batch, self.rows, self.columns
+        moved = (tuple(sorted(map(order.index, axes))) for axes in groups)
+        return Contraction(nest, self.products, *moved)
 
     def transposed(self) -> Contraction:
         products = tuple(Product(total, right, left) for total, left, right in self.products)

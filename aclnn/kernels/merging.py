@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from attrs import evolve
 
-from aclnn.kernels.contraction import Contraction, as_contraction
+from aclnn.kernels.contraction import as_contraction
 from aclnn.kernels.ir.builder import NestBuilder
 from aclnn.kernels.ir.loops import Access, Axis, Nest, NestKind
 from aclnn.kernels.ir.row_passes import reduction_passes
@@ -56,17 +55,13 @@ def _merge_epilogue(first: Nest, second: Nest) -> Nest | Refusal:
     if isinstance(merged, Refusal):
         return merged
     found = as_contraction(merged)
-    if found is None or _size(found, found.batch) != _size(own, own.batch):
+    if found is None or found.size(found.batch) != own.size(own.batch):
         return _NO_EPILOGUE
     if len({merged.body.instructions[each.total].dtype for each in found.products}) > 1:
         return _NO_EPILOGUE
     if len(found.products) > MAX_PRODUCTS:
         return Refusal(f"one kernel does at most {MAX_PRODUCTS} matrix products")
     return evolve(merged, kind=NestKind.CONTRACTION)
-
-
-def _size(contraction: Contraction, axes: Sequence[int]) -> int:
-    return math.prod(contraction.nest.extents[axis] for axis in axes)
 
 
 def _in_halves(product: Nest, read: Sequence[Access]) -> Nest:

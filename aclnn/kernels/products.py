@@ -14,7 +14,7 @@ from aclnn.l0ops.graph import Op
 from aclnn.layout import Shape
 from aclnn.opcodes import Opcode
 
-# A Dot whose operands have a dtype that the target's library takes.
+# A Dot whose operands have a dtype that the target's library takes. It may round to that dtype.
 LIBRARY_DOT = Op("LibraryDot")
 # What a BLAS with 32-bit arguments can be told.
 MAX_EXTENT = (1 << 31) - 1
@@ -55,9 +55,10 @@ def product_nest(left: Access, right: Access, result: Access, shape: Shape, dept
         along(result, *result.strides[-2:], 0),
     )
     builder = NestBuilder()
-    factors = tuple(builder.convert(builder.load(each), result.dtype) for each in accesses[:2])
-    product = builder.emit(Opcode.PRODUCT, result.dtype, factors)
-    builder.store(accesses[2], builder.emit(Opcode.REDUCE_SUM, result.dtype, (product,)))
+    sums = result.dtype.compute
+    factors = tuple(builder.convert(builder.load(each), sums) for each in accesses[:2])
+    total = builder.emit(Opcode.REDUCE_SUM, sums, (builder.emit(Opcode.PRODUCT, sums, factors),))
+    builder.store(accesses[2], builder.convert(total, result.dtype))
     extents = (*(shape[axis] for axis in batch), *shape[-2:], depth)
     return builder.finish(extents, 1, NestKind.LIBRARY)
 

@@ -26,9 +26,18 @@ class PrintedKernel(Protocol):
 
 
 class Library(NamedTuple):
-    """A BLAS. It takes operands of one float dtype, and delivers their compute type."""
+    """A BLAS. It sums operands of one float dtype in their compute type, and delivers either."""
 
     scratch_bytes: int
+
+
+class ProductSizes(NamedTuple):
+    """A batch that only one factor has counts among the rows or the columns."""
+
+    batch: int
+    rows: int
+    columns: int
+    depth: int
 
 
 class Target(Protocol):
@@ -37,8 +46,14 @@ class Target(Protocol):
         """Of the workspace and of each buffer in it, in bytes."""
 
     @property
-    def has_contraction(self) -> bool:
-        """Whether its own kernel does large products. If so, it is never asked for a library."""
+    def pads_maps(self) -> bool:
+        """Whether its contractions read a padded copy of a map, and so test no coordinate."""
+
+    def wants_library(self, sizes: ProductSizes, quantized: bool) -> bool:
+        """Whether a library would beat its own kernel, even one that needs weights dequantised."""
+
+    def depth_parts(self, sizes: ProductSizes) -> int:
+        """Into how many shorter sums to divide those of a contraction."""
 
     def library(self, dtype: DType) -> Library | str:
         """What does large products of `dtype`, or the plan's note on why nothing does."""

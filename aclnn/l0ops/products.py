@@ -24,6 +24,13 @@ def sum_dtype(dtype: DType) -> DType:
     return INT32 if dtype is INT8 else dtype.compute
 
 
+def dot_shape(x: Value, y: Value) -> Shape:
+    assert x.dtype is y.dtype and x.rank == y.rank >= 2
+    batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    assert batch is not None and x.shape[-1] == y.shape[-2]
+    return *batch, x.shape[-2], y.shape[-1]
+
+
 def dot(x: Value, y: Value, *, direct: bool = False, over_map: bool = False) -> Value:
     """[..., M, K] times [..., K, N], summed and delivered in `sum_dtype`.
 
@@ -31,10 +38,7 @@ def dot(x: Value, y: Value, *, direct: bool = False, over_map: bool = False) -> 
     plain loops. One `over_map` is [1, groups, filters, K] times a map's windows, and its result
     keeps the channels last in memory if the map has them so.
     """
-    assert x.dtype is y.dtype and x.rank == y.rank >= 2
-    batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
-    assert batch is not None and x.shape[-1] == y.shape[-2]
-    shape = (*batch, x.shape[-2], y.shape[-1])
+    shape = dot_shape(x, y)
     if x.size == 0 or y.size == 0:
         return constant(0, shape, sum_dtype(x.dtype))
     node = Node(DOT, (x, y), {"direct": direct, "over_map": over_map})

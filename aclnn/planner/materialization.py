@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from aclnn.kernels.products import LIBRARY_DOT
 from aclnn.l0ops.bounds import DEPEND
 from aclnn.l0ops.graph import INPUT, Alias, Concat, Elementwise, Leaf, Node, Reduce, Value, View
+from aclnn.l0ops.indexing import GATHER
 from aclnn.l0ops.movement import BROADCAST, SLICE, VIEW_COPY
 from aclnn.l0ops.products import DOT, PRODUCT
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
@@ -55,7 +56,9 @@ def _store_factors(order: Sequence[Value], stored: dict[Value, str]) -> None:
     follows_a_kernel: set[Value] = set()
     for value in order:
         op = value.node.op
-        if op is DOT or isinstance(op, Reduce) or not follows_a_kernel.isdisjoint(value.operands):
+        # The kernel that gives a gather's indices is far smaller than what they choose.
+        sources = value.operands[:1] if op is GATHER else value.operands
+        if op is DOT or isinstance(op, Reduce) or not follows_a_kernel.isdisjoint(sources):
             follows_a_kernel.add(value)
         if op is PADDED_MAP:
             stored[value] = "windows read it with no test for its padding"

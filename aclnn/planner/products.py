@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import defaultdict
+from collections.abc import Collection
 
 from attrs import evolve
 
+from aclnn.dtypes import INT8, DType
 from aclnn.kernels.products import LIBRARY_DOT, MAX_EXTENT
-from aclnn.kernels.target import Library, Target
-from aclnn.l0ops.graph import Alias, Node, Value, View, constant
-from aclnn.l0ops.movement import concat, contiguous
+from aclnn.kernels.target import Library, ProductSizes, Target
+from aclnn.l0ops.graph import Alias, Elementwise, Node, Value, View, constant
+from aclnn.l0ops.movement import RESHAPE, concat, contiguous, reshape
 from aclnn.l0ops.panels import panels_of
-from aclnn.l0ops.products import DOT, sum_of_products
-from aclnn.l0ops.windows import PAD, PADDED_MAP, UNWINDOW, WINDOWS, pad
+from aclnn.l0ops.products import DOT, dot_shape, sum_of_products
+from aclnn.l0ops.windows import PAD, PADDED_MAP, pad
 from aclnn.layout import with_extent
+from aclnn.opcodes import Opcode
 from aclnn.planner.graph import Graph, rewrite
+from aclnn.planner.product_parts import in_bounded_parts, windows_under, with_depth_split
 
 # In multiplications. Below this, tiles or a library cost more than they save.
 MIN_LARGE_WORK = 1 << 13
@@ -31,12 +36,19 @@ def assign_products(graph: Graph, target: Target) -> Graph:
     if not dots:
         return graph
     large = list(filter(_is_large, dots))
-    contractions = set(filter(_fills_tiles, large if target.has_contraction else ()))
-    suited = filter(_suits_a_library, () if target.has_contraction else large)
-    libraries = {dot: target.library(dot.operands[0].dtype) for dot in suited}
+    answers = {
+        dot: target.library(dot.operands[0].dtype)
+        for dot in large
+        if _suits_a_library(dot)
+        and target.wants_library(_sizes(dot), any(map(_is_quantized, dot.operands)))
+    }
+    by_library = {dot for dot, answer in answers.items() if isinstance(answer, Library)}
+    rounded = _only_rounded(graph, by_library)
+    contractions = {dot for dot in large if dot not in by_library and _fills_tiles(dot)}
     # For each, whether it meets a packed weight, whose depth has the channels last.
     pads = {
-        _padding_under_windows(dot.operands[1]): _is_packed(dot.operands[0]) for dot in contractions
+        _padding_under_windows(dot.operands[1]): _is_packed(dot.operands[0])
+        for dot in (contractions if target.pads_maps else ())
     }
 
     @functools.cache
@@ -44,36 +56,70 @@ def assign_products(graph: Graph, target: Target) -> Graph:
         """One that may be given a buffer of its own, and that products share."""
         return contiguous(value)
 
+    def call_library(x: Value, y: Value, dtype: DType) -> Value:
+        return Value(Node(LIBRARY_DOT, (operand(x), operand(y)), {}), dot_shape(x, y), dtype)
+
     def assign(old: Value, value: Value) -> Value:
         if old in pads and old.size * old.dtype.itemsize <= MAX_PADDED_BYTES:
             return _padded_map(value, channels_last=pads[old])
-        if old.node.op is not DOT or old in contractions:
-            return value
-        if isinstance(libraries.get(old), Library):
-            operands = tuple(map(operand, value.operands))
-            return Value(Node(LIBRARY_DOT, operands, {}), value.shape, value.dtype)
-        return sum_of_products(value)
+        if old in by_library:
+            dtype = old.operands[0].dtype if old in rounded else old.dtype
+            return in_bounded_parts(value, dtype, call_library)
+        if old in rounded:
+            (source,) = value.operands
+            if old.node.op is RESHAPE:
+                return reshape(source, old.shape)
+            return contiguous(source) if source.dtype is old.dtype else value
+        if old in contractions:
+            return with_depth_split(value, target.depth_parts(_sizes(old)))
+        return sum_of_products(value) if old.node.op is DOT else value
 
-    notes = (*graph.notes, *(each for each in libraries.values() if isinstance(each, str)))
+    notes = (*graph.notes, *(each for each in answers.values() if isinstance(each, str)))
     return evolve(rewrite(graph, assign), notes=tuple(dict.fromkeys(notes)))
 
 
-def _matrices(dot: Value) -> tuple[int, int, int]:
-    """Its rows, columns and depth. A batch that only one factor has counts as that one's."""
+def _only_rounded(graph: Graph, dots: Collection[Value]) -> set[Value]:
+    """Each product that is only rounded to its operands' 16 bits, and the values on the way."""
+    users: defaultdict[Value, list[Value]] = defaultdict(list)
+    for value in graph.values if dots else ():
+        for operand in value.operands:
+            users[operand].append(value)
+    seen = {*graph.outputs, *graph.step_results.values()}
+    found: set[Value] = set()
+    for dot in (each for each in dots if each.operands[0].dtype.is_half):
+        chain = [dot]
+        while chain[-1] not in seen and len(users[chain[-1]]) == 1:
+            chain += users[chain[-1]]
+            op = chain[-1].node.op
+            if op is not RESHAPE:
+                converts = isinstance(op, Elementwise) and op.opcode is Opcode.CONVERT
+                if converts and chain[-1].dtype is dot.operands[0].dtype:
+                    found.update(chain)
+                break
+    return found
+
+
+def _sizes(dot: Value) -> ProductSizes:
     x, y = dot.operands
-    shared = math.prod(map(min, x.shape[:-2], y.shape[:-2]))
-    depth = x.shape[-1]
-    return x.size // depth // shared, y.size // depth // shared, depth
+    batch, depth = math.prod(map(min, x.shape[:-2], y.shape[:-2])), x.shape[-1]
+    return ProductSizes(batch, x.size // depth // batch, y.size // depth // batch, depth)
 
 
 def _is_large(dot: Value) -> bool:
-    rows, columns, depth = _matrices(dot)
+    _, rows, columns, depth = _sizes(dot)
     return rows * columns * depth >= MIN_LARGE_WORK and depth > 1 and not dot.node.attrs["direct"]
 
 
 def _fills_tiles(dot: Value) -> bool:
-    rows, columns, _ = _matrices(dot)
+    _, rows, columns, _ = _sizes(dot)
     return rows * columns >= MIN_CONTRACTED_RESULTS
+
+
+def _is_quantized(factor: Value) -> bool:
+    """Whether it is computed from int8, as (codes + offset) * scale is."""
+    while factor.dtype is not INT8 and isinstance(factor.node.op, Alias | View | Elementwise):
+        factor = factor.operands[0]
+    return factor.dtype is INT8
 
 
 def _suits_a_library(dot: Value) -> bool:
@@ -82,11 +128,8 @@ def _suits_a_library(dot: Value) -> bool:
 
 
 def _padding_under_windows(factor: Value) -> Value | None:
-    while isinstance(factor.node.op, Alias | View):
-        view, factor = factor.node.op, factor.operands[0]
-        if view in (WINDOWS, UNWINDOW):
-            return factor if factor.node.op is PAD else None
-    return None
+    windows = windows_under(factor)
+    return windows.operands[0] if windows and windows.operands[0].node.op is PAD else None
 
 
 def _is_packed(factor: Value) -> bool:

@@ -20,6 +20,7 @@ _MATRIX = "word int int long"
 _DTYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
 # The types of A, B and C with the compute type: the manual's rows that keep full precision.
 _EXACT_TYPES = {(0, 0, 0, 68), (2, 2, 0, 68), (14, 14, 0, 68), (1, 1, 1, 70)}
+_EXACT_TYPES |= {(2, 2, 2, 68), (14, 14, 14, 68)}  # summed in float32, and rounded once
 _NO_REDUCED_PRECISION, _DEFAULT_ALGORITHM = 16, -1
 _WORKSPACE_ALIGNMENT, _MIN_WORKSPACE = 256, 16 << 10
 
@@ -112,7 +113,8 @@ def gemm(pointer, op_a, op_b, m, n, k, alpha, *rest):
     for name, shape, (address, code, *steps) in zip("abc", shapes, (of_a, of_b, of_c)):
         matrices.append(Matrices(address, np.dtype(_DTYPES[code]), (batch, *shape), *steps))
         matrices[-1].check(name)
-    scale = np.ctypeslib.as_ctypes_type(matrices[2].dtype)
+    sums = np.dtype(np.float64 if compute == 70 else np.float32)
+    scale = np.ctypeslib.as_ctypes_type(sums)
     alpha, beta = scale.from_address(alpha).value, scale.from_address(beta).value
     scratch, scratch_size = handle.workspace
 
@@ -121,7 +123,7 @@ def gemm(pointer, op_a, op_b, m, n, k, alpha, *rest):
         ctypes.memset(locate(scratch, scratch_size, device), 0xFF, scratch_size)
         a, b, c = (each.array(device) for each in matrices)
         _require(not np.shares_memory(c, a) and not np.shares_memory(c, b), "race", "c overlaps")
-        left, right = ((x.mT if op else x).astype(c.dtype) for x, op in ((a, op_a), (b, op_b)))
+        left, right = ((x.mT if op else x).astype(sums) for x, op in ((a, op_a), (b, op_b)))
         with np.errstate(all="ignore"):
             c[...] = alpha * (left @ right) + (beta * c if beta else 0)
 

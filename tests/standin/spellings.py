@@ -105,6 +105,7 @@ _FORMS = (
     ("{}", (3,), "(?P<name>shl|shr)" + _type("[usb](?:16|32|64)")),
     ("SHF", (4,), r"shf\.(?:(?P<LEFT>l)|r)\.(?:(?P<CLAMP>clamp)|wrap)" + _type("b32")),
     ("PRMT", (4,), "prmt" + _type("b32")),
+    ("DP4A", (4,), r"dp4a\.s32" + _type("s32")),
     ("BFE", (4,), "bfe" + _INTEGER),
     ("{}", (5,), f"(?P<name>bfi|lop3){_BITS}"),
     ("{}", (2,), f"(?P<name>clz|popc|brev){_BITS}"),

@@ -20,6 +20,7 @@ from aclnn.kernels.cpu.heuristics.section import MIN_PARALLEL_WORK, TASK_WORK, S
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.schedule import Schedule
 from aclnn.kernels.ir.loops import Check, Nest, NestKind, checks_of
+from aclnn.kernels.target import ProductSizes
 
 ALIGNMENT = 64
 # Fixed, rather than the number of threads, so that results do not depend on that number.
@@ -82,7 +83,13 @@ class CpuTarget:
     # How many to expect. It sizes the blocks of a contraction, which changes no result.
     threads: int = 1
     alignment: int = ALIGNMENT
-    has_contraction: bool = True
+    pads_maps: bool = True
+
+    def wants_library(self, sizes: ProductSizes, quantized: bool) -> bool:
+        return False
+
+    def depth_parts(self, sizes: ProductSizes) -> int:
+        return 1
 
     def library(self, dtype: DType) -> str:
         return "the CPU's own kernel does its products"

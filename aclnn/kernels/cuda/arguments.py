@@ -64,6 +64,8 @@ def declare(schedule: Schedule) -> list[str]:
         fields.append("Index height;")
     if schedule.style is Style.PRODUCT:
         fields += ["Space<Index, 3> tiles;", "Index height, width;"]
+    if schedule.stream:
+        fields.append(f"Index last[{schedule.outer_axes}];")
     return fields
 
 
@@ -113,6 +115,10 @@ def pack(section: Section) -> Arguments:
     if schedule.style is Style.PRODUCT:
         batch, *sides = section.matrices
         fields += [*space((batch, *(-(-side // TILE_SIDE) for side in sides)), 0), *sides]
+    if schedule.stream:
+        fields += [
+            extent - side for extent, side in zip(nest.extents[:outer], schedule.stream.sides)
+        ]
     return Arguments(data + indices(*fields), tuple(pointers), tuple(scalars))
 
 
@@ -120,7 +126,7 @@ def size_bound(nest: Nest) -> int:
     """The most bytes that `pack` gives for a nest that shares its launch."""
     axes = len(nest.extents) + 1
     each = 1 + axes + most_copies(nest)
-    return WORD * (len(nest.accesses) * each + len(nest.scalars) + 3 * axes + 22)
+    return WORD * (len(nest.accesses) * each + len(nest.scalars) + 4 * axes + 22)
 
 
 def _divisor(extent: int, bits: int) -> tuple[int, int, int]:

@@ -8,11 +8,16 @@ struct Panel {
   Four fours[DEPTH][SIDE / 4 + 1];  // one spare, which moves each step to other banks
 };
 
-// The left and the right one, which all the products of a kernel share.
+// Room for a left and a right panel of any type. All the products of a kernel share it.
+__device__ __forceinline__ void *shared_pool() {
+  __shared__ Panel<double> pool[2];
+  return pool;
+}
+
 template <typename T>
-__device__ __forceinline__ Panel<T> *shared_panels() {
-  __shared__ Panel<T> panels[2];
-  return panels;
+__device__ __forceinline__ T multiply_add(T a, T b, T sum) {
+  if constexpr ((T)0.5 == (T)0) return wrapping_add(wrapping_multiply(a, b), sum);
+  else return fma(a, b, sum);
 }
 
 // The place in a panel that a thread fills. It holds the row or column `line()` of the tile.
@@ -56,7 +61,8 @@ __device__ __forceinline__ void multiply_panels(const Panel<T> *panels, T (&tota
     const auto right = panels[1].fours[step][threadIdx.x & 15];
     #pragma unroll
     for (int at = 0; at < 16; ++at) {
-      sums[at / 4][at % 4] = fma(left.values[at / 4], right.values[at % 4], sums[at / 4][at % 4]);
+      T &sum = sums[at / 4][at % 4];
+      sum = multiply_add(left.values[at / 4], right.values[at % 4], sum);
     }
   }
   #pragma unroll

@@ -1,20 +1,14 @@
-"""A matrix product that no library does: recognising one, and writing it in tiles.
-
-Its factors may be any expressions, such as padded windows, and so may what follows the sum.
-"""
+"""A contraction in tiles that pass through shared memory: arranging one, and writing it."""
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
+from collections.abc import Collection, Iterable
 
+from aclnn.kernels.contraction import Contraction
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.packs import MapWriter
-from aclnn.kernels.cuda.schedule import Factor, Schedule
-from aclnn.kernels.ir.loops import Axis, Nest, needed
-from aclnn.kernels.ir.reductions import contracted_factors
-from aclnn.kernels.ir.row_passes import varying
-from aclnn.kernels.windows import is_walked_once
+from aclnn.kernels.cuda.schedule import Schedule
+from aclnn.kernels.ir.loops import Access, Nest, inputs_of, needed
 from aclnn.opcodes import Opcode
 
 # These two are spelt out in `contraction.cuh`.
@@ -23,53 +17,46 @@ PRODUCT_ITEMS = 4
 # Below these, tiles would waste more than they save.
 MIN_SHARE_OF_TILE = 1 / 8
 MIN_DEPTH = 8
-# A thread holds four of each at a time, beside its sums.
+# Of a factor, or of the epilogue. A thread holds four of each at a time, beside its sums.
 MAX_LOADS = 12
 
 
-class Product(NamedTuple):
-    nest: Nest  # whose outer axes count the batch, then the rows, then the columns
-    height: int
-    width: int
-    factors: tuple[Factor, ...]
-
-
-def as_product(nest: Nest) -> Product | None:
-    """If the nest's one reduction is a large enough product, and all its stores follow that."""
-    instructions = nest.body.instructions
-    reductions = [number for number, each in enumerate(instructions) if each.op.is_reduction]
-    factors = contracted_factors(instructions, reductions[0]) if len(reductions) == 1 else ()
-    if not factors or len(nest.loads) > MAX_LOADS or not is_walked_once(nest):
-        return None
-
-    # For each outer axis, the one factor that it moves, or None for an axis of the batch.
-    owners: list[int | None] = []
-    for axis in range(nest.parallel):
-        moving = {number for number, access in enumerate(nest.accesses) if access.strides[axis]}
-        moved = varying(nest.body, moving).intersection(factors)
-        owners.append(moved.pop() if len(moved) == 1 < len(set(factors)) else None)
-    outer = sorted(range(nest.parallel), key=lambda axis: -abs(nest.stores[0].strides[axis]))
-    if outer and owners[outer[-1]] == factors[0]:
-        factors = factors[::-1]
-    batch, rows, columns = (
-        [Axis(nest.extents[axis], axis, 1) for axis in outer if owners[axis] == owner]
-        for owner in (None, *factors)
-    )
-    height, width = (math.prod(axis.extent for axis in side) for side in (rows, columns))
+def fills_tiles(contraction: Contraction) -> bool:
+    nest, products = contraction.nest, contraction.products
+    height, width = map(contraction.size, (contraction.rows, contraction.columns))
     share = min(height, TILE_SIDE) * min(width, TILE_SIDE) / TILE_SIDE**2
-    if share < MIN_SHARE_OF_TILE or nest.row_length < MIN_DEPTH:
-        return None
-    inner = [Axis(nest.extents[axis], axis, 1) for axis in range(nest.parallel, len(nest.extents))]
-    arranged = nest.with_axes([*batch, *rows, *columns, *inner], nest.reduced)
-    return Product(arranged, height, width, tuple(_factor(nest, each) for each in factors))
+    parts = [_loads(nest, [value]) for each in products for value in (each.left, each.right)]
+    parts.append(_loads(nest, inputs_of(nest.body.stores), [each.total for each in products]))
+    is_large = share >= MIN_SHARE_OF_TILE and nest.row_length >= MIN_DEPTH
+    return is_large and max(map(len, parts)) <= MAX_LOADS
 
 
-def _factor(nest: Nest, value: int) -> Factor:
-    used = (nest.body.instructions[each] for each in needed(nest.body.instructions, [value]))
-    loads = (nest.accesses[each.payload] for each in used if each.op is Opcode.LOAD)
-    largest = max(loads, key=nest.footprint, default=None)
-    across = largest is not None and 1 in map(abs, largest.strides[: nest.parallel])
-    return Factor(value, along_depth=not across)
+def arranged_for_tiles(contraction: Contraction) -> Contraction:
+    """With the batch, the rows and the columns in that order, and results adjacent in a row."""
+    nest = contraction.nest
+    outer = sorted(range(nest.parallel), key=lambda axis: -abs(nest.stores[0].strides[axis]))
+    if outer[-1] in contraction.rows:
+        contraction = contraction.transposed()
+    groups = contraction.batch, contraction.rows, contraction.columns
+    order = [axis for group in groups for axis in outer if axis in group]
+    return contraction.reordered([*order, *contraction.depth])
+
+
+def loaded_along_depth(contraction: Contraction) -> frozenset[int]:
+    """The factors that are not contiguous along any other axis."""
+    nest = contraction.nest
+
+    def lies_across(value: int) -> bool:
+        largest = max(_loads(nest, [value]), key=nest.footprint, default=None)
+        return largest is not None and 1 in map(abs, largest.strides[: nest.parallel])
+
+    factors = (value for each in contraction.products for value in (each.left, each.right))
+    return frozenset(value for value in factors if not lies_across(value))
+
+
+def _loads(nest: Nest, roots: Iterable[int], known: Collection[int] = ()) -> list[Access]:
+    used = (nest.body.instructions[each] for each in needed(nest.body.instructions, roots, known))
+    return [nest.accesses[each.payload] for each in used if each.op is Opcode.LOAD]
 
 
 class ProductWriter(MapWriter):
@@ -83,31 +70,32 @@ class ProductWriter(MapWriter):
         return self.where
 
     def write(self) -> None:
-        code, instructions = self.code, self.instructions
-        (total,) = (number for number, each in enumerate(instructions) if each.op.is_reduction)
-        kind = self.type_of(total)
+        code, products = self.code, self.schedule.products
         code.line("const auto tile = unravel(nest.tiles, unit);")
-        code.line(f"Panel<{kind}> *panels = shared_panels<{kind}>();")
-        code.line(f"{kind} totals[4][4] = {{}};")
-        loop = f"for (Index start = 0; start < nest.inner.count; start += Panel<{kind}>::DEPTH)"
-        with code.block(loop):
-            for side, factor in enumerate(self.schedule.factors):
-                code.comment(f"The {('left', 'right')[side]} factor, with zeros past its edges.")
-                with code.block(""):
-                    self._fill_panel(side, factor)
-            code.line("__syncthreads();")
-            code.line("multiply_panels(panels, totals);")
-            code.line("__syncthreads();")
+        for total, *factors in products:
+            kind = self.type_of(total)
+            code.line(f"{kind} totals{total}[4][4] = {{}};")
+            step = f"start += Panel<{kind}>::DEPTH"
+            with code.block(f"for (Index start = 0; start < nest.inner.count; {step})"):
+                code.line(f"Panel<{kind}> *panels = (Panel<{kind}> *)shared_pool();")
+                for side, factor in enumerate(factors):
+                    code.comment(f"The {('left', 'right')[side]} factor, and zeros past its edges.")
+                    with code.block(""):
+                        self._fill_panel(side, factor)
+                code.line("__syncthreads();")
+                code.line(f"multiply_panels(panels, totals{total});")
+                code.line("__syncthreads();")
 
-        self.where, self.known[total] = "place[item]", "totals[down][item]"
+        self.where = "place[item]"
+        self.known.update((each.total, f"totals{each.total}[down][item]") for each in products)
         code.comment("The results, a row of four at a time.")
         with code.unrolled("down", "4"):
             self.write_items(_locate("down * 16 + (thread >> 4)", "item * 16 + (thread & 15)"))
 
-    def _fill_panel(self, side: int, factor: Factor) -> None:
+    def _fill_panel(self, side: int, factor: int) -> None:
         code, schedule = self.code, self.schedule
-        cell = f"Cell<{str(factor.along_depth).lower()}>(item)"
-        loads = self.loads_for([factor.value], self.known)
+        cell = f"Cell<{str(factor in schedule.along_depth).lower()}>(item)"
+        loads = self.loads_for([factor], self.known)
         line = f"{cell}.line()"
         self.where = "row[item], place[item]"
         code.line(f"Place<Index, {schedule.outer_axes}> row[ITEMS];")
@@ -120,7 +108,7 @@ class ProductWriter(MapWriter):
             self.load_item(loads)
         self.load_guarded(loads)
         with code.unrolled("item", "ITEMS"), code.unrolled("lane", "LANES"):
-            value = self.compute([factor.value], self.known)[factor.value]
+            value = self.compute([factor], self.known)[factor]
             code.line(f"{cell}.in(panels[{side}]) = place[item].valid ? {value} : 0;")
 
 

@@ -7,7 +7,14 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from aclnn.kernels.contiguity import contiguity, moving_in_row
-from aclnn.kernels.cuda.contraction import PRODUCT_ITEMS, TILE_SIDE, Product, as_product
+from aclnn.kernels.contraction import Contraction, as_contraction
+from aclnn.kernels.cuda.contraction import (
+    PRODUCT_ITEMS,
+    TILE_SIDE,
+    arranged_for_tiles,
+    fills_tiles,
+    loaded_along_depth,
+)
 from aclnn.kernels.cuda.lanes import bulky, packed
 from aclnn.kernels.cuda.registers import unrolls
 from aclnn.kernels.cuda.schedule import (
@@ -18,9 +25,16 @@ from aclnn.kernels.cuda.schedule import (
     Stride,
     Style,
 )
+from aclnn.kernels.cuda.streaming import (
+    choose_stream,
+    counts_of,
+    is_worth_streaming,
+    with_fewer_rows,
+)
 from aclnn.kernels.cuda.windows import with_strips, with_windows_unrolled
-from aclnn.kernels.ir.loops import Axis, Nest
+from aclnn.kernels.ir.loops import Axis, Nest, NestKind
 from aclnn.kernels.ir.row_passes import reduction_passes
+from aclnn.kernels.merging import MAX_PRODUCTS
 from aclnn.kernels.windows import can_unroll
 from aclnn.layout import Shape
 from aclnn.opcodes import Opcode
@@ -56,8 +70,13 @@ class Section(NamedTuple):
 def schedule_nest(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Section:
     """Only a nest that is `alone` in its launch may choose the size of the blocks."""
     nest = nest.in_memory_order()
-    if product := as_product(nest):
-        return _in_product_tiles(product)
+    contraction = as_contraction(nest)
+    if contraction and len(contraction.products) <= MAX_PRODUCTS:
+        few = with_fewer_rows(contraction)
+        if nest.kind is NestKind.CONTRACTION and is_worth_streaming(few):
+            return _streamed(few, misaligned)
+        if fills_tiles(contraction):
+            return _in_product_tiles(arranged_for_tiles(contraction))
     nest, style = _arranged(with_windows_unrolled(nest))
     if style is Style.MAP and nest.is_irregular and can_unroll(nest):
         nest = with_strips(nest, misaligned, alone=alone)
@@ -88,13 +107,30 @@ def schedule_nest(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Se
     return Section(schedule._replace(wide=bool(wide)), nest, tuple(steps), team, units)
 
 
-def _in_product_tiles(product: Product) -> Section:
-    nest, height, width, factors = product
+def _streamed(contraction: Contraction, misaligned: Collection[int]) -> Section:
+    nest, stream = choose_stream(contraction, misaligned)
+    # Its epilogue takes one result at a time, as that of a product in tiles does.
+    schedule, steps = packed(nest, Style.PRODUCT, ()), counts_of(nest, stream.sides)
+    units = _divide_up(math.prod(steps[: nest.parallel]), stream.width)
+    wide = schedule.wide or units > MAX_BLOCKS or max(nest.rows, nest.row_length) > 1 << 30
+    schedule = schedule._replace(
+        style=Style.STREAM, products=contraction.products, stream=stream, wide=wide
+    )
+    return Section(schedule, nest, steps, THREADS // stream.width, units)
+
+
+def _in_product_tiles(contraction: Contraction) -> Section:
+    nest, products, *groups = contraction
+    batch, height, width = map(contraction.size, groups)
     schedule = packed(nest, Style.PRODUCT, ())
-    batch = nest.rows // (height * width)
     units = batch * _divide_up(height, TILE_SIDE) * _divide_up(width, TILE_SIDE)
     wide = schedule.wide or units > MAX_BLOCKS or max(nest.rows, nest.row_length) > 1 << 30
-    schedule = schedule._replace(items=PRODUCT_ITEMS, factors=factors, wide=wide)
+    schedule = schedule._replace(
+        items=PRODUCT_ITEMS,
+        products=products,
+        along_depth=loaded_along_depth(contraction),
+        wide=wide,
+    )
     return Section(schedule, nest, nest.extents, 1, units, (batch, height, width))
 
 

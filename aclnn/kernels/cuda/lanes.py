@@ -52,7 +52,7 @@ def _leaders(nest: Nest) -> list[tuple[int | None, int | None]]:
     return found
 
 
-def _guarded_accesses(nest: Nest, axis: int) -> tuple[set[Access], dict[Access, int]]:
+def guarded_accesses(nest: Nest, axis: int) -> tuple[set[Access], dict[Access, int]]:
     """Those whose lanes need a guard each, and for others what divides every displacement."""
     instructions = nest.body.instructions
     moving = {number for number, access in enumerate(nest.accesses) if access.strides[axis]}
@@ -82,7 +82,7 @@ def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Schedule:
     axis = len(nest.extents) - 1 if style is Style.ROWS else nest.parallel - 1
     leaders = _leaders(nest)
     wide = any(_reach(nest, access) >= 1 << 31 for access in nest.accesses)
-    scattered, displacements = _guarded_accesses(nest, axis)
+    scattered, displacements = guarded_accesses(nest, axis)
 
     def stride(access: Access, lanes: int) -> Stride:
         if lanes == 1:

@@ -11,7 +11,10 @@ import re
 from importlib import resources
 from typing import NamedTuple
 
-_FILES = ("numbers.cuh", "maths.cuh", "indexing.cuh", "packs.cuh", "teams.cuh", "contraction.cuh")
+_FILES = (
+    *("numbers.cuh", "maths.cuh", "indexing.cuh", "packs.cuh", "teams.cuh"),
+    *("contraction.cuh", "streaming.cuh"),
+)
 _NAME = re.compile(r"^(?:struct|using) (\w+)|^__device__ [^(\[]*?(\w+)[(\[]", re.MULTILINE)
 
 

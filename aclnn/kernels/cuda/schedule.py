@@ -11,8 +11,10 @@ import enum
 from typing import NamedTuple
 
 from aclnn.dtypes import DType
+from aclnn.kernels.contraction import Axes, Product
 from aclnn.kernels.ir.loops import Body
 from aclnn.kernels.ir.row_passes import varying, worth_keeping
+from aclnn.layout import Shape
 
 THREADS = 256
 LONG_ROW_THREADS = 512
@@ -26,6 +28,7 @@ class Style(enum.Enum):
     ROWS = "rows"  # packs lie along the reduced row, and a team's threads are neighbours
     COLUMNS = "columns"  # packs lie across rows that are side by side, as do neighbouring threads
     PRODUCT = "product"  # a matrix product, in tiles that pass through shared memory
+    STREAM = "stream"  # a matrix product with few rows, whose weights go straight to registers
 
 
 class Stride(enum.Enum):
@@ -50,11 +53,24 @@ class AccessPattern(NamedTuple):
     distance: int | None = None
 
 
-class Factor(NamedTuple):
-    """One side of a matrix product."""
+class Fetch(NamedTuple):
+    """How a thread gets a load's or an index's elements within its tile of a streamed product."""
 
     value: int
-    along_depth: bool  # whether neighbouring threads load neighbouring terms of one sum
+    axes: Axes  # each of whose points has an address of its own
+    # Along these, a load is one aligned vector. An index that has one is just that coordinate.
+    run: Axes
+
+
+class Stream(NamedTuple):
+    """A product that streams its right factor."""
+
+    sides: Shape  # of what a thread multiplies in one step, along each axis
+    rows: Axes
+    fetches: tuple[Fetch, ...]
+    width: int  # how many teams a block has, each with a tile of results
+    along_depth: bool  # whether a team's threads are neighbours
+    in_fours: bool  # whether one instruction sums four products of int8
 
 
 class Schedule(NamedTuple):
@@ -71,7 +87,10 @@ class Schedule(NamedTuple):
     threads: int = THREADS
     resident: bool = False  # whether a team holds its whole row in registers
     wide: bool = False  # whether indices need 64 bits
-    factors: tuple[Factor, ...] = ()  # of a product: the rows', then the columns'
+    products: tuple[Product, ...] = ()
+    # In tiles, the factors of which neighbouring threads load neighbouring terms of one sum.
+    along_depth: frozenset[int] = frozenset()
+    stream: Stream | None = None
 
     @property
     def grouped(self) -> bool:

@@ -9,12 +9,14 @@ from attrs import frozen
 from aclnn.dtypes import DType
 from aclnn.kernels.cuda import arguments
 from aclnn.kernels.cuda.arguments import WORD, Arguments
+from aclnn.kernels.cuda.contraction import TILE_SIDE
 from aclnn.kernels.cuda.cublas import SCRATCH_BYTES, CublasCall, cublas_call
 from aclnn.kernels.cuda.heuristics import Section, schedule_nest
 from aclnn.kernels.cuda.schedule import Schedule
+from aclnn.kernels.cuda.streaming import FEW_QUANTIZED_ROWS, FEW_ROWS
 from aclnn.kernels.cuda.writer import Family, Signature, write_kernel
 from aclnn.kernels.ir.loops import Check, Nest, NestKind, checks_of
-from aclnn.kernels.target import Library
+from aclnn.kernels.target import Library, ProductSizes
 
 # cuBLAS wants this of its scratch.
 ALIGNMENT = 256
@@ -27,6 +29,12 @@ WANTED_BLOCKS = 1024
 MIN_PART_ELEMENTS = 1 << 14
 # About as many columns as a block covers when it is as deep as it can be.
 BLOCK_COLUMNS = 64
+# About as many as a block covers when it streams weights, and is as narrow as it can be.
+STREAMED_COLUMNS = 16
+# With fewer blocks, a long product's depth is divided, at the price of a second launch.
+MIN_PRODUCT_BLOCKS = 64
+MIN_SPLIT_DEPTH = 4096
+MIN_PART_DEPTH = 512
 # Each group writes a row of sums, which smaller groups would make a large part of the traffic.
 MIN_ROW_GROUP = 8
 # Rows in a group are added one by one, so this bounds the error.
@@ -61,7 +69,19 @@ class CudaTarget:
     # Asked only when there is a large product, since finding cuBLAS means loading it.
     has_cublas: Callable[[], bool]
     alignment: int = ALIGNMENT
-    has_contraction: bool = False
+    pads_maps: bool = False
+
+    def wants_library(self, sizes: ProductSizes, quantized: bool) -> bool:
+        return min(sizes.rows, sizes.columns) > (FEW_QUANTIZED_ROWS if quantized else FEW_ROWS)
+
+    def depth_parts(self, sizes: ProductSizes) -> int:
+        """A block's own threads share the depth, which is enough unless the results are few."""
+        few, many = sorted((sizes.rows, sizes.columns))
+        height, width = (FEW_ROWS, STREAMED_COLUMNS) if few <= FEW_ROWS else (TILE_SIDE,) * 2
+        blocks = sizes.batch * -(-few // height) * -(-many // width)
+        if blocks >= MIN_PRODUCT_BLOCKS or sizes.depth < MIN_SPLIT_DEPTH:
+            return 1
+        return min(WANTED_BLOCKS // blocks, sizes.depth // MIN_PART_DEPTH)
 
     def library(self, dtype: DType) -> Library | str:
         return Library(SCRATCH_BYTES) if self.has_cublas() else WITHOUT_CUBLAS

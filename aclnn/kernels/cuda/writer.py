@@ -12,6 +12,7 @@ from aclnn.kernels.cuda.library import definitions_for
 from aclnn.kernels.cuda.packs import MapWriter
 from aclnn.kernels.cuda.reductions import ReductionWriter
 from aclnn.kernels.cuda.schedule import Schedule, Style
+from aclnn.kernels.cuda.stream_writer import StreamWriter
 
 _WRITERS: dict[Style, type[MapWriter | ReductionWriter]] = {
     Style.MAP: MapWriter,
@@ -19,6 +20,7 @@ _WRITERS: dict[Style, type[MapWriter | ReductionWriter]] = {
     Style.ROWS: ReductionWriter,
     Style.COLUMNS: ReductionWriter,
     Style.PRODUCT: ProductWriter,
+    Style.STREAM: StreamWriter,
 }
 
 
@@ -78,7 +80,7 @@ def _write_nest(code: Code, name: str, schedule: Schedule) -> None:
     with code.block(f"__device__ __forceinline__ void {name}({parameters})"):
         code.line(f"using Index = {name.title()}::Index;")
         code.line(f"constexpr int LANES = {schedule.lanes}, ITEMS = {schedule.items};")
-        code.line(f"constexpr bool RAGGED = {str(schedule.ragged).lower()};")
+        code.line(f"[[maybe_unused]] constexpr bool RAGGED = {str(schedule.ragged).lower()};")
         code.line("const int thread = threadIdx.x;")
         writer = _WRITERS[schedule.style](code, schedule)
         writer.write_uniform_values()

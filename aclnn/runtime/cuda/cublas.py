@@ -117,8 +117,8 @@ class Product:
         self._layouts = [
             (_DATA_TYPES[each.dtype], each.leading, each.batch_stride) for each in call.matrices
         ]
-        self._scales = [ctypes.addressof(each) for each in _ONE_AND_ZERO[c.dtype]]
-        self._method = _COMPUTE_TYPES[c.dtype], _DEFAULT_ALGORITHM
+        self._scales = [ctypes.addressof(each) for each in _ONE_AND_ZERO[c.dtype.compute]]
+        self._method = _COMPUTE_TYPES[c.dtype.compute], _DEFAULT_ALGORITHM
         self._only_part = list(call.parts()) if call.calls == 1 else None
 
     def enqueue(self, addresses: array.array[int], stream: int) -> None:

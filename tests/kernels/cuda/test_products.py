@@ -33,26 +33,6 @@ from tests.support.cuda import (
 from tests.support.machines import forget_plans
 
 
-@pytest.fixture
-def with_cublas(cuda):
-    if not cublas.is_available():
-        pytest.skip(cublas.describe())
-    return cuda
-
-
-@pytest.fixture
-def without_cublas(cuda, monkeypatch):
-    monkeypatch.setattr(cublas, "_load", lambda: "cannot be loaded")
-    forget_plans()
-    yield cuda
-    forget_plans()
-
-
-@pytest.fixture(params=["with_cublas", "without_cublas"])
-def either_way(request):
-    return request.getfixturevalue(request.param)
-
-
 def calls_of(plan):
     return [each.kernel for each in plan.launches if isinstance(each.kernel, CublasCall)]
 
@@ -84,6 +64,14 @@ def test_a_linear_layer_in_every_dtype(dtype, either_way):
     for call in calls_of(plan):
         operands, results = call.matrices[0].dtype, call.matrices[2].dtype
         assert (str(operands), results) == (dtype, operands.compute)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_library_rounds_a_bare_16_bit_product_itself(dtype, with_cublas):
+    plan = checked_product(product, product, with_cublas, [(3, 30, 300), (300, 40)], dtype)
+    ((call,), (scratch,)) = calls_of(plan), plan.buffers
+    assert (len(plan.launches), scratch.size) == (1, planning.SCRATCH_BYTES)
+    assert [str(each.dtype) for each in call.matrices] == [dtype] * 3
 
 
 @pytest.mark.parametrize("order", range(8))

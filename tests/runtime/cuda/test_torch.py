@@ -12,12 +12,13 @@ import pytest
 import torch
 
 import aclnn
+from aclnn.layout import dense_strides
 from aclnn.runtime.cuda import driver
 from aclnn.runtime.cuda.memory import DeviceBuffer
 from aclnn.runtime.intake import torch_tensors
 from tests import standin
 from tests.conftest import cuda_driver
-from tests.support.calling import assert_same_bits, noise
+from tests.support.calling import assert_near, assert_same_bits, noise
 from tests.support.cuda import captured, new_stream
 
 X = noise(100)
@@ -62,12 +63,14 @@ class FakeTorchCuda:
         return tensor
 
     def tensor(self, values):
-        tensor = self._allocate(values.shape, (1,), torch.float32, Posing.device)
+        tensor = self._allocate(
+            values.shape, dense_strides(values.shape), torch.float32, Posing.device
+        )
         tensor.buffer.upload(np.resize(values, 1024))
         return tensor
 
     def read(self, tensor):
-        return tensor.buffer.download().view(np.float32)[: len(tensor)]
+        return tensor.buffer.download().view(np.float32)[: tensor.numel()].reshape(tensor.shape)
 
     def new_stream(self):
         return new_stream()
@@ -117,6 +120,17 @@ def three_launches():
 
 
 EXPECTED = (X + X) * X - X
+
+
+def test_a_packed_weight_is_a_copy_in_torchs_memory(torch_cuda):
+    x, weight = noise((2, 20)), noise((20, 30), seed=1)
+    original = torch_cuda.tensor(weight)
+    packed = aclnn.pack(original)
+    aclnn.neg(original, out=original)
+    assert (packed.dtype, packed.unpack().device) == (original.dtype, original.device)
+    assert_same_bits(torch_cuda.read(packed.unpack()), weight)
+    result = aclnn.matmul(torch_cuda.tensor(x), packed)
+    assert_near(torch_cuda.read(result), x.astype(np.float64) @ weight, 1e-5, 1e-4)
 
 
 def test_results_and_workspaces_are_torch_tensors(torch_cuda, three_launches):

@@ -78,6 +78,13 @@ static uint64_t reverse_bits(uint64_t value, unsigned bits) {
     return result;
 }
 
+static uint64_t dot_of_bytes(uint64_t left, uint64_t right) {
+    int64_t sum = 0;
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += (int8_t)(left >> shift) * (int8_t)(right >> shift);
+    return (uint64_t)sum;
+}
+
 static unsigned bit_length(uint64_t value) {
     return value ? 64 - (unsigned)__builtin_clzll(value) : 0;
 }
@@ -119,6 +126,7 @@ uint64_t integer_operation(const Instruction *instruction, uint64_t *registers) 
     case OP_CLZ: return bits - bit_length(left);
     case OP_POPC: return (uint64_t)__builtin_popcountll(left);
     case OP_BREV: return reverse_bits(left, bits);
+    case OP_DP4A: return dot_of_bytes(left, right) + OPERAND(3);
     default: { /* OP_BFIND */
         unsigned length = bit_length(negative ? ~left : left);
         return length && HAS(instruction, SHIFTAMT) ? bits - length : length - 1;
