@@ -15,7 +15,14 @@ from aclnn.errors import brief, invalid, missing
 from aclnn.l0ops import rotary
 from aclnn.l0ops.movement import concat, split
 from aclnn.layout import broadcast_shapes, with_extent
-from aclnn.ops.limits import ALLOWS_EMPTY, FREE_DTYPES, check_least_rank, check_limit, check_not_empty, check_paired
+from aclnn.ops.limits import (
+    ALLOWS_EMPTY,
+    FREE_DTYPES,
+    check_least_rank,
+    check_limit,
+    check_not_empty,
+    check_paired,
+)
 from aclnn.platform.declarations import Option
 
 _MODES = Option("modes", " ".join(rotary.MODES), "a word for each `mode` that is taken")

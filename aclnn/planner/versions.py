@@ -62,7 +62,9 @@ def _pieces(
         value = value.aliased
     if value in stored or not isinstance(value.node.op, Concat):
         return [source]
-    pieces = [each for each in value.node.inputs if each.size and not isinstance(each.node.op, Leaf)]
+    pieces = [
+        each for each in value.node.inputs if each.size and not isinstance(each.node.op, Leaf)
+    ]
     return [source] if any(each in versions for each in value.node.inputs) else pieces
 
 

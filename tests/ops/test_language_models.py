@@ -43,7 +43,9 @@ def test_an_update_in_place_is_one_launch_and_copies_nothing(name):
 def test_queries_and_keys_are_turned_where_they_lie_in_one_projection():
     heads, cos, sin = noise((5, 7, 8)), noise((5, 1, 8), seed=1), noise((5, 1, 8), seed=2)
     expected = heads.copy()
-    expected[:, :5] = TABLE["rotary_position_embedding"].reference(input=heads, cos=cos, sin=sin)[:, :5]
+    expected[:, :5] = TABLE["rotary_position_embedding"].reference(input=heads, cos=cos, sin=sin)[
+        :, :5
+    ]
 
     def turn(heads, cos, sin):
         aclnn.apply_rotary_pos_emb(heads[:, :3], heads[:, 3:5], cos, sin, "TND")
@@ -55,7 +57,9 @@ def test_queries_and_keys_are_turned_where_they_lie_in_one_projection():
 
 def test_a_composed_optimiser_follows_pytorchs_and_plans_once_for_every_rate(monkeypatch):
     plans = []
-    monkeypatch.setattr(preparation, "make_plan", lambda *given: plans.append(given) or make_plan(*given))
+    monkeypatch.setattr(
+        preparation, "make_plan", lambda *given: plans.append(given) or make_plan(*given)
+    )
 
     @aclnn.compose
     def update(state, grads, step, lr):

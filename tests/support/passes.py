@@ -35,7 +35,9 @@ def verify_program_and_nests(program):
     verify_program(program)
     # A later version of a caller's tensor has that tensor's strides, and no room of its own.
     own = program.temporaries
-    sizes = {buffer: each.size for buffer, each in own.items() if each.home is None or each.home in own}
+    sizes = {
+        buffer: each.size for buffer, each in own.items() if each.home is None or each.home in own
+    }
     for group in (*program.groups, *program.checks):
         if group not in _verified_groups:
             verify_nest(group.nest, sizes)

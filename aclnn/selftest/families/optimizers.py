@@ -49,7 +49,13 @@ def _arguments(shape: Shape, *peak: str, state: DType | None = None, **more: Any
     }
 
 
-_LARGE_STEP = {"lr": 0.5, "beta1": 0.5, "beta2": 0.75, "weight_decay": 0.25, "eps": 0.125}
+_LARGE_STEP: dict[str, Any] = {
+    "lr": 0.5,
+    "beta1": 0.5,
+    "beta2": 0.75,
+    "weight_decay": 0.25,
+    "eps": 0.125,
+}
 
 ROWS = [
     Row(

@@ -127,7 +127,9 @@ _IN_PLACE = [
     Sample("tokens", _in_place((9, 4, 128), (9, 4, 128), (9, 1, 128), layout="TND")),
     Sample("partial", _in_place((2, 3, 5, 40), (2, 1, 5, 40), (1, 1, 5, 16), layout="BNSD")),
     *(
-        Sample(mode, _in_place((5, 2, 3, 24), (5, 2, 3, 24), (5, 1, 1, 24), layout="SBND", mode=mode))
+        Sample(
+            mode, _in_place((5, 2, 3, 24), (5, 2, 3, 24), (5, 1, 1, 24), layout="SBND", mode=mode)
+        )
         for mode in _MODES[1:]
     ),
     Sample("empty", _in_place((2, 0, 3, 64), (2, 0, 1, 64), (2, 0, 1, 64))),
