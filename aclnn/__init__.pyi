@@ -37,6 +37,7 @@ __all__ = [
     "Quantized",
     "Status",
     "TensorSpec",
+    "abs",
     "adaptive_avg_pool2d",
     "add",
     "add_layer_norm",
@@ -50,6 +51,10 @@ __all__ = [
     "avg_pool2d_backward",
     "baddbmm",
     "batch_matmul",
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
     "cache_info",
     "calibrate",
     "cast",
@@ -76,6 +81,7 @@ __all__ = [
     "explain",
     "flash_attention_score",
     "flash_attention_score_backward",
+    "floor_divide",
     "fused_infer_attention_score",
     "ge",
     "geglu",
@@ -119,6 +125,7 @@ __all__ = [
     "quantize_linear",
     "reduce_sum",
     "relu",
+    "remainder",
     "reshape",
     "rms_norm",
     "rms_norm_backward",
@@ -146,6 +153,28 @@ __all__ = [
     "weight_quant_batch_matmul",
     "where",
 ]
+
+class _Abs(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The magnitude."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+abs: _Abs
 
 class _Neg(Operator):
     def __call__(
@@ -1653,6 +1682,149 @@ class _ConstantPadNd(Operator):
     ) -> tuple[int, Executor]: ...
 
 constant_pad_nd: _ConstantPadNd
+
+class _FloorDivide(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input // other. An integer divided by a tensor's 0 gives 0."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+floor_divide: _FloorDivide
+
+class _Remainder(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input % other, which has the sign of `other`. An integer stays as it is by a tensor's
+        0."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+remainder: _Remainder
+
+class _BitwiseAnd(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The bitwise and of `input` and `other`."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+bitwise_and: _BitwiseAnd
+
+class _BitwiseOr(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The bitwise or of `input` and `other`."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+bitwise_or: _BitwiseOr
+
+class _BitwiseXor(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The bitwise exclusive or of `input` and `other`."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+bitwise_xor: _BitwiseXor
+
+class _BitwiseNot(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Each bit inverted, which for a bool is its negation."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+bitwise_not: _BitwiseNot
 
 class _Cast(Operator):
     def __call__(

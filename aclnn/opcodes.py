@@ -77,6 +77,11 @@ class Opcode(enum.Enum):
     PRODUCT = "product", 2, _UNIFORM, FLOATS | INTEGERS, _ELEMENTWISE, 1
     # Arithmetic, by less than the type's width.
     SHIFT_RIGHT = "shift_right", 2, _UNIFORM, INTEGERS, _ELEMENTWISE, 1
+    BIT_AND = "bit_and", 2, _UNIFORM, INTEGERS | {BOOL}, _ELEMENTWISE, 1
+    BIT_OR = "bit_or", 2, _UNIFORM, INTEGERS | {BOOL}, _ELEMENTWISE, 1
+    BIT_XOR = "bit_xor", 2, _UNIFORM, INTEGERS | {BOOL}, _ELEMENTWISE, 1
+    # It rounds towards 0, and a divisor of 0 gives 0.
+    QUOTIENT = "quotient", 2, _UNIFORM, INTEGERS, _ELEMENTWISE, 30
     # The signed four bits of the first that the second numbers, from 0 for the lowest up to 7.
     NIBBLE = "nibble", 2, _UNIFORM, frozenset({INT32}), _ELEMENTWISE, 3
     # NaN in either operand wins, and a tie gives the first.
@@ -96,6 +101,7 @@ class Opcode(enum.Enum):
     WITHIN = "within", 2, _PREDICATE, INTEGERS, _ELEMENTWISE, 1
 
     DIV = "div", 2, _UNIFORM, FLOATS, _ELEMENTWISE, 6
+    FMOD = "fmod", 2, _UNIFORM, FLOATS, _ELEMENTWISE, 30  # C's, which is exact
     FMA = "fma", 3, _UNIFORM, FLOATS, _ELEMENTWISE, 1
     SQRT = "sqrt", 1, _UNIFORM, FLOATS, _ELEMENTWISE, 6
     RSQRT = "rsqrt", 1, _UNIFORM, FLOATS, _ELEMENTWISE, 12

@@ -20,6 +20,7 @@ from aclnn.l0ops.panels import SEALED
 from aclnn.l0ops.pointwise import convert
 from aclnn.platform.loading import built_in
 from aclnn.platform.profile import Profile
+from aclnn.trees import BRANCHES, described, have_same_keys, items_of, keys_of, like
 
 
 class Backward(BaseOperator):
@@ -78,7 +79,7 @@ class Backward(BaseOperator):
 
         def gradient(tree: Any) -> Any:
             if not isinstance(tree, Value):
-                return tree and list(map(gradient, tree))
+                return tree and like(tree, map(gradient, items_of(tree)))
             return convert(found.get(tree) or constant(0, tree.shape, tree.dtype), tree.dtype)
 
         return [tuple(map(gradient, chosen))]
@@ -86,21 +87,21 @@ class Backward(BaseOperator):
 
 def _distinct(tree: Any) -> Any:
     """Inside a composed function, one tensor may be several arguments, or be captured as well."""
-    if isinstance(tree, list | tuple):
-        return type(tree)(map(_distinct, tree))
+    if isinstance(tree, BRANCHES):
+        return like(tree, map(_distinct, items_of(tree)))
     is_computed = isinstance(tree, Value) and tree.node.op not in (INPUT, SEALED)
     return contiguous(tree) if is_computed else tree
 
 
 def _holds_tensor(tree: Any) -> bool:
-    if isinstance(tree, list | tuple):
-        return any(map(_holds_tensor, tree))
+    if isinstance(tree, BRANCHES):
+        return any(map(_holds_tensor, items_of(tree)))
     return isinstance(tree, Value)
 
 
 def _chosen(name: str, tree: Any, stops: Stops, inputs: dict[Value, bool]) -> Any:
     """An argument's tensors that get a gradient, with None for the rest. All go into `inputs`."""
-    is_list = isinstance(tree, list | tuple)
+    is_list = isinstance(tree, BRANCHES)
     if isinstance(stops, tuple) and not (is_list and len(stops) == len(tree)):
         expected = f"one flag or a list of {len(tree)}" if is_list else "one flag"
         raise invalid("stop_gradients", f"must give {expected} for `{name}`", list(stops))
@@ -111,10 +112,12 @@ def _chosen(name: str, tree: Any, stops: Stops, inputs: dict[Value, bool]) -> An
         return None
     each_stops = stops if isinstance(stops, tuple) else (stops,) * len(tree)
     items = [
-        _chosen(f"{name}[{index}]", *pair, inputs)
-        for index, pair in enumerate(zip(tree, each_stops))
+        _chosen(f"{name}[{key!r}]", tree[key], each, inputs)
+        for key, each in zip(keys_of(tree), each_stops)
     ]
-    return None if stops is True else items
+    if stops is True:
+        return None
+    return like(tree, items) if isinstance(tree, dict) else items
 
 
 def _seeds(name: str, result: Any, cotangent: Any) -> Iterator[tuple[Value, Value]]:
@@ -132,8 +135,9 @@ def _seeds(name: str, result: Any, cotangent: Any) -> Iterator[tuple[Value, Valu
         check_shape(name, cotangent, result.shape, "that of its result")
         yield result, read_input(cotangent)
         return
-    if not is_list or len(cotangent) != len(result):
-        rule = f"must be a tuple of {len(result)}, with a tensor or None for each result"
+    if not have_same_keys(result, cotangent):
+        form = described(result) if isinstance(result, dict) else f"a tuple of {len(result)}"
+        rule = f"must be {form}, with a tensor or None for each result"
         raise invalid(name, rule, f"{len(cotangent)} entries" if is_list else received)
-    for index, pair in enumerate(zip(result, cotangent)):
-        yield from _seeds(f"{name}[{index}]", *pair)
+    for key in keys_of(result):
+        yield from _seeds(f"{name}[{key!r}]", result[key], cotangent[key])

@@ -43,7 +43,8 @@ class Calibration(NamedTuple):
 def _map(function: Callable[[str, Any], Any], tree: Any, name: str = "") -> Any:
     """Apply a function to each leaf, with the name that messages give it."""
     if isinstance(tree, dict):
-        return {key: _map(function, item, key) for key, item in tree.items()}
+        names = (f"{name}[{key!r}]" if name else str(key) for key in tree)
+        return {key: _map(function, tree[key], each) for key, each in zip(tree, names)}
     if isinstance(tree, list | tuple):
         items = [_map(function, item, f"{name}[{index}]") for index, item in enumerate(tree)]
         return items if isinstance(tree, list) else tuple(items)

@@ -21,6 +21,7 @@ from aclnn.tosa.integers import NEEDS_CALIBRATION
 from aclnn.tosa.partition import PASS_THROUGH, partition
 from aclnn.tosa.quantization import Quantization
 from aclnn.tosa.quantizing import in_integers
+from aclnn.trees import BRANCHES, items_of, like
 
 # These fail because another step does, so they are blamed last.
 _BYSTANDERS = {"Quantize": 1, **dict.fromkeys((*PASS_THROUGH, "Dequantize"), 2)}
@@ -33,8 +34,8 @@ class Fitted(NamedTuple):
 
     def wrapped(self, tree: Slots, wrap: Callable[[Slot, Quantization], WrappedSlot]) -> Slots:
         """The slots of what the one-call form returns, with codes inside a `Quantized`."""
-        if isinstance(tree, list | tuple):
-            return type(tree)(self.wrapped(each, wrap) for each in tree)
+        if isinstance(tree, BRANCHES):
+            return like(tree, (self.wrapped(each, wrap) for each in items_of(tree)))
         return wrap(tree, self.quantizations[tree]) if tree in self.quantizations else tree
 
     def described(self, plan: Plan, profile: Profile) -> Plan:

@@ -22,6 +22,7 @@ from aclnn.layout import Layout, Shape, checked_layout
 from aclnn.runtime.intake import READERS, read_tensor, reader_for
 from aclnn.runtime.tensor import Tensor as BoundTensor
 from aclnn.tosa.quantization import Quantization
+from aclnn.trees import BRANCHES, items_of, keys_of, like
 
 # An operator's definition is annotated with these, and the annotations choose the kinds below.
 Tensor: TypeAlias = Value
@@ -44,6 +45,7 @@ Reader = Callable[[Any, str, list[BoundTensor]], Hashable]
 
 class Marker(enum.Enum):
     LIST = "list"  # opens the token of a list
+    DICT = "dict"  # opens that of a dict, and is followed by its keys
     INFER = "infer"  # an output for the one-call form to make
 
 
@@ -250,16 +252,35 @@ def anything(
         return numbers(value, name, tensors)
     if is_dtype_object(value) or isinstance(value, DTypeName):
         return Literal(DTypeName, str(as_dtype(value, name)))
-    if isinstance(value, list | tuple) and depth < MAX_NESTING:
+    if isinstance(value, BRANCHES) and depth < MAX_NESTING:
         items = [
-            anything(item, f"{name}[{index}]", tensors, depth + 1, numbers)
-            for index, item in enumerate(value)
+            anything(item, f"{name}[{key!r}]", tensors, depth + 1, numbers)
+            for key, item in zip(keys_of(value), items_of(value))
         ]
-        return (Marker.LIST, *items) if isinstance(value, list) else tuple(items)
+        return branch_token(value, name, items)
     if reader_for(value) is None:
-        rule = "must be a tensor, a number, a string, a dtype, None, or a list or tuple of those"
+        rule = (
+            "must be a tensor, a number, a string, a dtype, None, or a list, tuple or dict of those"
+        )
         raise invalid(name, rule, brief(value))
     return tensor(value, name, tensors)
+
+
+def branch_token(branch: Any, name: str, items: list[Hashable]) -> Hashable:
+    if not isinstance(branch, dict):
+        return (Marker.LIST, *items) if isinstance(branch, list) else tuple(items)
+    for key in branch:
+        if type(key) not in (str, int):
+            raise invalid(name, "must have only strings and integers as its keys", brief(key))
+    return Marker.DICT, tuple(branch), *items
+
+
+def branch_of(token: tuple[Any, ...]) -> Any:
+    """The list, tuple or dict that a token stands for, with the tokens of its items."""
+    marker = token[0] if token else None
+    if marker is Marker.DICT:
+        return dict(zip(token[1], token[2:]))
+    return list(token[1:]) if marker is Marker.LIST else token
 
 
 def anything_varying(value: object, name: str, tensors: list[BoundTensor]) -> Hashable:
@@ -293,12 +314,9 @@ def decode(
         return float.fromhex(token.text) if token.kind is float else token.kind(token.text)
     if kind is not tuple:
         return token
-    is_list = token[:1] == (Marker.LIST,)
-    items = [
-        decode(item, f"{name}[{index}]", on_tensor, on_number)
-        for index, item in enumerate(token[is_list:])
-    ]
-    return items if is_list else tuple(items)
+    branch = branch_of(token)
+    pairs = zip(keys_of(branch), items_of(branch))
+    return like(branch, [decode(item, f"{name}[{n!r}]", on_tensor, on_number) for n, item in pairs])
 
 
 def blanked(token: Any, numbers: list[Number]) -> Any:

@@ -25,6 +25,7 @@ from aclnn.runtime.overlap import check_distinct_elements
 from aclnn.runtime.plan import public_plan
 from aclnn.runtime.prepared import Prepared, Slot, WrappedSlot
 from aclnn.tosa.quantization import Quantization
+from aclnn.trees import BRANCHES, described, have_same_keys, keys_of, like
 
 
 class Plannable(Hashable, Protocol):
@@ -150,12 +151,13 @@ def prepare(
                 raise invalid(name, "must be None, as there is no such result", "a tensor")
             return None
         if not isinstance(graph, Value):
-            outputs = [output] * len(graph) if output is None or output is Marker.INFER else output
-            if type(outputs) not in (list, tuple) or len(outputs) != len(graph):
-                count = len(outputs) if type(outputs) in (list, tuple) else "no sequence"
-                raise invalid(name, f"must be a sequence of {len(graph)} tensors", count)
-            pairs = enumerate(zip(graph, outputs))
-            return type(graph)(deliver(*pair, f"{name}[{index}]") for index, pair in pairs)
+            if output is None or output is Marker.INFER:
+                output = like(graph, [output] * len(graph))
+            if isinstance(output, Output) or not have_same_keys(graph, output):
+                count = len(output) if type(output) in BRANCHES else "no sequence"
+                raise invalid(name, f"must be {described(graph)}, for the results", count)
+            keys = keys_of(graph)
+            return like(graph, [deliver(graph[n], output[n], f"{name}[{n!r}]") for n in keys])
         if graph in updated:
             if output is None or output is Marker.INFER:
                 return updated[graph]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from aclnn.api import parameters
 from aclnn.api.base import CLOSURE, BaseOperator
 from aclnn.api.notes import Note
 from aclnn.api.operator import Operator
-from aclnn.api.parameters import Marker, decode, layout_of
+from aclnn.api.parameters import decode, layout_of
 from aclnn.api.replay import Tensors
 from aclnn.api.tracing import build_call, map_leaves
 from aclnn.dtypes import Number
@@ -20,6 +19,7 @@ from aclnn.l0ops.movement import read_input
 from aclnn.l0ops.variables import Uses, Variable
 from aclnn.layout import Layout
 from aclnn.platform.profile import Profile
+from aclnn.trees import items_of, like
 
 # A recording fixes the shapes, so its plans differ only in strides, overlap and numbers.
 _MAX_PLANS = 64
@@ -125,9 +125,8 @@ class Recorded(Operator):
         def results(token: Any) -> Any:
             if not isinstance(token, tuple):
                 return None if token is None else updated.get(token) or tensor(token)
-            is_list = token[:1] == (Marker.LIST,)
-            items = map(results, itertools.islice(token, is_list, None))
-            return list(items) if is_list else tuple(items)
+            branch = parameters.branch_of(token)
+            return like(branch, map(results, items_of(branch)))
 
         for form in tape:
             operator = form.operator

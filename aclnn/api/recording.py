@@ -17,13 +17,13 @@ from aclnn.api.parameters import (
     ANY_FLOAT,
     TAKE_NUMBERS,
     TAKE_TENSORS,
-    Marker,
     PackedLayout,
     QuantizedLayout,
     layout_of,
 )
 from aclnn.api.recorded import Form
-from aclnn.api.traced import ARGUMENT, WRITERS, Superseded, Symbol
+from aclnn.api.syntax import WRITERS
+from aclnn.api.traced import ARGUMENT, Augmented, Superseded, Symbol
 from aclnn.api.tracing import map_leaves
 from aclnn.dtypes import FLOAT32, Number
 from aclnn.errors import AclnnError, brief, invalid
@@ -34,13 +34,16 @@ from aclnn.platform.selection import chosen_profile
 from aclnn.runtime.intake import READERS, reader_for
 from aclnn.runtime.intake.torch_tensors import read_torch
 from aclnn.runtime.tensor import Tensor
+from aclnn.trees import BRANCHES, have_same_keys, items_of, keys_of
 
 MAX_STEPS = 100_000
 
 # A form lives for as long as a recording has it.
 _FORMS: weakref.WeakValueDictionary[Hashable, Form] = weakref.WeakValueDictionary()
 _LAYOUTS: Memo[Layout] = Memo()
-_RETURNS = "must return a tensor, or a tuple or list of tensors and None, unless it writes in place"
+_RETURNS = (
+    "must return a tensor, or a tuple, list or dict of tensors and None, unless it writes in place"
+)
 
 
 class Recorder:
@@ -53,6 +56,7 @@ class Recorder:
         "_lists",
         "_outer",
         "_steps",
+        "augmented",
         "count",
         "numbers",
         "profile",
@@ -64,13 +68,14 @@ class Recorder:
         self.tape: list[Form | int] = []
         self.numbers: list[Number] = []
         self.count = 0  # of tensors
+        self.augmented: list[Augmented] = []
         self._outer = tracer.get()
         self._ambient = chosen_profile()
         self._captured: dict[Symbol, int] = {}
         self._steps = 0
         self._has_written = False
-        # Each list among the arguments, with its name and the items that it came with.
-        self._lists: list[tuple[str, list[Any], list[Any]]] = []
+        # Each list and dict among the arguments, with its name and a copy of it as it came.
+        self._lists: list[tuple[str, Any, Any]] = []
 
     @property
     def closure(self) -> tuple[Any, ...]:
@@ -96,21 +101,24 @@ class Recorder:
     def _decoded(self, token: Hashable, name: str, on_tensor: Callable[[str, Any], Any]) -> Any:
         pending = [argument := parameters.decode(token, name, on_tensor)]
         for each in pending:
-            if isinstance(each, list | tuple):
-                pending += each
-            if type(each) is list:
+            if isinstance(each, BRANCHES):
+                pending += items_of(each)
+            if type(each) in (list, dict):
                 self._lists.append((name, each, each.copy()))
         return argument
 
     def _check_lists(self) -> None:
         """The function has copies, so the caller would never see the change."""
         for name, given, items in self._lists:
-            if list(map(id, given)) != list(map(id, items)):
+            if not have_same_keys(items, given) or any(
+                given[key] is not items[key] for key in keys_of(items)
+            ):
+                kind = type(given).__name__
                 rule = (
-                    "must not be changed by the function, since the caller's list would stay as it "
-                    f"is. Work on `list({name})`, and return what the caller needs"
+                    f"must not be changed by the function, since the caller's {kind} would stay as "
+                    f"it is. Work on `{kind}({name})`, and return what the caller needs"
                 )
-                raise invalid(name, rule, "a list that it changed")
+                raise invalid(name, rule, f"a {kind} that it changed")
 
     def _argument(self, name: str, token: Layout | QuantizedLayout | PackedLayout) -> Symbol:
         if isinstance(token, PackedLayout):
@@ -124,7 +132,10 @@ class Recorder:
         """The token of what it returns."""
         token = tracer.set(self)
         try:
-            results = self._results(function(*arguments), 0)
+            returned = function(*arguments)
+            for refusal in (each.refusal for each in self.augmented if each.refusal):
+                raise refusal
+            results = self._results(returned, 0)
         finally:
             tracer.reset(token)
         if self._lists:
@@ -151,9 +162,9 @@ class Recorder:
 
     def _results(self, returned: Any, depth: int) -> Hashable:
         if type(returned) is not Symbol:
-            if isinstance(returned, list | tuple) and depth < parameters.MAX_NESTING:
-                items = [self._results(each, depth + 1) for each in returned]
-                return (Marker.LIST, *items) if isinstance(returned, list) else tuple(items)
+            if isinstance(returned, BRANCHES) and depth < parameters.MAX_NESTING:
+                items = [self._results(each, depth + 1) for each in items_of(returned)]
+                return parameters.branch_token(returned, "result", items)
             if returned is None and (depth or self._has_written):
                 return None
             if reader_for(returned) is None:

@@ -16,6 +16,7 @@ from aclnn.l0ops.graph import Value
 from aclnn.l0ops.movement import read_input
 from aclnn.platform.profile import Profile
 from aclnn.runtime.tensor import Tensor
+from aclnn.trees import BRANCHES, items_of, like
 
 
 def build_call(
@@ -34,12 +35,11 @@ def build_call(
 
 
 def map_leaves(kind: type, function: Callable[[Any], Any], tree: Any) -> Any:
-    """Nested lists and tuples, with `function` applied to each leaf of that kind."""
+    """Nested lists, tuples and dicts, with `function` applied to each leaf of that kind."""
     if isinstance(tree, kind):
         return function(tree)
-    if isinstance(tree, list | tuple):
-        items = [map_leaves(kind, function, each) for each in tree]
-        return items if isinstance(tree, list) else tuple(items)
+    if isinstance(tree, BRANCHES):
+        return like(tree, [map_leaves(kind, function, each) for each in items_of(tree)])
     return tree
 
 

@@ -231,6 +231,7 @@ class _Lowering:
     def __init__(self, region: Region, storage: Storage) -> None:
         self.region = region
         self.extents = region.extents
+        self.storage = storage
         self.buffers = storage.buffers
         self.piece_starts = storage.piece_starts
         self.builder = NestBuilder()
@@ -413,9 +414,13 @@ class _Lowering:
             and table.aliased.shape == table.shape
         ):
             table = table.aliased
-        buffer = self.buffers.get(table)
+        buffer, offset = self.buffers.get(table), 0
         if buffer is None and table.size:
-            raise Materialize(table, "rows are gathered from it")
+            view = _as_view(table, self.storage)
+            if view is None:
+                raise Materialize(table, "rows are gathered from it")
+            buffer, offset = StridedBuffer(view[0].buffer, view[0].strides), view[0].offset
+            self.visited |= view[1]
         where, within = index.coordinates[: indices.rank], index.coordinates[indices.rank :]
         row = builder.convert(self.ask(indices, Index(indices.shape, tuple(where))), INT64)
         in_range = value.node.attrs.get("in_range")
@@ -432,7 +437,8 @@ class _Lowering:
             if panels := panels_of(table):
                 to_panel = self.to_panel(table, panels, first_row)
                 distance = builder.emit(Opcode.ADD, INT64, (distance, to_panel))
-            found = builder.load(self.access(table, buffer, first_row), (valid, distance))
+            access = self.access(table, buffer, first_row)
+            found = builder.load(access._replace(offset=access.offset + offset), (valid, distance))
             if in_range:
                 return found
             return builder.emit(

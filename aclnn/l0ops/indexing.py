@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from aclnn.dtypes import INT32, INT64, DType
-from aclnn.l0ops.bounds import Bound, bounds_of
+from aclnn.dtypes import BOOL, INT32, INT64, DType
+from aclnn.l0ops.bounds import WITHIN, Bound, bounds_of
 from aclnn.l0ops.graph import (
     Elementwise,
     Leaf,
@@ -14,6 +14,7 @@ from aclnn.l0ops.graph import (
     Op,
     Value,
     composite,
+    constant,
     elementwise,
     scalar,
     vjp_of,
@@ -136,6 +137,18 @@ def _gather_vjp(grad: Value, out: Value, table: Value, indices: Value, **mode: b
 
 vjp_of(GATHER)(functools.partial(_gather_vjp, checked=False))
 vjp_of(gather_grad)(lambda grad, out, x, indices, rows, **mode: gather_rows(grad, indices, **mode))
+
+
+@composite("FlatIndex")
+def flat_index(*indices: Value, extents: Shape) -> Value:
+    """The row-major position, or -1 outside. A negative index counts from the end of its axis."""
+    shape = indices[0].shape
+    flat, inside = constant(0, shape, INT64), constant(True, shape, BOOL)
+    for index, extent in zip(indices, extents):
+        index, size = convert(index, INT64), scalar(extent, shape, INT64)
+        index = select(less(index, 0), index + size, index)
+        flat, inside = flat * size + index, inside * elementwise(WITHIN, index, size, dtype=BOOL)
+    return select(inside, flat, -1)
 
 
 def lookup(index: Value, entries: Sequence[int], dtype: DType) -> Value:

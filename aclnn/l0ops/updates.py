@@ -6,13 +6,15 @@ the one before. No step that is made after the write may take the old version it
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from aclnn.dtypes import FLOAT64, INT32, INT64
+from aclnn.dtypes import INT64
 from aclnn.l0ops.bounds import Bound, bounds_of
 from aclnn.l0ops.graph import INPUT, Alias, Node, Op, Value, View, composite, scalar
 from aclnn.l0ops.indexing import index_dtype, position
+from aclnn.l0ops.integers import floor_div, floor_mod
 from aclnn.l0ops.movement import broadcast_to, reshape
 from aclnn.l0ops.pointwise import clip, convert, equal, less, maximum, select
 from aclnn.l0ops.reduction import row_max
@@ -153,13 +155,18 @@ def scatter_slots(base: Value, slots: Value, rows: Value, *, part: Part) -> Valu
 
     The slots are distinct, apart from negative ones, which are skipped.
     """
-    assert slots.dtype in (INT32, INT64)
-    size = part.shape[1]
-    # The half keeps the quotient clear of an integer, so no rounding can change its whole part.
-    block = convert((convert(slots, FLOAT64) + 0.5) / scalar(size, slots.shape, FLOAT64), INT64)
-    row = convert(slots, INT64) - block * scalar(size, slots.shape, INT64)
-    dims = None, *range(2, len(part.shape))
-    return scatter(Target(base, part), rows, dims, {0: block, 1: row})
+    return _scatter_rows(Target(base, part), slots, rows)
+
+
+def _scatter_rows(target: Target, places: Value, rows: Value) -> Value:
+    """Each place counts through the axes of the target that a row lacks."""
+    rank = len(target.part.shape)
+    leading = rank - rows.rank + 1
+    starts, places = {}, convert(places, INT64)
+    for axis in range(leading - 1, 0, -1):
+        extent = scalar(target.part.shape[axis], places.shape, INT64)
+        starts[axis], places = floor_mod(places, extent), floor_div(places, extent)
+    return scatter(target, rows, (None, *range(leading, rank)), {0: places, **starts})
 
 
 def _slot_bounds(base: Value, slots: Value, rows: Value, *, part: Part) -> list[Bound]:
@@ -169,3 +176,22 @@ def _slot_bounds(base: Value, slots: Value, rows: Value, *, part: Part) -> list[
 
 
 bounds_of(scatter_slots, _slot_bounds)
+
+
+@composite("IndexPut")
+def index_put(base: Value, places: Value, rows: Value, *, part: Part) -> Value:
+    """Each of `rows` goes to its place, and of those with the same place the last stays."""
+    if places.size > 1:
+        places = last_of_each(places, limit=_row_count(part, rows))
+    return _scatter_rows(Target(base, part), places, rows)
+
+
+def _row_count(part: Part, rows: Value) -> int:
+    return math.prod(part.shape[: len(part.shape) - rows.rank + 1])
+
+
+def _put_bounds(base: Value, places: Value, rows: Value, *, part: Part) -> list[Bound]:
+    return [Bound(places, _row_count(part, rows), "index", "must lie within the tensor's shape")]
+
+
+bounds_of(index_put, _put_bounds)

@@ -11,7 +11,7 @@ from aclnn.api.preparation import Output
 from aclnn.dtypes import ALL, FLOAT32, FLOAT64, FLOATS, NUMBERS, DType
 from aclnn.errors import brief, invalid
 from aclnn.l0ops import activation, pointwise
-from aclnn.l0ops.graph import Value
+from aclnn.l0ops.graph import Value, with_vjp
 from aclnn.l0ops.pointwise import convert
 from aclnn.platform.declarations import Option
 
@@ -59,6 +59,17 @@ def _hardsigmoid(x: Value) -> Value:
     return activation.hardsigmoid(x if x.dtype.is_float else convert(x, FLOAT32))
 
 
+def _magnitude(x: Value) -> Value:
+    """As in PyTorch, its slope at 0 is 0."""
+
+    def vjp(grad: Value, x: Value) -> Value:
+        signs = pointwise.greater(x, 0), pointwise.less(x, 0)
+        return grad * (convert(signs[0], grad.dtype) - convert(signs[1], grad.dtype))
+
+    return with_vjp(pointwise.absolute(x), [x], vjp)
+
+
+_unary("abs", _magnitude, ALL, same, "The magnitude.", as_in_aten=False)
 _unary("neg", Value.__neg__, NUMBERS, castable, "-input.")
 _unary("exp", pointwise.exp, ALL, floating, "e to the power of `input`.")
 _unary("log", pointwise.log, ALL, floating, "The natural logarithm.")

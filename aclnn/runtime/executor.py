@@ -17,6 +17,7 @@ from aclnn.runtime.plan import Plan
 from aclnn.runtime.prepared import Prepared, Slot, Slots, WrappedSlot
 from aclnn.runtime.tensor import Origin, Tensor
 from aclnn.runtime.warm import TorchWatch
+from aclnn.trees import BRANCHES, described, have_same_keys, items_of, keys_of
 
 
 class Executor:
@@ -106,10 +107,10 @@ class Executor:
                 raise invalid(name, f"must be like the tensor that it replaces, {old}", new.layout)
             bound[slots] = new
         elif _holds_a_slot(slots):
-            if not isinstance(value, list | tuple) or len(value) != len(slots):
-                raise invalid(name, f"must be a sequence of {len(slots)}", brief(value))
-            for index, (inner, item) in enumerate(zip(slots, value)):
-                self._replace(bound, inner, item, f"{name}[{index}]")
+            if not have_same_keys(slots, value):
+                raise invalid(name, f"must be {described(slots)}", brief(value))
+            for key in keys_of(slots):
+                self._replace(bound, slots[key], value[key], f"{name}[{key!r}]")
         elif value is not slots and (
             value is None or slots is None or type(value) is not type(slots) or value != slots
         ):
@@ -184,7 +185,7 @@ class Executor:
 
 def _holds_a_slot(slots: Slots) -> bool:
     return isinstance(slots, Slot) or (
-        isinstance(slots, list | tuple) and any(map(_holds_a_slot, slots))
+        isinstance(slots, BRANCHES) and any(map(_holds_a_slot, items_of(slots)))
     )
 
 

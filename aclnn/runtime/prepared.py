@@ -14,6 +14,7 @@ from aclnn.runtime.intake import torch_tensors
 from aclnn.runtime.intake.arrays import address_of, array_maker
 from aclnn.runtime.plan import Plan
 from aclnn.runtime.tensor import Origin, Tensor
+from aclnn.trees import items_of, like
 
 # Where a parameter's tensors are among all of a call's: a slot, or a nest of slots and others.
 Slots = Any
@@ -156,4 +157,6 @@ def gather(slots: Slots, tensors: Sequence[Any]) -> Any:
         return tensors[slots]
     if isinstance(slots, WrappedSlot):
         return slots.wrap(tensors[slots.slot])
-    return None if slots is None else type(slots)([gather(each, tensors) for each in slots])
+    if slots is None:
+        return None
+    return like(slots, [gather(each, tensors) for each in items_of(slots)])

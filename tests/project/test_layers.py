@@ -14,7 +14,8 @@ from tests.support.programs import ROOT
 
 # From the bottom. docs/architecture.md says what each is for.
 LAYERS = [
-    *("version", "errors", "lru", "dtypes", "layout", "opcodes", "platform", "l0ops", "kernels"),
+    *("version", "errors", "lru", "trees"),
+    *("dtypes", "layout", "opcodes", "platform", "l0ops", "kernels"),
     *("planner", "tosa", "viewer", "runtime", "api", "ops", "pytorch", "__init__"),
     *("selftest", "pytest_plugin", "cli", "__main__"),
 ]

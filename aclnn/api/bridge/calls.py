@@ -11,13 +11,13 @@ from aclnn.api.base import CLOSURE, BaseOperator
 from aclnn.api.parameters import MAX_NESTING
 from aclnn.platform.profile import Profile
 from aclnn.runtime.prepared import Slot
+from aclnn.trees import BRANCHES, items_of, keys_of, like
 
 
 def mapped(function: Callable[[Any], Any], tree: Any, depth: int = 0) -> Any:
-    """Nested lists and tuples with `function` applied to each leaf, in order."""
-    if isinstance(tree, list | tuple) and depth <= MAX_NESTING + 1:
-        items = [mapped(function, each, depth + 1) for each in tree]
-        return items if isinstance(tree, list) else tuple(items)
+    """Nested lists, tuples and dicts with `function` applied to each leaf, in order."""
+    if isinstance(tree, BRANCHES) and depth <= MAX_NESTING + 1:
+        return like(tree, [mapped(function, each, depth + 1) for each in items_of(tree)])
     return function(tree)
 
 
@@ -47,8 +47,8 @@ class Call(NamedTuple):
         """The operator that gives the gradients of the slots that need one, and no others."""
 
         def stops(tree: Any) -> Any:
-            if isinstance(tree, list | tuple):
-                flags = tuple(map(stops, tree))
+            if isinstance(tree, BRANCHES):
+                flags = tuple(map(stops, items_of(tree)))
                 return all(each is True for each in flags) or flags
             return not (type(tree) is Slot and needed[tree])
 
@@ -64,6 +64,6 @@ class Call(NamedTuple):
 def _by_slot(tree: Any, gradients: Any) -> Iterator[Any]:
     if type(tree) is Slot:
         yield gradients
-    elif isinstance(tree, list | tuple):
-        for index, each in enumerate(tree):
-            yield from _by_slot(each, None if gradients is None else gradients[index])
+    elif isinstance(tree, BRANCHES):
+        for key in keys_of(tree):
+            yield from _by_slot(tree[key], None if gradients is None else gradients[key])

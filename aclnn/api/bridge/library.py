@@ -27,6 +27,7 @@ from aclnn.errors import AclnnError, invalid
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
 from aclnn.runtime.prepared import Slot
+from aclnn.trees import BRANCHES, items_of
 
 
 class _Target(NamedTuple):
@@ -90,14 +91,14 @@ def call_in_graph(
 
 
 def _holds(tree: Any, kind: type) -> bool:
-    if isinstance(tree, list | tuple):
-        return any(_holds(each, kind) for each in tree)
+    if isinstance(tree, BRANCHES):
+        return any(_holds(each, kind) for each in items_of(tree))
     return isinstance(tree, kind)
 
 
 def _is_plain(tree: Any) -> bool:
-    if isinstance(tree, list | tuple):
-        return all(_is_plain(each) for each in tree)
+    if isinstance(tree, BRANCHES):
+        return all(_is_plain(each) for each in items_of(tree))
     return tree is None or isinstance(tree, torch.Tensor | int | float | str | torch.dtype)
 
 

@@ -133,6 +133,13 @@ __device__ __forceinline__ T wrapping_abs(T x) {
   return x > 0 ? x : wrapping_negate(x);
 }
 
+// It rounds towards 0, and a divisor of 0 gives 0.
+template <typename T>
+__device__ __forceinline__ T wrapping_divide(T x, T y) {
+  if ((long long)y == -1) return wrapping_negate(x);
+  return y ? (T)(x / y) : (T)0;
+}
+
 // By squaring. A negative exponent counts only by its parity, for a base of 1 or -1.
 template <typename T>
 __device__ __forceinline__ T wrapping_power(T base, T exponent) {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from aclnn.dtypes import BOOL, DType
@@ -22,6 +23,9 @@ _ANY_DTYPE: dict[Opcode, Callable[..., Register]] = {
     Opcode.SUB: Register.__sub__,
     Opcode.MUL: Register.__mul__,
     Opcode.PRODUCT: Register.__mul__,
+    Opcode.BIT_AND: Register.__and__,
+    Opcode.BIT_OR: Register.__or__,
+    Opcode.BIT_XOR: Register.__xor__,
     Opcode.DIV: Register.__truediv__,
     Opcode.FMA: transcendental.fma,
     Opcode.SQRT: lambda x: x.intrinsic("sqrt"),
@@ -77,6 +81,10 @@ def _spell(instruction: Instruction, source: DType, operands: Sequence[Register]
         return power(*operands) if source.is_float else _integer_power(source, *operands)
     if op is Opcode.SHIFT_RIGHT:
         return x.binary("ashr" if source.is_signed else "lshr", operands[1])
+    if op is Opcode.QUOTIENT:
+        return _quotient(source, *operands)
+    if op is Opcode.FMOD:
+        return _fmod(*operands)
     if op is Opcode.NIBBLE:
         return (x << 28 - operands[1] * 4) >> 28
     if op is Opcode.ADD and source is BOOL:
@@ -106,6 +114,36 @@ def _extreme(which: str, dtype: DType, x: Register, y: Register) -> Register:
     # All ones is a NaN. With a second select, LLVM would no longer see the processor's maximum.
     ones = y.compare("uno", 0).cast("sext", result.bits().element)
     return (result.bits() | ones).cast("bitcast", result.element)
+
+
+def _quotient(dtype: DType, x: Register, y: Register) -> Register:
+    """The processor traps on a divisor of 0, and on the least integer divided by -1."""
+    by_zero = y.equals(0)
+    if not dtype.is_signed:
+        return by_zero.choose(0, x.binary("udiv", by_zero.choose(1, y)))
+    negates = y.equals(-1)
+    quotient = x.binary("sdiv", (by_zero | negates).choose(1, y))
+    return by_zero.choose(0, negates.choose(-x, quotient))
+
+
+def _fmod(x: Register, y: Register) -> Register:
+    """By long division, in which no subtraction rounds."""
+    size, divisor = x.intrinsic("fabs"), y.intrinsic("fabs")
+    is_defined = size.compare("olt", math.inf) & divisor.compare("ogt", 0)
+    divides = is_defined & size.compare("oge", divisor)
+    rest, least = Variable(divides.choose(size, 0)), divides.choose(divisor, 1)
+    multiple = Variable(least)
+    with x.function.repeat() as loop:
+        doubled = multiple.get() * 2
+        fits = doubled.compare("ole", rest.get())
+        loop.proceed_if(fits.any())
+        multiple.set(fits.choose(doubled, multiple.get()))
+    with x.function.repeat() as loop:
+        left, step = rest.get(), multiple.get()
+        loop.proceed_if(left.compare("oge", least).any())
+        rest.set(left.compare("oge", step).choose(left - step, left))
+        multiple.set(step.compare("ogt", least).choose(step * 0.5, step))
+    return is_defined.choose(divides.choose(rest.get().intrinsic("copysign", x), x), math.nan)
 
 
 def _integer_power(dtype: DType, base: Register, exponent: Register) -> Register:
