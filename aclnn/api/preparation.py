@@ -25,7 +25,7 @@ from aclnn.runtime.overlap import check_distinct_elements
 from aclnn.runtime.plan import public_plan
 from aclnn.runtime.prepared import Prepared, Slot, WrappedSlot
 from aclnn.tosa.quantization import Quantization
-from aclnn.trees import BRANCHES, described, have_same_keys, keys_of, like
+from aclnn.trees import BRANCHES, described, have_same_keys, items_of, keys_of, like
 
 
 class Plannable(Hashable, Protocol):
@@ -151,7 +151,9 @@ def prepare(
                 raise invalid(name, "must be None, as there is no such result", "a tensor")
             return None
         if not isinstance(graph, Value):
-            if output is None or output is Marker.INFER:
+            if output is None:
+                return like(graph, [deliver(each, None, name) for each in items_of(graph)])
+            if output is Marker.INFER:
                 output = like(graph, [output] * len(graph))
             if isinstance(output, Output) or not have_same_keys(graph, output):
                 count = len(output) if type(output) in BRANCHES else "no sequence"
