@@ -94,7 +94,8 @@ def test_products_and_lookups_are_timed_too(device):
     *inputs, out = (place(each, device) for each in arrays)
     executor = layer.get_workspace_size(*(each.tensor for each in inputs), out=out.tensor)[1]
     assert len(aclnn.profile(executor, repeats=1).launches) == len(executor.plan.launches) > 1
-    assert_near(read(out), X[arrays[1]].astype(float) @ arrays[2], 1e-4, 1e-4)
+    powers = np.exp(X[arrays[1]].astype(float) @ arrays[2])
+    assert_near(read(out), powers / powers.sum(-1, keepdims=True), 1e-4, 1e-4)
 
 
 def test_ctrl_c_gives_back_an_input_that_was_overwritten(monkeypatch):
