@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from aclnn.kernels.target import Target
 from aclnn.planner.plan import PlanRecord
@@ -35,11 +35,13 @@ class HostProgram(Program, Protocol):
 
     @property
     def native(self) -> tuple[int, int]:
-        """A function and its first argument, if one native call does all that `launch` does."""
+        """A function that runs the whole plan, and its first argument.
 
-    @property
-    def launch(self) -> Callable[[bytes], None]:
-        """It takes the addresses of the tensors, and then that of the workspace."""
+        The second is the addresses of the tensors, and then that of the workspace.
+        """
+
+    def fail(self, failure: int) -> NoReturn:
+        """Raise the error that the function's result, which is not 0, stands for."""
 
     def launch_at(self, bases: bytes) -> None:
         """Launch on the tensors at these addresses, with a workspace of its own."""

@@ -189,10 +189,29 @@ def test_arguments_too_large_to_note_go_the_long_way(odd):
         aclnn.reduce_sum(np.ones(2), odd)
 
 
-@pytest.mark.parametrize("count", [254, 255, 256, 257])
-def test_lists_around_the_most_tensors_that_a_shortcut_holds(count):
-    pieces = [np.full(1, each) for each in range(count)]
-    assert warm(lambda: aclnn.cat(pieces)).tolist() == list(range(count))
+@pytest.mark.parametrize("count", [63, 64, 700])
+def test_any_number_of_tensors_takes_a_shortcut(count, quickly):
+    pieces = [torch.full((1,), each) for each in range(count)]
+    assert quickly(lambda: aclnn.cat(pieces)).tolist() == list(range(count))
+    whole, sizes = np.arange(count), [1] * count
+    assert np.array_equal(quickly(lambda: aclnn.split_with_size(whole, sizes)), whole[:, None])
+    out = torch.zeros(count, dtype=torch.int64)
+    _, executor = aclnn.cat.get_workspace_size(pieces, 0, out)
+    quickly(lambda: aclnn.cat.run(None, executor))
+    assert out.tolist() == list(range(count))
+
+
+def test_a_shortcut_reports_a_bad_index_and_then_goes_on(quickly, monkeypatch):
+    table, indices, out = np.eye(3), np.array([2]), np.zeros((1, 3))
+    _, executor = aclnn.embedding.get_workspace_size(table, indices, out)
+    quickly(lambda: aclnn.embedding.run(None, executor))
+    monkeypatch.delattr(Executor, "_run")
+    indices[0] = 3
+    with pytest.raises(AclnnError, match="GatherV2#"):
+        aclnn.embedding.run(None, executor)
+    indices[0] = 1
+    aclnn.embedding.run(None, executor)
+    assert out.tolist() == [[0, 1, 0]]
 
 
 two_steps = aclnn.compose(lambda x: x * 2 + 1)

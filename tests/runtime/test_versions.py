@@ -95,7 +95,7 @@ def test_an_untested_torch_is_used_through_its_public_functions():
             for each in (x, x.as_subclass(Lying)):
                 assert aclnn.neg(each).tolist() == (-x).tolist()
             assert aclnn.neg(x, out=out) is out and out._version == turn
-        assert shortcuts.load().identify(x) is None
+        assert shortcuts.load().identify(256, x) is None
         _, executor = aclnn.mul.get_workspace_size(x, 2, out)
         for _ in range(4):
             aclnn.mul.run(None, executor)
@@ -140,7 +140,7 @@ def test_no_object_is_read_by_its_address_on_an_untested_python_or_numpy(prelude
         for _ in range(4):
             aclnn.neg.run(None, executor)
             assert aclnn.neg(x).tolist() == out.tolist() == [-5, -3, -1]
-        assert shortcuts.load().identify(x) is None
+        assert shortcuts.load().identify(256, x) is None
         os.environ["ACLNN_PLATFORM"] = "910B4"
     """
     printed = run(prelude, program, INFO)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import array
-import ctypes
 import functools
 import struct
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -23,17 +22,16 @@ from aclnn.kernels.cpu.target import (
     modules_of,
     write_module,
 )
-from aclnn.kernels.ir.loops import STATUS, Check
 from aclnn.lru import LruCache
 from aclnn.planner.plan import PlanRecord
 from aclnn.runtime.backend import Launcher
 from aclnn.runtime.cpu import jit
+from aclnn.runtime.cpu.launcher import OUT_OF_MEMORY
 from aclnn.runtime.cpu.pool import expected_threads, thread_pool
 from aclnn.runtime.intake.arrays import address_of
 from aclnn.runtime.tensor import Tensor
 
 _KERNELS: LruCache[jit.Code] = LruCache(1024)
-_BEFORE_BASES = -8 * STATUS  # where a kernel finds the address of that slot
 
 
 def target(device: str) -> CpuTarget:
@@ -64,20 +62,6 @@ def _bad_stream(stream: object) -> AclnnError:
     return invalid("stream", "must be None on the CPU", brief(stream))
 
 
-def _run_checked(
-    run: Callable[[Any], None], checks: Mapping[int, Check], count: int, bases: bytes
-) -> None:
-    """Each run has a byte of its own for each check. The first step that fails is blamed."""
-    status = array.array("B", bytes(count))
-    memory = bytearray(_BEFORE_BASES) + bases
-    struct.pack_into("Q", memory, 0, status.buffer_info()[0])
-    run((ctypes.c_char * len(bases)).from_buffer(memory, _BEFORE_BASES))
-    if 1 in status:
-        error = AclnnError(Status.PARAM_INVALID, checks[status.index(1)].detail)
-        error.outputs_written = True
-        raise error
-
-
 class _Image:
     """All the records of a plan, laid out as `launcher` says, in words that can lie anywhere."""
 
@@ -90,9 +74,13 @@ class _Image:
         kernels = [each.kernel for each in plan.launches if isinstance(each.kernel, CpuKernel)]
         assert len(kernels) == len(plan.launches)
         self.checks = {check.number: check for kernel in kernels for check in kernel.checks}
+        self._tasks = 0  # in the launches so far
         launches = list(map(self._add_launch, kernels))
         self.program = len(self.words)  # the word at which its record starts
-        self.words.extend([self.pool.address, len(launches)])
+        # A run is given no address for a workspace that it does not need.
+        slots = len(plan.launches[0].slot_names) - (not plan.workspace_size) if launches else 0
+        is_parallel, checks = self._tasks > len(launches), max(self.checks, default=-1) + 1
+        self.words.extend([self.pool.address, is_parallel, checks, slots, len(launches)])
         for launch in launches:
             self._point_at(launch)
 
@@ -106,7 +94,8 @@ class _Image:
             words.frombytes(section.parameters)
         record = len(words)
         needs_scratch = any(isinstance(each, ContractionSection) for each in kernel.sections)
-        words.extend([tasks, needs_scratch, count])
+        words.extend([tasks, needs_scratch, self._tasks, count])
+        self._tasks += tasks
         for index, (section, start) in enumerate(zip(kernel.sections, starts)):
             words.append(self._load(modules_of(section)[0], kernel.machine))
             self._point_at(start)
@@ -145,13 +134,21 @@ class CpuProgram:
         for identity, bits in scalars.items():
             for word in image.scalars.get(identity, ()):
                 words[word] = bits
-        self.launch: Callable[[Any], None]  # takes the packed addresses
-        self.launch = functools.partial(pool.run, words[image.program :].tobytes())
-        # A function and its first argument, if one native call does all that `launch` does.
+        self._run = functools.partial(pool.run, words[image.program :].tobytes())
         self.native = pool.function, address + image.program * words.itemsize
-        if checks := image.checks:
-            self.launch = functools.partial(_run_checked, self.launch, checks, max(checks) + 1)
-            self.native = 0, 0
+
+    def launch(self, bases: bytes) -> None:
+        """It takes the packed addresses of the tensors, and then that of the workspace."""
+        if failure := self._run(bases):
+            self.fail(failure)
+
+    def fail(self, failure: int) -> NoReturn:
+        """The first step whose check fails is blamed."""
+        if failure == OUT_OF_MEMORY:
+            raise MemoryError
+        error = AclnnError(Status.PARAM_INVALID, self._image.checks[failure - 1].detail)
+        error.outputs_written = True
+        raise error
 
     def with_scalars(self, bits: Mapping[int, int]) -> CpuProgram:
         return CpuProgram(self._image, self._workspace_size, bits)

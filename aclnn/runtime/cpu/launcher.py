@@ -2,17 +2,21 @@
 
 It is LLVM IR like the kernels, since users need no C compiler. Threads and semaphores come from
 CPython's portable C API, which needs no interpreter lock. All records are arrays of 64-bit words.
+
+The team is entered once. A plan's tasks are numbered through all its launches, and a launch starts
+when those before it are finished, whoever did them. So nothing waits for a worker that is late.
 """
 
 from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from aclnn.kernels.cpu.contraction.schedule import SCRATCH_BYTES
 from aclnn.kernels.cpu.llvm import Function, Register, Variable, write_module
 from aclnn.kernels.cpu.machine import Machine
+from aclnn.kernels.ir.loops import STATUS
 
 ENTRY = "run"
 MAX_THREADS = 256
@@ -22,6 +26,7 @@ SPINS = 4096
 # A share is claimed in about this many batches. Each claim waits for all pending stores.
 CLAIMS = 6
 SCRATCH_BLOCK_BYTES = SCRATCH_BYTES + 4096
+OUT_OF_MEMORY = -1
 
 
 class Pool(enum.IntEnum):
@@ -51,13 +56,17 @@ ASLEEP = 1
 
 class Program(enum.IntEnum):
     POOL = 0
-    LAUNCHES = 1  # a count, followed by each launch's address
+    IS_PARALLEL = 1  # whether any launch has more than one task
+    CHECKS = 2  # a count
+    SLOTS = 3  # how many addresses a run is given
+    LAUNCHES = 4  # a count, followed by each launch's address
 
 
 class Launch(enum.IntEnum):
     TASKS = 0  # more than one only where threads pay
     NEEDS_SCRATCH = 1
-    SECTIONS = 2  # a count, followed by each section's record
+    FIRST_TASK = 2  # among the plan's
+    SECTIONS = 3  # a count, followed by each section's record
 
 
 class Section(enum.IntEnum):
@@ -71,16 +80,18 @@ class Section(enum.IntEnum):
 
 
 class Job(enum.IntEnum):
-    LAUNCH = 0
+    PROGRAM = 0
     BASES = 1
     THREADS = 2
     POOL = 3
-    COUNTERS = LINE_WORDS  # a line for each thread: the tasks claimed from its share
+    FINISHED = LINE_WORDS  # a count of tasks
+    COUNTERS = 2 * LINE_WORDS  # a line for each thread: the end of what is claimed from its shares
 
 
 def write_launcher(machine: Machine) -> str:
-    """`run(program, bases)`."""
-    return write_module(machine, _do_tasks, _work, _openmp_member, _worker_main, _use_workers, _run)
+    """`run(program, bases)` gives 0, one more than the first failed check, or `OUT_OF_MEMORY`."""
+    team = _do_tasks, _share_launch, _work, _openmp_member, _worker_main, _use_workers
+    return write_module(machine, *team, _run_launches, _run)
 
 
 def _word(record: Register, field: int | Register) -> Register:
@@ -96,11 +107,11 @@ def _acquire(address: Register) -> Register:
     return address.function.emit("i64", 0, f"load atomic i64, {address} acquire, align 8")
 
 
-def _swap_if(address: Register, expected: Register | int, value: int) -> Register:
+def _swap_if(address: Register, expected: Register | int, value: Register | int) -> Register:
     """Whether the word held `expected`, and so now holds `value`."""
     function = address.function
-    old = function.constant(0).like(expected)
-    pair = function.emit("{i64, i1}", 0, f"cmpxchg {address}, {old}, i64 {value} seq_cst seq_cst")
+    old, new = map(function.constant(0).like, (expected, value))
+    pair = function.emit("{i64, i1}", 0, f"cmpxchg {address}, {old}, {new} seq_cst seq_cst")
     return function.emit("i1", 0, f"extractvalue {pair}, 1")
 
 
@@ -109,6 +120,17 @@ def _pause(function: Function) -> None:
         function.call("void", 0, "llvm.x86.sse2.pause", [])
     elif function.machine.is_arm:
         function.call("void", 0, "llvm.aarch64.isb", [function.constant(15, "i32")])
+
+
+def _wait_while(function: Function, condition: Callable[[], Register]) -> None:
+    """For work that another thread is doing, and that may need this one's processor."""
+    spins = Variable(function.constant(0))
+    with function.repeat() as loop:
+        loop.proceed_if(condition())
+        spins.set(spins.get() + 1)
+        _pause(function)
+        with function.when(spins.get() > SPINS):
+            function.call("i32", 0, "yield_processor", [])
 
 
 @contextlib.contextmanager
@@ -131,10 +153,10 @@ def _default_float_mode(function: Function) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _scratch(job: Register, own: Register) -> Iterator[Register]:
+def _scratch(job: Register, launch: Register, own: Register) -> Iterator[Register]:
     """A block for this thread alone, if the launch needs one. It tries the one that it had last."""
     function, pool = job.function, job.word(Job.POOL, "ptr")
-    needed = job.word(Job.LAUNCH, "ptr").word(Launch.NEEDS_SCRATCH) > 0
+    needed = launch.word(Launch.NEEDS_SCRATCH) > 0
     block, tries = Variable(pool.word(Pool.SCRATCH, "ptr")), Variable(own)
     with function.when(needed), function.repeat() as loop:
         number = tries.get().binary("urem", pool.word(Pool.SCRATCH_BLOCKS))
@@ -169,24 +191,50 @@ def _do_tasks(function: Function) -> str:
     return f"internal void @do_tasks({launch}, {bases}, {scratch}, {low}, {high})"
 
 
+def _share_launch(function: Function) -> str:
+    """Do one's own share, which stays in one's cache from run to run, then help with the others.
+
+    A counter only grows, so a thread that is still at an earlier launch finds nothing to claim.
+    """
+    job, launch, own = function.arguments(job="ptr", launch="ptr", own="i64")
+    bases, threads = job.word(Job.BASES, "ptr"), job.word(Job.THREADS)
+    tasks, origin = launch.word(Launch.TASKS), launch.word(Launch.FIRST_TASK)
+    done = Variable(function.constant(0))
+    with _scratch(job, launch, own) as scratch:
+        for is_shared in function.either((tasks > 1) & (threads > 1)):
+            if not is_shared:
+                function.invoke("void", "@do_tasks", [launch, bases, scratch, own.like(0), tasks])
+                done.set(tasks)
+                continue
+            with function.count(0, threads) as turn:
+                owner = (own + turn).binary("urem", threads)
+                counter = _word(job, owner * LINE_WORDS + Job.COUNTERS)
+                first, stop = ((tasks * n).binary("udiv", threads) for n in (owner, owner + 1))
+                batch = (stop - first).binary("udiv", CLAIMS) + 1
+                with function.repeat() as loop:
+                    claimed = _acquire(counter)
+                    task = (claimed - origin).intrinsic("smax", first)
+                    loop.proceed_if(task < stop)
+                    end = (task + batch).intrinsic("smin", stop)
+                    with function.when(_swap_if(counter, claimed, origin + end)):
+                        function.invoke("void", "@do_tasks", [launch, bases, scratch, task, end])
+                        done.set(done.get() + end - task)
+    with function.when(done.get() > 0):
+        _atomic("add", _word(job, Job.FINISHED), done.get())
+    return f"internal void @share_launch({job}, {launch}, {own})"
+
+
 def _work(function: Function) -> str:
-    """Do one's own share, which stays in one's cache from run to run, then help with the others."""
+    """One thread's part of a whole plan. A launch of one task is left to the caller, number 0."""
     job, own = function.arguments(job="ptr", own="i64")
-    launch, bases = job.word(Job.LAUNCH, "ptr"), job.word(Job.BASES, "ptr")
-    threads, tasks = job.word(Job.THREADS), launch.word(Launch.TASKS)
-    with (
-        _default_float_mode(function),
-        _scratch(job, own) as scratch,
-        function.count(0, threads) as turn,
-    ):
-        owner = (own + turn).binary("urem", threads)
-        first, stop = ((tasks * each).binary("udiv", threads) for each in (owner, owner + 1))
-        batch = (stop - first).binary("udiv", CLAIMS) + 1
-        with function.repeat() as loop:
-            task = first + _atomic("add", _word(job, owner * LINE_WORDS + Job.COUNTERS), batch)
-            loop.proceed_if(task < stop)
-            end = (task + batch).intrinsic("smin", stop)
-            function.invoke("void", "@do_tasks", [launch, bases, scratch, task, end])
+    program, finished = job.word(Job.PROGRAM, "ptr"), _word(job, Job.FINISHED)
+    with _default_float_mode(function), function.count(0, program.word(Program.LAUNCHES)) as index:
+        launch = program.word(index + Program.LAUNCHES + 1, "ptr")
+        tasks, origin = launch.word(Launch.TASKS), launch.word(Launch.FIRST_TASK)
+        with function.when((tasks > 1) | own.equals(0)):
+            _wait_while(function, lambda: _acquire(finished) < origin)
+            with function.when(_acquire(finished) < origin + tasks):
+                function.invoke("void", "@share_launch", [job, launch, own])
     return f"internal void @work({job}, {own})"
 
 
@@ -260,49 +308,66 @@ def _use_workers(function: Function) -> str:
         function.when(_swap_if(_word(worker_at(index), Worker.JOB), address, 0)),
     ):
         _atomic("sub", pending, 1)
-    spins = Variable(function.constant(0))
-    with function.repeat() as loop:
-        loop.proceed_if(_acquire(pending) > 0)
-        spins.set(spins.get() + 1)
-        _pause(function)
-        with function.when(spins.get() > SPINS):
-            function.call("i32", 0, "yield_processor", [])
+    _wait_while(function, lambda: _acquire(pending) > 0)
     return f"internal void @use_workers({pool}, {job})"
 
 
-def _run(function: Function) -> str:
+def _run_launches(function: Function) -> str:
     program, bases = function.arguments(program="ptr", bases="ptr")
-    pool = program.word(Program.POOL, "ptr")
+    pool, zero = program.word(Program.POOL, "ptr"), function.constant(0)
     job = function.allocate(f"[{Job.COUNTERS + MAX_THREADS * LINE_WORDS} x i64]")
-    with function.count(0, program.word(Program.LAUNCHES)) as index:
-        launch = program.word(index + Program.LAUNCHES + 1, "ptr")
-        count = Variable(function.constant(1))
-        with function.when(launch.word(Launch.TASKS) > 1):
-            count.set(pool.word(Pool.THREADS))
-            with function.when(count.get().equals(0)):
-                ask = pool.word(Pool.OPENMP_THREADS, "ptr")
-                count.set(function.invoke("i32", ask, []).cast("zext", "i64"))
-        threads = count.get().intrinsic("smin", MAX_THREADS)
-        for field, value in zip(Job, (launch, bases, threads, pool)):
-            job.set_word(field, value)
-        with function.count(0, threads) as thread:
-            job.set_word(thread * LINE_WORDS + Job.COUNTERS, function.constant(0))
+    count = Variable(function.constant(1))
+    with function.when(program.word(Program.IS_PARALLEL) > 0):
+        count.set(pool.word(Pool.THREADS))
+        with function.when(count.get().equals(0)):
+            ask = pool.word(Pool.OPENMP_THREADS, "ptr")
+            count.set(function.invoke("i32", ask, []).cast("zext", "i64"))
+    threads = count.get().intrinsic("smin", MAX_THREADS)
+    for field, value in zip(Job, (program, bases, threads, pool, zero)):
+        job.set_word(field, value)
+    with function.count(0, threads) as thread:
+        job.set_word(thread * LINE_WORDS + Job.COUNTERS, zero)
 
-        alone = Variable(function.constant(1, "i1"))
-        parallel = pool.word(Pool.OPENMP_PARALLEL)
-        with function.when((threads > 1) & ~parallel.equals(0)):
-            member = Register(function, "ptr", 0, "@openmp_member")
-            options = [threads.cast("trunc", "i32"), function.constant(0, "i32")]
-            function.invoke("void", parallel.cast("inttoptr", "ptr"), [member, job, *options])
-            alone.set(function.constant(0, "i1"))
-        # While another thread has the workers, the processors are in use anyway.
-        with (
-            function.when((threads > 1) & parallel.equals(0)),
-            function.when(_swap_if(_word(pool, Pool.BUSY), 0, 1)),
-        ):
-            function.invoke("void", "@use_workers", [pool, job])
-            _atomic("xchg", _word(pool, Pool.BUSY), 0)
-            alone.set(function.constant(0, "i1"))
-        with function.when(alone.get()):
-            function.invoke("void", "@work", [job, function.constant(0)])
-    return f"void @{ENTRY}({program}, {bases})"
+    alone = Variable(function.constant(1, "i1"))
+    parallel = pool.word(Pool.OPENMP_PARALLEL)
+    with function.when((threads > 1) & ~parallel.equals(0)):
+        member = Register(function, "ptr", 0, "@openmp_member")
+        options = [threads.cast("trunc", "i32"), function.constant(0, "i32")]
+        function.invoke("void", parallel.cast("inttoptr", "ptr"), [member, job, *options])
+        alone.set(function.constant(0, "i1"))
+    # While another thread has the workers, the processors are in use anyway.
+    with (
+        function.when((threads > 1) & parallel.equals(0)),
+        function.when(_swap_if(_word(pool, Pool.BUSY), 0, 1)),
+    ):
+        function.invoke("void", "@use_workers", [pool, job])
+        _atomic("xchg", _word(pool, Pool.BUSY), 0)
+        alone.set(function.constant(0, "i1"))
+    with function.when(alone.get()):
+        job.set_word(Job.THREADS, function.constant(1))
+        function.invoke("void", "@work", [job, zero])
+    return f"internal void @run_launches({program}, {bases})"
+
+
+def _run(function: Function) -> str:
+    """Each run has a byte of its own for each check, whose address lies before the others."""
+    program, given = function.arguments(program="ptr", given="ptr")
+    checks, slots = program.word(Program.CHECKS), program.word(Program.SLOTS)
+    with function.when(checks.equals(0)):
+        function.invoke("void", "@run_launches", [program, given])
+        function.return_now(function.constant(0))
+    size = (slots - STATUS) * 8 + checks
+    memory = function.call("ptr", 0, "PyMem_RawCalloc", [size, function.constant(1)])
+    function.return_if(memory.cast("ptrtoint", "i64").equals(0), size.like(OUT_OF_MEMORY))
+    bases = _word(memory, -STATUS)
+    status = _word(bases, slots)
+    bases.set_word(STATUS, status)
+    function.call("ptr", 0, "memcpy", [bases, given, slots * 8])
+    function.invoke("void", "@run_launches", [program, bases])
+    failed = Variable(function.constant(0))
+    with function.count(0, checks) as index:
+        number = checks - index
+        failed.set(status.offset(number - 1).load("i8").equals(0).choose(failed.get(), number))
+    function.call("void", 0, "PyMem_RawFree", [memory])
+    function.return_now(failed.get())
+    return f"i64 @{ENTRY}({program}, {given})"

@@ -1,4 +1,4 @@
-"""Which threads run a launch: PyTorch's OpenMP team where that is safe, otherwise our own.
+"""Which threads run a plan: PyTorch's OpenMP team where that is safe, otherwise our own.
 
 OpenMP workers spin after each of PyTorch's ops. A second pool would fight them for the cores.
 """
@@ -27,11 +27,13 @@ from aclnn.runtime.cpu.launcher import (
     write_launcher,
 )
 
-_THREAD_API = (
+_PYTHON_API = (
     "PyThread_start_new_thread",
     "PyThread_allocate_lock",
     "PyThread_acquire_lock",
     "PyThread_release_lock",
+    "PyMem_RawCalloc",
+    "PyMem_RawFree",
 )
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags of /proc/self/stat
 
@@ -51,13 +53,13 @@ class ThreadPool:
         self._record[Pool.SCRATCH] = ctypes.addressof(ctypes.c_char.from_buffer(self._scratch))
         self._record[Pool.SCRATCH_BLOCKS] = blocks
 
-        imports = {name: jit.symbol_address(ctypes.pythonapi, name) for name in _THREAD_API}
+        imports = {name: jit.symbol_address(ctypes.pythonapi, name) for name in _PYTHON_API}
         library, name = ("kernel32", "SwitchToThread") if os.name == "nt" else (None, "sched_yield")
         imports["yield_processor"] = jit.symbol_address(ctypes.CDLL(library), name)
         self._code = jit.Code(write_launcher(host()), [ENTRY], host(), imports, is_kernel=False)
         self.function = self._code.addresses[ENTRY]
         # ctypes passes bytes as pointers faster than it converts integers.
-        self.run: Callable[[bytes, bytes], None] = ctypes.CFUNCTYPE(None)(self.function)
+        self.run: Callable[[bytes, bytes], int] = ctypes.CFUNCTYPE(ctypes.c_int64)(self.function)
         # Workers outlive the interpreter's clean-up, and so must their code and their records.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         if hasattr(os, "register_at_fork"):

@@ -17,7 +17,7 @@ from aclnn.lru import Memo
 from aclnn.platform.profile import Profile
 from aclnn.runtime.prepared import Prepared
 from aclnn.runtime.shortcuts import routes
-from aclnn.runtime.shortcuts.records import Found, Known
+from aclnn.runtime.shortcuts.records import STACK_SLOTS, Found, Known
 from aclnn.runtime.tensor import Origin, Tensor
 
 if TYPE_CHECKING:
@@ -51,29 +51,32 @@ class _Identity(NamedTuple):
     facts: bytes  # after their hash
     addresses: list[int]  # of the tensors
     profiles: list[Profile]  # known by their addresses, so they must stay alive
+    room: int  # the slots that its walk had
 
 
-def _identify(arguments: Sequence[Any], tensors: Sequence[Tensor]) -> _Identity | None:
+def _identify(arguments: Sequence[Any], tensors: Sequence[Tensor], slots: int) -> _Identity | None:
     natives = load()
     if any(each.origin is Origin.TORCH for each in tensors):
         natives.meet_torch()
-    packed = natives.identify(*arguments)
+    room = max(STACK_SLOTS, 4 * slots)  # which also holds the facts of tensors of high rank
+    packed = natives.identify(room, *arguments)
     if packed is None:
         return None
     words = memoryview(packed).cast("q")
     end = 1 + words[0] * len(Found)
     addresses = words[1 + Found.ADDRESS : end : len(Found)].tolist()
     profiles = [each for each in arguments if isinstance(each, Profile)]
-    return _Identity(packed[8 * end :], addresses, profiles)
+    return _Identity(packed[8 * end :], addresses, profiles, room)
 
 
 class Shortcuts:
     """`take(*arguments)` returns a call's result, or None having done nothing."""
 
-    __slots__ = ("_entries", "take")
+    __slots__ = ("_entries", "_room", "take")
 
     def __init__(self, capacity: int) -> None:
         self._entries: Memo[tuple[Any, ...]] = Memo(capacity)
+        self._room = STACK_SLOTS
         self.take: Callable[..., Any] = unknown
 
     def clear(self) -> None:
@@ -83,7 +86,7 @@ class Shortcuts:
         self, arguments: Sequence[Any], prepared: Prepared, tensors: Sequence[Tensor]
     ) -> None:
         """The `tensors` are those among the arguments, of which the last is `out`."""
-        identity = _identify(arguments, tensors)
+        identity = _identify(arguments, tensors, len(prepared.layouts))
         # An array may have stood for a list of numbers, which the facts do not hold.
         if identity and identity.addresses == [each.address for each in tensors]:
             self._put(identity, routes.for_call(prepared, tensors, arguments[-1]))
@@ -100,7 +103,7 @@ class Shortcuts:
         checked += [each for each in tensors if each.origin is Origin.TORCH]
         # A workspace that the plan has no use for is the first tensor, and was not read.
         spare = workspace is None and arguments[0] is not None
-        identity = _identify(arguments, checked)
+        identity = _identify(arguments, checked, len(tensors))
         if (
             identity
             and len(identity.addresses) == spare + len(checked)
@@ -112,7 +115,7 @@ class Shortcuts:
         self, arguments: Sequence[Any], tensors: Sequence[Tensor], answer: object
     ) -> None:
         """For such arguments `take` launches nothing, and returns `answer`."""
-        if identity := _identify(arguments, tensors):
+        if identity := _identify(arguments, tensors, len(tensors)):
             self._put(identity, routes.for_answer(answer, len(identity.addresses)))
 
     def _put(self, identity: _Identity, shortcut: routes.Shortcut | None) -> None:
@@ -120,4 +123,5 @@ class Shortcuts:
             return
         key = int.from_bytes(identity.facts[:8], sys.byteorder, signed=True)
         self._entries.put(key, (identity.facts, *shortcut, identity.profiles))
-        self.take = types.MethodType(load().take, self._entries)
+        self._room = max(self._room, identity.room)
+        self.take = types.MethodType(load().take, (self._entries, self._room))

@@ -12,7 +12,8 @@ from aclnn.runtime.shortcuts.facts import (
     write_walk,
 )
 from aclnn.runtime.shortcuts.records import (
-    MAX_SLOTS,
+    FACTS_PER_SLOT,
+    STACK_SLOTS,
     Apart,
     Entry,
     Found,
@@ -29,8 +30,19 @@ def write_builtins(machine: Machine) -> str:
     return write_module(machine, write_describe, write_walk, _identify, _follow, _attempt, _take)
 
 
-def _new_walker(function: Function) -> Walker:
-    return Walker(function.allocate(f"[{Walk.TENSORS + MAX_SLOTS * len(Found)} x i64]"))
+def _new_walker(function: Function, room: Register) -> Walker:
+    """`room` is a Python integer. The walk ends with the facts, the tensors and their addresses."""
+    slots = function.call("i64", 0, "PyLong_AsSsize_t", [room])
+    words = FACTS_PER_SLOT + len(Found) + 1  # for each slot
+    memory = Variable(function.allocate(f"[{Walk.FACTS + STACK_SLOTS * words} x i64]"))
+    with function.when(slots > STACK_SLOTS):
+        memory.set(function.call("ptr", 0, "PyMem_Malloc", [(slots * words + Walk.FACTS) * 8]))
+        with function.when(is_null(memory.get()), rarely=True):
+            function.return_now(function.call("ptr", 0, "PyErr_NoMemory", []))
+    walk = memory.get()
+    walk.set_word(Walk.SLOTS, slots)
+    walk.set_word(Walk.TENSORS, walk.offset(slots * FACTS_PER_SLOT + Walk.FACTS, "i64"))
+    return Walker(walk)
 
 
 def _none(walker: Walker) -> Register:
@@ -56,14 +68,15 @@ def _hash_and_facts(walk: Register) -> tuple[Register, Register]:
 
 
 def _identify(function: Function) -> str:
-    """`identify(*arguments)` gives None, or bytes: each tensor's `Found`, the hash, the facts.
+    """`identify(room, *arguments)` gives None, or bytes: each `Found`, the hash, the facts.
 
     A word before them counts the tensors.
     """
     known, items, count = function.arguments(known="ptr", items="ptr", count="i64")
-    walker = _new_walker(function)
+    walker = _new_walker(function, items.word(0, "ptr"))
     walk, zero = walker.walk, function.constant(0)
-    with function.when(~function.invoke("i1", "@walk", [walk, known, items, count])):
+    walked = function.invoke("i1", "@walk", [walk, known, items.offset(1, "ptr"), count - 1])
+    with function.when(~walked):
         _finish(walker, _none(walker))
     pieces = [
         (walk.offset(Walk.TENSOR_COUNT, "i64"), zero + 8),
@@ -82,9 +95,13 @@ def _identify(function: Function) -> str:
 
 
 def _take(function: Function) -> str:
-    """`take(table, *arguments)` gives the call's result, or None having done nothing."""
+    """`take((table, room), *arguments)` gives the call's result, or None having done nothing."""
     known, items, count = function.arguments(known="ptr", items="ptr", count="i64")
-    walker = _new_walker(function)
+    table, room = (
+        function.call("ptr", 0, "PyTuple_GetItem", [items.word(0, "ptr"), function.constant(index)])
+        for index in range(2)
+    )
+    walker = _new_walker(function, room)
     walk, python = walker.walk, walker.python
     walked = function.invoke("i1", "@walk", [walk, known, items.offset(1, "ptr"), count - 1])
     with function.when(~walked):
@@ -92,7 +109,7 @@ def _take(function: Function) -> str:
     key = python("ptr", "PyLong_FromLongLong", walk.word(Walk.HASH))
     with function.when(is_null(key), rarely=True):
         _finish(walker, key)
-    entry = walker.look_up(items.word(0, "ptr"), key)
+    entry = walker.look_up(table, key)
     python("void", "Py_DecRef", key)
     with function.when(is_null(entry)):
         _finish(walker, _none(walker))
@@ -113,7 +130,9 @@ def _attempt(function: Function) -> str:
     _none_if(walker, ~function.call("i32", 0, "memcmp", [ours, theirs, size]).equals(0))
 
     route = python("ptr", "PyBytes_AsString", _item(walker, entry, Entry.ROUTE))
-    bases = function.allocate(f"[{MAX_SLOTS} x i64]")
+    room = walk.word(Walk.SLOTS)
+    _none_if(walker, route.word(Route.SLOTS) > room)  # another thread has just added the entry
+    bases = walker.tensor(room)
     _place(walker, route, bases)
     function.return_now(function.invoke("ptr", "@follow", [walk, entry, route, bases, last]))
     return f"internal ptr @attempt({walk}, {entry}, {last})"
@@ -193,14 +212,13 @@ def _follow(function: Function) -> str:
         python("void", "Py_DecRef", call(increment, gathered(index, index.like(1))))
 
     native = route.word(Route.FUNCTION, "ptr")
-    for in_python in function.either(is_null(native)):
-        if in_python:
-            packed = checked("PyBytes_FromStringAndSize", bases, slots * 8)
-            python("void", "Py_DecRef", call(_item(walker, entry, Entry.LAUNCH), packed))
-        else:
-            thread = python("ptr", "PyEval_SaveThread")
-            function.invoke("void", native, [route.word(Route.PROGRAM, "ptr"), bases])
-            python("void", "PyEval_RestoreThread", thread)
+    with function.when(~is_null(native)):
+        thread = python("ptr", "PyEval_SaveThread")
+        failure = function.invoke("i64", native, [route.word(Route.PROGRAM, "ptr"), bases])
+        python("void", "PyEval_RestoreThread", thread)
+        with function.when(~failure.equals(0), rarely=True):
+            number = checked("PyLong_FromLongLong", failure)
+            function.return_now(call(_item(walker, entry, Entry.FAIL), number))
 
     finish, chosen = _item(walker, entry, Entry.FINISH), route.word(Route.RESULT)
     with function.when(~walker.is_a(finish, Known.NONE_TYPE)):

@@ -11,7 +11,7 @@ import sys
 
 from aclnn.kernels.cpu.llvm import Function, Register, Variable
 from aclnn.layout import MAX_RANK
-from aclnn.runtime.shortcuts.records import MAX_FACTS, MAX_SLOTS, Found, Known, Walk
+from aclnn.runtime.shortcuts.records import FACTS_PER_SLOT, STACK_SLOTS, Found, Known, Walk
 
 MAX_DEPTH = 4
 MAX_TEXT = 32
@@ -56,7 +56,11 @@ class Walker:
         return self.function.call(element, 0, name, arguments)
 
     def tensor(self, index: Register) -> Register:
-        return self.walk.offset(index * len(Found) + Walk.TENSORS, "i64")
+        return self.walk.word(Walk.TENSORS, "ptr").offset(index * len(Found), "i64")
+
+    @property
+    def room_for_facts(self) -> Register:
+        return self.walk.word(Walk.SLOTS) * FACTS_PER_SLOT - self.walk.word(Walk.FACT_COUNT)
 
     def refuse_if(self, condition: Register) -> None:
         self.function.return_if(condition, self.function.constant(0, "i1"))
@@ -79,7 +83,7 @@ class Walker:
     def note_tensor(self, *fields: Register) -> None:
         """Takes a `Found`. Of the address, only its alignment is a fact."""
         count = self.walk.word(Walk.TENSOR_COUNT)
-        self.refuse_if(count > MAX_SLOTS - 2)
+        self.refuse_if(count > self.walk.word(Walk.SLOTS) - 2)
         for field, value in zip(Found, fields, strict=True):
             self.tensor(count).set_word(field, value)
         self.python("void", "Py_IncRef", fields[Found.OBJECT])
@@ -89,6 +93,8 @@ class Walker:
     def release(self) -> None:
         with self.function.count(0, self.walk.word(Walk.TENSOR_COUNT)) as index:
             self.python("void", "Py_DecRef", self.tensor(index).word(Found.OBJECT, "ptr"))
+        with self.function.when(self.walk.word(Walk.SLOTS) > STACK_SLOTS):
+            self.python("void", "PyMem_Free", self.walk)
 
     def look_up(self, table: Register, key: Register) -> Register:
         """A new reference to a dict's value, or null. Hashing the key must not fail."""
@@ -135,9 +141,7 @@ def write_describe(function: Function) -> str:
     """Adds one object to a walk, and returns whether it is of a kind that is understood."""
     walk, item, depth = function.arguments(walk="ptr", item="ptr", depth="i64")
     walker = Walker(walk)
-    walker.refuse_if(
-        (walk.word(Walk.FACT_COUNT) > MAX_FACTS - 2 * _ONE_OBJECT) | (depth > MAX_DEPTH)
-    )
+    walker.refuse_if((walker.room_for_facts < 2 * _ONE_OBJECT) | (depth > MAX_DEPTH))
     with function.when(walker.is_a(item, Known.TENSOR, Known.PARAMETER)):
         _torch_tensor(walker, item)
     # A shortcut keeps its profile alive, and the others never die.
@@ -273,7 +277,7 @@ def write_walk(function: Function) -> str:
     with function.count(0, last) as index:
         first, second = (walker.tensor(each).word(Found.ADDRESS) for each in (index, last))
         with function.when(first.equals(second)):
-            walker.refuse_if(walk.word(Walk.FACT_COUNT) > MAX_FACTS - 1)
+            walker.refuse_if(walker.room_for_facts < 1)
             walker.note(index)
 
     mixed = Variable(zero)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import enum
 
-# A call with more takes the long way.
-MAX_FACTS = 2048
-MAX_SLOTS = 256
+# A walk with room for more tensors than this lies on the heap.
+STACK_SLOTS = 256
+# A call with more facts for each slot of its walk takes the long way.
+FACTS_PER_SLOT = 8
 
 
 class Known(enum.IntEnum):
@@ -55,12 +56,13 @@ class Walk(enum.IntEnum):
     """What a walk over a call's arguments has found."""
 
     KNOWN = 0
-    TENSOR_COUNT = 1
-    FACT_COUNT = 2
-    SAW_TORCH = 3
-    HASH = 4
-    FACTS = 5
-    TENSORS = FACTS + MAX_FACTS
+    SLOTS = 1  # the tensors that it has room for
+    TENSORS = 2  # the address of their `Found`s, which lie after the facts
+    TENSOR_COUNT = 3
+    FACT_COUNT = 4
+    SAW_TORCH = 5
+    HASH = 6
+    FACTS = 7
 
 
 class Found(enum.IntEnum):
@@ -78,14 +80,14 @@ class Entry(enum.IntEnum):
     FACTS = 0  # bytes
     ROUTE = 1  # bytes
     MAKERS = 2  # functions that each return a new tensor, for the slots after the given ones
-    LAUNCH = 3  # takes the packed addresses, if the route names no native function
+    FAIL = 3  # raises the error for a result of the route's function that is not 0
     FINISH = 4  # None, or makes the result from the given tensors and the new ones
 
 
 class Route(enum.IntEnum):
     """Followed by the slots' fixed addresses, a `Given` for each tensor, and each `Apart`."""
 
-    FUNCTION = 0  # takes PROGRAM and the addresses
+    FUNCTION = 0  # takes PROGRAM and the addresses. Without one, nothing is launched
     PROGRAM = 1
     SLOTS = 2  # the last is the workspace's
     ALIGNMENT = 3  # of the workspace

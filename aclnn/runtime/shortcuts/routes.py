@@ -15,11 +15,12 @@ from aclnn.runtime.backend import HostProgram
 from aclnn.runtime.intake.arrays import array_maker
 from aclnn.runtime.intake.torch_tensors import capacity_of, tensor_maker
 from aclnn.runtime.prepared import Prepared, Slot, Wrapped, WrappedSlot, gather
-from aclnn.runtime.shortcuts.records import MAX_SLOTS
 from aclnn.runtime.tensor import Origin, Tensor
 
 _LAST_ARGUMENT = -1
 _ANY_CAPACITY = -1
+# Each call compares so many pairs of tensors at most. With more, the long way is quicker.
+_MAX_APARTS = 200_000
 # The result of a call that returns None, since None from `take` says that it did nothing.
 NOTHING = object()
 
@@ -31,7 +32,7 @@ class Shortcut(NamedTuple):
 
     route: bytes
     makers: tuple[Callable[[], Any], ...]
-    launch: Callable[[bytes], None]
+    fail: Callable[[int], None] | None
     finish: Callable[[Sequence[Any]], Any] | None
     program: object  # the route holds addresses in it
 
@@ -39,6 +40,8 @@ class Shortcut(NamedTuple):
 def for_call(prepared: Prepared, tensors: Sequence[Tensor], out: Any) -> Shortcut | None:
     """For a one-call on `tensors`, which end with those in `out`."""
     count, outputs = len(tensors), range(prepared.input_count, len(tensors))
+    if len(prepared.written(count)) * count > _MAX_APARTS:
+        return None
     # That a tensor starts where the last one does is among the facts.
     aparts = [
         _apart(other, slot, tensors[other].layout, tensors[slot].layout)
@@ -75,7 +78,7 @@ def for_call(prepared: Prepared, tensors: Sequence[Tensor], out: Any) -> Shortcu
     written = set(prepared.written(count))
     given = [_given(slot, each, slot in written) for slot, each in enumerate(tensors)]
     shortcut = _shortcut(prepared, result, [0] * len(prepared.layouts), given, aparts)
-    return shortcut and shortcut._replace(makers=tuple(makers), finish=finish)
+    return shortcut._replace(makers=tuple(makers), finish=finish)
 
 
 def _nothing(tensors: Sequence[Any]) -> object:
@@ -84,7 +87,7 @@ def _nothing(tensors: Sequence[Any]) -> object:
 
 def for_run(
     prepared: Prepared, tensors: Sequence[Tensor], workspace: Tensor | None, *, spare: bool
-) -> Shortcut | None:
+) -> Shortcut:
     """For a run that is given a workspace, or a `spare` one, and then the torch `tensors`."""
     last = len(tensors)
     written = set(prepared.written(last))
@@ -104,7 +107,7 @@ def for_run(
 def for_answer(answer: object, tensors: int) -> Shortcut:
     """It launches nothing, and returns `answer`."""
     route = _route((0, 0), 1, _LAST_ARGUMENT, [], [_unused(0)] * tensors, [])
-    return Shortcut(route, (), lambda bases: None, lambda tensors: answer, None)
+    return Shortcut(route, (), None, lambda tensors: answer, None)
 
 
 def _shortcut(
@@ -113,12 +116,10 @@ def _shortcut(
     fixed: Sequence[int],
     given: Sequence[Record],
     aparts: Sequence[Record],
-) -> Shortcut | None:
+) -> Shortcut:
     program = cast(HostProgram, prepared.program)
-    if len(fixed) >= MAX_SLOTS:
-        return None
     route = _route(program.native, program.alignment, result, fixed, given, aparts)
-    return Shortcut(route, (), program.launch, None, program)
+    return Shortcut(route, (), program.fail, None, program)
 
 
 def _route(

@@ -113,6 +113,22 @@ def test_reductions_repeat_exactly_whatever_the_number_of_threads():
     assert len({run(SET_UP, program, ACLNN_NUM_THREADS=count) for count in (1, 2, 7)}) == 1
 
 
+@POOLS
+def test_each_launch_of_a_long_plan_sees_all_of_the_one_before(prelude):
+    """With more threads than processors, many arrive late or are stopped in the middle."""
+    program = """
+        def chain(x, counter):
+            for turn in range(40):
+                x = x[::-1] + counter
+                counter = counter + x[turn]
+            return x
+        operator, x = aclnn.compose(chain), np.arange(1 << 18, dtype=np.int32)
+        expected = chain(x, x[:1])
+        print(all((operator(x, x[:1], fuse=False) == expected).all() for _ in range(10)))
+    """
+    assert run(prelude, SET_UP, program, ACLNN_NUM_THREADS=7) == "True"
+
+
 def test_callers_share_our_own_pool_and_may_still_be_running_at_exit():
     program = """
         import threading
