@@ -148,7 +148,8 @@ def _lower_parts(root: Value, buffer: StridedBuffer, storage: Storage) -> list[L
                 raise Materialize(divide.concat, "a product takes it whole") from None
             first_concat = first_concat or divide.concat
             parts = len(lowered) + len(regions) + len(divide.points)
-            if divide.concat is not first_concat and parts > MAX_NESTED_PARTS:
+            is_nested = divide.concat is not first_concat and not _joins_products(divide.concat)
+            if is_nested and parts > MAX_NESTED_PARTS:
                 retry(
                     region, Materialize(divide.concat, "nested concatenations have too many parts")
                 )
@@ -156,6 +157,16 @@ def _lower_parts(root: Value, buffer: StridedBuffer, storage: Storage) -> list[L
             spans = itertools.pairwise([0, *divide.points, region.extents[divide.axis]])
             regions.extend(reversed([region.narrowed(divide.axis, *span) for span in spans]))
     return lowered
+
+
+def _joins_products(value: Value) -> bool:
+    """Such pieces are a launch each anyway, and storing them all would unbound the workspace."""
+    while isinstance(value.node.op, Alias | Concat | View):
+        if isinstance(value.node.op, Concat) and value.operands[0].node.op is LIBRARY_DOT:
+            return True
+        computed = (each for each in value.operands if each.node.op is not CONSTANT)
+        value = next(computed, value.operands[0])
+    return False
 
 
 def lower_check(holds: Value, check: Check, storage: Storage) -> list[Lowered]:

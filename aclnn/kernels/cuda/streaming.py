@@ -78,14 +78,19 @@ def choose_stream(contraction: Contraction, misaligned: Collection[int]) -> tupl
         (own, *_) = (each for each in fetches if _access(nest, each.value) == weight)
         elements = len(contraction.products) * math.prod(sides[axis] for axis in moving)
         if not _fits(contraction, sides, fetches) or (sides[vector] > 1 and not own.run):
-            return 0, -math.prod(sides)
+            return (0,)
         return min(wanted, elements * weight.dtype.itemsize), sides[vector], -elements
 
-    choices = (
-        (sides, _fetches(contraction, sides, misaligned))
-        for sides in _tiles(contraction, weight, vector, across)
-    )
-    sides, fetches = max(choices, key=merit)
+    # Fewer rows if no tile of them all fits, as with two products of int4 along the columns.
+    for rows in (FEW_ROWS, FEW_ROWS // 2, FEW_ROWS // 4, 1):
+        shapes = _tiles(contraction, weight, rows, vector, across)
+        choices = [(sides, _fetches(contraction, sides, misaligned)) for sides in shapes]
+        sides, fetches = max(choices, key=merit)
+        if merit((sides, fetches))[0]:
+            break
+    else:
+        sides = (1,) * len(nest.extents)
+        fetches = _fetches(contraction, sides, misaligned)
     steps = counts_of(nest, sides)
     tiles, depth = math.prod(steps[: nest.parallel]), math.prod(steps[nest.parallel :])
     if along_depth:
@@ -149,12 +154,11 @@ def _arranged(contraction: Contraction, weight: Access) -> Contraction:
 
 
 def _tiles(
-    contraction: Contraction, weight: Access, vector: int, across: int | None
+    contraction: Contraction, weight: Access, rows: int, vector: int, across: int | None
 ) -> Iterator[Shape]:
     """Each side divides its axis within the depth. Elsewhere the last tile steps back to fit."""
     nest = contraction.nest
     sides = [1] * len(nest.extents)
-    yield tuple(sides)
     for axes in (contraction.columns, contraction.depth):
         if axes and _is_in_word(nest, weight, axes[-1]):
             sides[axes[-1]] = nest.extents[axes[-1]]
@@ -165,7 +169,7 @@ def _tiles(
             if axis < nest.parallel or extent % side == 0:
                 yield side
 
-    room = FEW_ROWS
+    room = rows
     for axis in reversed(contraction.rows):
         tiles = -(-nest.extents[axis] // room)
         sides[axis] = -(-nest.extents[axis] // tiles)

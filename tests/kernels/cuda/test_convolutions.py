@@ -107,5 +107,5 @@ def test_a_batch_takes_few_launches_and_a_bounded_workspace(result, either_way):
     has_library = cublas.is_available()
     assert len(plan_of(result, 64).launches) <= (6 if has_library else 2)
     bound = 2 * product_parts.MAX_PART_BYTES if has_library else 32 << 20
-    for shape in ((64,), (1000,), (1000, 56, 2), (2, 1024)):
+    for shape in ((64,), (1000,), (30000, 56, 2), (12, 1024)):
         assert plan_of(result, *shape).workspace_size <= bound, shape

@@ -169,6 +169,20 @@ def test_integer_sums_are_exact(bits, along_depth, rows, depth, cuda):
         assert len(plan.launches) == 1
 
 
+def test_a_gate_of_int4_takes_fewer_rows_in_a_tile(cuda):
+    x, values, scale = noise((8, 64), scale=0.1), codes((64, 64), 4), noise(64, seed=1)
+    gate, up = np.split(wide(x) @ (values * wide(scale)), 2, -1)
+    exact = gate / (1 + np.exp(-gate)) * up
+    operator = aclnn.compose(
+        lambda x, weight, scale: aclnn.swiglu(aclnn.weight_quant_batch_matmul(x, weight, scale))
+    )
+    arguments = on_device(x, cuda), weight_of(values, 4, cuda, False), on_device(scale, cuda)
+    result, plan = executed(operator, cuda, array(exact), *arguments)
+    assert_near(result, exact, 1e-5, 1e-5 * np.abs(exact).mean())
+    assert_one_stream(plan)
+    assert schedules_of(plan)[0].stream.sides[0] == 4
+
+
 @pytest.mark.parametrize("bits", [None, 4])
 def test_each_row_streams_its_own_expert(bits, cuda):
     x, values, scale = noise((6, 64)), codes((3, 64, 128), 4), noise((3, 128), seed=1)
