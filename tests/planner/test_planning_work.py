@@ -198,3 +198,22 @@ def test_each_buffer_gets_the_lowest_gap_that_holds_it(seed):
         starts = [0, *(end for _, end in spans)]
         free = (at for at in starts if all(at + size <= low or high <= at for low, high in spans))
         assert offsets[buffer] == min(free)
+
+
+def test_repeated_layers_are_merged_and_scheduled_once_and_keep_their_own_tensors():
+    def network(library, x, layers):
+        for weight, bias, rate in layers:
+            x = library.tanh(x @ weight * 0.25 + bias) * rate
+        return x
+
+    operator, x = aclnn.compose(functools.partial(network, aclnn)), noise((32, 32))
+    work = []
+    for count in (5, 20):
+        layers = [(noise((32, 32), scale=0.2, seed=n), noise(32, seed=n), 0.5) for n in range(count)]
+        lines = lines_run(planning(operator, x, layers))
+        names = "schedule_contraction", "_merge_epilogue"
+        work.append([total for code, total in lines.items() if code.co_name in names])
+        assert_near(operator(x, layers), network(np, x.astype(float), layers), 1e-4, 1e-5)
+        layers[3] = *layers[3][:2], 2.0  # which borrows the plan
+        assert_near(operator(x, layers), network(np, x.astype(float), layers), 1e-4, 1e-5)
+    assert len(work[0]) == 2 and work[0] == work[1]

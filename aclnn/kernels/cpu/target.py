@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
-from attrs import frozen
+import array
+
+from attrs import field, frozen
 
 from aclnn.dtypes import DType
 from aclnn.kernels.contraction import as_contraction
@@ -20,6 +22,7 @@ from aclnn.kernels.cpu.heuristics.section import MIN_PARALLEL_WORK, TASK_WORK, S
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.schedule import Schedule
 from aclnn.kernels.ir.loops import Check, Nest, NestKind, checks_of
+from aclnn.kernels.ir.renaming import Renaming
 from aclnn.kernels.target import ProductSizes
 
 ALIGNMENT = 64
@@ -84,6 +87,8 @@ class CpuTarget:
     threads: int = 1
     alignment: int = ALIGNMENT
     pads_maps: bool = True
+    # By the renamed nest. A target serves one plan, whose layers often repeat.
+    _sections: dict[Nest, Section | ContractionSection] = field(factory=dict, init=False, eq=False, repr=False)
 
     def wants_library(self, sizes: ProductSizes, quantized: bool) -> bool:
         return False
@@ -110,9 +115,29 @@ class CpuTarget:
         return CpuKernel(sections, self.machine, checks_of(nests))
 
     def _section(self, nest: Nest) -> Section | ContractionSection:
+        renaming = Renaming(nest)
+        (renamed,) = renaming.nests
+        section = self._sections.get(renamed)
+        if section is None:
+            section = self._sections[renamed] = self._new_section(renamed)
+        return _with_own_names(section, renaming)
+
+    def _new_section(self, nest: Nest) -> Section | ContractionSection:
         contraction = as_contraction(nest) if nest.kind is NestKind.CONTRACTION else None
         if contraction is None:
             return schedule(nest, self.machine)
         if dot_products := as_dot_products(contraction):
             return schedule(dot_products, self.machine)
         return schedule_contraction(contraction, self.machine, self.threads)
+
+
+def _with_own_names(section: Section | ContractionSection, renaming: Renaming) -> Section | ContractionSection:
+    """Among the parameters, only a slot or a scalar's bits can equal a new name."""
+    scalars = {word: renaming.identities.get(name, name) for word, name in section.scalars}
+    words = array.array("Q", section.parameters)
+    for position, word in enumerate(words):
+        if word in renaming.buffers and position not in scalars:
+            words[position] = renaming.buffers[word]
+    if isinstance(section, Section) and section.rewritten:
+        section = section._replace(rewritten=renaming.undone(section.rewritten))
+    return section._replace(parameters=words.tobytes(), scalars=tuple(scalars.items()))
