@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from aclnn.dtypes import BOOL, INT8, INT64, DType, Number
 from aclnn.errors import invalid
+from aclnn.kernels.attention import TILED_ATTENTION, attention_nest
 from aclnn.kernels.ir.builder import NestBuilder
 from aclnn.kernels.ir.index import Affine, Factor, Index, NotAffine, Region, bounds, combine
 from aclnn.kernels.ir.loops import (
@@ -105,6 +106,8 @@ def _lower_parts(root: Value, buffer: StridedBuffer, storage: Storage) -> list[L
 
     if top.node.op is LIBRARY_DOT:
         return [_lower_product(top, StridedBuffer(buffer.number, strides), storage, passed)]
+    if top.node.op is TILED_ATTENTION:
+        return [_lower_attention(top, StridedBuffer(buffer.number, strides), storage, passed)]
     dims: Shape = ()
     if isinstance(top.node.op, Reduce):
         shape, dims = top.operands[0].shape, top.node.attrs["dims"]
@@ -202,6 +205,23 @@ def _lower_product(
         passed |= found[1]
     depth = product.node.inputs[0].shape[-1]
     return Lowered(product_nest(operands[0], operands[1], result, product.shape, depth), passed)
+
+
+def _lower_attention(
+    result: Value, buffer: StridedBuffer, storage: Storage, passed: set[Value]
+) -> Lowered:
+    attention = result.node.attrs["attention"]
+    operands = dict(zip(attention.shapes.given(), result.node.inputs))
+    scale = operands.pop("scale").node
+    tensors = {"result": Access(buffer.number, result.dtype, 0, buffer.strides)}
+    for role, operand in operands.items():
+        found = _as_view(operand, storage)
+        if found is None:
+            raise Materialize(operand, "attention reads it many times")
+        tensors[role] = found[0]
+        passed |= found[1]
+    number = Scalar(scale.serial, result.dtype, result.dtype.to_bits(scale.attrs["value"]))
+    return Lowered(attention_nest(attention, tensors, number), passed)
 
 
 def _as_view(value: Value, storage: Storage) -> tuple[Access, set[Value]] | None:

@@ -39,6 +39,8 @@ def merge(first: Nest, second: Nest) -> Nest | Refusal:
     """One nest that does the work of both. `second` may read what `first` stores."""
     if first.kind is NestKind.LIBRARY or second.kind is NestKind.LIBRARY:
         return Refusal("a library does the matrix product")
+    if first.attention or second.attention:
+        return Refusal("attention has a kernel of its own")
     if NestKind.CONTRACTION in (first.kind, second.kind):
         return _merge_epilogue(first, second)
     return _merge(first, second)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from aclnn.dtypes import DType
+from aclnn.kernels.ir.attention import Attention
 from aclnn.kernels.ir.loops import Nest
 
 
@@ -57,6 +58,9 @@ class Target(Protocol):
 
     def library(self, dtype: DType) -> Library | str:
         """What does large products of `dtype`, or the plan's note on why nothing does."""
+
+    def attention_parts(self, attention: Attention) -> int | str:
+        """In how many parts its tiled kernel does that, or the plan's note on why it has none."""
 
     def reduction_parts(self, outer: int, length: int, inner: int) -> int:
         """How many partial results to make when `outer * inner` sums have `length` terms each.

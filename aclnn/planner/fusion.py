@@ -169,7 +169,7 @@ def _without_dead_stores(clusters: Sequence[_Cluster], outputs: Collection[int])
         # A group is left with no store when its part of a buffer was never read.
         if not wanted.isdisjoint(cluster.group.writes):
             nest = cluster.group.nest
-            if not cluster.group.is_library:
+            if not (cluster.group.is_library or nest.attention):
                 nest = keeping(nest, lambda store: store.buffer in wanted).collapsed()
             kept.append(Group(nest, _steps_needed(cluster.parts, wanted), cluster.group.family))
             wanted.update(kept[-1].reads)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
+from aclnn.kernels.attention import TILED_ATTENTION
 from aclnn.kernels.products import LIBRARY_DOT
 from aclnn.l0ops.bounds import DEPEND
 from aclnn.l0ops.graph import INPUT, Alias, Concat, Elementwise, Leaf, Node, Reduce, Value, View
@@ -58,7 +59,8 @@ def _store_factors(order: Sequence[Value], stored: dict[Value, str]) -> None:
         op = value.node.op
         # The kernel that gives a gather's indices is far smaller than what they choose.
         sources = value.operands[:1] if op is GATHER else value.operands
-        if op is DOT or isinstance(op, Reduce) or not follows_a_kernel.isdisjoint(sources):
+        is_kernel = op is DOT or op is TILED_ATTENTION or isinstance(op, Reduce)
+        if is_kernel or not follows_a_kernel.isdisjoint(sources):
             follows_a_kernel.add(value)
         if op is PADDED_MAP:
             stored[value] = "windows read it with no test for its padding"
@@ -186,6 +188,8 @@ def _bound_expressions(
             stored.setdefault(value, "it is the result of a reduction")
         elif op is DOT:
             stored.setdefault(value, "it is the result of a matrix product")
+        elif op is TILED_ATTENTION:
+            stored.setdefault(value, "it is the result of attention")
         elif too_large and value not in results:
             stored.setdefault(value, "one kernel would grow too large")
         if value in stored or op is INPUT or op is LIBRARY_DOT:

@@ -18,6 +18,7 @@ from aclnn.kernels.ir.reductions import Reduction
 from aclnn.opcodes import Opcode
 from aclnn.runtime.prepared import Prepared, Renumbered
 from aclnn.selftest import references
+from tests.support.attention import interpret_attention
 
 NOBODY = -1
 
@@ -266,7 +267,10 @@ def interpret(plan, tensors):
         # The nests of a launch must not depend on each other, so any order has to do.
         for nest in reversed(launch.nests):
             with np.errstate(all="ignore"):
-                _Run(nest, memories).store()
+                if nest.attention:
+                    interpret_attention(nest, memories)
+                else:
+                    _Run(nest, memories).store()
         for buffer in (each for each in plan.buffers if each.lifetime[1] == index):
             workspace.owners[buffer.offset : buffer.offset + buffer.size] = NOBODY
     for check in sorted(checks):

@@ -10,6 +10,9 @@ from attrs import field, frozen
 
 from aclnn.dtypes import DType
 from aclnn.kernels.contraction import as_contraction
+from aclnn.kernels.cpu.attention.schedule import AttentionSchedule, AttentionSection
+from aclnn.kernels.cpu.attention.section import parts_of, schedule_attention
+from aclnn.kernels.cpu.attention.writer import write_attention
 from aclnn.kernels.cpu.contraction.heuristics import as_dot_products
 from aclnn.kernels.cpu.contraction.microkernel import Microkernel
 from aclnn.kernels.cpu.contraction.schedule import ContractionSchedule, ContractionSection
@@ -21,6 +24,7 @@ from aclnn.kernels.cpu.heuristics.columns import MAX_COLUMNS
 from aclnn.kernels.cpu.heuristics.section import MIN_PARALLEL_WORK, TASK_WORK, Section
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.schedule import Schedule
+from aclnn.kernels.ir.attention import Attention
 from aclnn.kernels.ir.loops import Check, Nest, NestKind, checks_of
 from aclnn.kernels.ir.renaming import Renaming
 from aclnn.kernels.target import ProductSizes
@@ -35,10 +39,12 @@ MAX_ROW_GROUP = 64
 
 
 # All that the code of one compiled function depends on.
-Module = Schedule | ContractionSchedule | Microkernel
+Module = Schedule | ContractionSchedule | AttentionSchedule | Microkernel
+# These work in a thread's scratch, and may call microkernels.
+TiledSection = ContractionSection | AttentionSection
 
 
-def modules_of(section: Section | ContractionSection) -> list[Module]:
+def modules_of(section: Section | TiledSection) -> list[Module]:
     """Its kernel, and then the routines that the kernel calls."""
     routines = () if isinstance(section, Section) else section.microkernels
     return [section.schedule, *(routine for _, routine in routines)]
@@ -49,6 +55,8 @@ def write_module(module: Module, machine: Machine) -> str:
         return module.write(machine)
     if isinstance(module, ContractionSchedule):
         return write_contraction(module, machine)
+    if isinstance(module, AttentionSchedule):
+        return write_attention(module, machine)
     return write_kernel(module, machine)
 
 
@@ -56,7 +64,7 @@ def write_module(module: Module, machine: Machine) -> str:
 class CpuKernel:
     """Independent sections, whose tasks one team of threads shares."""
 
-    sections: tuple[Section | ContractionSection, ...]
+    sections: tuple[Section | TiledSection, ...]
     machine: Machine
     checks: tuple[Check, ...]
 
@@ -88,7 +96,7 @@ class CpuTarget:
     alignment: int = ALIGNMENT
     pads_maps: bool = True
     # By the renamed nest. A target serves one plan, whose layers often repeat.
-    _sections: dict[Nest, Section | ContractionSection] = field(factory=dict, init=False, eq=False, repr=False)
+    _sections: dict[Nest, Section | TiledSection] = field(factory=dict, init=False, eq=False, repr=False)
 
     def wants_library(self, sizes: ProductSizes, quantized: bool) -> bool:
         return False
@@ -98,6 +106,9 @@ class CpuTarget:
 
     def library(self, dtype: DType) -> str:
         return "the CPU's own kernel does its products"
+
+    def attention_parts(self, attention: Attention) -> int | str:
+        return parts_of(attention)
 
     def reduction_parts(self, outer: int, length: int, inner: int) -> int:
         tasks = outer * -(-inner // MAX_COLUMNS)
@@ -114,7 +125,7 @@ class CpuTarget:
         sections = tuple(map(self._section, nests))
         return CpuKernel(sections, self.machine, checks_of(nests))
 
-    def _section(self, nest: Nest) -> Section | ContractionSection:
+    def _section(self, nest: Nest) -> Section | TiledSection:
         renaming = Renaming(nest)
         (renamed,) = renaming.nests
         section = self._sections.get(renamed)
@@ -122,7 +133,9 @@ class CpuTarget:
             section = self._sections[renamed] = self._new_section(renamed)
         return _with_own_names(section, renaming)
 
-    def _new_section(self, nest: Nest) -> Section | ContractionSection:
+    def _new_section(self, nest: Nest) -> Section | TiledSection:
+        if nest.attention:
+            return schedule_attention(nest, self.machine)
         contraction = as_contraction(nest) if nest.kind is NestKind.CONTRACTION else None
         if contraction is None:
             return schedule(nest, self.machine)
@@ -131,7 +144,7 @@ class CpuTarget:
         return schedule_contraction(contraction, self.machine, self.threads)
 
 
-def _with_own_names(section: Section | ContractionSection, renaming: Renaming) -> Section | ContractionSection:
+def _with_own_names(section: Section | TiledSection, renaming: Renaming) -> Section | TiledSection:
     """Among the parameters, only a slot or a scalar's bits can equal a new name."""
     scalars = {word: renaming.identities.get(name, name) for word, name in section.scalars}
     words = array.array("Q", section.parameters)

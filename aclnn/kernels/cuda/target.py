@@ -15,6 +15,7 @@ from aclnn.kernels.cuda.heuristics import Section, schedule_nest
 from aclnn.kernels.cuda.schedule import Schedule
 from aclnn.kernels.cuda.streaming import FEW_QUANTIZED_ROWS, FEW_ROWS
 from aclnn.kernels.cuda.writer import Family, Signature, write_kernel
+from aclnn.kernels.ir.attention import Attention
 from aclnn.kernels.ir.loops import Check, Nest, NestKind, checks_of
 from aclnn.kernels.target import Library, ProductSizes
 
@@ -85,6 +86,9 @@ class CudaTarget:
 
     def library(self, dtype: DType) -> Library | str:
         return Library(SCRATCH_BYTES) if self.has_cublas() else WITHOUT_CUBLAS
+
+    def attention_parts(self, attention: Attention) -> int | str:
+        return "on CUDA, attention stores its scores"
 
     def reduction_parts(self, outer: int, length: int, inner: int) -> int:
         blocks = outer * -(-inner // BLOCK_COLUMNS)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from attrs import evolve, frozen
 
 from aclnn.dtypes import DType
+from aclnn.kernels.ir.attention import Attention
 from aclnn.layout import Shape
 from aclnn.lru import cached_attribute
 from aclnn.opcodes import ROUNDINGS, Opcode
@@ -123,12 +124,13 @@ class Check(NamedTuple):
 
 
 class NestKind(enum.Enum):
-    """What runs a nest. Whichever it is, the body says what is computed."""
+    """What runs a nest. Except in attention, the body says what is computed."""
 
     LOOPS = "loops"  # generated code, which may merge with other such nests and share their launch
     # Generated code for a large product, which takes in only an epilogue.
     # See `kernels/contraction.py`.
     CONTRACTION = "contraction"
+    ATTENTION = "attention"  # a tiled kernel, which merges with nothing: see `kernels/attention.py`
     LIBRARY = "library"  # a BLAS, alone in its launch: see `kernels/products.py`
 
 
@@ -152,6 +154,7 @@ class Nest:
     # Whether some of its axes walk a sliding window. The strides do not say so if none overlap.
     slides: bool = False
     checks: tuple[Check, ...] = ()  # one for each element of `STATUS` that it may set
+    attention: Attention | None = None
 
     @property
     def parallel(self) -> int:

@@ -39,7 +39,19 @@ class _Printer:
     def lines(self) -> Iterator[str]:
         if self.nest.kind is not NestKind.LOOPS:
             yield f"# kind: {self.nest.kind.value}"
+        if attention := self.nest.attention:
+            *read, result = (self._start(each) for each in self.nest.accesses)
+            roles = (role for role in attention.shapes.given() if role != "scale")
+            yield f"# {attention}"
+            yield f"{result} = attention{'_grad' * attention.is_gradient}("
+            yield from (f"{_INDENT}{role}={each}," for role, each in zip(roles, read))
+            yield f"{_INDENT}scale={self._expression(len(read))},"
+            yield ")"
+            return
         yield from self._loops(range(self.nest.parallel), self._row())
+
+    def _start(self, access: Access) -> str:
+        return self._element(access._replace(strides=()), ()).removesuffix("]") + ":]"
 
     def _loops(self, axes: range, body: Iterable[str]) -> Iterator[str]:
         for depth, axis in enumerate(axes):

@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from aclnn.errors import AclnnError, Status, brief, invalid
-from aclnn.kernels.cpu.contraction.schedule import ContractionSection
 from aclnn.kernels.cpu.emit.kernel import ENTRY
 from aclnn.kernels.cpu.machine import Machine, host
 from aclnn.kernels.cpu.target import (
@@ -19,6 +18,7 @@ from aclnn.kernels.cpu.target import (
     CpuKernel,
     CpuTarget,
     Module,
+    TiledSection,
     modules_of,
     write_module,
 )
@@ -93,13 +93,13 @@ class _Image:
                 self.scalars.setdefault(identity, []).append(len(words) + word)
             words.frombytes(section.parameters)
         record = len(words)
-        needs_scratch = any(isinstance(each, ContractionSection) for each in kernel.sections)
+        needs_scratch = any(isinstance(each, TiledSection) for each in kernel.sections)
         words.extend([tasks, needs_scratch, self._tasks, count])
         self._tasks += tasks
         for index, (section, start) in enumerate(zip(kernel.sections, starts)):
             words.append(self._load(modules_of(section)[0], kernel.machine))
             self._point_at(start)
-            if isinstance(section, ContractionSection):
+            if isinstance(section, TiledSection):
                 units_per_call, is_grouped = 1, False
                 for word, routine in section.microkernels:
                     words[start + word] = self._load(routine, kernel.machine)

@@ -24,11 +24,11 @@ def transpose(source: View, tile: View, length: Register) -> None:
         ]
         for column in columns:
             column.offset(PREFETCH_LINES * CACHE_LINE).prefetch(level=2)
-        for row, vector in enumerate(_transposed([each.load(element, lanes) for each in columns])):
+        for row, vector in enumerate(transposed([each.load(element, lanes) for each in columns])):
             tile.moved(Y, row).address.offset(left, element).store(vector)
 
 
-def _transposed(vectors: Sequence[Register]) -> Sequence[Register]:
+def transposed(vectors: Sequence[Register]) -> Sequence[Register]:
     """Interleaving the first half with the second, log2(lanes) times over, transposes."""
     lanes = len(vectors)
     order = [lane + side * lanes for lane in range(lanes) for side in (0, 1)]
