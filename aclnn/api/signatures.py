@@ -1,14 +1,17 @@
 """Giving each operator methods with its real parameters.
 
 They are compiled from text, as dataclasses do it: Python then binds the arguments itself, which is
-several times as fast as `inspect`, and `help` shows the true signature.
+several times as fast as `inspect`, and `help` shows the true signature. Compiling would be most of
+what an operator adds to `import aclnn`, so methods that differ only in names are compiled once.
 """
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
+from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
 Base = TypeVar("Base")
@@ -34,17 +37,34 @@ def by_position(function: Callable[..., Any], signature: inspect.Signature) -> C
     return call if named or spreads else function
 
 
-def _tuple_of(names: Sequence[str]) -> str:
-    return f"({''.join(f'{name}, ' for name in names)})"
+_CALL_OPTIONS, _PLAN_OPTIONS = keywords("stream", "platform", "fuse"), keywords("platform", "fuse")
+_OUT = keywords("out")
 
 
-def _method(name: str, parameters: Sequence[Parameter], result: str, doc: str | None) -> Any:
-    """Only identifiers reach the text. Defaults are attached afterwards, as objects."""
-    bare = [Parameter("self", Parameter.POSITIONAL_ONLY)]
-    bare += [Parameter(each.name, each.kind) for each in parameters]
-    namespace: dict[str, Any] = {}
-    exec(f"def {name}{inspect.Signature(bare)}: return {result}", namespace)
-    method = namespace[name]
+@functools.lru_cache(256)
+def _template(parameters: tuple[tuple[str, Any], ...], result: str) -> CodeType:
+    bare = [Parameter("self", Parameter.POSITIONAL_ONLY), *(Parameter(*p) for p in parameters)]
+    namespace: dict[str, FunctionType] = {}
+    exec(f"def method{inspect.Signature(bare)}: return {result}", namespace)
+    return namespace["method"].__code__
+
+
+def _method(
+    qualified: str,
+    parameters: Sequence[Parameter],
+    aliases: Mapping[str, str],
+    result: str,
+    doc: str | None,
+) -> FunctionType:
+    """`result` knows parameters by their `aliases`. No name or default of a user's reaches it."""
+    code = _template(tuple((aliases.get(p.name, p.name), p.kind) for p in parameters), result)
+    names = {alias: name for name, alias in aliases.items()}
+    code = code.replace(
+        co_name=qualified.rpartition(".")[2],
+        co_qualname=qualified,
+        co_varnames=tuple(names.get(each, each) for each in code.co_varnames),
+    )
+    method = FunctionType(code, {"__builtins__": __builtins__})
     defaults = [each for each in parameters if each.default is not Parameter.empty]
     method.__defaults__ = tuple(each.default for each in defaults if each.kind != each.KEYWORD_ONLY)
     method.__kwdefaults__ = {
@@ -64,27 +84,32 @@ def subclass_with_methods(
     in_place: bool = False,
 ) -> type[Base]:
     """`phase_one` is every parameter in order. An `in_place` operator has them in both forms."""
+    aliases = {p.name: f"_{n}" for n, p in enumerate(phase_one) if p.name not in RESERVED}
+
+    def tuple_of(names: Sequence[str]) -> str:
+        return f"({''.join(f'{aliases.get(each, each)}, ' for each in names)})"
+
     inputs = [each for each in phase_one if each.name not in outputs]
-    arguments = _tuple_of([each.name for each in inputs])
-    one_call, out = [*inputs, *keywords("out")], "out"
+    arguments = tuple_of([each.name for each in inputs])
+    one_call, out = [*inputs, *_OUT], "out"
     if in_place:
         one_call, out = list(phase_one), "(out,)" if outputs else "None"
-    methods: Mapping[str, Any] = {
+    methods = {
         "__doc__": doc,
         "__module__": "aclnn",
         "__call__": _method(
-            "__call__",
-            [*one_call, *keywords("stream", "platform", "fuse")],
+            f"{name}.__call__",
+            [*one_call, *_CALL_OPTIONS],
+            aliases,
             f"self._call({arguments}, {out}, stream, platform, fuse)",
             doc,
         ),
         "get_workspace_size": _method(
-            "get_workspace_size",
-            [*phase_one, *keywords("platform", "fuse")],
-            f"self._plan({arguments}, {_tuple_of(outputs)}, platform, fuse)",
+            f"{name}.get_workspace_size",
+            [*phase_one, *_PLAN_OPTIONS],
+            aliases,
+            f"self._plan({arguments}, {tuple_of(outputs)}, platform, fuse)",
             "Phase 1: validate and plan. Returns the workspace's size in bytes, and an executor.",
         ),
     }
-    for method in ("__call__", "get_workspace_size"):
-        methods[method].__qualname__ = f"{name}.{method}"
-    return type(name, (base,), dict(methods))
+    return type(name, (base,), methods)
