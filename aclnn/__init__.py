@@ -5,12 +5,12 @@ aclnn.glu.run(aclnn.empty_workspace(executor), executor)
 """
 
 import importlib as _importlib
-from types import MappingProxyType as _ReadOnly
 
 from aclnn import ops as _ops  # noqa: F401  (registers the operators)
 from aclnn.api.composition import compose
 from aclnn.api.definition import REGISTRY as _REGISTRY
 from aclnn.api.operator import Operator
+from aclnn.api.variants import OPERATORS as operators
 from aclnn.errors import AclnnError, Status
 from aclnn.platform.selection import use_platform
 from aclnn.runtime.cache import cache_info
@@ -19,9 +19,6 @@ from aclnn.runtime.plan import Plan
 from aclnn.runtime.tensor import TensorSpec
 from aclnn.version import __version__ as __version__
 
-operators = _ReadOnly(
-    {name: each for each in _REGISTRY.values() for name in (each.name, *each.aclnn_names)}
-)
 globals().update(_REGISTRY)
 
 # Imported on first use, to keep `import aclnn` quick. Even these modules import no torch until
@@ -42,6 +39,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> object:
+    if name.startswith("inplace_") and name in operators:
+        return operators[name]
     if name not in _LAZY:
         raise AttributeError(f"module 'aclnn' has no attribute {name!r}")
     return globals().setdefault(name, getattr(_importlib.import_module(_LAZY[name]), name))

@@ -488,7 +488,7 @@ class _Gelu(Operator):
     def __call__(
         self,
         input: Tensor,
-        approximate: str = "none",
+        approximate: str | int = "none",
         *,
         out: Tensor | None = None,
         stream: Any = None,
@@ -499,7 +499,7 @@ class _Gelu(Operator):
     def get_workspace_size(
         self,
         input: Tensor,
-        approximate: str = "none",
+        approximate: str | int = "none",
         out: Tensor = ...,
         *,
         platform: Platform = None,
@@ -513,7 +513,7 @@ class _GeluBackward(Operator):
         self,
         grad_out: Tensor,
         input: Tensor,
-        approximate: str = "none",
+        approximate: str | int = "none",
         *,
         out: Tensor | None = None,
         stream: Any = None,
@@ -525,7 +525,7 @@ class _GeluBackward(Operator):
         self,
         grad_out: Tensor,
         input: Tensor,
-        approximate: str = "none",
+        approximate: str | int = "none",
         out: Tensor = ...,
         *,
         platform: Platform = None,
@@ -1609,7 +1609,7 @@ class _Geglu(Operator):
         self,
         input: Tensor,
         dim: int = -1,
-        approximate: str = "tanh",
+        approximate: str | int = "tanh",
         activate_left: bool = False,
         *,
         out: Tensor | Sequence[Tensor | None] | None = None,
@@ -1622,7 +1622,7 @@ class _Geglu(Operator):
         self,
         input: Tensor,
         dim: int = -1,
-        approximate: str = "tanh",
+        approximate: str | int = "tanh",
         activate_left: bool = False,
         out: Tensor = ...,
         gelu: Tensor = ...,
@@ -1988,7 +1988,7 @@ class _CrossEntropyLoss(Operator):
         input: Tensor,
         target: Tensor,
         weight: Tensor | None = None,
-        reduction: str = "mean",
+        reduction: str | int = "mean",
         ignore_index: int = -100,
         label_smoothing: float = 0.0,
         *,
@@ -2005,7 +2005,7 @@ class _CrossEntropyLoss(Operator):
         input: Tensor,
         target: Tensor,
         weight: Tensor | None = None,
-        reduction: str = "mean",
+        reduction: str | int = "mean",
         ignore_index: int = -100,
         label_smoothing: float = 0.0,
         loss: Tensor = ...,
@@ -2024,7 +2024,7 @@ class _CrossEntropyLossBackward(Operator):
         log_prob: Tensor,
         target: Tensor,
         weight: Tensor | None = None,
-        reduction: str = "mean",
+        reduction: str | int = "mean",
         ignore_index: int = -100,
         label_smoothing: float = 0.0,
         *,
@@ -2040,7 +2040,7 @@ class _CrossEntropyLossBackward(Operator):
         log_prob: Tensor,
         target: Tensor,
         weight: Tensor | None = None,
-        reduction: str = "mean",
+        reduction: str | int = "mean",
         ignore_index: int = -100,
         label_smoothing: float = 0.0,
         out: Tensor = ...,
@@ -2933,7 +2933,7 @@ class _RotaryPositionEmbedding(Operator):
         input: Tensor,
         cos: Tensor,
         sin: Tensor,
-        mode: str = "half",
+        mode: str | int = "half",
         *,
         out: Tensor | None = None,
         stream: Any = None,
@@ -2947,7 +2947,7 @@ class _RotaryPositionEmbedding(Operator):
         input: Tensor,
         cos: Tensor,
         sin: Tensor,
-        mode: str = "half",
+        mode: str | int = "half",
         out: Tensor = ...,
         *,
         platform: Platform = None,
@@ -2963,7 +2963,7 @@ class _RotaryPositionEmbeddingBackward(Operator):
         cos: Tensor,
         sin: Tensor,
         input: Tensor | None = None,
-        mode: str = "half",
+        mode: str | int = "half",
         *,
         out: Tensor | Sequence[Tensor | None] | None = None,
         stream: Any = None,
@@ -2977,7 +2977,7 @@ class _RotaryPositionEmbeddingBackward(Operator):
         cos: Tensor,
         sin: Tensor,
         input: Tensor | None = None,
-        mode: str = "half",
+        mode: str | int = "half",
         grad_input: Tensor = ...,
         grad_cos: Tensor | None = None,
         grad_sin: Tensor | None = None,
@@ -3020,3 +3020,35 @@ class _ApplyRotaryPosEmb(Operator):
     ) -> tuple[int, Executor]: ...
 
 apply_rotary_pos_emb: _ApplyRotaryPosEmb
+
+inplace_neg: Any
+inplace_exp: Any
+inplace_log: Any
+inplace_sqrt: Any
+inplace_rsqrt: Any
+inplace_erf: Any
+inplace_sin: Any
+inplace_cos: Any
+inplace_tanh: Any
+inplace_sigmoid: Any
+inplace_relu: Any
+inplace_hardsigmoid: Any
+inplace_hardswish: Any
+inplace_add: Any
+inplace_sub: Any
+inplace_mul: Any
+inplace_div: Any
+inplace_pow: Any
+inplace_eq: Any
+inplace_ne: Any
+inplace_lt: Any
+inplace_le: Any
+inplace_gt: Any
+inplace_ge: Any
+inplace_floor_divide: Any
+inplace_remainder: Any
+inplace_bitwise_and: Any
+inplace_bitwise_or: Any
+inplace_bitwise_xor: Any
+inplace_addmm: Any
+inplace_baddbmm: Any

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import aclnn
 from aclnn.api.definition import REGISTRY
+from aclnn.api.enums import enum_of
 from aclnn.api.parameters import KINDS
 
 TARGET = Path(__file__).parent.parent / "aclnn/__init__.pyi"
@@ -44,6 +45,8 @@ def declare(operator):
 
     def spell(parameter):
         text = f"{parameter.name}: {KINDS[parameter.annotation].public_type}"
+        if parameter.annotation == "str" and enum_of(operator.name, parameter.name):
+            text += " | int"
         if parameter.default is parameter.empty:
             return text
         required = parameter.default is None and "None" not in parameter.annotation
@@ -77,6 +80,8 @@ def stub():
     lazy = "\n".join(f"from {module} import {name}" for name, module in aclnn._LAZY.items())
     text = f"{HEAD.format(lazy=lazy)}__all__ = {sorted(aclnn.__all__)}\n"
     text += "".join(map(declare, REGISTRY.values()))
+    twins = (name for name in aclnn.operators if name.startswith("inplace_"))
+    text += "\n" + "".join(f"{name}: Any\n" for name in twins if name not in REGISTRY)
     for words in (["format"], ["check", "--select", "I", "--fix-only"]):
         command = [sys.executable, "-m", "ruff", *words, "--stdin-filename", str(TARGET)]
         text = subprocess.check_output(command, input=text, text=True)

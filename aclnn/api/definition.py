@@ -14,9 +14,10 @@ from typing import Any
 
 from aclnn.api.checks import Call, Relation
 from aclnn.api.counterparts import note_call
+from aclnn.api.enums import enum_of, enum_reader
 from aclnn.api.notes import Note, NoteKind
 from aclnn.api.operator import Operator
-from aclnn.api.parameters import KINDS, Marker, is_number, operand, tensor, tensor_list
+from aclnn.api.parameters import KINDS, Marker, Reader, is_number, operand, tensor, tensor_list
 from aclnn.api.preparation import Output, misused_weight
 from aclnn.api.signatures import subclass_with_methods
 from aclnn.dtypes import DType
@@ -50,7 +51,7 @@ class BuiltIn(Operator):
         aten: tuple[str, ...],
         no_gradient: str,
     ) -> None:
-        readers = [(parameter, KINDS[kind].read) for parameter, kind in kinds.items()]
+        readers = [(each, _reader(name, each, kind)) for each, kind in kinds.items()]
         outputs = [pair for pair in readers if KINDS[kinds[pair[0]]].is_output]
         inputs = [pair for pair in readers if pair not in outputs]
         super().__init__(name, aclnn_names, inputs, outputs)
@@ -218,6 +219,11 @@ class BuiltIn(Operator):
                 )
             elif value is not None:
                 yield name, self._kinds[name], value
+
+
+def _reader(operator: str, parameter: str, kind: str) -> Reader:
+    strings = enum_of(operator, parameter) if kind == "str" else ()
+    return enum_reader(strings) if strings else KINDS[kind].read
 
 
 def _each(argument: Any, function: Callable[[Any], Any]) -> Any:

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from aclnn import dtypes
 from aclnn.api.definition import REGISTRY
+from aclnn.api.variants import base_of
 from aclnn.cli.common import BAD_CALL, exit_on_error, find_operator
 from aclnn.platform.loading import ARM, ASCEND, load_profile
 from aclnn.platform.profile import Profile
@@ -42,7 +43,7 @@ def ops(
 ) -> None:
     """Print which dtypes each operator takes on each profile."""
     with exit_on_error(BAD_CALL):
-        names = [find_operator(name).name for name in operators or sorted(REGISTRY)]
+        names = [base_of(find_operator(name)).name for name in operators or sorted(REGISTRY)]
         profiles = [load_profile(each) for each in platform or ("native", *ASCEND)]
     if json:
         support = {

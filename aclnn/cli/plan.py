@@ -11,7 +11,6 @@ from typing import Annotated, Any
 
 import typer
 
-from aclnn.api import parameters
 from aclnn.api.definition import BuiltIn
 from aclnn.api.parameters import Marker
 from aclnn.api.quantized import Quantized
@@ -91,9 +90,9 @@ def _bind(operator: BuiltIn, texts: Sequence[str], device: str) -> tuple[list[An
     bound.apply_defaults()
     inputs = [
         "none"
-        if read is parameters.text and bound.arguments[name] is None
+        if operator._kinds[name] == "str" and bound.arguments[name] is None
         else bound.arguments[name]
-        for name, read in operator._inputs
+        for name, _ in operator._inputs
     ]
     return inputs, outputs
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-import aclnn
+from aclnn.api.variants import OPERATORS, base_of
 from aclnn.cli.common import BAD_CALL, exit_on_error
 from aclnn.dtypes import BY_NAME
 from aclnn.errors import AclnnError, Status, brief, invalid
@@ -116,7 +116,7 @@ def _select(
         pattern = re.compile(match)
     except (re.error, OverflowError, RecursionError) as error:
         raise invalid("--match", f"must be a regular expression ({error})", brief(match)) from None
-    known_rows = {name: TABLE[operator.name] for name, operator in aclnn.operators.items()}
+    known_rows = {name: TABLE[base_of(operator).name] for name, operator in OPERATORS.items()}
     rows = _named("--op", operators, known_rows)
     chosen_dtypes = _named("--dtype", dtypes, BY_NAME)
     chosen_layouts = _named("--layout", layouts, {name: name for name in LAYOUTS})

@@ -16,6 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import aclnn
 from aclnn import TensorSpec, glu_backward
+from aclnn.api.definition import REGISTRY
 
 
 @contextlib.contextmanager
@@ -361,7 +362,7 @@ JUNK = (
 )
 
 
-@pytest.mark.parametrize("name", sorted({each.name for each in aclnn.operators.values()}))
+@pytest.mark.parametrize("name", sorted(REGISTRY))
 def test_junk_in_any_argument_raises_nothing_but_our_error(name):
     operator = aclnn.operators[name]
     plausible = {

@@ -8,6 +8,8 @@ import pytest
 
 import aclnn
 from aclnn import TensorSpec
+from aclnn.api.definition import REGISTRY
+from aclnn.api.variants import base_of
 from aclnn.platform import loading
 from aclnn.platform.ascend import facts
 
@@ -194,7 +196,7 @@ def test_files_that_cannot_be_read(tmp_path):
 
 
 def test_every_aclnn_name_has_a_vendor_row():
-    names = {name for operator in aclnn.operators.values() for name in operator.aclnn_names}
+    names = {name for operator in REGISTRY.values() for name in operator.aclnn_names}
     assert names <= {f"aclnn{name}" for name in facts.row_names()}
 
 
@@ -203,7 +205,8 @@ def test_the_vendor_rows_name_real_chips_and_known_keys():
     general += " judged_as name index tested unsupported doubt"
     for name in facts.row_names():
         row, operator = facts.document("operators")[name], aclnn.operators.get(f"aclnn{name}")
-        own = loading.built_in("native").operators[operator.name] if operator else ["max_dilation"]
+        rules = loading.built_in("native").operators
+        own = rules[base_of(operator).name] if operator else ["max_dilation"]
         for keys in (row, *row.get("on", {}).values()):
             assert set(keys) <= {*general.split(), *own}, name
         words = [row.get(key, "") for key in ("lacking", "excluded", "unsupported")]

@@ -17,6 +17,7 @@ from aclnn.kernels.ir.loops import STATUS, checks_of
 from aclnn.kernels.ir.reductions import Reduction
 from aclnn.opcodes import Opcode
 from aclnn.runtime.prepared import Prepared, Renumbered
+from aclnn.runtime.shortcuts import Shortcuts
 from aclnn.selftest import references
 from tests.support.attention import interpret_attention
 
@@ -285,12 +286,16 @@ class _Program:
     def bind(self, tensors):
         return lambda workspace, stream: interpret(self._plan, tensors)
 
+    def call(self, tensors, stream):
+        interpret(self._plan, tensors)
+
 
 @contextlib.contextmanager
 def interpreting():
-    """Executors that are made meanwhile interpret their plans. No cached plan is changed."""
+    """New executors and cold calls interpret their plans. No cached plan is changed."""
     with (
         mock.patch.object(Prepared, "program", property(_Program)),
         mock.patch.object(Renumbered, "program", property(_Program)),
+        mock.patch.object(Shortcuts, "learn_call"),
     ):
         yield
