@@ -144,6 +144,8 @@ class Row:
     gradient_roundings: int = field(default=1, kw_only=True)
     # Whether it sums floats. Their order belongs to the kernel, and so may depend on fusion.
     sums: bool = field(default=False, kw_only=True)
+    # Whether it is only a formula of corresponding elements. See `tests/support/thinning.py`.
+    elementwise: bool = field(default=False, kw_only=True)
     # Whether a result can be the small difference of terms near 1, in PyTorch's float64 too.
     cancels: bool = field(default=False, kw_only=True)
 

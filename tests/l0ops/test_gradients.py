@@ -1,5 +1,6 @@
 """Every gradient rule, against PyTorch and against finite differences."""
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,12 +9,15 @@ import numpy as np
 import pytest
 
 import aclnn
+from aclnn.api.definition import REGISTRY
 from aclnn.dtypes import as_dtype
 from aclnn.selftest.oracles import to_torch
 from aclnn.selftest.rows import Input
 from aclnn.selftest.samples import SMALL
 from aclnn.selftest.table import TABLE
 from tests.support.calling import run
+from tests.support.interpreter import interpreting
+from tests.support.thinning import is_thinned
 
 torch = pytest.importorskip("torch")
 
@@ -27,6 +31,7 @@ class Case(NamedTuple):
     arguments: tuple[Any, ...]
     reference: Callable[..., Any]
     roundings: int
+    is_thinned: bool = False
 
 
 def case_of(row, sample):
@@ -40,7 +45,7 @@ def case_of(row, sample):
         return (row.smooth_oracle or row.oracle)(**named)
 
     arguments = tuple(given.get(name, declared[name].default) for name in names)
-    return Case(operator, arguments, reference, row.gradient_roundings)
+    return Case(operator, arguments, reference, row.gradient_roundings, is_thinned(row))
 
 
 CASES = {
@@ -77,6 +82,17 @@ composed(
     lambda q, k, v: torch.softmax(q @ k.mT / 8, -1) @ v,
     *[Input((2, 5, 4))] * 3,
 )
+
+
+@pytest.fixture
+def case(request):
+    """Where the formula is all that is an operator's own, nothing is compiled."""
+    chosen = CASES[request.param]
+    with interpreting() if chosen.is_thinned else contextlib.nullcontext():
+        yield chosen
+
+
+every_case = pytest.mark.parametrize("case", CASES, indirect=True)
 
 
 def is_float(value):
@@ -139,9 +155,8 @@ def assert_matches_differences(operator, cotangent, arguments, gradients):
         assert float((gradient * direction).sum()) == pytest.approx(slope, rel=1e-6, abs=1e-6)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_first_and_second_derivatives_in_float64(name):
-    case = CASES[name]
+@every_case
+def test_first_and_second_derivatives_in_float64(case):
     arguments = arguments_of(case)
     backward = aclnn.vjp(case.operator)
     cotangent = noise_like(case.operator(*arguments), 1)
@@ -157,9 +172,9 @@ def test_first_and_second_derivatives_in_float64(name):
     assert_matches_differences(backward, outer, (cotangent, *arguments), second)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_a_16_bit_gradient_is_rounded_once(name):
-    case, dtype = CASES[name], (torch.float16, torch.bfloat16)[len(name) % 2]
+@every_case
+def test_a_16_bit_gradient_is_rounded_once(case, request):
+    dtype = (torch.float16, torch.bfloat16)[len(request.node.callspec.id) % 2]
     arguments = arguments_of(case, dtype)
     cotangent = noise_like(case.operator(*arguments), 1)
     gradients = aclnn.vjp(case.operator)(cotangent, *arguments)
@@ -169,9 +184,9 @@ def test_a_16_bit_gradient_is_rounded_once(name):
     assert_close(gradients, expected_gradients(case, cotangent, arguments), half_step, slack)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_step_by_step_on_an_ascend_profile(name):
-    case, options = CASES[name], {"platform": "ascend910b"}
+@every_case
+def test_step_by_step_on_an_ascend_profile(case):
+    options = {"platform": "ascend910b"}
     arguments = arguments_of(case, torch.float32)
     backward = aclnn.vjp(case.operator)
     try:
@@ -193,7 +208,7 @@ def test_step_by_step_on_an_ascend_profile(name):
 
 def test_every_operator_has_a_case_or_is_refused():
     covered = {case.operator for case in CASES.values()}
-    for operator in set(aclnn.operators.values()) - covered:
+    for operator in set(REGISTRY.values()) - covered:
         with pytest.raises(aclnn.AclnnError, match="must have a gradient rule"):
             aclnn.vjp(operator)
 

@@ -1,5 +1,6 @@
 """Every operator from the self-test's table, with PyTorch as a second oracle."""
 
+import contextlib
 import functools
 import math
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 
 import aclnn
+from aclnn.api.definition import REGISTRY
 from aclnn.dtypes import ALL, FLOAT32, FLOAT64, Kind, as_dtype
 from aclnn.platform.loading import ASCEND
 from aclnn.selftest.cases import Case, cases_of, expected_outputs
@@ -19,13 +21,15 @@ from aclnn.selftest.rows import leaves
 from aclnn.selftest.runner import Outcome, Trial, run_case
 from aclnn.selftest.table import TABLE
 from tests.support.calling import array, assert_same_bits, noise, run
+from tests.support.interpreter import interpreting
+from tests.support.thinning import is_thinned, thinned
 
 INTEGERS = [dtype for dtype in ALL if dtype.kind is Kind.INTEGER]
 every_row = pytest.mark.parametrize("row", TABLE.values(), ids=TABLE)
 
 
 def test_every_operator_has_a_row():
-    assert set(aclnn.operators.values()) == {aclnn.operators[name] for name in TABLE}
+    assert set(REGISTRY) == set(TABLE)
 
 
 @every_row
@@ -40,7 +44,8 @@ def test_quick_coverage_has_every_sample_dtype_and_layout(row):
 
 @every_row
 def test_operator_matches_its_reference_fused_and_unfused(row, device):
-    for index, case in enumerate(cases_of(row, "quick")):
+    cases = thinned(row, cases_of(row, "quick"), 3 if device == "cpu" else 1, device)
+    for index, case in enumerate(cases):
         # A CUDA kernel costs several times as much to compile.
         modes = (True, False) if device == "cpu" or index % 4 == 1 else (True,)
         trials = {fuse: Trial(case, device) for fuse in modes}
@@ -57,10 +62,11 @@ def test_operator_matches_its_reference_fused_and_unfused(row, device):
 def test_operator_matches_its_reference_on_the_chips(row):
     cases = cases_of(row, "quick", [as_dtype("float16"), as_dtype("bfloat16")], ["dense"])
     cases, outcomes = cases or cases_of(row, "quick", [], ["dense"]), set()
-    for index, case in enumerate(cases):
-        result = run_case(case, "cpu", ASCEND[index % len(ASCEND)], False)
-        assert result.outcome is not Outcome.FAILED, f"{case.name}: {result.detail}"
-        outcomes.add(result.outcome)
+    with interpreting() if is_thinned(row) else contextlib.nullcontext():
+        for index, case in enumerate(cases):
+            result = run_case(case, "cpu", ASCEND[index % len(ASCEND)], False)
+            assert result.outcome is not Outcome.FAILED, f"{case.name}: {result.detail}"
+            outcomes.add(result.outcome)
     assert Outcome.OK in outcomes
 
 
@@ -140,12 +146,13 @@ ROUNDING = [row for row in TABLE.values() if row.tolerance and row.gradients]
 
 @pytest.mark.parametrize("row", ROUNDING, ids=lambda row: row.name)
 def test_error_is_at_most_twice_pytorchs(row, device):
-    dtypes = [FLOAT32, as_dtype("float16"), as_dtype("bfloat16")] if device == "cpu" else [FLOAT32]
+    in_full = device == "cpu" and not is_thinned(row)
+    dtypes = [FLOAT32, as_dtype("float16"), as_dtype("bfloat16")] if in_full else [FLOAT32]
     ratios = {}
     for dtype in (each for each in dtypes if each in row.dtypes):
         for sample in row.samples:
             wanted = sample.name.startswith(("odd", "columns"))
-            wanted |= device == "cpu" and dtype is FLOAT32
+            wanted |= in_full and dtype is FLOAT32
             if wanted and dtype in sample.dtypes and "special" not in sample.name:
                 case = Case(row, sample, dtype, "dense")
                 for name, ratio in error_ratios(row, case.arguments(), device):

@@ -24,6 +24,7 @@ from aclnn.selftest.runner import Outcome, Trial
 from aclnn.selftest.table import TABLE
 from tests.support.junk import EFFORT
 from tests.support.machines import against_a_guard_page, planning_for
+from tests.support.thinning import is_thinned
 
 CALLS = {"cpu": 3 * EFFORT, "cuda:0": EFFORT // 10}
 # Around the widths of vectors, unrolled loops and blocks.
@@ -183,6 +184,7 @@ def random_trial(chooser, row, device):
 def test_random_calls_match_pytorch(name, device):
     row, failures, outcomes = with_pytorch_as_reference(TABLE[name]), [], collections.Counter()
     wanted = CALLS[device] or int(list(TABLE).index(name) % 4 == 0)
+    wanted = min(wanted, 1) if is_thinned(row) else wanted
     if not wanted:
         pytest.skip("a CUDA kernel is slow to compile, so a short run takes every fourth operator")
     while outcomes[Outcome.OK] + len(failures) < wanted:

@@ -119,6 +119,7 @@ def _unary(
         oracle=more.pop("oracle", in_torch(name)),
         chips=chips,
         gradients=[sample("small", input=gradient_at)],
+        elementwise=True,
         **more,
     )
 
@@ -134,6 +135,7 @@ def _chain_rule(name: str, slope: Formula, forward: Formula, chips: Chips, **mor
         chips=chips,
         gradients=[sample("small", grad_out=SMALL, input=SMALL)],
         smooth_oracle=backward_of(forward),
+        elementwise=True,
         **more,
     )
 
@@ -148,6 +150,7 @@ def _from_output(name: str, slope: Formula, lowest: float, chips: Chips) -> Row:
         oracle=_torch_backward(name),
         chips=chips,
         gradients=[sample("small", grad_out=SMALL, output=SMALL)],
+        elementwise=True,
     )
 
 

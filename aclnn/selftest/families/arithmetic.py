@@ -132,6 +132,7 @@ def _binary(
         oracle=_torch_binary(in_torch(name)),
         chips=chips,
         gradients=[sample("small", input=SMALL, other=POSITIVE), broadcast, *gradients],
+        elementwise=True,
     )
 
 
@@ -145,6 +146,7 @@ def _comparison(name: str, relation: Formula, excluded: str) -> Row:
         oracle=_torch_binary(in_torch(name)),
         chips=Chips("all", excluded=excluded),
         gradients=[],
+        elementwise=True,
     )
 
 

@@ -76,6 +76,7 @@ def _binary(name: str, dtypes: Any, samples: list[Sample], chips: Chips, *smooth
         oracle=_with_a_tensor_first(name),
         chips=chips,
         gradients=smooth,
+        elementwise=True,
     )
 
 
