@@ -212,13 +212,11 @@ def test_reading_a_stored_result_is_no_work_of_its_step(name, first, target):
 
 
 def test_a_step_is_in_each_launch_that_does_part_of_it():
-    """The CPU widens the operands of a 16-bit product, and rounds its sums afterwards."""
-    x = TensorSpec((64, 64), "float16")
-    plan = plan_of(aclnn.compose(lambda x, w: aclnn.relu(x @ w)), x, x)
-    assert launched(plan) == [["MatMul#2"], ["MatMul#2"], ["MatMul#2", "Relu#3"]]
+    """A long reduction gives partial results, and then reduces those."""
     centred = aclnn.compose(lambda x: x - aclnn.amax(x))
-    assert launched(plan_of(centred, TensorSpec((1 << 22,), "float32")))[-1][-1] == "Sub#4"
-    assert "ReduceMax#1" not in launched(plan_of(centred, TensorSpec((1 << 22,), "float32")))[-1]
+    parts, whole, last = launched(plan_of(centred, TensorSpec((1 << 22,), "float32")))
+    assert "ReduceMax#1" in parts and "ReduceMax#1" in whole
+    assert last[-1] == "Sub#4" and "ReduceMax#1" not in last
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

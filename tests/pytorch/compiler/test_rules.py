@@ -141,7 +141,6 @@ def windows(x, y):
         functional.adaptive_avg_pool2d(x, (3, 2)),
         functional.fold(columns, (4, 6), 2, padding=1),
         functional.conv2d(x, y.view(3, 2, 2, 2), y[0, :3], 2, 1),
-        functional.conv_transpose2d(x, y.view(2, 3, 2, 2), y[0, :3], 2, 1, 1),
         functional.conv1d(x.flatten(2), y.view(3, 2, 4), dilation=2),
         functional.conv3d(x[:, None], y.view(3, 1, 2, 2, 2), padding=1),
         functional.embedding((x > 0).long(), y),

@@ -37,6 +37,8 @@ def _addmm(dtype: DType, addend: Traced, x: Traced, y: Traced, beta: Number, alp
 
 @rule("convolution", Role.LIBRARY, "PyTorch's convolution library is faster")
 def _convolution(dtype: DType, x: Traced, weight: Traced, bias: Traced | None, *rest: Any) -> Any:
+    _, _, _, transposed, *_ = rest
+    require(not transposed, "an infinite weight would give NaN at the borders of its result")
     return ops.convolution(x, weight, bias, *rest)
 
 
