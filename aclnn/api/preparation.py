@@ -143,6 +143,8 @@ def prepare(
     versions = graphs[len(operator._outputs) :]
     input_slots = {value: Slot(slot) for slot, value in enumerate(inputs if versions else ())}
     updated = {each: input_slots[first_version(each)] for each in versions if each is not None}
+    for slot in packed.keys() & updated.values():
+        raise invalid(names[slot], "must not be packed, as a packed weight never changes", "one")
     updates = [each for each in updated if each not in input_slots]
 
     def deliver(graph: Any, output: Any, name: str) -> Any:

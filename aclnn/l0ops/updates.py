@@ -15,7 +15,7 @@ from aclnn.l0ops.bounds import Bound, bounds_of
 from aclnn.l0ops.graph import INPUT, Alias, Node, Op, Value, View, composite, scalar
 from aclnn.l0ops.indexing import index_dtype, position
 from aclnn.l0ops.integers import floor_div, floor_mod
-from aclnn.l0ops.movement import broadcast_to, reshape
+from aclnn.l0ops.movement import SLICE, TRANSPOSE, broadcast_to, reshape
 from aclnn.l0ops.pointwise import clip, convert, equal, less, maximum, select
 from aclnn.l0ops.reduction import row_max
 from aclnn.layout import Shape, dense_strides, view_strides
@@ -74,7 +74,9 @@ def target_of(x: Value) -> Target | None:
     if is_version(x):
         return Target(x, Part.whole(x.shape))
     op = x.node.op
-    under = target_of(x.node.inputs[0]) if isinstance(op, Alias | View) else None
+    under = (
+        target_of(x.node.inputs[0]) if isinstance(op, Alias) or op in (SLICE, TRANSPOSE) else None
+    )
     if under is None:
         return None
     offset, shape, strides = under.part

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from aclnn.kernels.lowering import Materialize, Storage, StridedBuffer, lower, lower_check
 from aclnn.l0ops.graph import INPUT, Value
 from aclnn.l0ops.movement import contiguous
-from aclnn.l0ops.updates import ASSIGN, PRIVATE, Update, first_version
+from aclnn.l0ops.updates import ASSIGN, PRIVATE, Update
 from aclnn.layout import Layout, dense_strides
 from aclnn.planner.graph import Graph
 from aclnn.planner.materialization import choose_stored
@@ -66,7 +66,8 @@ class _Buffers:
         number, op, home = self._first_temporary + len(self.temporaries), value.node.op, None
         if isinstance(op, Update):
             old = self.by_value[value.node.inputs[0]]
-            buffer, home = old._replace(number=number), self.by_value[first_version(value)].number
+            buffer, earlier = old._replace(number=number), self.temporaries.get(old.number)
+            home = old.number if earlier is None or earlier.home is None else earlier.home
             # A scatter's addresses do not say which elements it writes.
             self.overwrites.append(Overlap(old.number, number, same_start=op is ASSIGN))
         else:

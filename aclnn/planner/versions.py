@@ -30,15 +30,17 @@ def store_before_writes(
     graph: Graph, step_of: Mapping[Value, int], stored: dict[Value, str]
 ) -> None:
     updates = [value for value in graph.values if isinstance(value.node.op, Update)]
-    overwritten = {value.node.inputs[0]: step_of[value] for value in updates}
+    # The steps that serve only a check are listed last, wherever they were made.
+    times = [step.serial for step in graph.steps]
+    overwritten = {value.node.inputs[0]: times[step_of[value]] for value in updates}
     assert len(overwritten) == len(updates), "a version is overwritten twice"
-    # For each value, the first step that overwrites something that computing it would read.
+    # For each value, the time of the first write to something that computing it would read.
     deadlines: dict[Value, float] = {}
     for value in graph.values if updates else ():
         is_update = isinstance(value.node.op, Update)
         operands = value.node.inputs[is_update:]
         for operand in operands:
-            late = deadlines[operand] < step_of[value] + is_update
+            late = deadlines[operand] < times[step_of[value]] + is_update
             # A check is placed last, and finds no place if it reads several buffers.
             late |= value in graph.checks and deadlines[operand] < math.inf
             if late and not (value in graph.checks and _shows(operand, overwritten)):

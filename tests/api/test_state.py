@@ -151,6 +151,29 @@ def test_random_programs(seed):
     compare(random_program(seed), values, "cpu", fuse=seed % 4 > 0)
 
 
+def test_padding_is_not_taken_for_the_elements_that_it_stands_over():
+    @aclnn.compose
+    def padded(p):
+        p[1:] = aclnn.constant_pad_nd(p[2:], (1, 0), 9)
+
+    padded(p := array([1, 2, 3, 4]))
+    assert p.tolist() == [1, 9, 3, 4]
+
+
+def test_a_check_sees_the_indices_of_its_own_time():
+    @aclnn.compose
+    def advance(table, at):
+        nothing = table[at][:, :0]
+        at[...] = at + 1
+        return nothing
+
+    table, at = noise((2, 3)), array([1], "int64")
+    advance(table, at)
+    with pytest.raises(aclnn.AclnnError, match="out of range"):
+        advance(table, at)
+    assert at.tolist() == [3]
+
+
 def test_an_output_may_overlap_an_input_that_a_write_reads():
     @aclnn.compose
     def exchange(p, x):
@@ -187,6 +210,14 @@ def test_warm_calls_and_runs_write_once_and_bump_versions(zeros):
     assert (other.tolist(), total.tolist()) == ([1] * 3, [11] * 3)
 
 
+def clear(total):
+    total[0] = 0
+
+
+def fill(total):
+    aclnn.inplace_fill_scalar(total, 1)
+
+
 def test_what_cannot_be_written_is_refused():
     total, amount = noise(3), noise(3)
     _, executor = count.get_workspace_size(total, amount)
@@ -196,6 +227,8 @@ def test_what_cannot_be_written_is_refused():
         lambda: count.run(None, executor),
         lambda: count(torch.zeros(1).expand(3), torch.ones(3)),
         lambda: count(aclnn.quantize(amount), amount),
+        lambda: aclnn.compose(clear)(aclnn.pack(noise((64, 64)))),
+        lambda: aclnn.compose(fill)(aclnn.pack(noise((64, 64)))),
         lambda: count(torch.zeros(3, requires_grad=True), torch.ones(3)),
     ):
         with pytest.raises(aclnn.AclnnError, match="`total`"):

@@ -73,11 +73,13 @@ def test_a_stopped_gradient_costs_no_launch(fuse):
     x, row = spec("f32", 2048, 2048), spec("f32", 2048)
     for operator, other in ((aclnn.mul, row), (aclnn.matmul, x)):
         rest = (None,) * (operator is aclnn.matmul)
-        launches = [
-            len(plan_of(vjp(operator, stops), x, x, other, out=(*out, *rest), fuse=fuse).launches)
+        plans = [
+            plan_of(vjp(operator, stops), x, x, other, out=(*out, *rest), fuse=fuse)
             for stops, out in (([], (x, other)), ([0, 1], (x, None)), ([1, 1], (None, None)))
         ]
-        assert launches[0] > launches[1] == 1 and launches[2] == 0
+        # Two products may share a launch.
+        nests = [sum(len(each.nests) for each in plan.launches) for plan in plans]
+        assert nests[0] > nests[1] == 1 and nests[2] == 0
 
 
 def test_backward_passes_fuse():

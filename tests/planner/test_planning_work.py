@@ -209,7 +209,9 @@ def test_repeated_layers_are_merged_and_scheduled_once_and_keep_their_own_tensor
     operator, x = aclnn.compose(functools.partial(network, aclnn)), noise((32, 32))
     work = []
     for count in (5, 20):
-        layers = [(noise((32, 32), scale=0.2, seed=n), noise(32, seed=n), 0.5) for n in range(count)]
+        layers = [
+            (noise((32, 32), scale=0.2, seed=n), noise(32, seed=n), 0.5) for n in range(count)
+        ]
         lines = lines_run(planning(operator, x, layers))
         names = "schedule_contraction", "_merge_epilogue"
         work.append([total for code, total in lines.items() if code.co_name in names])

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
-
 import array
+from collections.abc import Collection, Iterable, Sequence
 
 from attrs import field, frozen
 
@@ -96,7 +95,9 @@ class CpuTarget:
     alignment: int = ALIGNMENT
     pads_maps: bool = True
     # By the renamed nest. A target serves one plan, whose layers often repeat.
-    _sections: dict[Nest, Section | TiledSection] = field(factory=dict, init=False, eq=False, repr=False)
+    _sections: dict[Nest, Section | TiledSection] = field(
+        factory=dict, init=False, eq=False, repr=False
+    )
 
     def wants_library(self, sizes: ProductSizes, quantized: bool) -> bool:
         return False

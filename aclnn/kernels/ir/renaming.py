@@ -16,12 +16,16 @@ class Renaming:
     """`nests` have new names for their buffers, in the same order, and for their scalars."""
 
     def __init__(self, *nests: Nest) -> None:
-        buffers = sorted({each.buffer for nest in nests for each in nest.accesses if each.buffer >= 0})
+        buffers = sorted(
+            {each.buffer for nest in nests for each in nest.accesses if each.buffer >= 0}
+        )
         identities = dict.fromkeys([each.identity for nest in nests for each in nest.scalars])
         # From each new name to the old one.
         self.buffers = dict(enumerate(buffers, FIRST_NAME))
         self.identities = dict(enumerate(identities, FIRST_NAME))
-        inverses = [{old: new for new, old in each.items()} for each in (self.buffers, self.identities)]
+        inverses = [
+            {old: new for new, old in each.items()} for each in (self.buffers, self.identities)
+        ]
         self.nests = tuple([_renamed(nest, *inverses) for nest in nests])
 
     def undone(self, nest: Nest) -> Nest:
@@ -31,5 +35,7 @@ class Renaming:
 
 def _renamed(nest: Nest, buffers: Mapping[int, int], identities: Mapping[int, int]) -> Nest:
     accesses = [Access(buffers.get(each.buffer, each.buffer), *each[1:]) for each in nest.accesses]
-    scalars = [Scalar(identities.get(name, name), dtype, bits) for name, dtype, bits in nest.scalars]
+    scalars = [
+        Scalar(identities.get(name, name), dtype, bits) for name, dtype, bits in nest.scalars
+    ]
     return evolve(nest, accesses=tuple(accesses), scalars=tuple(scalars))
