@@ -16,7 +16,7 @@ from aclnn.kernels.cpu.machine import host
 from benchmarks import contestants, jobs, layouts, timing, window_jobs
 
 # These have options of their own, and run as `python -m benchmarks.NAME`.
-PROGRAMS = ("attention", "products", "tables", "gradients", "models", "checker")
+PROGRAMS = ("attention", "products", "tables", "gradients", "models", "llama", "checker")
 SUITES = ("glu", "operators", "windows", "layouts", *PROGRAMS)
 PEERS = ("eager", "compile", "onnxruntime")
 GLU_SIZES = {"tiny": (4, 64), "in cache": (256, 1024), "past cache": (4096, 4096)}

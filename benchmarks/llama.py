@@ -1,0 +1,189 @@
+"""`examples/llama.py` beside llama.cpp, on SmolLM2-135M in four formats."""
+
+import argparse
+import concurrent.futures
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import gguf
+import llama_cpp
+import numpy as np
+import tokenizers
+
+import aclnn
+from aclnn.kernels.cpu.machine import host
+from benchmarks import timing
+from examples import llama
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FORMATS = {"float32": "F32", "bfloat16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}
+PROMPT, DECODED = 128, 32  # tokens that are timed
+JUDGED = 128  # decoded tokens over which the divergence is averaged
+SETTLE_SECONDS = 0.1  # for the last contestant's threads to stop spinning
+TEXT = Path(__file__).parent.parent / "docs" / "tutorial.md"
+
+
+def write_gguf(checkpoint, path, kind):
+    """Without a vocabulary. Beside Q4_0 the output layer is Q8_0, as llama.cpp's tool has it."""
+    config, writer = checkpoint.config, gguf.GGUFWriter(path, "llama")
+    size = config["hidden_size"] // config["num_attention_heads"]
+    writer.add_tokenizer_model("none")
+    writer.add_vocab_size(config["vocab_size"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for name in sorted(key.removesuffix(".weight") for key in checkpoint.paths):
+        tensor = checkpoint.read([name]).astype(np.float32)
+        if name.endswith(("q_proj", "k_proj")):  # llama.cpp turns neighbours, and not halves
+            pairs = tensor.reshape(-1, 2, size // 2, tensor.shape[1])
+            tensor = pairs.swapaxes(1, 2).reshape(tensor.shape)
+        own = "Q8_0" if (name, kind) == (llama.EMBEDDINGS, "Q4_0") else kind
+        stored = gguf.GGMLQuantizationType["F32" if tensor.ndim == 1 else own]
+        data = gguf.quantize(tensor, stored)
+        writer.add_tensor(f"{names.get_name(name)}.weight", data, raw_dtype=stored)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def llama_cpp_forward(path, threads, flash_attention):
+    """A function like the example's `forward`."""
+    model = llama_cpp.Llama(
+        str(path),
+        n_ctx=PROMPT + JUDGED,
+        n_threads=threads,
+        n_threads_batch=threads,
+        flash_attn=flash_attention,
+        verbose=False,
+    )
+
+    def forward(tokens, start):
+        model.n_tokens = start
+        model.eval(tokens)
+        logits = llama_cpp.llama_get_logits_ith(model.ctx, -1)
+        return np.ctypeslib.as_array(logits, (model.n_vocab(),))
+
+    return forward
+
+
+def log_probabilities(forward, text):
+    """Of the token after the prompt, and after each further token of the text."""
+    logits = [forward(text[:PROMPT], 0).copy()]
+    logits += (forward([text[at]], at).copy() for at in range(PROMPT, len(text)))
+    wide = np.array(logits, np.float64)
+    wide -= wide.max(1, keepdims=True)
+    return wide - np.log(np.exp(wide).sum(1, keepdims=True))
+
+
+def speeds(forward, text):
+    """Tokens a second for the prompt, and for decoding after it."""
+    time.sleep(SETTLE_SECONDS)
+    marks = [time.perf_counter()]
+    for tokens, start in [
+        (text[:PROMPT], 0),
+        *(([text[PROMPT + n]], PROMPT + n) for n in range(DECODED)),
+    ]:
+        forward(tokens, start)
+        marks.append(time.perf_counter())
+    return PROMPT / (marks[1] - marks[0]), DECODED / (marks[-1] - marks[1])
+
+
+def held_bytes(tree):
+    return (
+        sum(map(held_bytes, tree)) if isinstance(tree, list | tuple) else getattr(tree, "nbytes", 0)
+    )
+
+
+def resident_bytes():
+    """NaN where the system does not say."""
+    path = Path("/proc/self/statm")
+    return (
+        int(path.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") if path.exists() else np.nan
+    )
+
+
+def measure(folder, weights, text, exact, threads, rounds):
+    """In a process of its own, which like the example has no torch, and holds only this model."""
+    aclnn.neg(np.ones(4))  # it loads the compiler
+    before, checkpoint = resident_bytes(), llama.Checkpoint(folder)
+    model = llama.Model(checkpoint, len(text), weights)
+    speeds(model.forward, text)
+    held = held_bytes([model.layers, model.head])
+    caches = held_bytes([each[2] for each in model.layers])
+    found = {"held": held, "grown": resident_bytes() - before}
+    found["read"] = held - caches * (1 - (PROMPT + DECODED / 2) / len(text))
+
+    with tempfile.TemporaryDirectory() as temporary:
+        write_gguf(checkpoint, path := Path(temporary) / "model.gguf", FORMATS[weights])
+        field = [model.forward, *(llama_cpp_forward(path, threads, each) for each in (True, False))]
+        ours, theirs = (log_probabilities(forward, text) for forward in field[:2])
+        times = np.array([[speeds(forward, text) for forward in field] for _ in range(rounds)])
+    exact = ours if exact is None else exact
+    found["divergences"] = [
+        (np.exp(exact) * (exact - each)).sum(1).mean() for each in (ours, theirs)
+    ]
+    found["ours"], found["theirs"] = times[:, 0].max(0), times[:, 1:].max((0, 1))
+    return found, exact
+
+
+def main():
+    import torch  # here, so that the processes that measure have none
+
+    from benchmarks import limits
+
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.llama", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=4, help="of which the best counts")
+    rounds = parser.parse_args().rounds
+    threads = int(os.environ.setdefault("ACLNN_NUM_THREADS", str(torch.get_num_threads())))
+    torch.set_num_threads(threads)
+    folder = llama.Checkpoint(MODEL).folder
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    text = tokenizer.encode(TEXT.read_text("utf-8")).ids[: PROMPT + JUDGED]
+    print(
+        f"{host().cpu}, {threads} threads, llama-cpp-python {llama_cpp.__version__}.",
+        f"Tokens a second, for a prompt of {PROMPT} and for the {DECODED} after it.",
+        "llama.cpp gets the faster of its two forms of attention. Divergence is the mean KL from",
+        "our float32 logits. Memory is the process's growth over the weights and caches.\n",
+    )
+    columns = [
+        f"{task}{each}"
+        for task in ("prefill", "decoding")
+        for each in ("", ", llama.cpp", " ratio")
+    ]
+    columns += "of read bandwidth", "divergence", "divergence, llama.cpp", "memory"
+    print(f"| weights | {' | '.join(columns)} |\n|---|" + "--:|" * len(columns), flush=True)
+    ratios, exact = [], None
+    for weights, kind in FORMATS.items():
+        with concurrent.futures.ProcessPoolExecutor(
+            1, multiprocessing.get_context("spawn")
+        ) as pool:
+            job = pool.submit(measure, folder, weights, text, exact, threads, rounds)
+            found, exact = job.result()
+        read, size = limits.reading(int(found["read"]))
+        bandwidth = size / timing.race({"read": read})["read"]
+        cells = [f"{weights}, {kind}"]
+        for ours, theirs in zip(found["ours"], found["theirs"]):
+            ratios.append(ours / theirs)
+            cells += f"{ours:.1f}", f"{theirs:.1f}", f"{ratios[-1]:.2f}"
+        cells += [
+            f"{found['ours'][1] * found['read'] / bandwidth:.0%} of {bandwidth / 1e9:.0f} GB/s"
+        ]
+        cells += [f"{each:.1e}" for each in found["divergences"]]
+        cells += [f"{found['grown'] / found['held']:.2f} of {found['held'] / 1e6:.0f} MB"]
+        print(f"| {' | '.join(cells)} |", flush=True)
+    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}. Lowest: {min(ratios):.2f}.")
+
+
+if __name__ == "__main__":
+    main()
