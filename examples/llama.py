@@ -124,8 +124,12 @@ class Checkpoint:
             self.paths |= dict.fromkeys(safetensors.safe_open(path, "numpy").keys(), path)
         if not self.paths or config.get("quantization_config"):
             raise ValueError(f"{self.folder} must hold float weights in .safetensors files")
-        # The embeddings stay in the file, as the output layer often holds the same matrix, packed.
-        self.embeddings = self.opened(f"{EMBEDDINGS}.weight").get_slice(f"{EMBEDDINGS}.weight")
+        key = f"{EMBEDDINGS}.weight"
+        self.first_row = self.opened(key).get_slice(key)[:1]
+        with self.paths[key].open("rb") as file:
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            self.table = self.paths[key], file.tell() + header[key]["data_offsets"][0]
+        self.words = header[key]["shape"][0]
 
     def opened(self, key):
         if key not in self.paths:
@@ -136,6 +140,17 @@ class Checkpoint:
         """The tensors, one after another. A file is closed at once, which frees its pages."""
         parts = [self.opened(key).get_tensor(key) for key in (f"{name}.{kind}" for name in names)]
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
+
+    def embedded(self, tokens):
+        """From the file, as the output layer often holds the same matrix already, packed."""
+        if not all(0 <= token < self.words for token in tokens):
+            raise ValueError(f"a token must be one of the model's {self.words}")
+        (path, start), rows = self.table, np.repeat(self.first_row, len(tokens), 0)
+        with path.open("rb", buffering=0) as file:
+            for token, row in zip(tokens, rows.view(np.uint8)):
+                file.seek(start + int(token) * row.size)
+                file.readinto(row)
+        return rows
 
     def end_tokens(self):
         path = self.folder / "generation_config.json"
@@ -152,6 +167,7 @@ class Model:
         config, frequencies = checkpoint.config, rotary_frequencies(checkpoint.config)
         shared = config.get("num_key_value_heads") or config["num_attention_heads"]
         cache = 1, capacity, shared, len(frequencies)
+        layers = [f"model.layers.{n}" for n in range(config["num_hidden_layers"])]
 
         def vector(*names, kind="weight"):
             return self.placed(checkpoint.read(names, kind).astype(self.dtype))
@@ -167,24 +183,26 @@ class Model:
             bias = vector(*names, kind="bias") if f"{names[0]}.bias" in checkpoint.paths else None
             return aclnn.pack(self.placed(weight.T)), scale, bias
 
-        def layer(name):
-            attention, mlp = f"{name}.self_attn", f"{name}.mlp"
-            norms = [vector(f"{name}.{each}_layernorm") for each in ("input", "post_attention")]
+        def norms(layer):
+            found = [vector(f"{layer}.{each}_layernorm") for each in ("input", "post_attention")]
             of_heads = config["model_type"] == "qwen3"
-            norms += (vector(f"{attention}.{each}_norm") if of_heads else None for each in "qk")
-            matrices = (
-                matrix(f"{attention}.q_proj", f"{attention}.k_proj", f"{attention}.v_proj"),
-                matrix(f"{attention}.o_proj"),
-                matrix(f"{mlp}.gate_proj", f"{mlp}.up_proj"),
-                matrix(f"{mlp}.down_proj"),
-            )
-            return norms, matrices, [self.placed(np.zeros(cache, self.dtype)) for _ in range(2)]
+            return found + [
+                vector(f"{layer}.self_attn.{x}_norm") if of_heads else None for x in "qk"
+            ]
+
+        def in_each_layer(*names):
+            return [matrix(*(f"{layer}.{name}_proj" for name in names)) for layer in layers]
 
         # Four bits in the output layer would cost more accuracy than they do anywhere else.
         last = EMBEDDINGS if config.get("tie_word_embeddings") else "lm_head"
         vocabulary = matrix(last, held_as="int8" if weights == "int4" else weights)
         self.head = vector("model.norm"), vocabulary
-        self.layers = [layer(f"model.layers.{n}") for n in range(config["num_hidden_layers"])]
+        # The largest come first, so that the others fill the memory that loading those has freed.
+        gate_and_up, down = in_each_layer("mlp.gate", "mlp.up"), in_each_layer("mlp.down")
+        qkv = in_each_layer("self_attn.q", "self_attn.k", "self_attn.v")
+        matrices = zip(qkv, in_each_layer("self_attn.o"), gate_and_up, down)
+        caches = [[self.placed(np.zeros(cache, self.dtype)) for _ in range(2)] for _ in layers]
+        self.layers = list(zip(map(norms, layers), matrices, caches))
         self.frequencies, self.eps = self.placed(frequencies), config["rms_norm_eps"]
         self.logits = self.placed(np.empty(vocabulary[0].shape[1], np.float32))
 
@@ -204,8 +222,8 @@ class Model:
         """The logits after `tokens`, which follow the `start` tokens that the caches hold."""
         if not 0 < len(tokens) <= self.capacity - start:
             raise ValueError(f"between 1 and {self.capacity - start} tokens fit, not {len(tokens)}")
-        x = np.concatenate([self.checkpoint.embeddings[token : token + 1] for token in tokens])
-        inputs = x.astype(self.dtype), np.arange(start, start + len(tokens), dtype=np.int32)
+        x = self.checkpoint.embedded(tokens).astype(self.dtype)
+        inputs = x, np.arange(start, start + len(tokens), dtype=np.int32)
         if len(tokens) not in self.steps:
             bound = [self.placed(each) for each in inputs]
             executor = self.plan(*bound, self.layers)

@@ -95,6 +95,12 @@ def test_a_long_prompt_is_read_in_pieces(saved, monkeypatch):
     assert list(loaded(folder).generate(PROMPT)) == tokens
 
 
+@pytest.mark.parametrize(("tokens", "start"), [([WORDS], 0), ([-1], 0), ([], 0), (PROMPT, 6)])
+def test_tokens_that_do_not_exist_or_fit_are_refused(saved, tokens, start):
+    with pytest.raises(ValueError, match="token"):
+        loaded(saved["llama"][0]).forward(tokens, start)
+
+
 def test_it_says_which_chips_take_the_model(saved):
     folder, *_ = saved["qwen2"]
     narrow = loaded(folder, "int8", "bfloat16")
