@@ -124,6 +124,35 @@ def test_a_cache_is_written_where_it_lies(fuse, device):
     assert not fuse or plan.workspace_size < values[0].nbytes / 50
 
 
+def test_a_deep_product_is_subtracted_in_place_exactly_once():
+    def descend(_, p, x, y):
+        p[...] = p - x @ y
+
+    values = [noise(shape, scale=0.1) for shape in ((71, 53), (71, 2500), (2500, 53))]
+    assert compare(descend, values, "cpu").workspace_size == 0
+
+
+def test_one_executor_appends_to_the_caches_and_attends_to_them(device):
+    @aclnn.compose
+    def attend(q, tokens, keys, values, start):
+        k, v = (each[:, :, start] for each in tokens)
+        aclnn.inplace_scatter_update(keys, start, k, -2)
+        aclnn.inplace_scatter_update(values, start, v, -2)
+        start[...] = start + 1
+        return aclnn.fused_infer_attention_score(q, keys, values, actual_seq_kvlen=start)[0]
+
+    q, tokens = noise((1, 2, 1, 16)), noise((2, 1, 2, 5, 16), scale=1, seed=1)
+    unset, start = array(np.full((1, 2, 300, 16), np.nan)), array([0], "int32")
+    *given, out = (place(each, device) for each in (q, tokens, unset, unset, start, q))
+    _, executor = attend.get_workspace_size(*(each.tensor for each in given), out=out.tensor)
+    assert all(buffer.size < unset.nbytes for buffer in executor.plan.buffers)
+    for length in range(1, 6):
+        attend.run(aclnn.empty_workspace(executor), executor)
+        operands = (torch.from_numpy(each).double() for each in (q, *tokens[:, :, :, :length]))
+        expected = torch.nn.functional.scaled_dot_product_attention(*operands)
+        assert_near(read(out), expected.numpy(), 1e-5, 1e-5)
+
+
 def random_program(seed):
     def function(library, *arguments):
         chooser, pool = random.Random(seed), list(arguments)
