@@ -129,7 +129,9 @@ def test_only_the_input_that_no_order_saves_is_copied(device):
         return y * 2, x + y[::-1]
 
     assert run_in_place(swap, [(9,), (9,)], (0, 1), device)[1] == [1]
-    assert run_in_place(lambda _, x, w: [x @ w], [(32, 32)] * 2, (0,), device)[1] == [0]
+    # A contraction's result waits in the workspace instead, while a library writes the output.
+    plan, copied = run_in_place(lambda _, x, w: [x @ w], [(32, 32)] * 2, (0,), device)
+    assert copied in ([], [0]) and [buffer.size for buffer in plan.buffers][:1] == [32 * 32 * 4]
 
 
 @pytest.mark.parametrize("written", list(itertools.permutations(range(4))), ids=str)
