@@ -60,7 +60,10 @@ class Target(Protocol):
         """What does large products of `dtype`, or the plan's note on why nothing does."""
 
     def attention_parts(self, attention: Attention) -> int | str:
-        """In how many parts its tiled kernel does that, or the plan's note on why it has none."""
+        """In how many parts its tiled kernel does that, or the plan's note on why it cannot.
+
+        0 means that it does better to store the scores.
+        """
 
     def reduction_parts(self, outer: int, length: int, inner: int) -> int:
         """How many partial results to make when `outer * inner` sums have `length` terms each.

@@ -39,6 +39,7 @@ def assign_attention(graph: Graph, target: Target) -> Graph:
         parts = target.attention_parts(attention)
         if isinstance(parts, str):
             notes[parts] = None
+        if isinstance(parts, str) or not parts:
             return opened(value, inputs)
         attention = attention._replace(parts=parts)
         node = Node(TILED_ATTENTION, tuple(map(operand, inputs)), {"attention": attention})

@@ -16,7 +16,7 @@ from aclnn.selftest.cases import expected_outputs
 from aclnn.selftest.references import wide
 from aclnn.selftest.table import TABLE
 from tests.support.calling import array, noise, place, read, run
-from tests.support.cuda import captured, new_stream
+from tests.support.cuda import TOLERANCES, captured, new_stream, spec
 from tests.support.junk import EFFORT
 from tests.support.machines import MACHINES, RUNNABLE, against_a_guard_page, planning_for
 from tests.support.programs import run as run_program
@@ -284,3 +284,42 @@ def test_one_captured_graph_replays_at_any_length(cuda):
         read(length)
         graph.replay()
         assert_near(read(out), reference(**call, actual_seq_kvlen=[tokens])["out"])
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(128, "bfloat16"), (200, "float32"), (100, "float64")])
+def test_wide_heads(size, dtype, device):
+    call = tensors((1, 2, 9, size), (1, 1, 40, size), dtype) | {"actual_seq_kvlen": [35]}
+    tolerance = TOLERANCES[dtype] * 2
+    out = call_on(device, attend, call)[0]
+    np.testing.assert_allclose(wide(out), reference(**call)["out"], tolerance, tolerance, False)
+
+
+def test_a_head_too_wide_for_the_tiles_stores_its_scores_and_says_so():
+    call = tensors((1, 1, 3, 1030), (1, 1, 5, 1030))
+    _, executor = attend.get_workspace_size(**call, out=(out := 0 * call["query"]))
+    attend.run(aclnn.empty_workspace(executor), executor)
+    assert "stores its scores" in executor.plan.notes[0]
+    assert_near(out, reference(**call)["out"])
+
+
+def test_on_cuda_a_block_out_of_range_reads_zeros_and_is_reported(cuda):
+    call = tensors((1, 4, 1, 32), (2, 2, 8, 32))
+    call |= {"actual_seq_kvlen": array([1 << 30], "int32"), "block_table": np.array([[1, -7]])}
+    out = place(0 * call["query"], cuda)
+    given = {name: place(each, cuda) for name, each in call.items()}
+    attend(**{name: each.tensor for name, each in given.items()}, out=(out.tensor, None))
+    with pytest.raises(aclnn.AclnnError, match=r"161002.*FusedInfer"):
+        aclnn.synchronize()
+    call["key"][0] = call["value"][0] = 0
+    safe = {"actual_seq_kvlen": [16], "block_table": np.array([[1, 0]])}
+    assert_near(read(out), reference(**call | safe)["out"])
+
+
+def test_on_cuda_decoding_splits_the_keys_and_prefill_has_a_bounded_workspace(cuda):
+    cache = spec((1, 8, 32768, 128), "float16")
+    for queries, parts in ((1, 64), (32768, 1)):
+        query = spec((1, 32, queries, 128), "float16")
+        size, executor = attend.get_workspace_size(query, cache, cache, sparse_mode=3, out=query)
+        (nest,) = executor.plan.launches[0].nests
+        assert nest.attention.parts == parts
+        assert size < 1.1 * 32 * queries * parts * 128 * 4

@@ -96,4 +96,5 @@ def checked(function, reference, device, *inputs, layout="dense", tolerance=None
 def schedules_of(plan):
     kernels = (launch.kernel for launch in plan.launches)
     generated = (kernel for kernel in kernels if isinstance(kernel, CudaKernel))
-    return [family.schedule for kernel in generated for family in kernel.signature]
+    signatures = (each.signature for each in generated if isinstance(each.signature, tuple))
+    return [family.schedule for signature in signatures for family in signature]

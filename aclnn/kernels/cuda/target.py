@@ -9,6 +9,7 @@ from attrs import frozen
 from aclnn.dtypes import DType
 from aclnn.kernels.cuda import arguments
 from aclnn.kernels.cuda.arguments import WORD, Arguments
+from aclnn.kernels.cuda.attention import AttentionSignature, attention_launch, parts_of
 from aclnn.kernels.cuda.contraction import TILE_SIDE
 from aclnn.kernels.cuda.cublas import SCRATCH_BYTES, CublasCall, cublas_call
 from aclnn.kernels.cuda.heuristics import Section, schedule_nest
@@ -51,13 +52,15 @@ MAX_ARGUMENT_BYTES = 8 << 10
 
 @frozen
 class CudaKernel:
-    signature: Signature
+    signature: Signature | AttentionSignature
     blocks: int
     arguments: Arguments
     checks: tuple[Check, ...]
 
     @property
     def threads(self) -> int:
+        if isinstance(self.signature, AttentionSignature):
+            return self.signature.threads
         return self.signature[0].schedule.threads
 
     @property
@@ -88,7 +91,7 @@ class CudaTarget:
         return Library(SCRATCH_BYTES) if self.has_cublas() else WITHOUT_CUBLAS
 
     def attention_parts(self, attention: Attention) -> int | str:
-        return "on CUDA, attention stores its scores"
+        return parts_of(attention)
 
     def reduction_parts(self, outer: int, length: int, inner: int) -> int:
         blocks = outer * -(-inner // BLOCK_COLUMNS)
@@ -107,6 +110,7 @@ class CudaTarget:
         bodies = {nest.body for nest in nests}
         return (
             len(nests) <= MAX_NESTS
+            and not any(nest.attention for nest in nests)
             and len(bodies) <= MAX_BODIES
             and sum(len(body.instructions) for body in bodies) <= MAX_INSTRUCTIONS
             and sum(map(arguments.size_bound, nests)) <= MAX_ARGUMENT_BYTES
@@ -117,6 +121,8 @@ class CudaTarget:
     ) -> CudaKernel | CublasCall:
         if nests[0].kind is NestKind.LIBRARY:
             return cublas_call(nests[0])
+        if nests[0].attention:
+            return CudaKernel(*attention_launch(nests[0]), checks=())
         members: dict[Schedule, list[Section]] = {}
         for nest in nests:
             section = schedule_nest(nest, misaligned, alone=len(nests) == 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from aclnn.kernels.cuda import arguments
+from aclnn.kernels.cuda.attention import AttentionSignature
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.contraction import ProductWriter
 from aclnn.kernels.cuda.functors import reductions_of, write_functor
@@ -35,12 +36,16 @@ class Family(NamedTuple):
 Signature = tuple[Family, ...]
 
 
-def entry_name(signature: Signature) -> str:
+def entry_name(signature: Signature | AttentionSignature) -> str:
     """What a profiler shows."""
+    if isinstance(signature, AttentionSignature):
+        return signature.entry
     return "_".join(["aclnn", *dict.fromkeys(family.schedule.style.value for family in signature)])
 
 
-def write_kernel(signature: Signature) -> str:
+def write_kernel(signature: Signature | AttentionSignature) -> str:
+    if isinstance(signature, AttentionSignature):
+        return signature.source
     code = Code()
     threads = signature[0].schedule.threads
     names = [f"{family.schedule.style.value}{index}" for index, family in enumerate(signature)]

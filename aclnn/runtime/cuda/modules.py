@@ -6,6 +6,7 @@ import contextlib
 import weakref
 from typing import Any
 
+from aclnn.kernels.cuda.attention import AttentionSignature
 from aclnn.kernels.cuda.writer import Signature, entry_name, write_kernel
 from aclnn.lru import LruCache
 from aclnn.runtime.cuda import driver, nvrtc
@@ -18,7 +19,9 @@ _unused: list[tuple[Device, Any]] = []
 class Module:
     """One kernel, which stays loaded while this object lives."""
 
-    def __init__(self, signature: Signature, device: Device, architecture: int) -> None:
+    def __init__(
+        self, signature: Signature | AttentionSignature, device: Device, architecture: int
+    ) -> None:
         cubin = nvrtc.cubin_for(write_kernel(signature), architecture)
         with driver.beside_captures():
             _unload_unused()
@@ -32,7 +35,7 @@ class Module:
 _MODULES: LruCache[Module] = LruCache(1024)
 
 
-def module_for(signature: Signature, device: Device) -> Module:
+def module_for(signature: Signature | AttentionSignature, device: Device) -> Module:
     architecture = driver.architecture(device.ordinal)
     key = signature, device.ordinal, architecture
     return _MODULES.get(key) or _MODULES.put(key, Module(signature, device, architecture))

@@ -1,0 +1,131 @@
+"""Which attentions `attention.cuh` takes, with the constants and the arguments of its launch."""
+
+from __future__ import annotations
+
+import math
+import struct
+from importlib import resources
+from typing import NamedTuple
+
+from attrs import frozen
+
+from aclnn.dtypes import DType
+from aclnn.kernels.attention import tensors_of
+from aclnn.kernels.cuda.arguments import WORD, Arguments
+from aclnn.kernels.cuda.instructions import constant, memory_type
+from aclnn.kernels.cuda.library import definitions_for
+from aclnn.kernels.ir.attention import Attention
+from aclnn.kernels.ir.loops import Nest
+
+WARPS, WARP = 4, 32
+# Beyond this, a tile of keys and the queries do not fit 48 KiB of shared memory.
+MAX_HEAD_BYTES = 1024
+# Up to this size, the scores of whole sequences are stored, so that cuBLAS does the products.
+MAX_SCORE_BYTES = 64 << 20
+# The kernel counts in 32 bits, and adds a few such counts.
+MAX_COUNT = 1 << 28
+WANTED_BLOCKS, MAX_PARTS, MIN_PART_KEYS = 1024, 64, 128
+# In the order of the kernel's `Arguments`.
+_ROLES = (
+    *("query", "key", "value", "bias", "mask"),
+    *("query_lengths", "key_lengths", "table", "result"),
+)
+_STRIDES = 4
+
+
+@frozen
+class AttentionSignature:
+    """All that the kernel's source depends on."""
+
+    dtype: DType
+    bias: DType | None
+    has_mask: bool
+    head: int  # room for the wider head, in elements
+    height: int  # the columns of one warp
+
+    entry = "aclnn_attention"
+    threads = WARPS * WARP
+
+    @property
+    def source(self) -> str:
+        real = self.dtype.compute
+        lines = [
+            f"using Real = {memory_type(real)};",
+            f"constexpr int WARPS = {WARPS}, HEAD = {self.head}, HEIGHT = {self.height};",
+            f"constexpr bool HAS_BIAS = {int(bool(self.bias))}, HAS_MASK = {int(self.has_mask)};",
+            f"#define LOWEST ({constant(real, real.to_bits(-math.inf))})",
+        ]
+        for name, dtype in (("stored", self.dtype), ("bias", self.bias or real)):
+            element = f"*(const {memory_type(dtype)} *)address"
+            element = f"from_{dtype}({element})" if dtype.is_half else element
+            head = f"__device__ __forceinline__ Real read_{name}(const char *address)"
+            lines.append(f"{head} {{ return {element}; }}")
+        kernel = resources.files(__package__).joinpath("attention.cuh").read_text("utf-8")
+        text = "\n".join([*lines, "", kernel])
+        return definitions_for(text) + text
+
+
+class AttentionLaunch(NamedTuple):
+    signature: AttentionSignature
+    blocks: int
+    arguments: Arguments
+
+
+def _head(attention: Attention) -> int:
+    return max(WARP, 1 << (attention.widest_head - 1).bit_length())
+
+
+def parts_of(attention: Attention) -> int | str:
+    shapes, mode, size = attention.shapes, attention.mode, attention.dtype.itemsize
+    if attention.is_gradient:
+        return "on CUDA, the gradient of attention stores its scores"
+    if _head(attention) * size > MAX_HEAD_BYTES:
+        return f"on CUDA, attention stores its scores if a head has over {MAX_HEAD_BYTES} bytes"
+    rows = math.prod(shapes.query[:3])
+    if max(rows, attention.sequences, mode.keys, *shapes.key[:3]) > MAX_COUNT:
+        return f"on CUDA, attention stores its scores beyond {MAX_COUNT} queries or keys"
+    if not attention.decodes:
+        is_whole = shapes.query_lengths is None and shapes.key_lengths is None
+        return 0 if is_whole and rows * mode.keys * size <= MAX_SCORE_BYTES else 1
+    heads = attention.sequences * attention.key_heads
+    parts = min(WANTED_BLOCKS // heads, mode.keys // MIN_PART_KEYS, MAX_PARTS, MAX_COUNT // rows)
+    return 1 << max(1, parts).bit_length() - 1
+
+
+def attention_launch(nest: Nest) -> AttentionLaunch:
+    attention, tensors = nest.attention, tensors_of(nest)
+    assert attention is not None
+    shapes, mode, group, head = attention.shapes, attention.mode, attention.group, _head(attention)
+    # A thread's sums and terms each take at most 16 registers.
+    height = min(8, 16 * 4 * WARP // (head * attention.dtype.itemsize))
+    columns = WARPS * height
+    if attention.decodes:
+        height = min(height, 1 if group <= WARPS else 2)
+        columns = min(group, WARPS * height)
+    blocks = -(-shapes.query[2] * group // columns)
+
+    data, pointers = b"", []
+    for role in _ROLES:
+        access = tensors.get(role, tensors["query"])
+        places = access.offset, *(*access.strides, *[0] * _STRIDES)[:_STRIDES]
+        pointers.append((len(data) // WORD, access.buffer))
+        data += struct.pack("<5q", *(each * access.dtype.itemsize for each in places))
+    (scale,), reach = nest.scalars, mode.queries + mode.keys
+    scalars = ((len(data) // WORD, scale.identity),)
+    entries = ("query_lengths", "key_lengths", "table")
+    sizes = (
+        *(mode.scales_bias, attention.key_heads, group, shapes.key[3], shapes.value[3]),
+        *(attention.sequences, mode.packed, shapes.query[2], shapes.key[2], shapes.key[0]),
+        *(mode.queries, mode.keys),
+        *(reach if each is None else each for each in (mode.before, mode.after)),
+        mode.from_end,
+        *(tensors[role].dtype.itemsize if role in tensors else 0 for role in entries),
+        *(attention.parts, columns, blocks),
+    )
+    data += struct.pack(f"<Q{len(sizes)}i", scale.bits, *sizes)
+    bias = tensors["bias"].dtype if "bias" in tensors else None
+    return AttentionLaunch(
+        AttentionSignature(tensors["query"].dtype, bias, "mask" in tensors, head, height),
+        shapes.query[0] * attention.key_heads * blocks * attention.parts,
+        Arguments(data + bytes(-len(data) % WORD), tuple(pointers), scalars),
+    )
