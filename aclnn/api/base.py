@@ -19,6 +19,7 @@ from aclnn.api.notes import Note
 from aclnn.api.parameters import Marker, Reader
 from aclnn.api.plans import PlanCache
 from aclnn.api.preparation import Invocation
+from aclnn.api.renumbering import Renumbering
 from aclnn.errors import AclnnError, Status, brief, invalid
 from aclnn.lru import Memo
 from aclnn.platform.profile import Profile
@@ -26,7 +27,7 @@ from aclnn.platform.selection import resolve_platform
 from aclnn.runtime.executor import Executor
 from aclnn.runtime.intake.torch_tensors import is_recording, needs_gradient
 from aclnn.runtime.plan import Plan
-from aclnn.runtime.prepared import Prepared, Slot, WrappedSlot
+from aclnn.runtime.prepared import Prepared, Renumbered, Slot, WrappedSlot
 from aclnn.runtime.shortcuts import Shortcuts
 from aclnn.runtime.shortcuts.routes import NOTHING
 from aclnn.runtime.tensor import Origin, Tensor
@@ -73,6 +74,9 @@ class BaseOperator:
     _updated: tuple[str, ...] = ()
     # Whether its result shows the elements of its first argument, so that a write reaches both.
     _is_view = False
+    # Whether its last argument holds all its run-time numbers, and the shortcuts which use that.
+    _has_closure = False
+    _renumbering: Renumbering | None = None
 
     def __init__(
         self,
@@ -245,6 +249,8 @@ class BaseOperator:
                 return operator._call(resolved, out, stream, profile, fuse)
             if stream is None:
                 result = self._shortcuts.take(profile, fuse, arguments, out)
+                if result is None and (renumbering := self._renumbering):
+                    result = renumbering.take(profile, fuse, arguments, out)
                 if result is _NEEDS_GRADIENT:
                     return self._record(arguments, stream, profile, fuse)
                 if result is not None:
@@ -261,6 +267,12 @@ class BaseOperator:
             as_torch = _check_callable(tensors, prepared.names, writes=self._writes)
             if prepared.called and prepared.device == "cpu":
                 self._shortcuts.learn_call(whole_call, prepared, tensors)
+            if self._has_closure and type(prepared) is Renumbered and prepared.device == "cpu":
+                renumbering = self._renumbering
+                if not renumbering or renumbering.template is not prepared.template:
+                    renumbering = self._renumbering = Renumbering(prepared.template)
+                else:
+                    renumbering.learn(*whole_call, tensors)
             prepared.call(tensors, as_torch, stream)
         except AclnnError as error:
             raise self._located(error, arguments, outputs, platform) from error.__cause__

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from aclnn.api.parameters import blanked
 from aclnn.api.preparation import Invocation, prepare
@@ -13,7 +12,7 @@ from aclnn.l0ops.variables import Uses
 from aclnn.lru import LruCache
 from aclnn.planner.request import Overlap
 from aclnn.runtime.overlap import find_overlaps
-from aclnn.runtime.prepared import Prepared, Renumbered
+from aclnn.runtime.prepared import Prepared, Renumbered, Template
 from aclnn.runtime.tensor import Tensor
 
 # For one call with any numbers: one for each answer to questions such as `alpha == 1`.
@@ -23,26 +22,10 @@ Placement = tuple[tuple[Overlap, ...], tuple[int, ...]]
 _APART: Placement = (), ()
 
 
-class _Template(NamedTuple):
-    prepared: Prepared
-    uses: Sequence[Uses]
-
-    def scalars(self, numbers: Sequence[Number]) -> dict[int, int] | None:
-        """The bits of each scalar that these numbers change, or None if they need another plan."""
-        bits = {}
-        for uses, number in zip(self.uses, numbers):
-            if number != uses.number or not number:  # 0.0 equals -0.0
-                if not uses.admits(number):
-                    return None
-                for serial, dtype, derive in uses.scalars:
-                    bits[serial] = dtype.to_bits(derive(number))
-        return bits
-
-
 class PlanCache:
     def __init__(self, capacity: int) -> None:
         self._exact: LruCache[Prepared] = LruCache(capacity)
-        self._templates: LruCache[tuple[_Template, ...]] = LruCache(capacity)
+        self._templates: LruCache[tuple[Template, ...]] = LruCache(capacity)
 
     def clear(self) -> None:
         self._exact.clear()
@@ -78,8 +61,8 @@ class PlanCache:
                 if not bits and repr(numbers) == repr([each.number for each in template.uses]):
                     return template.prepared
                 in_full = functools.partial(prepare, invocation, *placement)
-                return Renumbered(template.prepared, bits, in_full)
+                return Renumbered(template, bits, in_full)
         uses = list(map(Uses, numbers))
         prepared = prepare(invocation, *placement, uses)
-        self._templates.put(key, (_Template(prepared, uses), *templates)[:_MAX_TEMPLATES])
+        self._templates.put(key, (Template(prepared, uses), *templates)[:_MAX_TEMPLATES])
         return prepared

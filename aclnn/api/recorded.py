@@ -94,6 +94,8 @@ class Recording(NamedTuple):
 class Recorded(Operator):
     """It takes the function's arguments, and then the closure."""
 
+    _has_closure = True
+
     def __init__(self, recording: Recording) -> None:
         inputs = [(name, parameters.anything_varying) for name in (*recording.parameters, CLOSURE)]
         super().__init__(recording.name, (), inputs, [("out", parameters.anything)], _MAX_PLANS)

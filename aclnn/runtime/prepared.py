@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from aclnn.dtypes import Number
 from aclnn.errors import invalid
+from aclnn.l0ops.variables import Uses
 from aclnn.layout import Layout
 from aclnn.lru import cached_attribute
 from aclnn.runtime.backend import Program
@@ -112,15 +114,36 @@ class Prepared:
         return gather(self.results, objects)
 
 
+class Template(NamedTuple):
+    """A plan, and what it made of each of its call's numbers."""
+
+    prepared: Prepared
+    uses: Sequence[Uses]
+
+    def scalars(self, numbers: Sequence[Number]) -> dict[int, int] | None:
+        """The bits of each scalar that these numbers change, or None if they need another plan.
+
+        They are the call's last numbers. Any before them stay as they were.
+        """
+        bits = {}
+        for uses, number in zip(reversed(self.uses), reversed(numbers)):
+            if number != uses.number or not number:  # 0.0 equals -0.0
+                if not uses.admits(number):
+                    return None
+                for serial, dtype, derive in uses.scalars:
+                    bits[serial] = dtype.to_bits(derive(number))
+        return bits
+
+
 class Renumbered(Prepared):
     """Another call's kernels with this call's numbers. It plans only if someone reads its plan."""
 
     def __init__(
-        self, template: Prepared, scalars: Mapping[int, int], in_full: Callable[[], Prepared]
+        self, template: Template, scalars: Mapping[int, int], in_full: Callable[[], Prepared]
     ) -> None:
-        vars(self).update(vars(template), called=False)
+        vars(self).update(vars(template.prepared), called=False)
         vars(self).pop("program", None)
-        self._template = template
+        self.template = template
         self._scalars = scalars
         self._prepare = in_full
 
@@ -138,7 +161,7 @@ class Renumbered(Prepared):
 
     @cached_attribute
     def program(self) -> Program:
-        return self._template.program.with_scalars(self._scalars)
+        return self.template.prepared.program.with_scalars(self._scalars)
 
 
 def _array_allocator(layout: Layout) -> Callable[[], Tensor]:

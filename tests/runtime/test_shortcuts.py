@@ -1,6 +1,7 @@
 """Warm calls skip the checks, so each fact that a check looks at must send a call the long way."""
 
 import gc
+import itertools
 import sys
 import weakref
 
@@ -79,6 +80,26 @@ def test_products_indices_and_codes_have_shortcuts(quickly):
         assert out.values.tolist() == [4 * scale, -6 * scale]
         result = quickly(lambda: aclnn.relu(given))  # noqa: B023
         np.testing.assert_allclose(result.dequantize(), [0, 6 * scale], atol=result.scale)
+
+
+@pytest.mark.parametrize("wrap", [torch.from_numpy, np.asarray])
+def test_a_composed_function_has_a_shortcut_for_numbers_that_keep_changing(quickly, wrap):
+    def descend(p, g, rate, step):
+        return p - rate / step * g**rate
+
+    operator, counter = aclnn.compose(descend), itertools.count(3)
+    p, g = np.arange(6.0), np.arange(1.0, 7.0)
+
+    def call(rate=None, g=g):
+        step = next(counter)
+        numbers = rate or 0.11 * step, step
+        result = operator(wrap(p), wrap(g), *numbers)
+        np.testing.assert_allclose(result, descend(p, g, *numbers), rtol=1e-12)
+
+    quickly(call)
+    call(2.0)  # an exponent that has a plan of its own
+    call(g=np.arange(1.0, 13.0)[::2])
+    quickly(call)
 
 
 def test_slices_of_one_tensor_share_a_shortcut(quickly):

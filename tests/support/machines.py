@@ -38,6 +38,7 @@ def forget_plans():
     for each in list(BY_KEY.values()):
         each._plans.clear()
         each._shortcuts.clear()
+        each._renumbering = None
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aclnn.lru import Memo
 from aclnn.platform.profile import Profile
+from aclnn.runtime.backend import HostProgram
 from aclnn.runtime.prepared import Prepared
 from aclnn.runtime.shortcuts import routes
 from aclnn.runtime.shortcuts.records import STACK_SLOTS, Found, Known
@@ -82,6 +83,12 @@ class Shortcuts:
     def clear(self) -> None:
         self._entries.clear()
 
+    def take_with(self, program: HostProgram, *arguments: Any) -> Any:
+        """As `take`, with a program that differs from the learnt ones only in its scalars."""
+        if self.take is unknown:
+            return None
+        return load().take((self._entries, self._room, program.native[1]), *arguments)
+
     def learn_call(
         self, arguments: Sequence[Any], prepared: Prepared, tensors: Sequence[Tensor]
     ) -> None:
@@ -124,4 +131,4 @@ class Shortcuts:
         key = int.from_bytes(identity.facts[:8], sys.byteorder, signed=True)
         self._entries.put(key, (identity.facts, *shortcut, identity.profiles))
         self._room = max(self._room, identity.room)
-        self.take = types.MethodType(load().take, (self._entries, self._room))
+        self.take = types.MethodType(load().take, (self._entries, self._room, 0))

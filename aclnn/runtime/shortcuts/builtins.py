@@ -95,14 +95,15 @@ def _identify(function: Function) -> str:
 
 
 def _take(function: Function) -> str:
-    """`take((table, room), *arguments)` gives the call's result, or None having done nothing."""
+    """`take((table, room, program), *arguments)` gives a result, or None having done nothing."""
     known, items, count = function.arguments(known="ptr", items="ptr", count="i64")
-    table, room = (
+    table, room, program = (
         function.call("ptr", 0, "PyTuple_GetItem", [items.word(0, "ptr"), function.constant(index)])
-        for index in range(2)
+        for index in range(3)
     )
     walker = _new_walker(function, room)
     walk, python = walker.walk, walker.python
+    walk.set_word(Walk.PROGRAM, python("i64", "PyLong_AsSsize_t", program))
     walked = function.invoke("i1", "@walk", [walk, known, items.offset(1, "ptr"), count - 1])
     with function.when(~walked):
         _finish(walker, _none(walker))
@@ -213,8 +214,10 @@ def _follow(function: Function) -> str:
 
     native = route.word(Route.FUNCTION, "ptr")
     with function.when(~is_null(native)):
+        other = walk.word(Walk.PROGRAM, "ptr")
+        program = is_null(other).choose(route.word(Route.PROGRAM, "ptr"), other)
         thread = python("ptr", "PyEval_SaveThread")
-        failure = function.invoke("i64", native, [route.word(Route.PROGRAM, "ptr"), bases])
+        failure = function.invoke("i64", native, [program, bases])
         python("void", "PyEval_RestoreThread", thread)
         with function.when(~failure.equals(0), rarely=True):
             number = checked("PyLong_FromLongLong", failure)

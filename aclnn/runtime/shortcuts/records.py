@@ -61,8 +61,9 @@ class Walk(enum.IntEnum):
     TENSOR_COUNT = 3
     FACT_COUNT = 4
     SAW_TORCH = 5
-    HASH = 6
-    FACTS = 7
+    PROGRAM = 6  # to run in the place of the route's, or 0
+    HASH = 7
+    FACTS = 8
 
 
 class Found(enum.IntEnum):
