@@ -340,3 +340,27 @@ def test_a_slot_out_of_range_is_reported_and_not_written(slots, device):
     if len(slots) > 1:
         before[1, :, 2] = k[3], -k[3]
     assert_same_bits(read(both), before)
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        lambda x, y: [x[3:], x[:3]],
+        lambda x, y: [x[4:] + x[:4], x[:4] * x[4:]],
+        lambda x, y: [y, x[:4], x[:0]],
+        lambda x, y: [x],
+    ],
+    ids=["rolled", "mixed", "shifted", "whole"],
+)
+def test_a_concatenation_may_overwrite_what_its_pieces_read(pieces, fuse):
+    @aclnn.compose
+    def update(x, y):
+        joined = aclnn.cat(pieces(x, y))
+        x[...] = joined
+        return joined * 2
+
+    x, y = np.arange(24, dtype=np.float32).reshape(8, 3), np.ones((4, 3), np.float32)
+    expected = np.concatenate(pieces(x, y))
+    doubled = update(x, y, fuse=fuse)
+    assert x.tolist() == expected.tolist() and doubled.tolist() == (2 * expected).tolist()
