@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional
 
 import aclnn
-from benchmarks import contestants, timing
+from benchmarks import timing
 
 
 class Job(NamedTuple):
@@ -61,7 +61,8 @@ def _phase_two(job, operator, arguments, expected):
     run = functools.partial(operator.run, aclnn.empty_workspace(executor), executor)
     run()
     for name, each in expected.items():
-        contestants.check(f"aclnn's {name}", outputs[name], each)
+        # Loose, as it only guards against timing the wrong job.
+        torch.testing.assert_close(outputs[name], each, rtol=0.02, atol=0.02)
     return run
 
 
@@ -97,7 +98,7 @@ def main():
     print("| pass | dtype | job | aclnn, µs | PyTorch, µs | speed-up |\n|---|---|---|--:|--:|--:|")
     for prepare, dtype, jobs in (
         (forward, torch.float32, JOBS),
-        (forward, torch.bfloat16, JOBS),
+        (forward, torch.bfloat16, JOBS[::3]),  # one of each kind
         (backward, torch.float32, trained),
     ):
         labels, ratios = [prepare.__name__, str(dtype).removeprefix("torch.")], []

@@ -107,8 +107,8 @@ class Blocks:
                 tiles.mask_table.set_word(index, tensors["mask"].at(*own))
             yield index, (sequence.batch, head, token)
 
-    def stage(self, role: str, first: Register | int, count: Register) -> None:
-        """So many whole heads, from those that the role's table lists from `first` on."""
+    def stage(self, role: str, count: Register) -> None:
+        """The first so many heads that the role's table lists. Queries take the scale."""
         sizes, tiles, dtype = self.sizes, self.tiles, self.schedule.dtype
         table, tile, length = {
             "query": (tiles.query_table, tiles.queries, sizes.size),
@@ -118,7 +118,7 @@ class Blocks:
         }[role]
         dtype = self.schedule.grad or dtype if role == "grad" else dtype
         step = self.sequences.tensors[role].strides[3]
-        with self.function.count(first, count + first) as row:
+        with self.function.count(0, count) as row:
             source = table.word(row, "ptr")
             own_step = source.equals(tiles.zeros).choose(0, step)
             target = tile.offset(row * sizes.head_pitch)

@@ -52,7 +52,7 @@ class Decoding(Blocks):
         for index, _ in self.list_columns(columns):
             self.at(tiles.peaks, index * lanes).store(self.filled(-math.inf, lanes))
             self.at(tiles.totals, index * lanes).store(self.filled(0, lanes))
-        self.stage("query", 0, padded)
+        self.stage("query", padded)
         self.sequences.clear(tiles.sums, padded * sizes.head_pitch)
 
         with function.count(first, stop, sizes.block_keys) as block:
@@ -88,7 +88,7 @@ class Decoding(Blocks):
             ("key", tiles.key_table, tiles.keys),
             ("value", tiles.value_table, tiles.values),
         ):
-            self.stage(role, 0, (count + (_TILE - 1)) & -_TILE)
+            self.stage(role, (count + (_TILE - 1)) & -_TILE)
             fill_table(table, tile, pitch, count)
 
     def _row(self, address: Register, index: Register) -> Register:

@@ -109,7 +109,7 @@ class Panels(Blocks):
         rows, panels, size = tiles.queries, tiles.query_panels, sizes.size
         if role == "grad":
             rows, panels, size = tiles.grads, tiles.grad_panels, sizes.value_size
-        self.stage(role, 0, padded)
+        self.stage(role, padded)
         with self.function.count(0, count, self.panel) as first:
             target, width = self.by_panel(panels, first, size), least(padded - first, self.panel)
             for row, column, vector in self.transposing(self.by_head(rows, first), width, size):
@@ -144,8 +144,8 @@ class Panels(Blocks):
         with function.count(first, stop, sizes.block_keys) as block:
             count = least(stop - block, sizes.block_keys)
             sequences.list_keys(sequence, block, count)
-            self.stage("key", 0, count)
-            self.stage("value", 0, count)
+            self.stage("key", count)
+            self.stage("value", count)
             with function.count(0, columns.width, self.panel) as column:
                 width = least(columns.width - column, self.panel)
                 low, high = (
