@@ -73,6 +73,7 @@ __all__ = [
     "div",
     "dynamic_quant",
     "embedding",
+    "embedding_dense_backward",
     "empty_workspace",
     "enforce_platform",
     "eq",
@@ -83,6 +84,7 @@ __all__ = [
     "flash_attention_score_backward",
     "floor_divide",
     "fused_infer_attention_score",
+    "gather",
     "ge",
     "geglu",
     "gelu",
@@ -98,6 +100,12 @@ __all__ = [
     "im2col",
     "im2col_backward",
     "incre_flash_attention",
+    "index",
+    "index_add",
+    "index_copy",
+    "index_fill",
+    "index_put",
+    "index_select",
     "inplace_copy",
     "inplace_fill_scalar",
     "inplace_scatter_update",
@@ -114,6 +122,7 @@ __all__ = [
     "mul",
     "ne",
     "neg",
+    "one_hot",
     "operators",
     "pack",
     "permute",
@@ -132,7 +141,10 @@ __all__ = [
     "rotary_position_embedding",
     "rotary_position_embedding_backward",
     "rsqrt",
+    "scatter",
+    "scatter_add",
     "scatter_pa_kv_cache",
+    "scatter_reduce",
     "sigmoid",
     "sigmoid_backward",
     "silu",
@@ -1657,6 +1669,143 @@ class _Embedding(Operator):
 
 embedding: _Embedding
 
+class _EmbeddingDenseBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        indices: Tensor,
+        num_weights: int,
+        padding_idx: int = -1,
+        scale_grad_by_freq: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `embedding`'s weight. The row `padding_idx` gets none."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        indices: Tensor,
+        num_weights: int,
+        padding_idx: int = -1,
+        scale_grad_by_freq: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+embedding_dense_backward: _EmbeddingDenseBackward
+
+class _Gather(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """For each element of `index`, the one of `input` that has it as its coordinate along
+        `dim`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+gather: _Gather
+
+class _IndexSelect(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The slices along `dim` that the vector `index` names."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+index_select: _IndexSelect
+
+class _Index(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        indices: Sequence[Tensor | None],
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input[indices]`, with None for a whole axis. A negative index counts from the end."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        indices: Sequence[Tensor | None],
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+index: _Index
+
+class _OneHot(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        num_classes: int,
+        on_value: Tensor | float = 1,
+        off_value: Tensor | float = 0,
+        axis: int = -1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """A new `axis` of classes, with `on_value` at the one that `input` names."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        num_classes: int,
+        on_value: Tensor | float = 1,
+        off_value: Tensor | float = 0,
+        axis: int = -1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+one_hot: _OneHot
+
 class _ConstantPadNd(Operator):
     def __call__(
         self,
@@ -3021,6 +3170,214 @@ class _ApplyRotaryPosEmb(Operator):
 
 apply_rotary_pos_emb: _ApplyRotaryPosEmb
 
+class _Scatter(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        src: Tensor | float,
+        reduce: str | int = "none",
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` with `src` at the elements that `gather` reads. `reduce` may "add" or
+        "multiply"."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        src: Tensor | float,
+        reduce: str | int = "none",
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+scatter: _Scatter
+
+class _ScatterAdd(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        src: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` with `src` added to the elements that `gather` reads."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        src: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+scatter_add: _ScatterAdd
+
+class _ScatterReduce(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        src: Tensor,
+        reduce: str,
+        include_self: bool = True,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """As `scatter_add`, for a "sum", "prod", "mean", "amax" or "amin"."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        src: Tensor,
+        reduce: str,
+        include_self: bool = True,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+scatter_reduce: _ScatterReduce
+
+class _IndexAdd(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        source: Tensor,
+        alpha: float = 1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` with `alpha` times each slice of `source` added to the one that `index` names."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        source: Tensor,
+        alpha: float = 1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+index_add: _IndexAdd
+
+class _IndexCopy(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        source: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` with each slice of `source` in the place of the one that `index` names."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        source: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+index_copy: _IndexCopy
+
+class _IndexFill(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        value: float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` with `value` in the slices that `index` names. A negative one counts from the
+        end."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        value: float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+index_fill: _IndexFill
+
+class _IndexPut(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        indices: Sequence[Tensor | None],
+        values: Tensor,
+        accumulate: bool = False,
+        unsafe: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` with `values` at, or added to, `input[indices]`. `unsafe` changes nothing."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        indices: Sequence[Tensor | None],
+        values: Tensor,
+        accumulate: bool = False,
+        unsafe: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+index_put: _IndexPut
+
 inplace_neg: Any
 inplace_exp: Any
 inplace_log: Any
@@ -3052,3 +3409,8 @@ inplace_bitwise_or: Any
 inplace_bitwise_xor: Any
 inplace_addmm: Any
 inplace_baddbmm: Any
+inplace_scatter: Any
+inplace_scatter_reduce: Any
+inplace_index_copy: Any
+inplace_index_fill: Any
+inplace_index_put: Any

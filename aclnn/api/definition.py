@@ -17,7 +17,16 @@ from aclnn.api.counterparts import note_call
 from aclnn.api.enums import enum_of, enum_reader
 from aclnn.api.notes import Note, NoteKind
 from aclnn.api.operator import Operator
-from aclnn.api.parameters import KINDS, Marker, Reader, is_number, operand, tensor, tensor_list
+from aclnn.api.parameters import (
+    KINDS,
+    Marker,
+    Reader,
+    index_list,
+    is_number,
+    operand,
+    tensor,
+    tensor_list,
+)
 from aclnn.api.preparation import Output, misused_weight
 from aclnn.api.signatures import subclass_with_methods
 from aclnn.dtypes import DType
@@ -35,7 +44,7 @@ REGISTRY: dict[str, BuiltIn] = {}
 # The default of a required tensor, which may follow parameters that have defaults.
 REQUIRED: Any = None
 
-_REQUIRED_READERS = (tensor, tensor_list, operand)
+_REQUIRED_READERS = (tensor, tensor_list, index_list, operand)
 _MASK = "output_mask"
 
 
@@ -71,7 +80,9 @@ class BuiltIn(Operator):
 
     def _label(self, arguments: Sequence[Any]) -> str:
         """Where C has a second name for a number as the right operand, that one."""
-        with_number = len(arguments) > 1 and is_number(arguments[1])
+        kinds = (self._kinds[name] for name, _ in self._inputs[1:])
+        pairs = zip(kinds, arguments[1:])
+        with_number = any(kind == "Operand" and is_number(each) for kind, each in pairs)
         return self.aclnn_names[-1 if with_number else 0] if self.aclnn_names else self.name
 
     def _spread(self, out: Any) -> Sequence[Any]:
@@ -246,6 +257,7 @@ def operator(
     promotes: tuple[str, ...] = (),
     aten: str = "",
     no_gradient: str = "",
+    like: str = "",
     name: str | None = None,
     doc: str | None = None,
 ) -> Callable[[Callable[..., Any]], BuiltIn]:
@@ -255,7 +267,8 @@ def operator(
     definition checks the outputs' dtypes itself. `promotes` names the numbers that take part in
     promotion, besides operands. `aten` names the overloads that have the same parameters and the
     same values, which torch.compile then hands to this operator. `no_gradient` is why `vjp`
-    refuses it, as a clause such as "whose result is bool".
+    refuses it, as a clause such as "whose result is bool". An operator that ACLNN lacks may be
+    `like` one that it has, whose vendor row then binds it.
 
     A definition with `Updated` parameters has no outputs. It returns the new contents of each.
     """
@@ -275,7 +288,9 @@ def operator(
         )
         names = tuple(f"aclnn{each}" for each in aclnn_names)
         with_number = names[1] if kinds.get("other") == "Operand" and len(names) > 1 else None
-        DECLARATIONS[public] = Declaration(dtypes, tuple(options), names, with_number)
+        DECLARATIONS[public] = Declaration(
+            dtypes, tuple(options), names, with_number, like or "".join(aclnn_names[:1])
+        )
         reason = no_gradient or "which works in place" * in_place
         REGISTRY[public] = subclass(
             public, names, definition, relation, promotes, kinds, tuple(aten.split()), reason

@@ -15,6 +15,7 @@ _ROTATIONS = "half", "interleave", "quarter", "interleave-half"
 ENUMS: dict[str, Sequence[str]] = {
     "approximate": ("none", "tanh"),
     "reduction": ("none", "mean", "sum"),
+    "scatter.reduce": ("none", "add", "multiply"),
     "rotary_position_embedding.mode": _ROTATIONS,
     "rotary_position_embedding_backward.mode": _ROTATIONS,
 }

@@ -33,6 +33,8 @@ Auxiliary: TypeAlias = Value  # such as a mask, indices or scales
 Weight: TypeAlias = Value  # a `Matrix` that may hold integer codes
 Updated: TypeAlias = Value  # a tensor that is read, and then written in place
 Operand: TypeAlias = Value | Number
+Setting: TypeAlias = Value | Number  # an `Auxiliary`, or a number
+Indices: TypeAlias = list[Value | None]  # of `Auxiliary` tensors
 Ints: TypeAlias = tuple[int, ...]
 Lengths: TypeAlias = Value | Ints  # a tensor of them is read when the plan runs
 Numbers: TypeAlias = tuple[Number, ...]
@@ -134,6 +136,16 @@ def tensor_list(value: object, name: str, tensors: list[BoundTensor]) -> Hashabl
         raise invalid(name, "must be a list of tensors", brief(value))
     return Marker.LIST, *(
         tensor(item, f"{name}[{index}]", tensors) for index, item in enumerate(value)
+    )
+
+
+def index_list(value: object, name: str, tensors: list[BoundTensor]) -> Hashable:
+    """None stands for a whole axis."""
+    if not isinstance(value, list | tuple):
+        return tensor_list(value, name, tensors)
+    return Marker.LIST, *(
+        None if item is None else tensor(item, f"{name}[{index}]", tensors)
+        for index, item in enumerate(value)
     )
 
 
@@ -349,6 +361,8 @@ KINDS = {
     "Updated": Kind(tensor, "Tensor", is_updated=True),
     "Updated | None": Kind(_optional_tensor, "Tensor | None", is_updated=True),
     "Operand": Kind(operand, "Tensor | float"),
+    "Setting": Kind(operand, "Tensor | float", is_listed=False),
+    "Indices": Kind(index_list, "Sequence[Tensor | None]", is_listed=False),
     "Number": Kind(coefficient, "float"),
     "Number | None": Kind(_optional_coefficient, "float | None"),
     "int": Kind(integer, "int"),

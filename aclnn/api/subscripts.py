@@ -19,7 +19,6 @@ class Subscript(NamedTuple):
     shape: Shape
     tensors: list[Any]
     axes: Shape  # of the view, one for each of those
-    place: int  # how many of the view's other axes come before the tensors' own
 
 
 def parse(index: Any, extents: Shape, tensor_type: type) -> Subscript:
@@ -46,11 +45,12 @@ def parse(index: Any, extents: Shape, tensor_type: type) -> Subscript:
         chosen = _select(entry, extents[len(ranges)])
         ranges.append(chosen if isinstance(chosen, range) else range(chosen, chosen + 1))
         shape += [len(chosen)] if isinstance(chosen, range) else []
-    place = _place(index, entries, tensors, axes) if tensors else 0
-    return Subscript(tuple(ranges), tuple(shape), tensors, tuple(axes), place)
+    if tensors:
+        _check_order(index, entries, tensors, axes)
+    return Subscript(tuple(ranges), tuple(shape), tensors, tuple(axes))
 
 
-def _place(index: Any, entries: list[Any], tensors: list[Any], axes: list[int]) -> int:
+def _check_order(index: Any, entries: list[Any], tensors: list[Any], axes: list[int]) -> None:
     """Tensors that stand together keep their place, and otherwise their axes come first."""
 
     def are_together(positions: list[int]) -> bool:
@@ -65,7 +65,6 @@ def _place(index: Any, entries: list[Any], tensors: list[Any], axes: list[int]) 
             "the axes differently. Write `x[0][:, i]` for `x[0, :, i]`"
         )
         raise invalid("index", rule, brief(index))
-    return place
 
 
 def _select(entry: Any, extent: int) -> range | int:

@@ -9,20 +9,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from aclnn.api.checks import check_dtype, common_shape
 from aclnn.api.definition import REGISTRY
+from aclnn.api.indices import chosen_by
 from aclnn.api.notes import Note
 from aclnn.api.operator import Operator
 from aclnn.api.parameters import Marker, Reader, coefficient, integers, tensor, tensor_list
 from aclnn.api.preparation import Output
 from aclnn.api.writes import Writes
-from aclnn.dtypes import INT32, INT64
-from aclnn.errors import invalid
 from aclnn.l0ops.graph import Value
-from aclnn.l0ops.indexing import flat_index
-from aclnn.l0ops.movement import broadcast_to, read_input, reshape, strided_slice, transpose
-from aclnn.l0ops.updates import index_put
-from aclnn.layout import Shape, check_size
+from aclnn.l0ops.movement import read_input, reshape, strided_slice
+from aclnn.l0ops.scatters import put_in_place
+from aclnn.layout import Shape
 from aclnn.platform.profile import Profile
 from aclnn.runtime.tensor import Tensor
 
@@ -87,50 +84,24 @@ def _fill(through: Through, out: Value, value: Any) -> Value:
     return _written(out, through(out=Output("out", out.shape, out.dtype), value=value))
 
 
-def _moved(x: Value, dims: Shape) -> Value:
-    """With `dims` first."""
-    order = *dims, *(each for each in range(x.rank) if each not in dims)
-    return x if order == tuple(range(x.rank)) else transpose(x, order)
+def _index(through: Through, input: Value, indices: list[Value], axes: Shape) -> Value:
+    by_axis = dict(zip(axes, indices))
+    return through(input=input, indices=[by_axis.get(axis) for axis in range(axes[-1] + 1)])
 
 
-def _indices(x: Value, indices: Sequence[Value], axes: Shape) -> tuple[Value, Value, Shape]:
-    """`x` with the indexed axes first, the flat index along those, and the other axes' shape."""
-    for each in indices:
-        meaning = "as a mask would make the shape depend on data. `where` selects by element"
-        check_dtype("index", each.dtype, (INT32, INT64), meaning)
-    shape = common_shape(**{f"index[{n}]": each for n, each in enumerate(indices)})
-    x = _moved(x, axes)
-    extents, rest = x.shape[: len(axes)], x.shape[len(axes) :]
-    check_size("index", (*shape, *rest), x.dtype)
-    if 0 in extents and all(shape):
-        raise invalid("index", "must not choose along an axis that is empty", list(extents))
-    spread = (broadcast_to(read_input(each), shape) for each in indices)
-    return x, flat_index(*spread, extents=extents), rest
-
-
-def _index(through: Through, input: Value, indices: list[Value], axes: Shape, place: int) -> Value:
-    x, flat, rest = _indices(read_input(input), indices, axes)
-    table = reshape(x, (math.prod(x.shape[: len(axes)]), math.prod(rest)))
-    rows = reshape(through(weight=table, indices=flat), (*flat.shape, *rest))
-    return _moved(rows, tuple(range(flat.rank, flat.rank + place)))
-
-
-def _put(
-    through: Through, out: Value, indices: list[Value], axes: Shape, place: int, src: Any
-) -> Value:
-    x, flat, rest = _indices(out, indices, axes)
-    chosen = Output("out", (*rest[:place], *flat.shape, *rest[place:]), out.dtype)
-    new = through(out=chosen, **{"src" if isinstance(src, Value) else "value": src})
-    rows = _moved(new, tuple(range(place, place + flat.rank)))
-    base, part = Writes().target("out", x)
-    if not rows.size:
+def _put(through: Through, out: Value, indices: list[Value], axes: Shape, src: Any) -> Value:
+    places, chosen = chosen_by("index", out, dict(zip(axes, map(read_input, indices))))
+    given = {"src" if isinstance(src, Value) else "value": src}
+    new = through(out=Output("out", places.shape, out.dtype), **given)
+    base, part = Writes().target("out", out)
+    if not new.size:
         return base
-    return index_put(
-        base, reshape(flat, (flat.size,)), reshape(rows, (flat.size, *rest)), part=part
+    return put_in_place(
+        base, new, *chosen, part=part, places=places, combine="replace", argument="index"
     )
 
 
-_CHOICE: dict[str, Any] = {"indices": tensor_list, "axes": _as_is, "place": _as_is}
+_CHOICE: dict[str, Any] = {"indices": tensor_list, "axes": _as_is}
 
 SLICE = _Syntax("reshape", _slice, view=True, input=tensor, ranges=_as_is, shape=_as_is)
 RESHAPE = _Syntax(
@@ -147,7 +118,7 @@ PERMUTE = _Syntax(
     input=tensor,
     dims=integers,
 )
-INDEX = _Syntax("embedding", _index, input=tensor, **_CHOICE)
+INDEX = _Syntax("index", _index, input=tensor, **_CHOICE)
 COPY = _Syntax("inplace_copy", _copy, out=tensor, src=tensor)
 FILL = _Syntax("inplace_fill_scalar", _fill, out=tensor, value=coefficient)
 PUT_TENSOR = _Syntax("inplace_copy", _put, out=tensor, **_CHOICE, src=tensor)

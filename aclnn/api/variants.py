@@ -124,7 +124,8 @@ def _makers() -> dict[str, Callable[[], BuiltIn]]:
     has_twin = {f"aclnn{each}" for each in table["in_place"].split()}
     for name, (base, version) in served.items():
         # C has some operators only in place, such as InplaceMaskedFillScalar.
-        twin = name if name.startswith(_TWIN) else name.replace("aclnn", _TWIN, 1)
+        is_twin = name.startswith(_TWIN) or name == "aclnnIndexPutImpl"
+        twin = name if is_twin else name.replace("aclnn", _TWIN, 1)
         gives_a_result = len(base._outputs) == 1 and "inplace" not in base.name
         if gives_a_result and (twin == name or (name in has_twin and twin not in served)):
             makers[twin] = functools.partial(_variant, twin, base, version, in_place=True)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from aclnn.errors import invalid
 from aclnn.l0ops.graph import Value
 from aclnn.l0ops.pointwise import convert
+from aclnn.l0ops.scatters import redone_in_place
 from aclnn.l0ops.updates import Target, assign, target_of
 
 
@@ -35,7 +36,8 @@ class Writes:
         for name, tensor, new in results:
             if tensor is not None and new is not tensor and new not in self._given:
                 target = self.target(name, tensor)
-                self._follow(target.base, assign(target, convert(new, tensor.dtype)))
+                new = convert(new, tensor.dtype)
+                self._follow(target.base, redone_in_place(target, new) or assign(target, new))
         return [tensor and self.target(name, tensor).base for name, tensor, _ in results]
 
     def _follow(self, old: Value, new: Value) -> None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import bisect
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from aclnn.dtypes import BOOL, INT8, INT64, DType, Number
@@ -26,10 +26,21 @@ from aclnn.kernels.ir.loops import (
     Nest,
     NestKind,
     Scalar,
+    StoreKind,
 )
 from aclnn.kernels.products import LIBRARY_DOT, is_matrix, product_nest
 from aclnn.l0ops import indexing
-from aclnn.l0ops.graph import CONSTANT, SCALAR, Alias, Concat, Elementwise, Reduce, Value, View
+from aclnn.l0ops.graph import (
+    CONSTANT,
+    SCALAR,
+    Alias,
+    Concat,
+    Elementwise,
+    Node,
+    Reduce,
+    Value,
+    View,
+)
 from aclnn.l0ops.panels import Panels, panels_of
 from aclnn.l0ops.products import DOT
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
@@ -114,6 +125,8 @@ def _lower_parts(root: Value, buffer: StridedBuffer, storage: Storage) -> list[L
         strides = tuple(0 if dim in dims else stride for dim, stride in enumerate(strides))
     elif isinstance(top.node.op, Update):
         shape = top.operands[1].shape
+        if "combine" in top.node.attrs:
+            dims = tuple(axis for axis, dim in enumerate(top.node.attrs["dims"]) if dim is None)
     elif top.node.op is DOT:
         shape, dims, strides = (*shape, top.operands[0].shape[-1]), (len(shape),), (*strides, 0)
     elif top.node.op is ROW_GROUP_SUM:
@@ -294,29 +307,44 @@ class _Lowering:
         _, source, *starts = root.node.inputs
         offset, shape, strides = _in_memory(root, attrs["part"], buffer.strides)
         walked = {dim: axis for axis, dim in enumerate(attrs["dims"]) if dim is not None}
-        guards, distances = [], []
+        moves = []
         for dim, start in zip(attrs["indexed"], starts):
-            first = builder.convert(self.ask(start, index), INT64)
             room = shape[dim] - (source.shape[walked[dim]] if dim in walked else 1) + 1
-            # Negative identities that no gather and no padding has.
-            identity = -(root.node.serial + 1 << 40) - 2 * dim
-            limit, step = (
-                self.number(identity - n, INT64, each)
-                for n, each in enumerate((room, strides[dim]))
-            )
-            guards.append(builder.emit(Opcode.WITHIN, BOOL, (first, limit)))
-            distances.append(builder.emit(Opcode.MUL, INT64, (first, step)))
-        operands: tuple[int, ...] = ()
-        if starts:
-            operands = (
-                functools.reduce(lambda *pair: builder.emit(Opcode.MUL, BOOL, pair), guards),
-                functools.reduce(lambda *pair: builder.emit(Opcode.ADD, INT64, pair), distances),
-            )
-        moves = ((index.coordinates[axis], strides[dim]) for dim, axis in walked.items())
-        address = combine(moves, offset, len(self.extents))
+            moves.append((self.ask(start, index), room, strides[dim]))
+        operands = self.displaced(root.node, moves, len(shape) - 1 in attrs["indexed"])
+        steps = ((index.coordinates[axis], strides[dim]) for dim, axis in walked.items())
+        address = combine(steps, offset, len(self.extents))
         access = Access(buffer.number, root.dtype, address[0], address[1:])
-        builder.store(access, self.ask(source, index), operands)
-        return builder.finish(self.extents, 0).collapsed()
+        kind = StoreKind(attrs.get("combine", "write"))
+        builder.store(access, self.ask(source, index), operands, kind)
+        return builder.finish(self.extents, sum(self.region.reduced)).collapsed()
+
+    def displaced(
+        self, node: Node, moves: Sequence[tuple[int, int, int]], by_element: bool
+    ) -> tuple[int, ...]:
+        """The guard and the displacement for some indices, each with its limit and its stride.
+
+        Only an access that indexes its last axis, `by_element`, relies on a stride of 1.
+        """
+        builder, guards, distances = self.builder, [], []
+        for place, (index, limit, stride) in enumerate(moves):
+            # Negative identities that no padding has.
+            identity, index = -(node.serial + 1 << 40) - 2 * place, builder.convert(index, INT64)
+            if node.attrs.get("in_range"):
+                guards.append(builder.emit(Opcode.CONSTANT, BOOL, (), 1))
+            else:
+                count = self.number(identity, INT64, limit)
+                guards.append(builder.emit(Opcode.WITHIN, BOOL, (index, count)))
+            if stride != 1 or not by_element:
+                step = self.number(identity - 1, INT64, stride)
+                index = builder.emit(Opcode.MUL, INT64, (index, step))
+            distances.append(index)
+        if not moves:
+            return ()
+        return (
+            functools.reduce(lambda *pair: builder.emit(Opcode.MUL, BOOL, pair), guards),
+            functools.reduce(lambda *pair: builder.emit(Opcode.ADD, INT64, pair), distances),
+        )
 
     def sum_of_products(self, dot: Value, index: Index) -> int:
         *batch, row, column, depth = index.coordinates
@@ -438,7 +466,9 @@ class _Lowering:
         return self.piece(value, index)
 
     def gather(self, value: Value, index: Index) -> int:
-        builder, (table, indices), serial = self.builder, value.node.inputs, value.node.serial
+        builder, (table, *indices), attrs = self.builder, value.node.inputs, value.node.attrs
+        if not table.size:
+            return builder.emit(Opcode.CONSTANT, value.dtype)
         while (
             table.aliased is not None
             and table not in self.buffers
@@ -446,38 +476,29 @@ class _Lowering:
         ):
             table = table.aliased
         buffer, offset = self.buffers.get(table), 0
-        if buffer is None and table.size:
+        if buffer is None:
             view = _as_view(table, self.storage)
             if view is None:
                 raise Materialize(table, "rows are gathered from it")
             buffer, offset = StridedBuffer(view[0].buffer, view[0].strides), view[0].offset
             self.visited |= view[1]
-        where, within = index.coordinates[: indices.rank], index.coordinates[indices.rank :]
-        row = builder.convert(self.ask(indices, Index(indices.shape, tuple(where))), INT64)
-        in_range = value.node.attrs.get("in_range")
-        if in_range:
-            valid = builder.emit(Opcode.CONSTANT, BOOL, (), 1)
-        else:
-            count = self.number(serial, INT64, table.shape[0])
-            valid = builder.emit(Opcode.WITHIN, BOOL, (row, count))
-        if buffer and table.size:
-            distance = builder.emit(
-                Opcode.MUL, INT64, (row, self.number(~serial, INT64, buffer.strides[0]))
-            )
-            first_row = Index(table.shape, (combine((), 0, len(self.extents)), *within))
-            if panels := panels_of(table):
-                to_panel = self.to_panel(table, panels, first_row)
-                distance = builder.emit(Opcode.ADD, INT64, (distance, to_panel))
-            access = self.access(table, buffer, first_row)
-            found = builder.load(access._replace(offset=access.offset + offset), (valid, distance))
-            if in_range:
-                return found
-            return builder.emit(
-                Opcode.SELECT,
-                value.dtype,
-                (valid, found, builder.emit(Opcode.CONSTANT, value.dtype)),
-            )
-        return builder.emit(Opcode.CONSTANT, value.dtype)
+        origin, moves = combine((), 0, len(self.extents)), []
+        for dim, each in zip(attrs["indexed"], indices):
+            where = (at if n > 1 else origin for at, n in zip(index.coordinates, each.shape))
+            chosen = self.ask(each, Index(each.shape, tuple(where)))
+            moves.append((chosen, table.shape[dim], buffer.strides[dim]))
+        valid, distance = self.displaced(value.node, moves, table.rank - 1 in attrs["indexed"])
+        walked = dict(zip(attrs["dims"], index.coordinates))
+        first = Index(table.shape, tuple(walked.get(dim, origin) for dim in range(table.rank)))
+        if panels := panels_of(table):
+            to_panel = self.to_panel(table, panels, first)
+            distance = builder.emit(Opcode.ADD, INT64, (distance, to_panel))
+        access = self.access(table, buffer, first)
+        found = builder.load(access._replace(offset=access.offset + offset), (valid, distance))
+        if attrs.get("in_range"):
+            return found
+        zero = builder.emit(Opcode.CONSTANT, value.dtype)
+        return builder.emit(Opcode.SELECT, value.dtype, (valid, found, zero))
 
     def piece(self, concat: Value, index: Index) -> int:
         pieces, dim = concat.node.inputs, concat.node.attrs["dim"]

@@ -123,6 +123,8 @@ def _merge(first: Nest, second: Nest) -> Nest | Refusal:
 
 def _guarded_stores_forbid(first: Nest, second: Nest) -> bool:
     """Where such a store writes is not known, so nothing else in its kernel may use its buffer."""
+    if first.body.is_ordered or second.body.is_ordered:
+        return True
     for nest, other in ((first, second), (second, first)):
         guarded = {nest.accesses[each.access].buffer for each in nest.body.stores if each.operands}
         if guarded and (

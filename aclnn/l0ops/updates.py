@@ -6,18 +6,26 @@ the one before. No step that is made after the write may take the old version it
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from aclnn.dtypes import INT64
 from aclnn.l0ops.bounds import Bound, bounds_of
-from aclnn.l0ops.graph import INPUT, Alias, Node, Op, Value, View, composite, scalar
-from aclnn.l0ops.indexing import index_dtype, position
+from aclnn.l0ops.graph import (
+    CONSTANT,
+    INPUT,
+    SCALAR,
+    Alias,
+    Node,
+    Op,
+    Value,
+    View,
+    composite,
+    scalar,
+)
 from aclnn.l0ops.integers import floor_div, floor_mod
 from aclnn.l0ops.movement import SLICE, TRANSPOSE, broadcast_to, reshape
-from aclnn.l0ops.pointwise import clip, convert, equal, less, maximum, select
-from aclnn.l0ops.reduction import row_max
+from aclnn.l0ops.pointwise import convert, maximum
 from aclnn.layout import Shape, dense_strides, view_strides
 
 
@@ -27,8 +35,13 @@ class Update(Op):
     Each axis of the second walks the part's axis in `dims`, or none. Any further inputs have the
     second's shape, and say where the walk starts along the part's axes in `indexed`. An element is
     not written if its walk would leave the part.
+
+    With `combine`, elements may meet. They then take effect in row-major order, and each replaces
+    what is there or is combined with it.
     """
 
+
+Combine = Literal["replace", "add", "mul", "max", "min"]
 
 ASSIGN = Update("Assign")
 SCATTER = Update("Scatter")
@@ -105,11 +118,15 @@ def assign(target: Target, source: Value) -> Value:
 
 
 def scatter(
-    target: Target, source: Value, dims: tuple[int | None, ...], starts: Mapping[int, Value]
+    target: Target,
+    source: Value,
+    dims: tuple[int | None, ...],
+    starts: Mapping[int, Value],
+    combine: Combine | None = None,
 ) -> Value:
     """`starts` is by the target's axis, and counts along the first axes of `source`.
 
-    No two elements that are written may meet.
+    Without `combine`, elements that meet must be equal. With it, no axis in `starts` is walked.
     """
     base, part = target
     assert source.dtype is base.dtype and source.size and base.size
@@ -117,7 +134,12 @@ def scatter(
         broadcast_to(reshape(each, each.shape + (1,) * (source.rank - each.rank)), source.shape)
         for each in starts.values()
     ]
-    attrs = {"part": part, "dims": dims, "indexed": tuple(starts)}
+    attrs: dict[str, object] = {"part": part, "dims": dims, "indexed": tuple(starts)}
+    meets = any(extent > 1 for extent, dim in zip(source.shape, dims) if dim is None)
+    is_uniform = source.node.op in (CONSTANT, SCALAR)
+    if combine and (combine != "replace" or (meets and not is_uniform)):
+        assert starts.keys().isdisjoint(dims)
+        attrs["combine"] = combine
     return Value(Node(SCATTER, (base, source, *indices), attrs), base.shape, base.dtype)
 
 
@@ -138,37 +160,16 @@ def _run_bounds(
 bounds_of(scatter_runs, _run_bounds)
 
 
-@composite("LastOfEach")
-def last_of_each(slots: Value, *, limit: int) -> Value:
-    """The vector, with -1 for each entry that a later one repeats."""
-    (count,) = slots.shape
-    dtype = index_dtype(max(limit, count))
-    keys = convert(slots, INT64)
-    keys = convert(clip(keys, -1, scalar(limit, keys.shape, INT64)), dtype)
-    pairs = count, count
-    matches = equal(broadcast_to(keys, pairs), broadcast_to(reshape(keys, (count, 1)), pairs))
-    last = reshape(row_max(select(matches, position(pairs, 1, dtype), 0), (1,)), (count,))
-    return select(less(position((count,), 0, dtype), last), -1, keys)
-
-
 @composite("ScatterPaKvCache")
 def scatter_slots(base: Value, slots: Value, rows: Value, *, part: Part) -> Value:
     """Each of `rows` goes to its slot, which counts through the part's first two axes.
 
-    The slots are distinct, apart from negative ones, which are skipped.
+    Of rows with the same slot the last stays, and a negative slot is skipped.
     """
-    return _scatter_rows(Target(base, part), slots, rows)
-
-
-def _scatter_rows(target: Target, places: Value, rows: Value) -> Value:
-    """Each place counts through the axes of the target that a row lacks."""
-    rank = len(target.part.shape)
-    leading = rank - rows.rank + 1
-    starts, places = {}, convert(places, INT64)
-    for axis in range(leading - 1, 0, -1):
-        extent = scalar(target.part.shape[axis], places.shape, INT64)
-        starts[axis], places = floor_mod(places, extent), floor_div(places, extent)
-    return scatter(target, rows, (None, *range(leading, rank)), {0: places, **starts})
+    slots = convert(slots, INT64)
+    extent = scalar(part.shape[1], slots.shape, INT64)
+    starts = {0: floor_div(slots, extent), 1: floor_mod(slots, extent)}
+    return scatter(Target(base, part), rows, (None, 2, 3), starts, "replace")
 
 
 def _slot_bounds(base: Value, slots: Value, rows: Value, *, part: Part) -> list[Bound]:
@@ -178,22 +179,3 @@ def _slot_bounds(base: Value, slots: Value, rows: Value, *, part: Part) -> list[
 
 
 bounds_of(scatter_slots, _slot_bounds)
-
-
-@composite("IndexPut")
-def index_put(base: Value, places: Value, rows: Value, *, part: Part) -> Value:
-    """Each of `rows` goes to its place, and of those with the same place the last stays."""
-    if places.size > 1:
-        places = last_of_each(places, limit=_row_count(part, rows))
-    return _scatter_rows(Target(base, part), places, rows)
-
-
-def _row_count(part: Part, rows: Value) -> int:
-    return math.prod(part.shape[: len(part.shape) - rows.rank + 1])
-
-
-def _put_bounds(base: Value, places: Value, rows: Value, *, part: Part) -> list[Bound]:
-    return [Bound(places, _row_count(part, rows), "index", "must lie within the tensor's shape")]
-
-
-bounds_of(index_put, _put_bounds)

@@ -20,6 +20,7 @@ from aclnn.ops import (
     quantized_products,
     reductions,
     rotary,
+    scatters,
 )
 
 __all__ = [
@@ -42,4 +43,5 @@ __all__ = [
     "quantized_products",
     "reductions",
     "rotary",
+    "scatters",
 ]

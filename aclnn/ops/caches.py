@@ -8,7 +8,7 @@ from aclnn.api.definition import operator
 from aclnn.api.parameters import Auxiliary, Tensor, Updated
 from aclnn.dtypes import ALL, INT32, INT64
 from aclnn.errors import invalid
-from aclnn.l0ops.updates import last_of_each, scatter_runs, scatter_slots
+from aclnn.l0ops.updates import scatter_runs, scatter_slots
 from aclnn.layout import with_extent
 from aclnn.ops.limits import ALLOWS_EMPTY, check_not_empty
 
@@ -72,10 +72,11 @@ def scatter_pa_kv_cache(
     limit = key_cache.shape[0] * key_cache.shape[1]
     if key.shape[0] and not limit:
         raise invalid("key_cache", "must have a slot", f"shape {list(key_cache.shape)}")
-    slots = last_of_each(slot_mapping, limit=limit) if key.shape[0] > 1 else slot_mapping
 
     def written(name: str, cache: Tensor, rows: Tensor) -> Tensor:
         base, part = call.writes.target(name, cache)
-        return call.writes.note(scatter_slots(base, slots, rows, part=part)) if rows.size else cache
+        if not rows.size:
+            return cache
+        return call.writes.note(scatter_slots(base, slot_mapping, rows, part=part))
 
     return written("key_cache", key_cache, key), written("value_cache", value_cache, value)

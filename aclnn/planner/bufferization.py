@@ -7,13 +7,14 @@ from collections.abc import Collection, Mapping, Sequence
 from aclnn.kernels.lowering import Materialize, Storage, StridedBuffer, lower, lower_check
 from aclnn.l0ops.graph import INPUT, Value
 from aclnn.l0ops.movement import contiguous
-from aclnn.l0ops.updates import ASSIGN, PRIVATE, Update
+from aclnn.l0ops.updates import ASSIGN, PRIVATE, Update, first_version
 from aclnn.layout import Layout, dense_strides
 from aclnn.planner.graph import Graph
 from aclnn.planner.materialization import choose_stored
 from aclnn.planner.program import COPIES, Group, LoopProgram, Temporary
 from aclnn.planner.provenance import Provenance
 from aclnn.planner.request import Overlap
+from aclnn.planner.versions import InOutput, versions_in_outputs
 
 
 def bufferize(graph: Graph, layouts: Sequence[Layout], copied: Collection[int]) -> LoopProgram:
@@ -21,11 +22,12 @@ def bufferize(graph: Graph, layouts: Sequence[Layout], copied: Collection[int]) 
     inputs = [value for slot, value in enumerate(graph.inputs) if slot in copied]
     provenance = Provenance(graph, set(inputs))
     stored = choose_stored(graph, provenance)
+    in_outputs = versions_in_outputs(graph, layouts, stored)
     # A temporary keeps the stride order of its sources, unless the lowering finds a reader that
     # cannot use it. Its other readers must then be lowered for row-major too.
     row_major: frozenset[Value] = frozenset(inputs)
     while True:
-        buffers = _Buffers(graph, layouts, provenance, row_major)
+        buffers = _Buffers(graph, layouts, provenance, row_major, in_outputs)
         copies = _copies(graph, inputs, buffers)
         groups = _lower(graph, stored, buffers, provenance)
         if not buffers.unreadable:
@@ -49,7 +51,9 @@ class _Buffers:
         layouts: Sequence[Layout],
         provenance: Provenance,
         row_major: Collection[Value],
+        in_outputs: Mapping[Value, InOutput],
     ) -> None:
+        self.in_outputs = in_outputs
         self._orders = graph.stride_orders
         self._provenance = provenance
         self._row_major = row_major
@@ -58,6 +62,8 @@ class _Buffers:
         self.by_value = {
             value: StridedBuffer(slot, layouts[slot].strides) for value, slot in slots.items()
         }
+        for last, (slot, strides, _) in in_outputs.items():
+            self.by_value[first_version(last)] = StridedBuffer(slot, strides)
         self.temporaries: dict[int, Temporary] = {}
         self.overwrites: list[Overlap] = []
         self.unreadable: set[Value] = set()  # in their stride order, by some reader
@@ -112,7 +118,9 @@ def _lower(
 ) -> list[Group]:
     """A group for each nest, in an order in which they could run."""
     for value, reason in stored.items():
-        buffers.add(value, reason)
+        if value not in buffers.by_value:
+            buffers.add(value, reason)
+    in_place = {each.aliases[0] for each in buffers.in_outputs.values()}
     # From the outputs backwards, so that only what some nest reads is lowered.
     wanted = set(graph.outputs.values()).union(*(each[:2] for each in buffers.overwrites))
     groups: list[Group] = []
@@ -121,11 +129,15 @@ def _lower(
         buffer = buffers.by_value.get(value)
         if value in graph.checks:
             nests = lower_check(value, graph.checks[value], storage)
-        elif buffer is not None and buffer.number in wanted and value.node.op is not INPUT:
+        elif value in in_place or value.node.op is INPUT:
+            continue
+        elif buffer is not None and buffer.number in wanted:
             nests = lower(value, buffer, storage)
         else:
             continue
         for nest, visited in reversed(nests):
+            if value in buffers.in_outputs:
+                visited.update(buffers.in_outputs[value].aliases)
             steps = provenance.steps_done(value, visited)
             groups.append(Group(nest, steps, 0 if graph.fuse else max(steps)))
             wanted |= groups[-1].reads

@@ -18,7 +18,8 @@ from aclnn.planner.workspace import Workspace
 class Description:
     def __init__(self, graph: Graph, program: LoopProgram, effects: Effects) -> None:
         self.steps, self._names = _describe_steps(graph.steps)
-        self._inputs = list(graph.inputs)
+        self._tensors = dict(enumerate(graph.inputs))
+        self._tensors.update((slot, value) for value, slot in graph.outputs.items())
         self._program = program
         self._effects = effects
 
@@ -36,8 +37,8 @@ class Description:
         return ["", *(self._boundary(previous, launch[0]) for previous, launch in pairs)]
 
     def _name(self, buffer: int) -> str:
-        if buffer < len(self._inputs):
-            return self._inputs[buffer].label
+        if buffer in self._tensors:
+            return self._tensors[buffer].label
         temporary = self._program.temporaries.get(buffer)
         if temporary is None:
             return "the library's scratch"
@@ -56,7 +57,8 @@ class Description:
             return "a library does the matrix product"
         if awaited:
             buffer = min(awaited)
-            stored = self._program.temporaries[buffer].reason
+            temporary = self._program.temporaries.get(buffer)
+            stored = temporary.reason if temporary else "part of it is written"
             obstacle = self._program.refusals.get(buffer, "it is written in too many parts")
             return f"it reads {self._name(buffer)} ({stored}), and {obstacle}"
         if overwritten := self._effects.overwritten(previous, group):

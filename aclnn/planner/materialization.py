@@ -136,6 +136,9 @@ def _part_read(value: Value, operand: Value) -> float:
     op = value.node.op
     if op is SLICE or op is WINDOWS:
         return value.size / (operand.size or 1)
+    if op is GATHER and operand.rank == value.rank and operand.shape[-1:] > (1,):
+        # Indices along the last axis are computed again for each row.
+        return value.size / (operand.size or 1) if operand is not value.node.inputs[0] else 1
     if op is UNWINDOW:
         return 2  # its operand is usually a broadcast, which hides how often it is computed
     if op is PRODUCT and operand.node.op is BROADCAST:

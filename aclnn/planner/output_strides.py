@@ -34,7 +34,7 @@ def _own_work(value: Value) -> _Work:
     op = value.node.op
     if isinstance(op, Alias | Composite) or not value.operands or op is BROADCAST:
         return _Work.NONE
-    if op in (WINDOWS, UNWINDOW):
+    if op in (WINDOWS, UNWINDOW) or value.node.attrs.get("resamples"):
         return _Work.WINDOWS
     return _Work.ELEMENTWISE if isinstance(op, Elementwise) else _Work.OTHER
 

@@ -18,6 +18,7 @@ from aclnn.l0ops.graph import (
     Value,
     View,
 )
+from aclnn.l0ops.indexing import GATHER
 from aclnn.l0ops.products import DOT
 from aclnn.l0ops.updates import Update
 from aclnn.l0ops.windows import PAD, PADDED_MAP, WINDOWS
@@ -100,6 +101,8 @@ def stride_order_of(
     first = orders[operands[0]]
     if isinstance(op, Update):
         return first
+    if op is GATHER and value.node.attrs["resamples"]:
+        return StrideOrder(value.shape, first.along(operands[0].shape))
     if isinstance(op, Alias | Composite | Elementwise):
         if len(operands) == 1:
             return first

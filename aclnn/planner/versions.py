@@ -8,10 +8,12 @@ arises, and no tensor that is written is ever copied. Fusion then removes the st
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from aclnn.l0ops.graph import Concat, Leaf, Value
-from aclnn.l0ops.updates import PRIVATE, Update
+from aclnn.l0ops.updates import PRIVATE, Part, Update
+from aclnn.layout import Layout, Shape, is_dense, view_strides
 from aclnn.planner.graph import Graph
 
 
@@ -24,6 +26,43 @@ def stored_versions(graph: Graph) -> dict[Value, str]:
                 stored[base] = "part of it is written"
             stored[value] = "it is written in place"
     return stored
+
+
+class InOutput(NamedTuple):
+    """Where all the versions of a tensor lie, if its last one is a result."""
+
+    slot: int
+    strides: Shape
+    aliases: Sequence[Value]  # from that result down to the version
+
+
+def versions_in_outputs(
+    graph: Graph, layouts: Sequence[Layout], stored: Collection[Value]
+) -> dict[Value, InOutput]:
+    """By the last version. Such a tensor is built in its output, and so is not copied there."""
+    overwritten = {each.node.inputs[0] for each in stored if isinstance(each.node.op, Update)}
+    found: dict[Value, InOutput] = {}
+    for value, slot in graph.outputs.items() if overwritten else ():
+        aliases, own = [], layouts[slot]
+        while value not in stored and value.aliased is not None:
+            aliases.append(value)
+            value = value.aliased
+        if not isinstance(value.node.op, Update) or value in overwritten:
+            continue
+        strides = view_strides(own.shape, own.strides, value.shape)
+        if strides is not None and _can_lie_at(value, strides):
+            found.setdefault(value, InOutput(slot, strides, aliases))
+    return found
+
+
+def _can_lie_at(version: Value, strides: Shape) -> bool:
+    """Only a dense tensor can take every write through a reshape."""
+    is_free = is_dense(version.shape, strides)
+    while isinstance(version.node.op, Update):
+        if not (is_free or version.node.attrs["part"] == Part.whole(version.shape)):
+            return False
+        version = version.node.inputs[0]
+    return version.node.op is PRIVATE
 
 
 def store_before_writes(

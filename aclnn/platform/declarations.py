@@ -21,8 +21,9 @@ class Option(NamedTuple):
 class Declaration(NamedTuple):
     dtypes: tuple[DType, ...]
     options: tuple[Option, ...]
-    aclnn_names: tuple[str, ...]  # the first is the one that the chips' rules come from
+    aclnn_names: tuple[str, ...]
     name_with_number: str | None  # C's name for a call whose `other` is a number
+    vendor_row: str  # that the chips' rules come from, if any
 
     @property
     def rules(self) -> dict[str, Any]:

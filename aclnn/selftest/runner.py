@@ -62,10 +62,17 @@ class Trial:
         row, values = self.case.row, self.case.arguments()
         for name, value in values.items():
             self.arguments[name] = value
-            if name not in row.outputs and isinstance(leaves(value)[0], np.ndarray):
-                placed = self._place(name, value, self.inputs, self.case.layout)
-                initial = [each.initial for each in placed]
-                values[name] = initial if isinstance(value, list) else initial[0]
+            arrays = [each for each in leaves(value) if isinstance(each, np.ndarray)]
+            if name in row.outputs or not arrays:
+                continue
+            if isinstance(value, list):
+                # A list of indices may hold None.
+                placed = iter(self._place(name, arrays, self.inputs, self.case.layout))
+                entries = [None if each is None else next(placed) for each in value]
+                self.arguments[name] = [each and each.tensor for each in entries]
+                values[name] = [each and each.initial for each in entries]
+            else:
+                values[name] = self._place(name, value, self.inputs, self.case.layout)[0].initial
         # An output may not overlap itself.
         layout = "dense" if self.case.layout == "expanded" else self.case.layout
         for name, reference in expected_outputs(row, values).items():

@@ -243,8 +243,26 @@ class _Run:
                 value = np.add.reduceat(self._rows(value).astype(np.float64), starts)
                 steps = np.arange(starts.size)[:, None] * self.nest.row_length
                 addresses = self._rows(addresses)[starts] + steps
+            if store.kind.is_ordered:
+                self._store_in_order(store, *map(self._rows, (addresses, value, guard)))
+                continue
             addresses, value, guard = np.broadcast_arrays(addresses, value, guard)
             self.memories[access.buffer].write(addresses[guard], access.dtype, value[guard])
+
+    def _store_in_order(self, store, addresses, values, guards):
+        """In rounds, each of which takes the first point that is left for every element."""
+        buffer, dtype, *_ = self.nest.accesses[store.access]
+        memory, rows = self.memories[buffer], np.nonzero(guards)[0]
+        addresses, values = addresses[guards], values[guards]
+        _, first, inverse = np.unique(addresses, return_index=True, return_inverse=True)
+        assert (rows == rows[first][inverse]).all(), f"two rows write one element of {memory.name}"
+        while addresses.size:
+            elements, first = np.unique(addresses, return_index=True)
+            new = values[first]
+            if store.kind.opcode:
+                new = MEANINGS[store.kind.opcode](memory.read(elements, dtype), new)
+            memory.write(elements, dtype, new)
+            addresses, values = np.delete(addresses, first), np.delete(values, first)
 
 
 def interpret(plan, tensors):

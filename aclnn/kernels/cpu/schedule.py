@@ -220,6 +220,7 @@ class Write(Statement):
     def heading(self) -> str:
         stores = (
             f"v{each.value} {'into' if each.is_partial_sum else 'to'} @{each.access}"
+            + f" by {each.kind.opcode}" * bool(each.kind.opcode)
             for each in self.stores
         )
         return f"write {', '.join(stores)}" + f", {self.phases} interleaved" * (self.phases > 1)

@@ -20,6 +20,7 @@ from aclnn.kernels.cpu.contraction.writer import write_contraction
 from aclnn.kernels.cpu.emit.kernel import write_kernel
 from aclnn.kernels.cpu.heuristics.choice import schedule
 from aclnn.kernels.cpu.heuristics.columns import MAX_COLUMNS
+from aclnn.kernels.cpu.heuristics.scatters import schedule_scatter
 from aclnn.kernels.cpu.heuristics.section import MIN_PARALLEL_WORK, TASK_WORK, Section
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.schedule import Schedule
@@ -135,6 +136,8 @@ class CpuTarget:
         return _with_own_names(section, renaming)
 
     def _new_section(self, nest: Nest) -> Section | TiledSection:
+        if nest.body.is_ordered:
+            return schedule_scatter(nest, self.machine, self.threads)
         if nest.attention:
             return schedule_attention(nest, self.machine)
         contraction = as_contraction(nest) if nest.kind is NestKind.CONTRACTION else None

@@ -17,6 +17,7 @@ from aclnn.kernels.cuda.contraction import (
 )
 from aclnn.kernels.cuda.lanes import bulky, packed
 from aclnn.kernels.cuda.registers import unrolls
+from aclnn.kernels.cuda.scatters import SCATTER_ITEMS, arranged_for_scatter, team_of
 from aclnn.kernels.cuda.schedule import (
     LONG_ROW_THREADS,
     THREADS,
@@ -69,6 +70,8 @@ class Section(NamedTuple):
 
 def schedule_nest(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Section:
     """Only a nest that is `alone` in its launch may choose the size of the blocks."""
+    if nest.body.is_ordered:
+        return _scattered(*arranged_for_scatter(nest))
     nest = nest.in_memory_order()
     contraction = as_contraction(nest)
     if contraction and len(contraction.products) <= MAX_PRODUCTS:
@@ -105,6 +108,14 @@ def schedule_nest(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Se
         or (nest.rows_per_sum and units * nest.row_length > 1 << 30)
     )
     return Section(schedule._replace(wide=bool(wide)), nest, tuple(steps), team, units)
+
+
+def _scattered(nest: Nest, style: Style) -> Section:
+    schedule, team = packed(nest, Style.PRODUCT, ()), team_of(style)  # which has single lanes
+    units = _divide_up(nest.rows * team, THREADS)
+    wide = schedule.wide or units > MAX_BLOCKS or max(nest.rows, nest.row_length) > 1 << 30
+    schedule = schedule._replace(style=style, items=SCATTER_ITEMS, wide=wide)
+    return Section(schedule, nest, nest.extents, team, units)
 
 
 def _streamed(contraction: Contraction, misaligned: Collection[int]) -> Section:

@@ -27,6 +27,8 @@ class Style(enum.Enum):
     TILES = "tiles"  # a map with an access that runs across the vector axis
     ROWS = "rows"  # packs lie along the reduced row, and a team's threads are neighbours
     COLUMNS = "columns"  # packs lie across rows that are side by side, as do neighbouring threads
+    SCATTER = "scatter"  # an ordered scatter, with a thread for each row
+    WARP_SCATTER = "warp_scatter"  # likewise with a warp, whose lanes take neighbouring points
     PRODUCT = "product"  # a matrix product, in tiles that pass through shared memory
     STREAM = "stream"  # a matrix product with few rows, whose weights go straight to registers
 

@@ -107,3 +107,19 @@ __device__ __forceinline__ void combine_strided(T (&values)[LANES], int stride) 
   }
   __syncthreads();
 }
+
+__device__ __forceinline__ bool any_in_warp(bool holds) {
+  return __any_sync(0xffffffffu, holds);
+}
+
+// How many lower lanes are active and have the same key, or -1 for a lane that is not active.
+__device__ __forceinline__ int turn_in_warp(bool active, long long key) {
+  int turn = 0;
+  #pragma unroll 1
+  for (unsigned rest = __ballot_sync(0xffffffffu, active); rest; rest &= rest - 1) {
+    const unsigned other = __ffs(rest) - 1;
+    const bool meets = __shfl_sync(0xffffffffu, key, other) == key;
+    turn += meets && other < threadIdx.x % 32;
+  }
+  return active ? turn : -1;
+}

@@ -12,14 +12,17 @@ from aclnn.kernels.cuda.functors import reductions_of, write_functor
 from aclnn.kernels.cuda.library import definitions_for
 from aclnn.kernels.cuda.packs import MapWriter
 from aclnn.kernels.cuda.reductions import ReductionWriter
+from aclnn.kernels.cuda.scatters import ScatterWriter
 from aclnn.kernels.cuda.schedule import Schedule, Style
 from aclnn.kernels.cuda.stream_writer import StreamWriter
 
-_WRITERS: dict[Style, type[MapWriter | ReductionWriter]] = {
+_WRITERS: dict[Style, type[MapWriter | ReductionWriter | ScatterWriter]] = {
     Style.MAP: MapWriter,
     Style.TILES: MapWriter,
     Style.ROWS: ReductionWriter,
     Style.COLUMNS: ReductionWriter,
+    Style.SCATTER: ScatterWriter,
+    Style.WARP_SCATTER: ScatterWriter,
     Style.PRODUCT: ProductWriter,
     Style.STREAM: StreamWriter,
 }

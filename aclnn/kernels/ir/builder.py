@@ -63,8 +63,14 @@ class NestBuilder:
         number = self._tables.setdefault(table, len(self._tables))
         return self.emit(Opcode.LOOKUP, dtype, (index,), number)
 
-    def store(self, access: Access, value: int, operands: tuple[int, ...] = ()) -> None:
-        kind = StoreKind.PARTIAL_SUM if access.rows_per_sum else StoreKind.WRITE
+    def store(
+        self,
+        access: Access,
+        value: int,
+        operands: tuple[int, ...] = (),
+        kind: StoreKind = StoreKind.WRITE,
+    ) -> None:
+        kind = StoreKind.PARTIAL_SUM if access.rows_per_sum else kind
         self._stores.append(Store(self._number(access), value, kind, operands))
         if not (operands or access.rows_per_sum):
             self._stored[access] = value
@@ -146,7 +152,7 @@ class NestBuilder:
         renumbered = self.take(nest, inputs_of(stores))
         for store in stores:
             access, copy = nest.accesses[store.access], store.renumbered(renumbered)
-            self.store(access, copy.value, copy.operands)
+            self.store(access, copy.value, copy.operands, copy.kind)
             if access.buffer == STATUS:
                 (check,) = (each for each in nest.checks if each.number == access.offset)
                 self._checks[check] = None

@@ -38,6 +38,21 @@ class StoreKind(enum.Enum):
     WRITE = "write"
     # Of the value over each run of `Access.rows_per_sum` rows, which count in row-major order.
     PARTIAL_SUM = "partial sum"
+    # The rest are ordered. Each point replaces its element, or combines its value with it.
+    REPLACE = "replace"
+    ADD = "add"
+    MUL = "mul"
+    MAX = "max"
+    MIN = "min"
+
+    @property
+    def is_ordered(self) -> bool:
+        return self not in (StoreKind.WRITE, StoreKind.PARTIAL_SUM)
+
+    @property
+    def opcode(self) -> Opcode | None:
+        """What makes the new element from the old one and the value."""
+        return Opcode.__members__.get(self.name)
 
 
 class Store(NamedTuple):
@@ -46,6 +61,9 @@ class Store(NamedTuple):
     They are a bool guard, and after that an int64 number of elements to add to the address. Where
     the guard is false, nothing is written and the address may be invalid. Points that write one
     element must write the same value, since they run in no fixed order.
+
+    An *ordered* store has both operands, and is its nest's only store. The points of a row take
+    effect in row-major order, and only its displacement moves it within a row. No two rows meet.
     """
 
     access: int
@@ -94,6 +112,11 @@ class Body(NamedTuple):
     @property
     def has_guarded_stores(self) -> bool:
         return any(store.operands for store in self.stores)
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether it is a scatter whose points may meet: see `Store`."""
+        return any(store.kind.is_ordered for store in self.stores)
 
 
 class Access(NamedTuple):

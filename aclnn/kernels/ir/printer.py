@@ -32,6 +32,7 @@ class _Printer:
         self.axes += [f"r{axis}" for axis in range(nest.reduced)]
         accesses = enumerate(nest.accesses)
         self.moving = {number for number, each in accesses if any(each.strides[nest.parallel :])}
+        self.moving.update(each.access for each in nest.body.stores if each.kind.is_ordered)
         self.in_row = varying(nest.body, self.moving)
         # Constants are written where they are used.
         self.done = {n for n, each in enumerate(instructions) if each.op is Opcode.CONSTANT}
@@ -114,7 +115,10 @@ class _Printer:
             row = f"({row})" if " " in row else row
             run = f"{row} // {access.rows_per_sum} * {self.nest.row_length}"
             return f"{self._element(access, [run])} += {value}"
-        statement = f"{self._element(access, operands[1:])} = {value}"
+        element = self._element(access, operands[1:])
+        if store.kind.opcode:
+            value = f"{store.kind.opcode}({element}, {value})"
+        statement = f"{element} = {value}"
         return f"if {operands[0]}: {statement}" if operands else statement
 
     def _element(self, access: Access, displacements: Sequence[str]) -> str:

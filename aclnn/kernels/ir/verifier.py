@@ -120,7 +120,16 @@ def _of_store(nest: Nest, store: Store, axes: list[int]) -> Iterator[str]:
         yield f"cannot write {value.dtype} to {access}"
     if not Opcode.LOAD.admits(value.dtype, [instructions[each].dtype for each in store.operands]):
         yield "must have a bool guard, and an int64 displacement"
-    if store.operands and nest.reduced:
+    if store.kind.is_ordered:
+        if len(store.operands) != 2 or len(nest.stores) > 1:
+            yield "is ordered, and so must be displaced and alone"
+        if _axes_of(access) != (1 << nest.parallel) - 1:
+            yield "is ordered, and so must move from row to row, and not within one"
+        if any(each.op.is_reduction for each in instructions):
+            yield "is ordered, in a nest that reduces"
+        if store.kind.opcode and value.dtype not in store.kind.opcode.dtypes:
+            yield f"cannot {store.kind.value} {value.dtype}"
+    elif store.operands and nest.reduced:
         yield "is guarded, in a nest that reduces"
     if store.is_partial_sum != (access.rows_per_sum > 0):
         yield "must be a partial sum exactly if its access says over how many rows"

@@ -59,11 +59,11 @@ def facts(name: str, chip: str) -> dict[str, Any]:
 def operator_rules(chip: str) -> dict[str, dict[str, Any]]:
     """The chip's `[operators]` table, as a profile file would give it."""
     declared = DECLARATIONS.items()
-    return {name: _rules(each, chip) for name, each in declared if each.aclnn_names}
+    return {name: _rules(each, chip) for name, each in declared if each.vendor_row}
 
 
 def _rules(operator: Declaration, chip: str) -> dict[str, Any]:
-    name = operator.aclnn_names[0].removeprefix("aclnn")
+    name = operator.vendor_row
     if name not in document("operators"):
         return {"available": False}
     row = facts(name, chip)

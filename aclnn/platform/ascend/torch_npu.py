@@ -98,10 +98,11 @@ def chip_for(profile: Profile) -> Chip:
 def _row(name: str, profile: Profile, operators: Mapping[str, str]) -> Row:
     row = facts(name, profile.family)
     # Which chips have an operator of ours comes through the profile, which a user may change.
-    is_ours = name in operators
+    judge = operators.get(row.get("judged_as", name), "")
+    is_ours = name in operators and bool(judge)
     return Row(
         name=row.get("name", name),
-        operator=operators[row["judged_as"]] if "judged_as" in row else operators.get(name, ""),
+        operator=judge,
         dtypes=dtypes_in(row.get("dtypes", "")),
         tested=dtypes_in(row.get("tested", "")),
         index=dtypes_in(row.get("index", "")),

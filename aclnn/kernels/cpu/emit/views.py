@@ -10,7 +10,10 @@ from aclnn.kernels.cpu.emit.masking import masked_load, masked_store
 from aclnn.kernels.cpu.emit.streaming import stream
 from aclnn.kernels.cpu.llvm import Function, Register, join
 from aclnn.kernels.cpu.math.conversions import stored_element
+from aclnn.kernels.cpu.math.instructions import spell
 from aclnn.kernels.cpu.schedule import X
+from aclnn.kernels.ir.loops import Instruction
+from aclnn.opcodes import Opcode
 
 
 class Cursor(NamedTuple):
@@ -102,6 +105,9 @@ class View(NamedTuple):
                 if mask
                 else first.load(element, lanes)
             )
+        elif step == -1 and mask is None:
+            last = self.address.offset(1 - lanes - cursor.position, element)
+            value = last.load(element, lanes).shuffle(range(lanes)[::-1])
         elif step == 2 and mask is None and lanes > 1:
             # The second half starts one element early, so that it ends with the last one wanted.
             first = self.address.offset(cursor.position * 2, element)
@@ -171,6 +177,16 @@ class View(NamedTuple):
                 view.store(value.vector, cursor)
         else:
             _scatter(view._addresses(cursor, distances), _storable(value.vector), mask)
+
+    def update(
+        self, cursor: Cursor, op: Opcode, value: Register, guard: Operand, distance: Operand
+    ) -> None:
+        """Combines a vector with what is stored. Its lanes share the guard and the distance."""
+        assert guard.shared is not None and distance.shared is not None
+        with value.function.when(guard.shared):
+            view, _ = self._displaced(distance)
+            operands = view.load(cursor), value
+            view.store(spell(Instruction(op, self.dtype), self.dtype, operands), cursor)
 
     def _displaced(self, distance: Operand | None) -> tuple[View, Register | None]:
         """Moved by a distance that all lanes share. Any other is left for each lane to add."""

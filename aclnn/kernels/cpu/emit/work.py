@@ -39,6 +39,9 @@ def write(statement: Write, evaluator: Evaluator, streams: Mapping[int, Register
             view = views[store.access].moved(Y, row)
             if statement.phases > 1:
                 view.store_interleaved([values[n.value] for n in stores[index::count]], cursor)
+            elif store.kind.opcode:
+                value, *place = (evaluator.operand(n, values[n]) for n in store.inputs)
+                view.update(cursor, store.kind.opcode, value.vector, *place)
             elif store.operands:
                 view.store_guarded(cursor, *(evaluator.operand(n, values[n]) for n in store.inputs))
             else:

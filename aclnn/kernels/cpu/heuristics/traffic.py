@@ -91,7 +91,7 @@ class Traffic:
     def step(self, access: int, axis: str) -> int | None:
         if axis == X:
             stride = self.draft.strides[access][X]
-            is_known = stride in (0, 1) or (stride == 2 and access in self._plain)
+            is_known = stride in (0, 1) or (stride in (-1, 2) and access in self._plain)
             return stride if is_known and access not in self.staged else None
         if axis == Y:
             return 0 if access in self.repeated else None

@@ -1,0 +1,139 @@
+"""Ordered scatters, without atomics.
+
+A row belongs to one thread, or to one warp, which takes its points in order. Where that would
+leave most of a GPU idle, several *owners* walk each row. Each has a share of the elements, and
+skips the points that go to the others. Their number is bounded, so the work stays linear.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from aclnn.dtypes import BOOL, INT8, INT64
+from aclnn.kernels.contiguity import contiguity
+from aclnn.kernels.cuda import instructions
+from aclnn.kernels.cuda.packs import PackWriter
+from aclnn.kernels.cuda.schedule import Style
+from aclnn.kernels.ir.builder import NestBuilder
+from aclnn.kernels.ir.loops import POSITION, Access, Axis, Instruction, Nest, Scalar
+from aclnn.kernels.scatters import moves_together
+from aclnn.opcodes import Opcode
+
+WARP = 32
+# How many points a thread tests at a time, so that their indices load together.
+SCATTER_ITEMS = 4
+WANTED_THREADS = 1 << 16
+# An owner that is a warp tests 32 points in one step, so there may be more of those.
+MAX_OWNERS = {Style.SCATTER: 32, Style.WARP_SCATTER: 256}
+# What each owner should have to do, in steps.
+MIN_STEPS = 32
+# 2^64 over the golden ratio. The high bits of a product with it deal out any evenly spaced numbers.
+_MIXER = 0x9E3779B97F4A7C15
+
+
+def team_of(style: Style) -> int:
+    return WARP if style is Style.WARP_SCATTER else 1
+
+
+def arranged_for_scatter(nest: Nest) -> tuple[Nest, Style]:
+    """With an axis of each kind at least, and with owners if it gains by them."""
+    strides = nest.stores[0].strides
+    order = sorted(range(nest.parallel), key=lambda axis: -abs(strides[axis]))
+    nest = nest.collapsed([*order, *range(nest.parallel, len(nest.extents))])
+    style = Style.WARP_SCATTER if _suits_a_warp(nest) else Style.SCATTER
+    team = team_of(style)
+    wanted = min(WANTED_THREADS // nest.rows, nest.row_length // MIN_STEPS) // team
+    bits = min(wanted, MAX_OWNERS[style]).bit_length() - 1
+    axes = [Axis(extent, axis, 1) for axis, extent in enumerate(nest.extents)]
+    before = [Axis(1 << max(bits, 0), None, 0)] * (bits > 0 or not nest.parallel)
+    after = [Axis(1, None, 0)] * (not nest.reduced)
+    nest = nest.with_axes([*before, *axes, *after], max(nest.reduced, 1))
+    return _with_owners(nest, bits) if bits > 0 else nest, style
+
+
+def _suits_a_warp(nest: Nest) -> bool:
+    """Otherwise, neighbouring threads take neighbouring rows."""
+    if nest.row_length < WARP // 2:
+        return False
+    if nest.rows < WARP // 4:
+        return True
+    along, across = contiguity(nest, {each: nest.footprint(each) for each in nest.loads}, (1,))
+    is_dense = nest.stores[0].strides[nest.parallel - 1] == 1
+    return along > across and not (is_dense and moves_together(nest, nest.parallel - 1))
+
+
+def _with_owners(nest: Nest, bits: int) -> Nest:
+    """The first axis counts them. Within a row, an element is known by its displacement."""
+    builder, (store,) = NestBuilder(), nest.body.stores
+    store = store.renumbered(builder.take(nest, store.inputs))
+    guard, distance = store.operands
+    mixed = builder.emit(
+        Opcode.MUL, INT64, (distance, builder.emit(Opcode.CONSTANT, INT64, (), _MIXER))
+    )
+    shift = builder.scalar(Scalar(-1 << 62, INT64, 64 - bits))
+    owner = builder.emit(Opcode.SHIFT_RIGHT, INT64, (mixed, shift))
+    # The shift keeps the sign, so owners count from below zero.
+    own = Access(POSITION, INT8, -1 << bits - 1, (1, *[0] * (len(nest.extents) - 1)))
+    is_own = builder.emit(Opcode.EQ, BOOL, (owner, builder.index(own, INT64)))
+    operands = builder.emit(Opcode.MUL, BOOL, (guard, is_own)), distance
+    builder.store(nest.stores[0], store.value, operands, store.kind)
+    return builder.finish(nest.extents, nest.reduced)
+
+
+class ScatterWriter(PackWriter):
+    """Each load is of one element, and is made where its value is first needed."""
+
+    def places(self, number: int) -> str:
+        return "row, place[item]"
+
+    def expression(self, number: int, known: Mapping[int, str]) -> str:
+        op, _, operands, _ = self.instructions[number]
+        if op is not Opcode.LOAD:
+            return super().expression(number, known)
+        if operands:
+            return self.guarded_element(number, known, "place[item].valid")
+        return f"load_if({self.lane_address(number)}, place[item].valid)"
+
+    def write(self) -> None:
+        code, schedule = self.code, self.schedule
+        (store,) = schedule.body.stores
+        code.line(f"constexpr int TEAM = {team_of(schedule.style)};")
+        code.line("const Index own = unit * (THREADS / TEAM) + thread / TEAM;")
+        code.line("const auto row = locate<1, false>(nest.outer, own);")
+        code.line("if (!row.valid) return;")
+        with code.block("for (Index first = 0; first < nest.inner.count; first += ITEMS * TEAM)"):
+            code.line(f"Place<Index, {schedule.inner_axes}> place[ITEMS];")
+            code.line("long long distance[ITEMS];")
+            with code.unrolled("item", "ITEMS"):
+                point = "first + item * TEAM + thread % TEAM"
+                code.line(f"place[item] = locate<1, false>(nest.inner, {point});")
+                guard, distance = map(self.compute(store.operands, self.known).get, store.operands)
+                code.line(f"distance[item] = {distance};")
+                code.line(f"place[item].valid &= {guard};")
+            with code.unrolled("item", "ITEMS"):
+                if schedule.style is Style.SCATTER:
+                    with code.block("if (place[item].valid)"):
+                        code.line(self._update())
+                else:
+                    self._update_in_turns()
+
+    def _update(self) -> str:
+        """Computes the value, and gives the statement that puts it in its place."""
+        (store,) = self.schedule.body.stores
+        dtype, op = self.schedule.accesses[store.access].dtype, store.kind.opcode
+        value = self.compute([store.value], self.known)[store.value]
+        self.code.line(f"auto *element = nest.tensor{store.access}.at(row) + distance[item];")
+        if op:
+            old = f"({self.type_of(store.value)})*element"
+            value = instructions.spell(Instruction(op, dtype), dtype, [old, value])
+        return f"*element = {value};"
+
+    def _update_in_turns(self) -> None:
+        code = self.code
+        code.line("if (!any_in_warp(place[item].valid)) continue;")
+        update = self._update()
+        code.comment("Lanes that meet take turns, and the others go together.")
+        code.line("int turn = turn_in_warp(place[item].valid, distance[item]);")
+        with code.block("for (; any_in_warp(turn >= 0); --turn)"):
+            code.line(f"if (turn == 0) {update}")
+            code.line("__syncwarp();")
