@@ -199,8 +199,10 @@ def _choose_product(order: Arrangement, product: Product, machine: Machine) -> P
         if right.reading is Reading.WIDENED and not sums.is_float:
             kernel = kernel._replace(format=Format(kernel.left(machine), interleaved=True))
         kernel = kernel._replace(step=kernel.sliver * kernel.format.stored.itemsize)
-    # A single tile of rows is one long stream for each sliver, which the processor follows.
-    if weights and HEIGHT < rows <= columns:
+    # Widening keeps few loads in flight. Plain weights are streams that the processor follows.
+    if weights and weights.is_packed and rows <= HEIGHT and weights.format != Format(sums):
+        kernel = kernel._replace(prefetch=Prefetch.PANELS)
+    elif weights and HEIGHT < rows <= columns:
         kernel = kernel._replace(prefetch=Prefetch.BLOCK)
     elif left.reading is Reading.IN_PLACE and rows > HEIGHT:
         kernel = kernel._replace(prefetch=Prefetch.ROWS)

@@ -11,6 +11,7 @@ The routine knows nothing of factors' formulas or of epilogues, so a few copies 
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from aclnn.dtypes import INT8, INT16, DType
 from aclnn.kernels.cpu.contraction.formats import Format, interleaved
 from aclnn.kernels.cpu.emit.kernel import ENTRY
 from aclnn.kernels.cpu.llvm import Function, Register, Variable, join, module_text
-from aclnn.kernels.cpu.machine import Machine
+from aclnn.kernels.cpu.machine import CACHE_LINE, Machine
 from aclnn.kernels.cpu.math.conversions import element_of
 from aclnn.layout import PANEL
 
@@ -32,6 +33,8 @@ ROWS_AHEAD = 8
 SHARE_BITS = 16
 # More streams than this read no faster.
 _MAX_SLIVERS = 4
+# How far down its panel each of them is prefetched.
+_BYTES_AHEAD = 2048
 
 
 class Prefetch(enum.Enum):
@@ -40,6 +43,7 @@ class Prefetch(enum.Enum):
     NOTHING = "nothing"
     ROWS = "the next rows"
     BLOCK = "a share of the next block"
+    PANELS = "further down the panels"
 
 
 class Microkernel(NamedTuple):
@@ -97,7 +101,7 @@ class Job(NamedTuple):
     shifts: Register
     scales: Register
     # The block's rows share out the next block's slivers between them: each step of each row asks
-    # for a `share` of a `unit` of bytes.
+    # for a `share` of a `unit` of bytes. With `Prefetch.PANELS`, that unit is a whole panel.
     upcoming: Register
     unit: Register
     share: Register
@@ -288,6 +292,21 @@ class _Writer:
                 row.offset(job.offsets.word(depth)).prefetch(level=2)
 
             return next_rows
+        if prefetch is Prefetch.PANELS:
+            kernel = self.kernel
+            size = kernel.step * self.together * steps // kernel.format.depth_per_row
+            bases = [job.slivers.word(first + each, "ptr") for each in range(slivers)]
+            position = Variable(top.like(_BYTES_AHEAD))
+
+            def further_down(depth: Register) -> None:
+                # At the end of its panel, each stream goes on in the next tile's.
+                ahead = position.get()
+                position.set(ahead + size)
+                ahead += (ahead < job.unit).choose(0, job.unit * (slivers - 1))
+                for base, line in itertools.product(bases, range(0, size, CACHE_LINE)):
+                    base.offset(ahead + line).prefetch(level=2)
+
+            return further_down
         upcoming = [job.upcoming.word(first + each, "ptr") for each in range(slivers)]
         earlier = ((job.first_row + top) * job.depth * job.share) >> SHARE_BITS
         units = (job.share * (height * steps) + ((1 << SHARE_BITS) - 1)) >> SHARE_BITS

@@ -96,5 +96,7 @@ def _product_words(
     units, unit = together, step
     if weights and 0 < step <= CLOSE_BYTES:
         units, unit = -(-step * together // weights.format.depth_per_row), 1
+    if weights and product.microkernel.prefetch is Prefetch.PANELS:
+        unit = step * blocks.depth // weights.format.depth_per_row
     _, left_pitch = left_tile(product, blocks, machine)
     return ProductWords(0, run, step, units, unit, left_pitch)
