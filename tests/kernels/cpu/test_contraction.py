@@ -147,6 +147,29 @@ def test_weights_that_are_dequantised_in_registers_or_once_a_block(form, machine
     check(operator, expected, x, weight, scale, **options)
 
 
+@pytest.mark.parametrize(("depth", "group"), [(2080, 32), (328, 0)])
+def test_one_row_by_int4_is_accurate_whatever_the_sizes_of_its_elements(depth, group, machine):
+    """Each column picks one element or sums them all, so no large term hides a small one."""
+    random = np.random.default_rng(0)
+    codes = np.eye(depth, 112, dtype=np.int8) * -8
+    codes[:, 96:] = random.integers(-8, 8, (depth, 16))
+    weight, scale = aclnn.pack(as_int4(codes, -2)), np.ones((depth // (group or depth), 112), "f")
+    plain = random.standard_normal(depth)
+    rows = [plain * size for size in (1, 0, 1e-42, 2e-30, 1e-28, 1e34)]
+    rows += [plain * 2.0 ** random.uniform(0, spread, depth) for spread in (6, 12, 60)]
+    rows += [np.where(np.arange(depth) == 40, odd, plain) for odd in (0, 1e9, np.inf, np.nan)]
+    for x in (each[None].astype("f") for each in [*rows, np.full(depth, 2 - 2**-23)]):
+        found = aclnn.weight_quant_batch_matmul(x, weight, scale, group_size=group)[0]
+        with np.errstate(invalid="ignore"):
+            terms = wide(x).T * codes
+            expected = terms.sum(0)
+            is_close = abs(found - expected) <= 2**-22 * abs(terms).sum(0)
+        np.testing.assert_allclose(found[:96], expected[:96], 2**-15)
+        finite = np.isfinite(expected)
+        np.testing.assert_array_equal(found[~finite], expected[~finite])
+        assert (is_close | ~finite)[96:].all()
+
+
 def test_a_short_last_group_leaves_the_others_their_fast_path():
     x, codes, scale = whole((1, 576)), whole((576, 128), "int8"), whole((5, 128))
     expected = wide(x) @ (codes * np.repeat(scale, 128, 0)[:576])

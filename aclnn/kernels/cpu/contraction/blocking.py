@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 
+from aclnn.kernels.cpu.contraction import fixed_point
 from aclnn.kernels.cpu.contraction.heuristics import (
     Choice,
     ProductChoice,
@@ -116,6 +117,8 @@ def left_tile(product: ProductChoice, blocks: Blocks[int], machine: Machine) -> 
     """Its number of lines, and their pitch."""
     rows, depth = min(blocks.strip, blocks.height), min(blocks.block_depth, blocks.depth)
     size, lanes = product.microkernel.sums.itemsize, machine.lanes
+    if product.microkernel.fixed_point:
+        rows = fixed_point.LINES
     if product.left.reading is Reading.ACROSS_LINES:
         return -(-rows // lanes), _pitch(depth * lanes * size)
     if product.left.reading is Reading.ACROSS_RUNS:

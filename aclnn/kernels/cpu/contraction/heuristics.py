@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from aclnn.dtypes import INT8
 from aclnn.kernels.contraction import Axes, Contraction, Product, group_selector
-from aclnn.kernels.cpu.contraction.formats import Format
+from aclnn.kernels.cpu.contraction.formats import Format, Int4
 from aclnn.kernels.cpu.contraction.microkernel import (
     BUSY_REGISTERS,
     HEIGHT,
@@ -199,6 +199,10 @@ def _choose_product(order: Arrangement, product: Product, machine: Machine) -> P
         if right.reading is Reading.WIDENED and not sums.is_float:
             kernel = kernel._replace(format=Format(kernel.left(machine), interleaved=True))
         kernel = kernel._replace(step=kernel.sliver * kernel.format.stored.itemsize)
+    if _suits_fixed_point(order, kernel, machine):
+        kernel = kernel._replace(height=1, fixed_point=True)
+        part = factor(order.nest, product.left, sums, (order.batch, order.rows, order.depth))
+        left = Way(_walking_cost(part, machine), Reading.ALONG_DEPTH, part)
     # Widening keeps few loads in flight. Plain weights are streams that the processor follows.
     if weights and weights.is_packed and rows <= HEIGHT and weights.format != Format(sums):
         kernel = kernel._replace(prefetch=Prefetch.PANELS)
@@ -207,6 +211,11 @@ def _choose_product(order: Arrangement, product: Product, machine: Machine) -> P
     elif left.reading is Reading.IN_PLACE and rows > HEIGHT:
         kernel = kernel._replace(prefetch=Prefetch.ROWS)
     return ProductChoice(left, right, weights, kernel)
+
+
+def _suits_fixed_point(order: Arrangement, kernel: Microkernel, machine: Machine) -> bool:
+    is_plain_int4 = kernel.format.int4 is Int4.DEPTH and not kernel.format.shifted
+    return machine.is_x86 and is_plain_int4 and order.size(order.rows) == 1
 
 
 def _reads_in_place(weights: Weights, rows: int, kernel: Microkernel, machine: Machine) -> bool:

@@ -16,7 +16,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from aclnn.dtypes import INT8, INT16, DType
-from aclnn.kernels.cpu.contraction.formats import Format, interleaved
+from aclnn.kernels.cpu.contraction import fixed_point
+from aclnn.kernels.cpu.contraction.formats import NIBBLES, Format, interleaved
 from aclnn.kernels.cpu.emit.kernel import ENTRY
 from aclnn.kernels.cpu.llvm import Function, Register, Variable, join, module_text
 from aclnn.kernels.cpu.machine import CACHE_LINE, Machine
@@ -55,6 +56,7 @@ class Microkernel(NamedTuple):
     step: int = 0  # `Job.step`, where it is always the same
     height: int = HEIGHT
     prefetch: Prefetch = Prefetch.NOTHING
+    fixed_point: bool = False  # of a single row, whose table then lists `fixed_point.LINES`
 
     def lanes(self, machine: Machine) -> int:
         return min(self.sliver, register_lanes(self.sums, machine))
@@ -62,6 +64,7 @@ class Microkernel(NamedTuple):
     def slivers(self, height: int, machine: Machine) -> int:
         """How wide a tile of that height is. A quarter of the registers hold no sums."""
         registers = min(BUSY_REGISTERS, machine.registers * 3 // 4 // height)
+        registers //= 1 + self.fixed_point  # each then has two halves
         slivers = max(1, min(_MAX_SLIVERS, registers * self.lanes(machine) // self.sliver))
         return 1 << slivers.bit_length() - 1
 
@@ -168,20 +171,54 @@ class _Writer:
         turn = max(2, kernel.format.depth_per_row)
         prefetch = self._prefetcher(top, height, first, slivers, turn)
         position, run_offset = Variable(top.like(0)), Variable(column)
+        units = Variable(job.rows.word(2 * kernel.fixed_point, "ptr"))
 
         with function.count(0, job.depth, job.run) as start:
             stop = (start + job.run).intrinsic("smin", job.depth)
             totals = [[Variable(zero) for _ in range(count)] for _ in rows]
             shifts, scales = (each.offset(run_offset.get()) for each in (job.shifts, job.scales))
-            with function.count(start, stop - (turn - 1), turn) as depth:
-                prefetch(depth)
-                self._steps(rows, bases, shifts, totals, position, depth, turn)
+            unit = None
+            if kernel.fixed_point:
+                unit = units.get().load("float")
+                units.set(units.get().offset(1, "float"))
+            for is_whole in function.either(unit > 0, usually=True) if unit else [False]:
+                if unit and is_whole:
+                    sums = self._fixed_point_run(bases, position, start, stop, prefetch)
+                    for total, (upper, lower) in zip(totals[0], sums):
+                        total.set(fixed_point.joined(upper.get(), lower.get(), unit))
+                    continue
+                with function.count(start, stop - (turn - 1), turn) as depth:
+                    prefetch(depth)
+                    self._steps(rows, bases, shifts, totals, position, depth, turn)
             if kernel.format.depth_per_row == 1:
                 with function.when(((stop - start) & 1) > 0):
                     self._steps(rows, bases, shifts, totals, position, stop - 1, 1)
             corner = job.sums.offset(top * job.pitch + column)
             self._add_to_memory(totals, corner, scales, (job.adds | start).equals(0))
             run_offset.set(run_offset.get() + job.pitch)
+
+    def _fixed_point_run(
+        self,
+        bases: Sequence[Register],
+        position: Variable,
+        start: Register,
+        stop: Register,
+        prefetch: Callable[[Register], None],
+    ) -> Sequence[tuple[Variable, Variable]]:
+        """Each register's sums with the row's upper halves, and with its lower ones."""
+        function, lanes, halves = self.function, self.lanes, self.job.rows.word(1, "ptr")
+        places = list(itertools.product(bases, range(0, self.kernel.sliver, lanes)))
+        zero = function.constant(0, "i32", lanes)
+        sums = [(Variable(zero), Variable(zero)) for _ in places]
+        with function.count(start, stop, NIBBLES) as depth:
+            prefetch(depth)
+            here = position.get()
+            position.set(here + self.step)
+            words = [base.offset(here).offset(n, "i32").load("i32", lanes) for base, n in places]
+            for number, half, left, right in fixed_point.terms(halves, depth, words):
+                total = sums[number][half]
+                total.set(_in_order(self._multiply_add(left, right, total.get())))
+        return sums
 
     def _steps(
         self,

@@ -150,7 +150,8 @@ class ContractionSection(NamedTuple):
 
     def _loops(self, product: ProductSchedule, is_last: bool) -> Loop:
         kernel = product.microkernel
-        multiply = _Work(f"multiply {kernel.format}, prefetching {kernel.prefetch.value}")
+        how = " in fixed point" * kernel.fixed_point
+        multiply = _Work(f"multiply {kernel.format}{how}, prefetching {kernel.prefetch.value}")
         columns = Loop("columns", LoopKind.VECTOR, kernel.sliver, body=(multiply,))
         strip: list[Statement] = [
             _Work(f"read the left factor {product.left_reading.value}"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from aclnn.dtypes import DType
+from aclnn.kernels.cpu.contraction import fixed_point
 from aclnn.kernels.cpu.contraction.formats import Format, interleaved
 from aclnn.kernels.cpu.contraction.microkernel import ROWS_AHEAD
 from aclnn.kernels.cpu.contraction.schedule import (
@@ -88,6 +89,12 @@ class Staging:
             self._left.copy(matrix, depth, rows, _into_rows(tile, pitch))
             with function.count(0, rows.size) as row:
                 table.set_word(row, tile.offset(row, element_of(dtype)))
+        elif self.kernel.fixed_point:
+            self._left.copy(matrix, rows, depth, _into_rows(tile, pitch))
+            lines = [tile.offset(pitch * each) for each in range(fixed_point.LINES)]
+            fixed_point.split_row(lines, depth.size, self.words.run)
+            for number, line in enumerate(lines):
+                table.set_word(number, line)
         else:
             self._left.copy(matrix, rows, depth, _into_rows(tile, pitch))
             with function.count(0, rows.size) as row:
@@ -104,7 +111,8 @@ class Staging:
             if walk:
                 run = self.words.run
                 runs = Stretch(depth.start.binary("udiv", run), ceiling(depth.size, run))
-                walk.copy(walk.matrix(batch), runs, columns, _into_rows(tile, scratch.sums_pitch))
+                put = _into_rows(tile, scratch.sums_pitch)
+                walk.copy(walk.matrix(batch), runs, columns, put, beside=True)
         if reading in (Reading.IN_PLACE, Reading.WIDENED):
             self._list_slivers(self._right, scratch.slivers, batch, depth.start, columns)
         if reading is Reading.IN_PLACE:

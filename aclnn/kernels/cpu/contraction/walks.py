@@ -123,13 +123,17 @@ class Walk:
         outer: Stretch,
         inner: Stretch,
         put: Callable[[Register, Register, Register], None],
+        *,
+        beside: bool = False,
     ) -> None:
         """Calls `put(row, column, vector)`, counting from the block's corner.
 
-        The last vector of a run has spare lanes, which the next run overwrites.
+        The last vector of a run has spare lanes, which the next run overwrites. With `beside`, it
+        also prefetches the next block of columns.
         """
         with self._rows(matrix, outer, inner) as (pointers, row, run):
-            for place in self._vectors(self._evaluator(pointers), [self._value], run.size):
+            evaluator, further = self._evaluator(pointers), inner.size if beside else None
+            for place in self._vectors(evaluator, [self._value], run.size, further):
                 value = place.evaluate([self._value])[self._value]
                 put(row, run.start + place.cursor.position, value)
 
@@ -179,7 +183,11 @@ class Walk:
             yield _at(corner, self._outer, [row]), rows.start + row, run
 
     def _vectors(
-        self, evaluator: Evaluator, roots: Sequence[int], length: Register
+        self,
+        evaluator: Evaluator,
+        roots: Sequence[int],
+        length: Register,
+        further: Register | None = None,
     ) -> Iterator[Evaluator]:
         """Iterate to write the loop over whole vectors, and then that over masked ones."""
         formula, lanes = self._formula, self._function.machine.lanes
@@ -195,9 +203,10 @@ class Walk:
             for access, stride in enumerate(self._outer.strides[-1]):
                 view = evaluator.views[access]
                 if view.step(X) == 1 and access not in indirect:
-                    ahead = view.moved(X, cursor.position).address.offset(stride * _ROWS_AHEAD)
-                    for line in range(0, cursor.lanes * view.dtype.itemsize, CACHE_LINE):
-                        ahead.offset(line).prefetch(level=2)
+                    here, size = view.moved(X, cursor.position).address, view.dtype.itemsize
+                    for ahead in filter(None, (stride * _ROWS_AHEAD, further and further * size)):
+                        for line in range(0, cursor.lanes * size, CACHE_LINE):
+                            here.offset(ahead + line).prefetch(level=2)
             place = evaluator.at(cursor)
             place.share(self._per_vector)
             yield place
