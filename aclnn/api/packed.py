@@ -21,6 +21,7 @@ from aclnn.runtime.cuda.memory import DeviceArray, DeviceBuffer
 from aclnn.runtime.intake import read_tensor, torch_tensors
 from aclnn.runtime.intake.arrays import address_of, array_maker
 from aclnn.runtime.prepared import Wrapped
+from aclnn.runtime.shortcuts import look_inside
 from aclnn.runtime.tensor import Origin, Tensor, TensorSpec
 
 _SHAPES = {
@@ -35,18 +36,12 @@ class Packed(Wrapper):
     """An immutable copy of a weight, which `aclnn.pack` makes. It goes wherever the weight goes."""
 
     dtype: Any
-    _packing: Packing = field(alias="_packing")
+    shape: Shape
+    kind: str
+    _panels: Panels | None = field(alias="_panels")
     _storage: Any = field(alias="_storage")
     _plain: Layout = field(alias="_plain")  # of what `unpack` gives
     _origin: Origin = field(alias="_origin")
-
-    @property
-    def shape(self) -> Shape:
-        return self._packing.shape
-
-    @property
-    def kind(self) -> str:
-        return self._packing.kind
 
     @property
     def nbytes(self) -> int:
@@ -72,17 +67,16 @@ class Packed(Wrapper):
         """A new tensor with the weight's values: torch's if the weight was, or else an array."""
         out = _allocated(self._plain, self._origin)
         if self._origin is not Origin.SPEC:
-            _UNPACK(
-                self._storage,
-                self._packing.panels and tuple(self._packing.panels),
-                self.shape,
-                out=out,
-            )
+            _UNPACK(self._storage, self._panels and tuple(self._panels), self.shape, out=out)
         return out
 
     def _token(self, name: str, tensors: list[Tensor]) -> PackedLayout:
         tensors.append(Wrapped(read_tensor(self._storage, name), self))
-        return PackedLayout(tensors[-1].layout, self._packing)
+        return PackedLayout(tensors[-1].layout, Packing(self.kind, self.shape, self._panels))
+
+
+# These decide its panels.
+look_inside(Packed, ("_storage", "shape", "kind"))
 
 
 def pack(tensor: Any, kind: str = "matmul") -> Packed:
@@ -114,7 +108,7 @@ def pack(tensor: Any, kind: str = "matmul") -> Packed:
         strides = (*(rows * columns,) * (len(layout.shape) - 2), 1, rows)
     plain = checked_layout("tensor", layout.shape, strides, layout.dtype, layout.device)
     dtype = tensor.dtype if origin in (Origin.TORCH, Origin.NUMPY) else DTypeName(layout.dtype)
-    return Packed(dtype, Packing(kind, layout.shape, panels), storage, plain, origin)
+    return Packed(dtype, layout.shape, kind, panels, storage, plain, origin)
 
 
 def _pack_bytes(

@@ -53,14 +53,6 @@ class Contraction(NamedTuple):
         return Contraction(self.nest, products, self.batch, self.columns, self.rows)
 
 
-def axes_moving(nest: Nest, value: int) -> set[int]:
-    """The axes along which an instruction changes."""
-    instructions = nest.body.instructions
-    used = (instructions[number] for number in needed(instructions, [value]))
-    strides = (nest.accesses[each.payload].strides for each in used if each.op.has_access)
-    return {axis for each in strides for axis, stride in enumerate(each) if stride}
-
-
 def as_contraction(nest: Nest) -> Contraction | None:
     """If each reduction sums products of values that need none, and only results are stored."""
     instructions = nest.body.instructions
@@ -80,7 +72,7 @@ def as_contraction(nest: Nest) -> Contraction | None:
         if not set(totals).isdisjoint(needed(instructions, [term])):
             return None
         left, right = instructions[term].operands
-        first, second = axes_moving(nest, left), axes_moving(nest, right)
+        first, second = nest.axes_moving(left), nest.axes_moving(right)
         if len(first & moves_right) + len(second & moves_left) > (
             len(first & moves_left) + len(second & moves_right)
         ):
@@ -113,7 +105,7 @@ def group_selector(contraction: Contraction) -> int | None:
         if instructions[number].op.has_access
         and nest.accesses[instructions[number].payload].strides[contraction.batch[0]]
     ]
-    if len(moving) != 1 or axes_moving(nest, moving[0]) != set(contraction.batch):
+    if len(moving) != 1 or nest.axes_moving(moving[0]) != set(contraction.batch):
         return None
     op, dtype, operands, _ = instructions[moving[0]]
     return moving[0] if op is Opcode.LOAD and dtype in INDICES and not operands else None

@@ -166,3 +166,10 @@ def test_with_torch():
         torch.testing.assert_close(result, expected)
         ours = torch.autograd.grad(result.sum(), (x, layer.bias))
         torch.testing.assert_close(ours, gradients, rtol=1e-4, atol=1e-4)
+
+
+def test_a_plan_counts_a_packed_weight_s_bytes_once():
+    x, out = np.ones((128, 256), "f"), np.empty((128, 64), "f")
+    weight = aclnn.pack(np.ones((256, 64), "f"))
+    (launch,) = aclnn.matmul.get_workspace_size(x, weight, out)[1].plan.launches
+    assert launch.bytes_moved == x.nbytes + weight.nbytes + out.nbytes

@@ -1,5 +1,6 @@
 """Warm calls skip the checks, so each fact that a check looks at must send a call the long way."""
 
+import functools
 import gc
 import itertools
 import sys
@@ -100,6 +101,15 @@ def test_a_composed_function_has_a_shortcut_for_numbers_that_keep_changing(quick
     call(2.0)  # an exponent that has a plan of its own
     call(g=np.arange(1.0, 13.0)[::2])
     quickly(call)
+
+
+def test_packed_weights_have_shortcuts_and_differ_by_their_own_shapes(quickly):
+    x, weight = np.arange(8.0)[None], np.arange(128.0).reshape(8, 16)
+    layers = aclnn.compose(lambda x, layers: x @ layers[0][0][0])
+    for columns in (16, 13):  # their panels are alike
+        packed, expected = aclnn.pack(weight[:, :columns]), x @ weight[:, :columns]
+        np.testing.assert_array_equal(quickly(functools.partial(aclnn.matmul, x, packed)), expected)
+        np.testing.assert_array_equal(quickly(functools.partial(layers, x, [[[packed]]])), expected)
 
 
 def test_slices_of_one_tensor_share_a_shortcut(quickly):

@@ -11,7 +11,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 
 from aclnn.dtypes import INT8, INT32
-from aclnn.kernels.contraction import Axes, Contraction, Product, axes_moving
+from aclnn.kernels.contraction import Axes, Contraction, Product
 from aclnn.kernels.cuda.lanes import VECTOR_BYTES, guarded_accesses
 from aclnn.kernels.cuda.registers import DATA_REGISTERS
 from aclnn.kernels.cuda.schedule import THREADS, Fetch, Stream
@@ -193,7 +193,7 @@ def _fetches(
         op, _, operands, _ = instructions[number]
         if not op.has_access:
             continue
-        access, moving = _access(nest, number), sorted(axes_moving(nest, number))
+        access, moving = _access(nest, number), sorted(nest.axes_moving(number))
         axes = tuple(axis for axis in moving if sides[axis] > 1)
         if op is Opcode.INDEX:
             whole = all(sides[axis] == nest.extents[axis] for axis in moving)
@@ -202,7 +202,7 @@ def _fetches(
         elif access.buffer in misaligned:
             run = ()
         else:
-            scattered = {axis for operand in operands for axis in axes_moving(nest, operand)}
+            scattered = {axis for operand in operands for axis in nest.axes_moving(operand)}
             run = _run(nest, access, sides, set(axes) - scattered)
         fetches.append(Fetch(number, tuple(axis for axis in axes if axis not in run), run))
     return tuple(fetches)

@@ -216,6 +216,13 @@ class Nest:
         scatters = any(len(store.operands) > 1 for store in body.stores)
         return self.slides or scatters or body.pads or body.gathers
 
+    def axes_moving(self, value: int) -> set[int]:
+        """The axes along which an instruction changes."""
+        instructions = self.body.instructions
+        used = (instructions[number] for number in needed(instructions, [value]))
+        strides = (self.accesses[each.payload].strides for each in used if each.op.has_access)
+        return {axis for each in strides for axis, stride in enumerate(each) if stride}
+
     def footprint(self, access: Access) -> int:
         """The bytes that an access touches."""
         if access.buffer in (POSITION, STATUS):
@@ -232,10 +239,10 @@ class Nest:
     @cached_attribute
     def bytes_moved(self) -> int:
         total = sum(
-            math.prod(self.extents) * dtype.itemsize
+            math.prod(self.extents[axis] for axis in self.axes_moving(number)) * dtype.itemsize
             if len(operands) > 1
             else self.footprint(self.accesses[payload])
-            for op, dtype, operands, payload in self.body.instructions
+            for number, (op, dtype, operands, payload) in enumerate(self.body.instructions)
             if op is Opcode.LOAD
         )
         for store, access in zip(self.body.stores, self.stores):

@@ -24,12 +24,12 @@ from aclnn.runtime.tensor import Origin, Tensor
 if TYPE_CHECKING:
     from aclnn.runtime.shortcuts.loading import Natives
 
-_wrapper: dict[Known, object] = {}
+_wrappers: dict[int, tuple[str, ...]] = {}
 
 
 def look_inside(kind: type, fields: tuple[str, ...]) -> None:
     """Arguments of this type are known by these attributes, which no code may compute."""
-    _wrapper.update({Known.WRAPPER_FIELDS: fields, Known.WRAPPER: kind})
+    _wrappers[id(kind)] = fields
 
 
 @functools.cache
@@ -40,7 +40,7 @@ def load() -> Natives:
     with jit.lock:  # which `fork` waits for: a child would hang on half an import
         from aclnn.runtime.shortcuts.loading import natives
 
-        natives().tell(_wrapper)
+        natives().tell({Known.WRAPPERS: _wrappers})
         return natives()
 
 

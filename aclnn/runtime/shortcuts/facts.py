@@ -13,7 +13,7 @@ from aclnn.kernels.cpu.llvm import Function, Register, Variable
 from aclnn.layout import MAX_RANK
 from aclnn.runtime.shortcuts.records import FACTS_PER_SLOT, STACK_SLOTS, Found, Known, Walk
 
-MAX_DEPTH = 4
+MAX_DEPTH = 8
 MAX_TEXT = 32
 _ONE_OBJECT = 8 + max(MAX_TEXT, 2 * MAX_RANK)  # facts, at most
 _UNBOUNDED = 1 << 61
@@ -156,12 +156,12 @@ def write_describe(function: Function) -> str:
         ((Known.FLOAT,), _float),
         ((Known.STR,), _text),
         ((Known.ARRAY,), _array),
-        ((Known.WRAPPER,), _wrapper),
     ):
         with function.when(walker.is_a(item, *kinds)):
             write(walker, item, depth + 1)
             walker.accept()
-    function.return_now(function.constant(0, "i1"))
+    _wrapper(walker, item, depth + 1)
+    walker.accept()
     return f"internal i1 @describe({walk}, {item}, {depth})"
 
 
@@ -200,7 +200,12 @@ def _text(walker: Walker, item: Register, depth: Register) -> None:
 
 
 def _wrapper(walker: Walker, item: Register, depth: Register) -> None:
-    names = walker.known(Known.WRAPPER_FIELDS, "ptr")
+    kind = number(item.offset(_HEAD - 8).load("ptr"))  # not the type, whose hash could run code
+    key = walker.obtain("PyLong_FromLongLong", kind)
+    names = walker.look_up(walker.known(Known.WRAPPERS, "ptr"), key)
+    walker.python("void", "Py_DecRef", key)
+    walker.refuse_if(is_null(names))
+    walker.python("void", "Py_DecRef", names)  # the dict keeps them for ever
     with walker.function.count(0, walker.python("i64", "PyTuple_Size", names)) as index:
         name = walker.python("ptr", "PyTuple_GetItem", names, index)
         walker.describe_owned(walker.obtain("PyObject_GetAttr", item, name), depth)

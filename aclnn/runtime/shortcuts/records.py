@@ -24,8 +24,7 @@ class Known(enum.IntEnum):
     NONE_TYPE = enum.auto()
     BOOL = enum.auto()
     PROFILE = enum.auto()
-    WRAPPER = enum.auto()  # a type that is described by some of its attributes
-    WRAPPER_FIELDS = enum.auto()  # a tuple of their names
+    WRAPPERS = enum.auto()  # by a type's address, the names of the attributes that describe it
 
     TENSOR = enum.auto()
     PARAMETER = enum.auto()

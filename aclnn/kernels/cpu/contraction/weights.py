@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from aclnn.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, DType
-from aclnn.kernels.contraction import Axes, axes_moving
+from aclnn.kernels.contraction import Axes
 from aclnn.kernels.cpu.contraction.formats import NIBBLES, Format, Int4
 from aclnn.kernels.cpu.contraction.parts import Part, factor
 from aclnn.kernels.ir.loops import Nest
@@ -83,7 +83,7 @@ def _is_load(nest: Nest, value: int) -> bool:
 
 def _displacement_moves(nest: Nest, load: int, axes: Axes) -> bool:
     distance = nest.body.instructions[load].operands[1:]
-    return any(not axes_moving(nest, each).isdisjoint(axes) for each in distance)
+    return any(not nest.axes_moving(each).isdisjoint(axes) for each in distance)
 
 
 def as_lines(order: Arrangement, value: int, dtype: DType, batch: Axes, lines: Axes) -> Part | None:
@@ -147,14 +147,14 @@ def _stored(order: Arrangement, value: int, sums: DType) -> tuple[int | None, In
                 if position.op is Opcode.INDEX and axes and nest.extents[axes[-1]] == NIBBLES:
                     _, _, offset, strides, *_ = nest.accesses[position.payload]
                     counts = tuple(int(axis == axes[-1]) for axis in range(len(strides)))
-                    if (offset, strides) == (0, counts) and axes[-1] not in axes_moving(nest, word):
+                    if (offset, strides) == (0, counts) and axes[-1] not in nest.axes_moving(word):
                         return word, int4
     return None, Int4.NONE
 
 
 def _still_span(order: Arrangement, value: int) -> int:
     """How many steps along the depth a value stays the same for."""
-    moving = axes_moving(order.nest, value)
+    moving = order.nest.axes_moving(value)
     last = max((at for at, axis in enumerate(order.depth) if axis in moving), default=-1)
     return order.size(order.depth[last + 1 :])
 
