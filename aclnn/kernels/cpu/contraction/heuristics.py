@@ -239,7 +239,9 @@ def _left_way(order: Arrangement, value: int, kernel: Microkernel, machine: Mach
             if abs(step) <= 4 * dtype.itemsize:
                 return Way(0, Reading.IN_PLACE, lying)
             crowds = step % _CROWDING_BYTES == 0 and run > 16
-            ways.append(Way(_STRIDED_COST * (10 if crowds else 1), Reading.IN_PLACE, lying))
+            # The lines of a few channels are still in the cache for the next tap.
+            cost = _STRIDED_COST * (10 if crowds else min(1, run / 16))
+            ways.append(Way(cost, Reading.IN_PLACE, lying))
     part = factor(order.nest, value, dtype, (order.batch, order.rows, order.depth))
     ways.append(Way(_walking_cost(part, machine), Reading.ALONG_DEPTH, part))
     if together == 1:

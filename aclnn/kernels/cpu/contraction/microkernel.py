@@ -104,7 +104,8 @@ class Job(NamedTuple):
     shifts: Register
     scales: Register
     # The block's rows share out the next block's slivers between them: each step of each row asks
-    # for a `share` of a `unit` of bytes. With `Prefetch.PANELS`, that unit is a whole panel.
+    # for a `share` of a `unit` of bytes. With `Prefetch.PANELS`, that unit is a whole panel, and with
+    # `Prefetch.ROWS` it is how far behind the loads those are asked for.
     upcoming: Register
     unit: Register
     share: Register
@@ -326,7 +327,7 @@ class _Writer:
             def next_rows(depth: Register) -> None:
                 # The rows take turns, so each is asked for once in a cache line's worth of steps.
                 row = below.word((depth >> 1) & (ROWS_AHEAD - 1), "ptr")
-                row.offset(job.offsets.word(depth)).prefetch(level=2)
+                row.offset(job.offsets.word(depth) - job.unit).prefetch(level=2)
 
             return next_rows
         if prefetch is Prefetch.PANELS:

@@ -22,6 +22,9 @@ from aclnn.kernels.cpu.machine import Machine
 
 # Work is counted as for other kernels, in the bytes that would take as long to move.
 _WORK_PER_CYCLE = 10
+# Rows that lie a multiple of this many bytes apart share the sets of the first cache. Prefetching
+# the next ones would evict the lines in use, unless it lags by some of those sets.
+_CROWDED_PITCH, _PREFETCH_LAG = 2048, 512
 
 
 def schedule_contraction(
@@ -98,5 +101,9 @@ def _product_words(
         units, unit = -(-step * together // weights.format.depth_per_row), 1
     if weights and product.microkernel.prefetch is Prefetch.PANELS:
         unit = step * blocks.depth // weights.format.depth_per_row
+    if product.microkernel.prefetch is Prefetch.ROWS:
+        left = product.left.part
+        pitch = left.own_strides(left.outer)[-1] * product.microkernel.left(machine).itemsize
+        unit = _PREFETCH_LAG * (pitch % _CROWDED_PITCH == 0)
     _, left_pitch = left_tile(product, blocks, machine)
     return ProductWords(0, run, step, units, unit, left_pitch)
