@@ -35,10 +35,12 @@ class Group(enum.Enum):
     ELEMENTWISE = enum.auto()
     TRANSCENDENTAL = enum.auto()  # elementwise, and a polynomial's worth of work
     REDUCTION = enum.auto()  # it has a row in `kernels/ir/reductions.py`
+    SCAN = enum.auto()  # it has such a row too, and gives a result at each point
+    SORT = enum.auto()
 
 
 _UNIFORM, _PREDICATE, _CHOICE, _GUARDED, _INDEXED, _FREE = Typing
-_SOURCE, _ACCESS, _ELEMENTWISE, _TRANSCENDENTAL, _REDUCTION = Group
+_SOURCE, _ACCESS, _ELEMENTWISE, _TRANSCENDENTAL, _REDUCTION, _SCAN, _SORT = Group
 
 
 class Opcode(enum.Enum):
@@ -59,6 +61,7 @@ class Opcode(enum.Enum):
     # It rounds to nearest even. A float becomes an integer by truncating and saturating, with NaN
     # giving 0, and a bool by `!= 0`. A 16-bit float goes to or from float32, or comes from float64.
     CONVERT = "convert", 1, _FREE, ANY, _ELEMENTWISE, 1
+    BITS = "bits", 1, _FREE, FLOATS | INDICES, _ELEMENTWISE, 0  # a float's, as an integer as wide
     # To that type and back.
     ROUND_FLOAT16 = "round_float16", 1, _UNIFORM, frozenset({FLOAT32}), _ELEMENTWISE, 1
     ROUND_BFLOAT16 = "round_bfloat16", 1, _UNIFORM, frozenset({FLOAT32}), _ELEMENTWISE, 5
@@ -125,6 +128,16 @@ class Opcode(enum.Enum):
     REDUCE_ARGMAX = "reduce_argmax", 2, _INDEXED, COMPUTED, _REDUCTION, 9, False
     REDUCE_ARGMIN = "reduce_argmin", 2, _INDEXED, COMPUTED, _REDUCTION, 9, False
 
+    # Along the nest's one reduced axis, of this point and all before it.
+    SCAN_SUM = "scan_sum", 1, _UNIFORM, COMPUTED, _SCAN, 8, False
+    SCAN_PRODUCT = "scan_product", 1, _UNIFORM, COMPUTED, _SCAN, 8, False
+    # The first operand times the result before, plus the second. It starts from 0.
+    SCAN_RECURRENCE = "scan_recurrence", 2, _UNIFORM, FLOATS, _SCAN, 24, False
+    # What this point would hold if the row were in ascending order.
+    SORT = "sort", 1, _UNIFORM, frozenset({INT64}), _SORT, 8, False
+    # The same, for a row that rises and then falls, and whose length is a power of two.
+    MERGE = "merge", 1, _UNIFORM, frozenset({INT64}), _SORT, 8, False
+
     # Only the CPU's schedule makes these two: see `kernels/cpu/heuristics/tabulation.py`.
     TABULATED = "tabulated", 1, _UNIFORM, ANY, _ELEMENTWISE, 12, False
     ARGUMENT = "argument", 0, _UNIFORM, ANY, _SOURCE, 0, False
@@ -149,6 +162,8 @@ class Opcode(enum.Enum):
         self.is_pure = is_pure
         self.has_access = group is Group.ACCESS
         self.is_reduction = group is Group.REDUCTION
+        # Whether its value at a point depends on the order of a whole row.
+        self.is_rowwise = group in (Group.SCAN, Group.SORT)
         self.is_transcendental = group is Group.TRANSCENDENTAL
 
     # Instructions are hashed all through planning, and an enum's own hash is written in Python.

@@ -38,6 +38,7 @@ from aclnn.l0ops.graph import (
     Elementwise,
     Node,
     Reduce,
+    Rowwise,
     Value,
     View,
 )
@@ -47,7 +48,7 @@ from aclnn.l0ops.reduction import ROW_GROUP_SUM
 from aclnn.l0ops.updates import Part, Update, first_version
 from aclnn.l0ops.windows import PAD, UNWINDOW, WINDOWS
 from aclnn.layout import Shape, is_dense, view_strides
-from aclnn.opcodes import Opcode
+from aclnn.opcodes import Group, Opcode
 
 # Concatenations along different axes multiply the parts of a domain. Past this, one is stored.
 MAX_NESTED_PARTS = 64
@@ -123,6 +124,8 @@ def _lower_parts(root: Value, buffer: StridedBuffer, storage: Storage) -> list[L
     if isinstance(top.node.op, Reduce):
         shape, dims = top.operands[0].shape, top.node.attrs["dims"]
         strides = tuple(0 if dim in dims else stride for dim, stride in enumerate(strides))
+    elif isinstance(top.node.op, Rowwise):
+        shape, dims = top.operands[0].shape, (top.node.attrs["dim"],)
     elif isinstance(top.node.op, Update):
         shape = top.operands[1].shape
         if "combine" in top.node.attrs:
@@ -152,6 +155,9 @@ def _lower_parts(root: Value, buffer: StridedBuffer, storage: Storage) -> list[L
         except Materialize as request:
             retry(region, request)
         except Factor as factor:
+            if isinstance(top.node.op, Rowwise) and region.reduced[factor.axis]:
+                pending = next(each for each in top.operands if each not in buffers)
+                raise Materialize(pending, "a scan or a sort walks its row as one axis") from None
             regions.append(region.factored(factor.axis, factor.inner))
         except _Divide as divide:
             if top.node.op is ROW_GROUP_SUM:
@@ -286,6 +292,8 @@ class _Lowering:
         index, op = self.region.element, root.node.op
         if isinstance(op, Update):
             return self.update(root, buffer)
+        if isinstance(op, Rowwise):
+            return self.rowwise(root, op.opcode, buffer)
         rows_per_sum = 0
         if isinstance(op, Reduce):
             terms = tuple(self.ask(operand, index) for operand in root.operands)
@@ -300,6 +308,18 @@ class _Lowering:
         self.builder.store(access._replace(rows_per_sum=rows_per_sum), result)
         kind = NestKind.CONTRACTION if op is DOT else NestKind.LOOPS
         return self.builder.finish(self.extents, sum(self.region.reduced), kind).collapsed()
+
+    def rowwise(self, root: Value, opcode: Opcode, buffer: StridedBuffer) -> Nest:
+        builder, index, dim = self.builder, self.region.element, root.node.attrs["dim"]
+        terms = tuple(self.ask(operand, index) for operand in root.operands)
+        result, access = builder.emit(opcode, root.dtype, terms), self.access(root, buffer, index)
+        if opcode.group is Group.SCAN:
+            builder.store(access, result)
+            return builder.finish(self.extents, 1, NestKind.SCAN).collapsed()
+        kept = self.number(root.node.serial, INT64, root.shape[dim])
+        place = self.at(index.coordinates[dim], INT64)
+        builder.store(access, result, (builder.emit(Opcode.WITHIN, BOOL, (place, kept)),))
+        return builder.finish(self.extents, 1, NestKind.SORT).collapsed()
 
     def update(self, root: Value, buffer: StridedBuffer) -> Nest:
         """It stores only the new elements, as the buffer holds the others already."""

@@ -12,6 +12,7 @@ from aclnn.kernels.contraction import as_contraction
 from aclnn.kernels.ir.builder import NestBuilder
 from aclnn.kernels.ir.loops import Access, Axis, Nest, NestKind
 from aclnn.kernels.ir.row_passes import reduction_passes
+from aclnn.kernels.rowwise import ROWWISE_KINDS
 from aclnn.kernels.unrolling import unroll_axis
 from aclnn.kernels.windows import is_walked_once, is_window
 from aclnn.layout import PANEL
@@ -41,9 +42,27 @@ def merge(first: Nest, second: Nest) -> Nest | Refusal:
         return Refusal("a library does the matrix product")
     if first.attention or second.attention:
         return Refusal("attention has a kernel of its own")
+    if first.kind in ROWWISE_KINDS or second.kind in ROWWISE_KINDS:
+        return _merge_after_scan(first, second)
     if NestKind.CONTRACTION in (first.kind, second.kind):
         return _merge_epilogue(first, second)
     return _merge(first, second)
+
+
+def _merge_after_scan(first: Nest, second: Nest) -> Nest | Refusal:
+    if NestKind.SORT in (first.kind, second.kind):
+        return Refusal("a sort needs its whole row, and stores what it finds")
+    written = {access.buffer for access in first.stores}
+    read = [load for load in second.loads if load.buffer in written]
+    refusal = Refusal("a scan takes in only elementwise work on its own results")
+    if second.kind is not NestKind.LOOPS or second.reduced or not read:
+        return refusal
+    # A scan from the end of a row is read through a reversed view.
+    backwards = [axis for axis, stride in enumerate(read[0].strides) if stride < 0]
+    merged = _merge(first, second.reversed(backwards))
+    if isinstance(merged, Refusal):
+        return merged
+    return evolve(merged, kind=NestKind.SCAN) if merged.reduced == 1 else refusal
 
 
 def _merge_epilogue(first: Nest, second: Nest) -> Nest | Refusal:

@@ -72,6 +72,15 @@ class Target(Protocol):
         of threads, or results would.
         """
 
+    def row_parts(self, outer: int, length: int, inner: int) -> int:
+        """As `reduction_parts`, for rows that one kernel would otherwise walk several times."""
+
+    def sort_span(self, rows: int, length: int, keep: int) -> int:
+        """The most words of a row that one sort takes.
+
+        Unless that is all of them, it is a power of two, or more than twice `keep`.
+        """
+
     def row_group(self, rows: int) -> int:
         """How many of a kernel's rows to sum into one partial row."""
 

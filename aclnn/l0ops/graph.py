@@ -57,6 +57,13 @@ class Reduce(Op):
     of_nothing: int = 0  # its value where `dims` hold no element
 
 
+@frozen(eq=False)
+class Rowwise(Op):
+    """A scan or a sort along `dim`. A sort's result may have only the first of the places."""
+
+    opcode: Opcode
+
+
 class Coordinate(NamedTuple):
     """One coordinate of a view's source: `offset + sum(step * result_coordinate[axis])`."""
 

@@ -29,7 +29,10 @@ def reduced_count(x: Value, dims: Shape) -> int:
 
 
 def reduce(op: Reduce, x: Value, dims: Shape, *, divisible: bool = True) -> Value:
-    """The primitive. The planner may compute a `divisible` one in parts, in two launches."""
+    """The primitive. The planner may compute it in parts, in two launches.
+
+    It does that far less readily for one that is not `divisible`, whose kernel goes on to use it.
+    """
     assert op.opcode.admits(x.dtype, [x.dtype]) and list(dims) == sorted(set(dims))
     shape = reduced_shape(x.shape, dims)
     if x.size == 0:
@@ -63,7 +66,7 @@ def _extreme_vjp(grad: Value, out: Value, x: Value, *, dims: Shape, divisible: b
 
 
 def row_sum(x: Value, dims: Shape) -> Value:
-    """A sum that the same kernel goes on to use, so it is never computed in parts."""
+    """A sum that the same kernel goes on to use, so only a very long one is computed in parts."""
     return reduce(SUM, x, dims, divisible=False)
 
 
@@ -110,6 +113,11 @@ def _broadcast_vjp(grad: Value, out: Value, x: Value, *, shape: Shape) -> Value:
 @composite("ReduceMax")
 def reduce_max(x: Value, *, dims: Shape) -> Value:
     return convert(reduce(MAX, widen(x), dims), x.dtype)
+
+
+@composite("ReduceMin")
+def reduce_min(x: Value, *, dims: Shape) -> Value:
+    return convert(reduce(MIN, widen(x), dims), x.dtype)
 
 
 @composite("ReduceMean")

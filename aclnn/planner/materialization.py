@@ -11,7 +11,18 @@ from collections.abc import Collection, Mapping, Sequence
 from aclnn.kernels.attention import TILED_ATTENTION
 from aclnn.kernels.products import LIBRARY_DOT
 from aclnn.l0ops.bounds import DEPEND
-from aclnn.l0ops.graph import INPUT, Alias, Concat, Elementwise, Leaf, Node, Reduce, Value, View
+from aclnn.l0ops.graph import (
+    INPUT,
+    Alias,
+    Concat,
+    Elementwise,
+    Leaf,
+    Node,
+    Reduce,
+    Rowwise,
+    Value,
+    View,
+)
 from aclnn.l0ops.indexing import GATHER
 from aclnn.l0ops.movement import BROADCAST, SLICE, VIEW_COPY
 from aclnn.l0ops.products import DOT, PRODUCT
@@ -189,6 +200,8 @@ def _bound_expressions(
         too_large = work > MAX_TREE_COST or depth > MAX_DEPTH or len(reads) > MAX_LOAD_SITES
         if isinstance(op, Reduce) or op is ROW_GROUP_SUM:
             stored.setdefault(value, "it is the result of a reduction")
+        elif isinstance(op, Rowwise):
+            stored.setdefault(value, "it is the result of a scan or a sort")
         elif op is DOT:
             stored.setdefault(value, "it is the result of a matrix product")
         elif op is TILED_ATTENTION:

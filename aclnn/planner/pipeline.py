@@ -19,12 +19,14 @@ from aclnn.planner.products import assign_products
 from aclnn.planner.program import LoopProgram
 from aclnn.planner.request import Request
 from aclnn.planner.split_reductions import split_reductions
+from aclnn.planner.split_sorts import split_sorts
 from aclnn.planner.workspace import addressed, plan_workspace
 
 GRAPH_PASSES: Sequence[Callable[[Graph, Target], Graph]] = (
     assign_attention,
     assign_products,
     split_reductions,
+    split_sorts,
 )
 LOOP_PASSES: Sequence[Callable[[LoopProgram, Effects], LoopProgram]] = (
     order_by_effects,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from attrs import Factory, field, frozen
 
 from aclnn.kernels.ir.loops import Nest, NestKind
+from aclnn.kernels.rowwise import ROWWISE_KINDS
 from aclnn.l0ops.graph import Value
 from aclnn.planner.request import Overlap
 
@@ -40,7 +41,7 @@ class Group:
     @property
     def is_product(self) -> bool:
         """Whether it is a large matrix product, whoever does it."""
-        return self.nest.kind is not NestKind.LOOPS
+        return self.nest.kind not in (NestKind.LOOPS, *ROWWISE_KINDS)
 
 
 class Temporary(NamedTuple):

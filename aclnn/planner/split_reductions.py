@@ -1,43 +1,77 @@
-"""Computing a long reduction as partial results and a second, small reduction."""
+"""Computing a long reduction or scan in parts, and then a small one over the parts' results."""
 
 from __future__ import annotations
 
 import math
 
 from aclnn.kernels.target import Target
+from aclnn.l0ops import scans
 from aclnn.l0ops.graph import Reduce, Value
 from aclnn.l0ops.movement import concat, narrow, reshape
-from aclnn.l0ops.reduction import SUM, reduce, reduced_count, row_group_sum
+from aclnn.l0ops.reduction import SUM, reduce, reduced_count, row_group_sum, row_sum, spread
 from aclnn.planner.graph import Graph, rewrite
 
 
 def split_reductions(graph: Graph, target: Target) -> Graph:
     """The number of parts depends on layouts alone, never on threads, so results repeat."""
-    reductions = [value for value in graph.values if isinstance(value.node.op, Reduce)]
-    divisible = {value for value in reductions if value.node.attrs["divisible"]}
+    # Only a running sum is split: part of a product may overflow where the product so far does not.
+    parts = {
+        value: _count_parts(graph, value, target)
+        for value in graph.values
+        if isinstance(value.node.op, Reduce) or value.node.op is scans.CUMSUM
+    }
     row_kernels = {
         (value.node.inputs[0].shape, dims[0])
-        for value in reductions
-        if value not in divisible
+        for value, count in parts.items()
+        if count <= 1
+        and value.node.attrs.get("divisible") is False
         and (dims := value.node.attrs["dims"]) == tuple(range(dims[0], value.rank))
     }
 
     def split(old: Value, value: Value) -> Value:
-        if old not in divisible:
+        if old not in parts:
             return value
-        (x,), dims = value.node.inputs, value.node.attrs["dims"]
+        x, attrs = value.node.inputs[0], value.node.attrs
+        if value.node.op is scans.CUMSUM:
+            return _scan_in_parts(value, parts[old])
+        dims = attrs["dims"]
         down_the_rows = dims == tuple(range(len(dims))) and (x.shape, len(dims)) in row_kernels
-        if value.node.op is SUM and x.dtype.is_float and down_the_rows and value.size > 1:
+        sums_floats = value.node.op is SUM and x.dtype.is_float and attrs["divisible"]
+        if sums_floats and down_the_rows and value.size > 1:
             # Another kernel reads these rows anyway, and can sum them as it goes.
             partials = row_group_sum(x, len(dims), target.row_group(reduced_count(x, dims)))
             return reshape(reduce(SUM, partials, (0,), divisible=False), value.shape)
-        strides = graph.stride_orders.strides(old.node.inputs[0])
-        nearest = min(strides[dim] for dim in dims if x.shape[dim] > 1)
-        inner = math.prod(n for n, stride in zip(value.shape, strides) if stride < nearest)
-        parts = target.reduction_parts(value.size // inner, reduced_count(x, dims), inner)
-        return _in_parts(value, parts) if parts > 1 else value
+        return _in_parts(value, parts[old]) if parts[old] > 1 else value
 
-    return rewrite(graph, split) if divisible else graph
+    return rewrite(graph, split) if parts else graph
+
+
+def _count_parts(graph: Graph, value: Value, target: Target) -> int:
+    (x, *other_fields), attrs = value.node.inputs, value.node.attrs
+    if other_fields:
+        return 1
+    dims = attrs.get("dims") or (attrs["dim"],)
+    strides, length = graph.stride_orders.strides(x), reduced_count(x, dims)
+    nearest = min(strides[dim] for dim in dims if x.shape[dim] > 1)
+    inner = math.prod(x.shape[n] for n in range(x.rank) if n not in dims and strides[n] < nearest)
+    choose = target.reduction_parts if attrs.get("divisible") else target.row_parts
+    return choose(x.size // length // inner, length, inner)
+
+
+def _span(extent: int, parts: int) -> int:
+    span = extent // max(1, parts)
+    return span - span % 64 if span > 64 else span  # so that no part starts inside a vector
+
+
+def _in_spans(x: Value, dim: int, span: int) -> tuple[Value, Value]:
+    """Equal spans along a new axis after `dim`, and what is left, which may be empty."""
+    count, remainder = divmod(x.shape[dim], span)
+    shape = (*x.shape[:dim], count, span, *x.shape[dim + 1 :])
+    return reshape(narrow(x, dim, 0, count * span), shape), narrow(x, dim, count * span, remainder)
+
+
+def _without(x: Value, dim: int) -> Value:
+    return reshape(x, (*x.shape[:dim], *x.shape[dim + 1 :]))
 
 
 def _in_parts(value: Value, parts: int) -> Value:
@@ -49,18 +83,28 @@ def _in_parts(value: Value, parts: int) -> Value:
             break
         parts = -(-parts // x.shape[dim])
     later = tuple(each for each in dims if each > dim)
-    span = x.shape[dim] // parts
+    span = _span(x.shape[dim], parts)
     if span * reduced_count(x, later) < 2:
         return value
-    if span > 64:
-        span -= span % 64  # so that no part starts in the middle of a vector
-    count, remainder = divmod(x.shape[dim], span)
-    spans = reshape(
-        narrow(x, dim, 0, count * span), (*x.shape[:dim], count, span, *x.shape[dim + 1 :])
-    )
+    spans, rest = _in_spans(x, dim, span)
     whole = reduce(op, spans, tuple(each + 1 for each in (dim, *later)), divisible=False)
-    partials = reshape(whole, (*whole.shape[: dim + 1], *whole.shape[dim + 2 :]))
-    if remainder:
-        rest = reduce(op, narrow(x, dim, count * span, remainder), (dim, *later), divisible=False)
-        partials = concat([partials, rest], dim)
+    partials = _without(whole, dim + 1)
+    if rest.size:
+        partials = concat([partials, reduce(op, rest, (dim, *later), divisible=False)], dim)
     return reduce(op, partials, dims, divisible=False)
+
+
+def _scan_in_parts(value: Value, parts: int) -> Value:
+    """Each part is scanned by itself, and then takes in the sum of those before it."""
+    (x,), dim = value.node.inputs, value.node.attrs["dim"]
+    span = _span(x.shape[dim], parts)
+    if parts < 2 or span < 2:
+        return value
+    spans, rest = _in_spans(x, dim, span)
+    ends, count = scans.scan(scans.CUMSUM, dim, row_sum(spans, (dim + 1,))), spans.shape[dim]
+    whole = spread(scans.delayed(ends, dim, 0), spans) + scans.scan(scans.CUMSUM, dim + 1, spans)
+    whole = reshape(whole, (*x.shape[:dim], count * span, *x.shape[dim + 1 :]))
+    if not rest.size:
+        return whole
+    last = _without(narrow(ends, dim, count - 1, 1), dim + 1)
+    return concat([whole, spread(last, rest) + scans.scan(scans.CUMSUM, dim, rest)], dim)

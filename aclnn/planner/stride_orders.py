@@ -15,6 +15,7 @@ from aclnn.l0ops.graph import (
     Concat,
     Elementwise,
     Reduce,
+    Rowwise,
     Value,
     View,
 )
@@ -23,6 +24,7 @@ from aclnn.l0ops.products import DOT
 from aclnn.l0ops.updates import Update
 from aclnn.l0ops.windows import PAD, PADDED_MAP, WINDOWS
 from aclnn.layout import Shape, dense_strides, reshape_groups
+from aclnn.opcodes import Group
 
 
 class StrideOrder(NamedTuple):
@@ -114,7 +116,9 @@ def stride_order_of(
         _, groups, filters, places = value.shape
         channels = groups * filters
         return StrideOrder(value.shape, (places * channels, filters, 1, channels))
-    if isinstance(op, Reduce | Concat):
+    if isinstance(op, Reduce | Concat) or (
+        isinstance(op, Rowwise) and op.opcode.group is Group.SCAN
+    ):
         model = next((each for each in operands if each.node.op is not CONSTANT), operands[0])
         return StrideOrder(value.shape, orders[model].along(model.shape))
     if isinstance(op, View):

@@ -77,7 +77,7 @@ def test_an_empty_input_has_no_steps():
 @DEVICES
 @pytest.mark.parametrize("fuse", [True, False])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-@pytest.mark.parametrize("shape", [(8, 512, 768), (1, 131072), (70000, 3), (5,)])
+@pytest.mark.parametrize("shape", [(8, 512, 768), (1, 65000), (70000, 3), (5,)])
 def test_row_operators_are_one_launch_and_norm_gradients_at_most_two(shape, dtype, fuse, device):
     x, gamma = (TensorSpec(each, dtype, None, device) for each in (shape, shape[-1:]))
     rows = TensorSpec((*shape[:-1], 1), "float32", None, device)

@@ -15,7 +15,7 @@ from aclnn.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32
 from aclnn.errors import AclnnError, Status
 from aclnn.kernels.ir.loops import STATUS, checks_of
 from aclnn.kernels.ir.reductions import Reduction
-from aclnn.opcodes import Opcode
+from aclnn.opcodes import Group, Opcode
 from aclnn.runtime.prepared import Prepared, Renumbered
 from aclnn.runtime.shortcuts import Shortcuts
 from aclnn.selftest import references
@@ -156,6 +156,8 @@ MEANINGS = {
 def _spell(instruction, source, operands):
     if instruction.op is Opcode.CONVERT:
         return _convert(*operands, instruction.dtype)
+    if instruction.op is Opcode.BITS:
+        return operands[0].view(instruction.dtype.numpy)
     return np.asarray(MEANINGS[instruction.op](*operands)).astype(instruction.dtype.numpy)
 
 
@@ -198,7 +200,28 @@ class _Run:
             return np.array(nest.body.tables[payload], dtype.numpy)[operands[0]]
         if op.is_reduction:
             return self._reduce(Reduction.of(nest.body.instructions, number), operands)
+        if op.group is Group.SCAN:
+            return self._scan(Reduction.of(nest.body.instructions, number), operands)
+        if op.group is Group.SORT:
+            return self._sort(op, self._rows(*operands))
         return _spell(instruction, None, operands)
+
+    def _scan(self, scan, terms):
+        """Each step takes in twice as many of the points before."""
+        state, distance = [self._rows(each).copy() for each in terms], 1
+        while distance < self.nest.row_length:
+            earlier, later = [n[:, :-distance] for n in state], [n[:, distance:] for n in state]
+            for field, combined in zip(later, scan.combine(_spell, earlier, later)):
+                field[...] = combined
+            distance *= 2
+        return scan.finish(_spell, state).reshape(self.extents)
+
+    def _sort(self, op, rows):
+        if op is Opcode.MERGE:
+            has_fallen = np.logical_or.accumulate(rows[:, 1:] < rows[:, :-1], 1)
+            assert not (has_fallen & (rows[:, 1:] > rows[:, :-1])).any(), "a row rises again"
+            assert self.nest.row_length.bit_count() == 1, "a row's length is no power of two"
+        return np.sort(rows).reshape(self.extents)
 
     def _load(self, access, guard=None, displacement=0):
         memory, addresses = self.memories[access.buffer], self._addresses(access) + displacement

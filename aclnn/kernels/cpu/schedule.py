@@ -25,6 +25,9 @@ X, Y = "x", "y"
 # A shorter row is not peeled, since it would be mostly the partial cache lines at its ends.
 MIN_PEELED_BYTES = 1024
 
+# The most words that a sort holds at a time.
+MAX_SORTED = 8192
+
 # A function of one bfloat16. Its first instruction stands for that, and its last gives the result.
 Formula = tuple[Instruction, ...]
 
@@ -183,6 +186,9 @@ class Totals(enum.Enum):
     ROW = "in a register of totals"
     COLUMNS = "in a tile of totals along x"
     BATCH = "in a register for each row, folded together"
+    # A scan, whose `Accumulate` gives the result at each point.
+    ALONG = "as prefixes along x"
+    DOWN = "as prefixes, in a tile along x"
     UNROLLED = "unrolled"  # its body is unrolled loops, which are written where the result is used
 
 
@@ -199,8 +205,29 @@ class Reduce(Statement):
 
 
 @frozen
+class Sort(Statement):
+    """Its body hands the row to a tile, which is sorted and cut to `keep` whenever it has `room`.
+
+    What comes `then` reads the value from that tile, and walks only its first `keep` places.
+    """
+
+    value: int
+    keep: Argument
+    room: Argument
+    then: Statements = field(kw_only=True)
+
+    def heading(self) -> str:
+        return f"sort v{self.value} in {self.room}"
+
+    def lines(self) -> Iterator[str]:
+        yield from super().lines()
+        yield f"then, for x below {self.keep}:"
+        yield from (f"  {line}" for each in self.then for line in each.lines())
+
+
+@frozen
 class Accumulate(Statement):
-    """The nearest `Reduce` takes in this point."""
+    """The nearest `Reduce` or `Sort` takes in this point."""
 
     values: tuple[int, ...]
     keeps: tuple[int, ...] = ()  # what it computes on the way and writes to tiles

@@ -23,7 +23,7 @@ from aclnn.kernels.cpu.heuristics.columns import MAX_COLUMNS
 from aclnn.kernels.cpu.heuristics.scatters import schedule_scatter
 from aclnn.kernels.cpu.heuristics.section import MIN_PARALLEL_WORK, TASK_WORK, Section
 from aclnn.kernels.cpu.machine import Machine
-from aclnn.kernels.cpu.schedule import Schedule
+from aclnn.kernels.cpu.schedule import MAX_SORTED, Schedule
 from aclnn.kernels.ir.attention import Attention
 from aclnn.kernels.ir.loops import Check, Nest, NestKind, checks_of
 from aclnn.kernels.ir.renaming import Renaming
@@ -34,6 +34,13 @@ ALIGNMENT = 64
 WANTED_TASKS = 32
 MAX_TASKS = 1 << 14
 MIN_PART_ELEMENTS = 1 << 17
+# Rows this long are split while there are no more than so many. A part's costly values fit in a
+# kernel's tiles, so they are computed once.
+MIN_SPLIT_ROW = 1 << 17
+MAX_SPLIT_ROWS = 8
+ROW_PART = 1 << 14
+# The runs that a long sort merges. One fits in the first level of the cache.
+SORTED_RUN = 2048
 # Rows in a group are added one by one, so this bounds the error.
 MAX_ROW_GROUP = 64
 
@@ -116,6 +123,18 @@ class CpuTarget:
         tasks = outer * -(-inner // MAX_COLUMNS)
         worthwhile = length * min(inner, MAX_COLUMNS) // MIN_PART_ELEMENTS
         return min(WANTED_TASKS // tasks, worthwhile) if 2 * tasks < WANTED_TASKS else 1
+
+    def row_parts(self, outer: int, length: int, inner: int) -> int:
+        if inner > MAX_COLUMNS // 4 or outer > MAX_SPLIT_ROWS or length * inner < MIN_SPLIT_ROW:
+            return 1
+        return -(-length * inner // ROW_PART)
+
+    def sort_span(self, rows: int, length: int, keep: int) -> int:
+        if 2 * keep > MAX_SORTED:
+            return length if length <= MAX_SORTED else SORTED_RUN
+        # Each part finds its own bar, so it must be far longer than what it keeps.
+        parts = min(self.row_parts(rows, length, 1) // 2, WANTED_TASKS, length // (64 * keep))
+        return -(-length // max(1, parts))
 
     def row_group(self, rows: int) -> int:
         return max(8, min(MAX_ROW_GROUP, rows // 16))

@@ -9,7 +9,7 @@ from aclnn.dtypes import DType
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.instructions import constant, spell, value_type
 from aclnn.kernels.ir.loops import Body, Instruction
-from aclnn.kernels.ir.reductions import Reduction, Spell
+from aclnn.kernels.ir.reductions import ROWS, Reduction, Spell
 from aclnn.opcodes import Opcode
 
 
@@ -20,7 +20,7 @@ def summing(dtype: DType) -> Reduction:
 
 def reductions_of(body: Body) -> list[Reduction]:
     instructions = body.instructions
-    numbers = (number for number, each in enumerate(instructions) if each.op.is_reduction)
+    numbers = (number for number, each in enumerate(instructions) if each.op in ROWS)
     sums = (instructions[store.value].dtype for store in body.stores if store.is_partial_sum)
     return [*(Reduction.of(instructions, number) for number in numbers), *map(summing, sums)]
 

@@ -20,6 +20,7 @@ from aclnn.kernels.cuda.registers import unrolls
 from aclnn.kernels.cuda.scatters import SCATTER_ITEMS, arranged_for_scatter, team_of
 from aclnn.kernels.cuda.schedule import (
     LONG_ROW_THREADS,
+    SORTED_WORDS,
     THREADS,
     TILE_HEIGHT,
     Schedule,
@@ -36,6 +37,7 @@ from aclnn.kernels.cuda.windows import with_strips, with_windows_unrolled
 from aclnn.kernels.ir.loops import Axis, Nest, NestKind
 from aclnn.kernels.ir.row_passes import reduction_passes
 from aclnn.kernels.merging import MAX_PRODUCTS
+from aclnn.kernels.rowwise import ROWWISE_KINDS
 from aclnn.kernels.windows import can_unroll
 from aclnn.layout import Shape
 from aclnn.opcodes import Opcode
@@ -51,6 +53,9 @@ MAX_ITEMS = 8
 MAP_CODE_SIZE = 640
 ROW_CODE_SIZE = 4096
 MIN_TILED_EXTENT = 16
+SCAN_ITEMS = 4
+# With fewer columns, a thread for each would leave most of a block idle.
+MIN_SCANNED_COLUMNS = 64
 
 
 class Section(NamedTuple):
@@ -73,6 +78,8 @@ def schedule_nest(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Se
     if nest.body.is_ordered:
         return _scattered(*arranged_for_scatter(nest))
     nest = nest.in_memory_order()
+    if nest.kind in ROWWISE_KINDS:
+        return _rowwise(*_arranged(nest))
     contraction = as_contraction(nest)
     if contraction and len(contraction.products) <= MAX_PRODUCTS:
         few = with_fewer_rows(contraction)
@@ -116,6 +123,19 @@ def _scattered(nest: Nest, style: Style) -> Section:
     wide = schedule.wide or units > MAX_BLOCKS or max(nest.rows, nest.row_length) > 1 << 30
     schedule = schedule._replace(style=style, items=SCATTER_ITEMS, wide=wide)
     return Section(schedule, nest, nest.extents, team, units)
+
+
+def _rowwise(nest: Nest, lies: Style) -> Section:
+    if nest.kind is NestKind.SORT:
+        schedule = packed(nest, Style.SORT, ())._replace(items=SORTED_WORDS // THREADS)
+    else:
+        schedule = packed(nest, Style.SCAN, ())._replace(items=SCAN_ITEMS)
+    team = min(THREADS, _power_of_two(_divide_up(nest.row_length, schedule.items)))
+    if nest.kind is NestKind.SCAN and lies is Style.COLUMNS and nest.rows >= MIN_SCANNED_COLUMNS:
+        team = 1  # so that neighbouring threads load neighbouring columns
+    units = _divide_up(nest.rows, THREADS // team)
+    wide = schedule.wide or units > MAX_BLOCKS or max(nest.rows, nest.row_length) > 1 << 30
+    return Section(schedule._replace(wide=wide), nest, nest.extents, team, units)
 
 
 def _streamed(contraction: Contraction, misaligned: Collection[int]) -> Section:

@@ -110,6 +110,8 @@ def spell(instruction: Instruction, source: DType, operands: Sequence[str]) -> s
     """An elementwise instruction whose last operand has the dtype `source`."""
     if instruction.op is Opcode.CONVERT:
         return _convert(operands[0], source, instruction.dtype)
+    if instruction.op is Opcode.BITS:
+        return f"from_bits<{value_type(instruction.dtype)}>({operands[0]})"
     by_kind = _FLOATS if source.is_float else _BOOLS if source is BOOL else _INTEGERS
     template = _ANY_DTYPE.get(instruction.op) or by_kind.get(instruction.op)
     if template is None:

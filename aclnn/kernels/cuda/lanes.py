@@ -134,7 +134,7 @@ def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Schedule:
     reduced = list(map(state_bytes, reductions_of(nest.body)))
     # The narrowest type gets a whole vector, unless the widest would then need more than two.
     lanes = min(VECTOR_BYTES // min(sizes), 2 * VECTOR_BYTES // max(sizes + reduced))
-    while lanes > 1 and style is not Style.PRODUCT:
+    while lanes > 1 and style not in (Style.PRODUCT, Style.SCAN, Style.SORT):
         schedule = with_lanes(lanes)
         if all(stride(access, lanes) is Stride.VECTOR for access in streams) and fits_registers(
             schedule

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 _FILES = (
     *("numbers.cuh", "maths.cuh", "indexing.cuh", "packs.cuh", "teams.cuh"),
-    *("contraction.cuh", "streaming.cuh"),
+    *("contraction.cuh", "streaming.cuh", "rowwise.cuh"),
 )
 _NAME = re.compile(r"^(?:struct|using) (\w+)|^__device__ [^(\[]*?(\w+)[(\[]", re.MULTILINE)
 

@@ -20,6 +20,8 @@ THREADS = 256
 LONG_ROW_THREADS = 512
 # A transposed access uses whole sectors when neighbouring threads cover this many rows.
 TILE_HEIGHT = 32
+# What a block sorts in shared memory.
+SORTED_WORDS = 2048
 
 
 class Style(enum.Enum):
@@ -29,6 +31,8 @@ class Style(enum.Enum):
     COLUMNS = "columns"  # packs lie across rows that are side by side, as do neighbouring threads
     SCATTER = "scatter"  # an ordered scatter, with a thread for each row
     WARP_SCATTER = "warp_scatter"  # likewise with a warp, whose lanes take neighbouring points
+    SCAN = "scan"  # a team walks a row from its start, an element for each thread at a time
+    SORT = "sort"  # a team holds a row in shared memory
     PRODUCT = "product"  # a matrix product, in tiles that pass through shared memory
     STREAM = "stream"  # a matrix product with few rows, whose weights go straight to registers
 

@@ -13,7 +13,7 @@ from aclnn.kernels.cuda.attention import AttentionSignature, attention_launch, p
 from aclnn.kernels.cuda.contraction import TILE_SIDE
 from aclnn.kernels.cuda.cublas import SCRATCH_BYTES, CublasCall, cublas_call
 from aclnn.kernels.cuda.heuristics import Section, schedule_nest
-from aclnn.kernels.cuda.schedule import Schedule
+from aclnn.kernels.cuda.schedule import SORTED_WORDS, Schedule
 from aclnn.kernels.cuda.streaming import FEW_QUANTIZED_ROWS, FEW_ROWS
 from aclnn.kernels.cuda.writer import Family, Signature, write_kernel
 from aclnn.kernels.ir.attention import Attention
@@ -29,6 +29,9 @@ WITHOUT_CUBLAS = (
 WANTED_BLOCKS = 1024
 # A shorter part would save less than the second launch costs.
 MIN_PART_ELEMENTS = 1 << 14
+# With more blocks than this, whole rows keep a GPU busy enough to be worth their staying cached.
+MAX_SPLIT_ROW_BLOCKS = 32
+MIN_ROW_PARTS = 4
 # About as many columns as a block covers when it is as deep as it can be.
 BLOCK_COLUMNS = 64
 # About as many as a block covers when it streams weights, and is as narrow as it can be.
@@ -99,6 +102,14 @@ class CudaTarget:
         return (
             max(1, min(WANTED_BLOCKS // blocks, worthwhile)) if 4 * blocks <= WANTED_BLOCKS else 1
         )
+
+    def row_parts(self, outer: int, length: int, inner: int) -> int:
+        parts = self.reduction_parts(outer, length, inner)
+        are_few = outer * -(-inner // BLOCK_COLUMNS) <= MAX_SPLIT_ROW_BLOCKS
+        return parts if are_few and parts >= MIN_ROW_PARTS else 1
+
+    def sort_span(self, rows: int, length: int, keep: int) -> int:
+        return min(length, SORTED_WORDS)
 
     def row_group(self, rows: int) -> int:
         # A power of two, which the teams of a block share evenly.

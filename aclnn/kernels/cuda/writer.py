@@ -12,17 +12,22 @@ from aclnn.kernels.cuda.functors import reductions_of, write_functor
 from aclnn.kernels.cuda.library import definitions_for
 from aclnn.kernels.cuda.packs import MapWriter
 from aclnn.kernels.cuda.reductions import ReductionWriter
+from aclnn.kernels.cuda.rowwise import ScanWriter, SortWriter
 from aclnn.kernels.cuda.scatters import ScatterWriter
 from aclnn.kernels.cuda.schedule import Schedule, Style
 from aclnn.kernels.cuda.stream_writer import StreamWriter
 
-_WRITERS: dict[Style, type[MapWriter | ReductionWriter | ScatterWriter]] = {
+_WRITERS: dict[
+    Style, type[MapWriter | ReductionWriter | ScatterWriter | ScanWriter | SortWriter]
+] = {
     Style.MAP: MapWriter,
     Style.TILES: MapWriter,
     Style.ROWS: ReductionWriter,
     Style.COLUMNS: ReductionWriter,
     Style.SCATTER: ScatterWriter,
     Style.WARP_SCATTER: ScatterWriter,
+    Style.SCAN: ScanWriter,
+    Style.SORT: SortWriter,
     Style.PRODUCT: ProductWriter,
     Style.STREAM: StreamWriter,
 }
@@ -54,7 +59,8 @@ def write_kernel(signature: Signature | AttentionSignature) -> str:
     names = [f"{family.schedule.style.value}{index}" for index, family in enumerate(signature)]
     code.line(f"constexpr int THREADS = {threads};")
     schedules = (family.schedule for family in signature)
-    in_teams = (each.body for each in schedules if each.style in (Style.ROWS, Style.COLUMNS))
+    styles = Style.ROWS, Style.COLUMNS, Style.SCAN
+    in_teams = (each.body for each in schedules if each.style in styles)
     for reduction in dict.fromkeys(each for body in in_teams for each in reductions_of(body)):
         code.line()
         write_functor(code, reduction)

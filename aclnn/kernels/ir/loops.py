@@ -56,7 +56,7 @@ class StoreKind(enum.Enum):
 
 
 class Store(NamedTuple):
-    """As a load may, a store in a nest that reduces nothing may have `operands`.
+    """As a load may, a store in a nest that sorts or reduces nothing may have `operands`.
 
     They are a bool guard, and after that an int64 number of elements to add to the address. Where
     the guard is false, nothing is written and the address may be invalid. Points that write one
@@ -154,6 +154,9 @@ class NestKind(enum.Enum):
     # See `kernels/contraction.py`.
     CONTRACTION = "contraction"
     ATTENTION = "attention"  # a tiled kernel, which merges with nothing: see `kernels/attention.py`
+    # Generated code round one rowwise instruction. See `kernels/rowwise.py`.
+    SCAN = "scan"
+    SORT = "sort"
     LIBRARY = "library"  # a BLAS, alone in its launch: see `kernels/products.py`
 
 
@@ -269,6 +272,17 @@ class Nest:
         )
         extents = tuple(axis.extent for axis in axes)
         return evolve(self, extents=extents, reduced=reduced, accesses=accesses)
+
+    def reversed(self, axes: Collection[int]) -> Nest:
+        """The same nest, with those axes walked from their ends."""
+
+        def turned(access: Access) -> Access:
+            reach = sum(access.strides[axis] * (self.extents[axis] - 1) for axis in axes)
+            strides = tuple(-each if n in axes else each for n, each in enumerate(access.strides))
+            span = access.span and (access.span[0] - reach, access.span[1] - reach)
+            return access._replace(offset=access.offset + reach, strides=strides, span=span)
+
+        return evolve(self, accesses=tuple(map(turned, self.accesses)))
 
     def collapsed(self, order: Iterable[int] | None = None) -> Nest:
         """With its axes in `order`, and neighbours joined wherever every access allows it."""

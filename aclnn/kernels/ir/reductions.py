@@ -2,7 +2,8 @@
 
 A reduction's state has a field for each of its operands, and each point of the row is a state of
 its own. States are combined in any order and grouping that does not depend on the threads, so
-`combine` must be associative and commutative, apart from rounding.
+`combine` must be associative and commutative, apart from rounding. A scan keeps the order of its
+row, so its `combine` need not commute.
 """
 
 from __future__ import annotations
@@ -64,6 +65,12 @@ def _first_extreme(reaches: Opcode) -> Callable[[Apply, State, State], State]:
     return combine
 
 
+def _composed(apply: Apply, first: State, second: State) -> State:
+    """A state is the factor and the term of a linear function. The first is applied first."""
+    scaled = apply(Opcode.MUL, first[1], second[0])
+    return apply(Opcode.MUL, first[0], second[0]), apply(Opcode.ADD, scaled, second[1])
+
+
 ROWS = {
     Opcode.REDUCE_SUM: Row((lambda dtype: 0,), _by(Opcode.ADD), adds=True),
     Opcode.REDUCE_PRODUCT: Row((lambda dtype: 1,), _by(Opcode.MUL)),
@@ -71,6 +78,9 @@ ROWS = {
     Opcode.REDUCE_MIN: Row((_highest,), _by(Opcode.SMALLER)),
     Opcode.REDUCE_ARGMAX: Row((_lowest, _highest), _first_extreme(Opcode.GE)),
     Opcode.REDUCE_ARGMIN: Row((_highest, _highest), _first_extreme(Opcode.LE)),
+    Opcode.SCAN_SUM: Row((lambda dtype: 0,), _by(Opcode.ADD)),
+    Opcode.SCAN_PRODUCT: Row((lambda dtype: 1,), _by(Opcode.MUL)),
+    Opcode.SCAN_RECURRENCE: Row((lambda dtype: 1, lambda dtype: 0), _composed),
 }
 
 

@@ -39,6 +39,8 @@ def varying(body: Body, moving: Collection[int], *, reductions: bool = False) ->
     for number, (op, _, operands, payload) in enumerate(body.instructions):
         if op.is_reduction:
             changes = reductions
+        elif op.is_rowwise:
+            changes = True
         else:
             moves = op.has_access and payload in moving
             changes = moves or not found.isdisjoint(operands)

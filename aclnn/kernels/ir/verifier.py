@@ -35,6 +35,13 @@ def _problems(nest: Nest, sizes: Mapping[int, int]) -> Iterator[str]:
     if reported != {check.number for check in nest.checks}:
         yield "its checks are not those whose status it sets"
     yield from _of_bounds(nest, sizes)
+    rowwise = [each.op.group.name for each in nest.body.instructions if each.op.is_rowwise]
+    if nest.kind in (NestKind.SCAN, NestKind.SORT):
+        reduces = any(each.op.is_reduction for each in nest.body.instructions)
+        if rowwise != [nest.kind.name] or nest.reduced != 1 or reduces:
+            yield f"it must have one {nest.kind.value}, along one axis, and no reduction"
+    elif rowwise:
+        yield "a scan or a sort needs a nest of its own kind"
     if nest.kind is NestKind.LIBRARY:
         ops = [each.op for each in nest.body.instructions if each.op is not Opcode.CONVERT]
         if ops != _PRODUCT or nest.reduced != 1 or nest.parallel < 2 or len(nest.stores) != 1:
@@ -103,6 +110,7 @@ def _axes_of_values(nest: Nest) -> list[int]:
     found: list[int] = []
     for op, _, operands, payload in nest.body.instructions:
         axes = _axes_of(nest.accesses[payload]) if op.has_access else 0
+        axes |= op.is_rowwise << nest.parallel
         for operand in operands:
             axes |= found[operand]
         found.append(axes % (1 << nest.parallel) if op.is_reduction else axes)
@@ -129,7 +137,7 @@ def _of_store(nest: Nest, store: Store, axes: list[int]) -> Iterator[str]:
             yield "is ordered, in a nest that reduces"
         if store.kind.opcode and value.dtype not in store.kind.opcode.dtypes:
             yield f"cannot {store.kind.value} {value.dtype}"
-    elif store.operands and nest.reduced:
+    elif store.operands and nest.reduced and nest.kind is not NestKind.SORT:
         yield "is guarded, in a nest that reduces"
     if store.is_partial_sum != (access.rows_per_sum > 0):
         yield "must be a partial sum exactly if its access says over how many rows"

@@ -43,7 +43,7 @@ def spell_for_cuda(instruction, dtypes):
 
 def test_each_opcode_has_a_meaning_and_each_reduction_a_row():
     assert set(MEANINGS) == set(ARITHMETIC)
-    assert set(ROWS) == {op for op in Opcode if op.is_reduction}
+    assert set(ROWS) == {op for op in Opcode if op.group in (Group.REDUCTION, Group.SCAN)}
     assert all(len(row.identity) == op.arity for op, row in ROWS.items())
     assert all(op.text == op.name.lower() for op in Opcode)
 

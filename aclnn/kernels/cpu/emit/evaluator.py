@@ -51,6 +51,7 @@ class Evaluator:
         for op, _, operands, payload in body.instructions:
             axes = frozenset(views[payload].strides if op.has_access else ())
             axes = axes.union(*(self._axes[each] for each in operands))
+            axes = axes.union([X], reduced) if op.is_rowwise else axes
             self._axes.append(axes.difference(reduced) if op.is_reduction else axes)
 
     def inner(self, *changing: str) -> Evaluator:

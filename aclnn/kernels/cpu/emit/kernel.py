@@ -10,12 +10,15 @@ from aclnn.kernels.cpu.emit import loops, stages, tables, work
 from aclnn.kernels.cpu.emit.evaluator import Evaluator
 from aclnn.kernels.cpu.emit.loops import Span
 from aclnn.kernels.cpu.emit.parameters import Parameters
+from aclnn.kernels.cpu.emit.selection import Selection
 from aclnn.kernels.cpu.emit.totals import (
     BatchTotals,
+    ColumnPrefixes,
     ColumnTotals,
     InRegisters,
+    RowPrefixes,
     RowTotals,
-    RunningTotals,
+    Sink,
 )
 from aclnn.kernels.cpu.emit.unrolling import Unrolling
 from aclnn.kernels.cpu.emit.views import View
@@ -35,6 +38,7 @@ from aclnn.kernels.cpu.schedule import (
     Prefetch,
     Reduce,
     Schedule,
+    Sort,
     Stage,
     Statements,
     Strip,
@@ -46,6 +50,7 @@ from aclnn.kernels.cpu.schedule import (
 )
 from aclnn.kernels.ir.loops import inputs_of, needed
 from aclnn.kernels.ir.reductions import terms_of
+from aclnn.opcodes import Opcode
 
 ENTRY = "kernel"
 _TOTALS = {
@@ -53,6 +58,8 @@ _TOTALS = {
     Totals.ROW: RowTotals,
     Totals.COLUMNS: ColumnTotals,
     Totals.BATCH: BatchTotals,
+    Totals.ALONG: RowPrefixes,
+    Totals.DOWN: ColumnPrefixes,
 }
 
 
@@ -92,7 +99,7 @@ class _Place(NamedTuple):
 
     evaluator: Evaluator
     spans: Mapping[str, Span]
-    totals: RunningTotals | None = None  # of the nearest `Reduce`
+    totals: Sink | None = None  # of the nearest `Reduce` or `Sort`
     streams: Mapping[int, Register] = {}  # whether each of those accesses bypasses the cache
 
     def within(self, evaluator: Evaluator, **spans: Span) -> _Place:
@@ -138,6 +145,8 @@ class _Emitter:
                     place.evaluator.keep(place.evaluator.evaluate(statement.values))
                 case Reduce():
                     self._reduce(statement, place)
+                case Sort():
+                    self._sort(statement, place)
                 case PartialSums():
                     self._partial_sums(statement, place)
                 case Accumulate():
@@ -320,6 +329,14 @@ class _Emitter:
         for each in reduce.walk():
             if isinstance(each, Reduce | Accumulate):
                 place.evaluator.filled.update(each.keeps)
+
+    def _sort(self, sort: Sort, place: _Place) -> None:
+        keep, room = (self.arguments[each.index] for each in (sort.keep, sort.room))
+        selection = Selection(keep, room, merges=self.instructions[sort.value].op is Opcode.MERGE)
+        self.write(sort.body, place._replace(totals=selection))
+        place.evaluator.tiles[sort.value] = selection.finish()
+        place.evaluator.filled.add(sort.value)
+        self.write(sort.then, place.within(place.evaluator, **{X: Span(keep, keep)}))
 
     def _partial_sums(self, sums: PartialSums, place: _Place) -> None:
         start = self.begin.binary("udiv", self._number(sums.rows)) * self._number(sums.pitch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
 
 from aclnn.dtypes import FLOAT32
 from aclnn.kernels.cpu.emit.evaluator import Evaluator
@@ -11,6 +12,12 @@ from aclnn.kernels.cpu.emit.views import Cursor, View
 from aclnn.kernels.cpu.llvm import Register
 from aclnn.kernels.cpu.math.reductions import Accumulator, State, StateVariable
 from aclnn.kernels.cpu.schedule import Loop, LoopKind, Reduce, X, Y
+
+
+class Sink(Protocol):
+    """What an `Accumulate` hands its points to."""
+
+    def add(self, states: Sequence[State], evaluator: Evaluator) -> None: ...
 
 
 class RunningTotals:
@@ -32,7 +39,7 @@ class RunningTotals:
         """One for each reduction, from that place in its loops."""
         raise NotImplementedError
 
-    def finish(self, outer: RunningTotals | None) -> None:
+    def finish(self, outer: Sink | None) -> None:
         raise NotImplementedError
 
     def _give(self, evaluator: Evaluator, results: Iterable[Register]) -> None:
@@ -62,7 +69,7 @@ class InRegisters(RunningTotals):
         for accumulator, own, point in zip(self.accumulators, self._states, states):
             own[cursor.lanes].set(accumulator.take(own[cursor.lanes].get(), point), mask)
 
-    def finish(self, outer: RunningTotals | None) -> None:
+    def finish(self, outer: Sink | None) -> None:
         blocks = []
         for accumulator, own in zip(self.accumulators, self._states):
             block, *rest = (each.get() for each in own.values())
@@ -84,7 +91,7 @@ class RowTotals(RunningTotals):
         for accumulator, total, block in zip(self.accumulators, self._totals, states):
             total.set(accumulator.add_block(total.get(), block))
 
-    def finish(self, outer: RunningTotals | None) -> None:
+    def finish(self, outer: Sink | None) -> None:
         pairs = zip(self.accumulators, self._totals)
         self._give(self.evaluator, (each.finish(total.get(), 1) for each, total in pairs))
 
@@ -112,11 +119,44 @@ class ColumnTotals(RunningTotals):
         for accumulator, tiles, block in zip(self.accumulators, self._tiles, states):
             _store(tiles, accumulator.add_block(_load(tiles, cursor), block), cursor)
 
-    def finish(self, outer: RunningTotals | None) -> None:
+    def finish(self, outer: Sink | None) -> None:
         for cursor in self._cursors():
             pairs = zip(self.accumulators, self._tiles)
             results = [each.finish(_load(tiles, cursor), cursor.lanes) for each, tiles in pairs]
             self._give(self.evaluator.at(cursor), results)
+
+
+class ColumnPrefixes(ColumnTotals):
+    """A scan down columns. A column's total so far is its result."""
+
+    def add(self, states: Sequence[State], evaluator: Evaluator) -> None:
+        (accumulator,), (tiles,), cursor = self.accumulators, self._tiles, evaluator.cursor
+        prefixes = accumulator.combine(_load(tiles, cursor), states[0])
+        _store(tiles, prefixes, cursor)
+        evaluator.define(self.reduce.values[0], accumulator.result(prefixes))
+
+    def finish(self, outer: Sink | None) -> None:
+        pass
+
+
+class RowPrefixes(RunningTotals):
+    """A scan along a row. Each vector is scanned by itself, so that little waits for the last."""
+
+    def __init__(self, reduce: Reduce, evaluator: Evaluator, length: Register) -> None:
+        super().__init__(reduce, evaluator, length)
+        self._earlier = StateVariable(self.accumulators[0].identity(self.lanes))
+
+    def add(self, states: Sequence[State], evaluator: Evaluator) -> None:
+        (accumulator,), earlier = self.accumulators, self._earlier.get()
+        own = accumulator.prefixes(states[0])
+        total = [field.shuffle([self.lanes - 1] * self.lanes) for field in own]
+        self._earlier.set(accumulator.combine(earlier, total))
+        evaluator.define(
+            self.reduce.values[0], accumulator.result(accumulator.combine(earlier, own))
+        )
+
+    def finish(self, outer: Sink | None) -> None:
+        pass
 
 
 def _load(tiles: Sequence[View], cursor: Cursor) -> State:
@@ -147,7 +187,7 @@ class BatchTotals(RunningTotals):
         for name, (block,) in zip(self._names, states):
             evaluator.tiles[name].address.store(block)
 
-    def finish(self, outer: RunningTotals | None) -> None:
+    def finish(self, outer: Sink | None) -> None:
         results, lanes = [], self.lanes
         for accumulator, name in zip(self.accumulators, self._names):
             rows = (self.evaluator.tiles[name].moved(Y, row).address for row in range(lanes))

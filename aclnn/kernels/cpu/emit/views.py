@@ -144,6 +144,10 @@ class View(NamedTuple):
     def store(self, value: Register, cursor: Cursor, streams: Register | None = None) -> None:
         """Where `streams` holds, a whole vector bypasses the cache."""
         value = _storable(value)
+        if self.step(cursor.axis) == -1 and cursor.mask is None:
+            last = self.address.offset(1 - cursor.lanes - cursor.position, value.element)
+            last.store(value.shuffle(range(cursor.lanes)[::-1]))
+            return
         if self.step(cursor.axis) not in (0, 1):
             mask = cursor.mask or value.function.constant(1, "i1", cursor.lanes)
             _scatter(self._addresses(cursor), value, mask)

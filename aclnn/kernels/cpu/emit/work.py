@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from aclnn.kernels.cpu.emit.evaluator import Evaluator
-from aclnn.kernels.cpu.emit.totals import RunningTotals
+from aclnn.kernels.cpu.emit.totals import Sink
 from aclnn.kernels.cpu.llvm import Register
 from aclnn.kernels.cpu.machine import CACHE_LINE
 from aclnn.kernels.cpu.schedule import Accumulate, Clear, Prefetch, Write, X, Y
@@ -13,7 +13,7 @@ from aclnn.kernels.ir.loops import inputs_of
 from aclnn.kernels.ir.reductions import contracted_factors
 
 
-def accumulate(statement: Accumulate, evaluator: Evaluator, totals: RunningTotals) -> None:
+def accumulate(statement: Accumulate, evaluator: Evaluator, totals: Sink) -> None:
     instructions, keeps, points = evaluator.instructions, statement.keeps, []
     for number in statement.values:
         factors = contracted_factors(instructions, number) if statement.contracts else ()

@@ -72,6 +72,7 @@ class Traffic:
         nest, machine, strides = draft.nest, draft.machine, draft.strides
         self._measured = measured or nest
         self._plain = set(plain_loads(nest).values())
+        self._plain_stores = {each.access for each in nest.body.stores if not each.operands}
         self.past_cache = self._measured.bytes_moved > machine.usable_cache_bytes
         self.in_row = {
             n for n, each in enumerate(nest.accesses) if any(each.strides[nest.parallel :])
@@ -92,6 +93,7 @@ class Traffic:
         if axis == X:
             stride = self.draft.strides[access][X]
             is_known = stride in (0, 1) or (stride in (-1, 2) and access in self._plain)
+            is_known |= stride == -1 and access in self._plain_stores
             return stride if is_known and access not in self.staged else None
         if axis == Y:
             return 0 if access in self.repeated else None

@@ -16,6 +16,7 @@ from aclnn.opcodes import MissingOpcode, Opcode
 
 _ANY_DTYPE: dict[Opcode, Callable[..., Register]] = {
     Opcode.SELECT: Register.choose,
+    Opcode.BITS: Register.bits,
     Opcode.NEG: Register.__neg__,
     Opcode.NOT: Register.__invert__,
     Opcode.WITHIN: lambda x, limit: x.compare("ult", limit),

@@ -68,6 +68,15 @@ class Accumulator:
             state = self.combine(*zip(*(field.pieces(field.lanes // 2) for field in state)))
         return state
 
+    def prefixes(self, state: State) -> State:
+        """Each lane with all before it. In ever longer runs, the upper half takes in the lower."""
+        lanes = range(state[0].lanes)
+        for half in (1 << level for level in range(len(lanes).bit_length() - 1)):
+            lower = [field.shuffle([n & -2 * half | half - 1 for n in lanes]) for field in state]
+            upper = [n + len(lanes) * bool(n & half) for n in lanes]
+            state = [old.shuffle(upper, new) for old, new in zip(state, self.combine(lower, state))]
+        return state
+
     def result(self, state: State) -> Register:
         """Of a state that has taken in a whole row."""
         return self._reduction.finish(spell, state)
