@@ -56,7 +56,7 @@ def declare(operator):
     types = [KINDS[each.annotation].public_type for each in outputs or updated]
     result = types[0] if len(types) == 1 else f"tuple[{', '.join('Tensor' for _ in types)}]"
     result = result.replace("Sequence", "list")
-    if updated or parameters[0] in outputs:
+    if not outputs or parameters[0] in outputs:
         one_call = [*map(spell, parameters), "*"]
     else:
         out = types[0] if len(types) == 1 else "Tensor | Sequence[Tensor | None]"

@@ -72,6 +72,8 @@ class BaseOperator:
     # Whether it writes any tensor in place, and of a built-in one, the parameters that it does.
     _writes = False
     _updated: tuple[str, ...] = ()
+    # Whether no gradient depends on what it writes, so that autograd can record it all the same.
+    _writes_only_state = False
     # Whether its result shows the elements of its first argument, so that a write reaches both.
     _is_view = False
     # Whether its last argument holds all its run-time numbers, and the shortcuts which use that.
@@ -246,7 +248,8 @@ class BaseOperator:
             profile = platform if type(platform) is Profile else resolve_platform(platform)
             if self._resolves:
                 operator, resolved = self._resolve(arguments, profile)
-                return operator._call(resolved, out, stream, profile, fuse)
+                if operator is not self:
+                    return operator._call(resolved, out, stream, profile, fuse)
             if stream is None:
                 result = self._shortcuts.take(profile, fuse, arguments, out)
                 if result is None and (renumbering := self._renumbering):
@@ -259,7 +262,8 @@ class BaseOperator:
                 outputs = self._spread(out)
             invocation, tensors = self._read(arguments, outputs, profile, fuse)
             whole_call = profile, fuse, arguments, out
-            if out is None and not self._writes and any(map(_requires_grad, tensors)):
+            records = out is None and (self._writes_only_state or not self._writes)
+            if records and any(map(_requires_grad, tensors)):
                 if tensors[0].layout.device == "cpu" and self._plans.has(invocation):
                     self._shortcuts.learn_answer(whole_call, tensors, _NEEDS_GRADIENT)
                 return self._record(arguments, stream, profile, fuse)

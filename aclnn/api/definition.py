@@ -12,6 +12,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
+from aclnn.api.base import BaseOperator, Stops
 from aclnn.api.checks import Call, Relation
 from aclnn.api.counterparts import note_call
 from aclnn.api.enums import enum_of, enum_reader
@@ -21,6 +22,7 @@ from aclnn.api.parameters import (
     KINDS,
     Marker,
     Reader,
+    flag,
     index_list,
     is_number,
     operand,
@@ -71,7 +73,6 @@ class BuiltIn(Operator):
         self._aten = aten
         self._no_gradient = no_gradient
         self._updated = tuple(name for name, kind in kinds.items() if KINDS[kind].is_updated)
-        assert not (self._updated and outputs), "an operator has outputs, or updates its inputs"
         self._writes = bool(self._updated)
         self._traceable = not self._writes
 
@@ -112,8 +113,8 @@ class BuiltIn(Operator):
                         return missing(f"{name}[{index}]")
         flags = self._wanted(arguments)
         if isinstance(flags, list | tuple):
-            for (name, _), flag, value in zip(self._outputs, flags, outputs):
-                if flag is True and value is None:
+            for (name, _), is_set, value in zip(self._outputs, flags, outputs):
+                if is_set is True and value is None:
                     return missing(name, f"is required while its flag in `{_MASK}` is set")
         return None
 
@@ -124,7 +125,7 @@ class BuiltIn(Operator):
         if flags is not None and len(flags) == len(outputs):
             if error := self._missing(tokens, outputs):
                 raise error
-            outputs = [value if flag else None for flag, value in zip(flags, outputs)]
+            outputs = [value if is_set else None for is_set, value in zip(flags, outputs)]
         return super()._read_outputs(tokens, outputs, tensors)
 
     def _build(
@@ -133,10 +134,10 @@ class BuiltIn(Operator):
         flags = arguments.get(_MASK, (True,) * len(self._outputs))
         if len(flags) != len(self._outputs):
             raise invalid(_MASK, f"must have exactly {len(self._outputs)} flags", brief(flags))
-        for (name, _), flag in zip(self._outputs, flags):
+        for (name, _), is_set in zip(self._outputs, flags):
             if arguments[name] is Marker.INFER:
                 single = self._kinds[name] != "list[Output]"
-                arguments[name] = (Output(name) if single else []) if flag else None
+                arguments[name] = (Output(name) if single else []) if is_set else None
         for name, _ in self._inputs:
             arguments[name] = _each(arguments[name], functools.partial(self._unsealed, name))
         call = self._checked_call(profile, arguments, notes)
@@ -147,9 +148,11 @@ class BuiltIn(Operator):
                 lambda value: read_input(value) if isinstance(value, Value) else value,
             )
         results = self._definition(call, **arguments)
-        if self._updated:
-            pairs = zip(self._updated, results if len(self._updated) > 1 else [results])
-            return call.writes.finish([(name, arguments[name], new) for name, new in pairs])
+        results = results if len(self._outputs) + len(self._updated) > 1 else [results]
+        pairs = zip(self._updated, results[len(self._outputs) :])
+        versions = call.writes.finish([(name, arguments[name], new) for name, new in pairs])
+        if not self._outputs:
+            return versions
 
         def deliver(result: Value, output: Output) -> Value:
             dtype = output.dtype or (call.dtype if self._relation else result.dtype)
@@ -158,9 +161,7 @@ class BuiltIn(Operator):
             return convert(result, dtype)
 
         delivered: list[Any] = []
-        for (name, _), result in zip(
-            self._outputs, results if len(self._outputs) > 1 else [results]
-        ):
+        for (name, _), result in zip(self._outputs, results):
             output = arguments[name]
             if isinstance(output, list):
                 outputs = output if len(output) == len(result) else [Output(name)] * len(result)
@@ -170,7 +171,7 @@ class BuiltIn(Operator):
                 delivered.append(None if is_absent else deliver(result, output))
         if counterpart := REGISTRY.get(f"{self.name}_backward"):
             note_call(counterpart, arguments | dict(zip(dict(self._outputs), delivered)))
-        return delivered
+        return [*delivered, *versions]
 
     def _unsealed(self, name: str, value: Any) -> Any:
         if not isinstance(value, Value) or value.node.op is not SEALED:
@@ -237,6 +238,35 @@ def _reader(operator: str, parameter: str, kind: str) -> Reader:
     return enum_reader(strings) if strings else KINDS[kind].read
 
 
+class Stateful(BuiltIn):
+    """An operator with outputs, which in `training` also updates state that is passed to it.
+
+    Only such a call writes in place, so it goes to a twin. No gradient depends on that state.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._twin = _Updating(*arguments)
+        self._twin._reader = self
+        self._resolves, self._writes, self._updated = True, False, ()
+
+    def _resolve(
+        self, arguments: Sequence[Any], profile: Profile
+    ) -> tuple[BaseOperator, Sequence[Any]]:
+        given = {name: value for (name, _), value in zip(self._inputs, arguments)}
+        has_state = any(given[name] is not None for name in self._twin._updated)
+        writes = has_state and flag(given["training"], "training", [])
+        return self._twin if writes else self, arguments
+
+
+class _Updating(BuiltIn):
+    _reader: Stateful
+    _writes_only_state = True
+
+    def _gradient(self, stops: tuple[Stops, ...]) -> BaseOperator:
+        return self._reader._gradient(stops)
+
+
 def _each(argument: Any, function: Callable[[Any], Any]) -> Any:
     return list(map(function, argument)) if isinstance(argument, list) else function(argument)
 
@@ -270,7 +300,8 @@ def operator(
     refuses it, as a clause such as "whose result is bool". An operator that ACLNN lacks may be
     `like` one that it has, whose vendor row then binds it.
 
-    A definition with `Updated` parameters has no outputs. It returns the new contents of each.
+    After its outputs, a definition returns the new contents of each `Updated` parameter. One that
+    has both kinds is `Stateful`.
     """
 
     def register(definition: Callable[..., Any]) -> BuiltIn:
@@ -283,8 +314,14 @@ def operator(
                 raise TypeError(f"annotate `{parameter}` of {public} with one of: {known}")
         outputs = [parameter for parameter, kind in kinds.items() if KINDS[kind].is_output]
         in_place = parameters[0].name in outputs or not outputs
+        has_state = outputs and any(KINDS[kind].is_updated for kind in kinds.values())
         subclass = subclass_with_methods(
-            BuiltIn, public, doc or definition.__doc__, parameters, outputs, in_place=in_place
+            Stateful if has_state else BuiltIn,
+            public,
+            doc or definition.__doc__,
+            parameters,
+            outputs,
+            in_place=in_place,
         )
         names = tuple(f"aclnn{each}" for each in aclnn_names)
         with_number = names[1] if kinds.get("other") == "Operand" and len(names) > 1 else None

@@ -78,7 +78,7 @@ def leaves_of(tree: Any) -> list[Value]:
 class Recording(NamedTuple):
     """Tensors are numbered in order: those among the arguments, and then each call's results.
 
-    A call that works in place has none.
+    What a call writes in place is no result.
 
     The closure holds the calls' run-time numbers in order. Last come the tensors that were captured
     from a composed function around this one, which are numbered from its end.
@@ -136,10 +136,10 @@ class Recorded(Operator):
                 tensors.add_view(next(tape), functools.partial(view, form))
                 continue
             operands = form.decoded(functools.partial(operand, operator), lambda _: next(numbers))
-            for value in leaves_of(build_call(operator, profile, operands, notes)):
-                if operator._writes:
-                    tensors.written(written.pop(0), value)
-                else:
-                    tensors.add(value)
+            values = leaves_of(build_call(operator, profile, operands, notes))
+            for value in values[: len(values) - len(written)]:
+                tensors.add(value)
+            while written:
+                tensors.written(written.pop(0), values[-1 - len(written)])
         updated = tensors.updated
         return [results(recording.results), *updated.values()]

@@ -222,6 +222,8 @@ class Recorder:
         self.numbers += numbers
         if operator._writes:
             self._has_written = True
+            if operator._outputs:
+                return map_leaves(Layout, self._result, form.results[: len(operator._outputs)])
             pairs = zip(operator._inputs, arguments)
             updated = [value for (name, _), value in pairs if name in operator._updated]
             return updated[0] if len(updated) == 1 else tuple(updated)

@@ -15,6 +15,7 @@ from aclnn.api.quantized import Quantized
 from aclnn.errors import invalid
 from aclnn.platform.profile import Profile
 from aclnn.runtime.intake import read_tensor, reader_for
+from aclnn.runtime.prepared import Slot
 
 _COPY = Formula("copy", lambda x: x)
 
@@ -34,7 +35,11 @@ class Aclnn(torch.autograd.Function):  # type: ignore[misc]
         kept = mapped(lambda argument: _snapshot(argument, stream), call.arguments)
         context.call = call._replace(arguments=kept)
         context.results = results[0]
-        context.save_for_backward(*tensors)
+        # The next call may update the same state before this one's backward pass runs.
+        named = zip(call.operator._inputs, call.arguments)
+        updated = [slot for (name, _), slot in named if name in call.operator._updated]
+        skipped = {slot for slot in updated if type(slot) is Slot}
+        context.save_for_backward(*(None if n in skipped else x for n, x in enumerate(tensors)))
         context.set_materialize_grads(False)
         return tuple(outputs)
 
