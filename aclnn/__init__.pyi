@@ -43,14 +43,24 @@ __all__ = [
     "add_layer_norm",
     "add_rms_norm",
     "addmm",
+    "all",
     "amax",
+    "amin",
+    "any",
     "apply_adam_w",
     "apply_rotary_pos_emb",
+    "argmax",
+    "argmin",
+    "argsort",
     "ascend_quant",
     "avg_pool2d",
     "avg_pool2d_backward",
     "baddbmm",
     "batch_matmul",
+    "batch_norm",
+    "batch_norm_backward",
+    "binary_cross_entropy_with_logits",
+    "binary_cross_entropy_with_logits_backward",
     "bitwise_and",
     "bitwise_not",
     "bitwise_or",
@@ -70,6 +80,8 @@ __all__ = [
     "cos",
     "cross_entropy_loss",
     "cross_entropy_loss_backward",
+    "cumprod",
+    "cumsum",
     "div",
     "dynamic_quant",
     "embedding",
@@ -91,12 +103,15 @@ __all__ = [
     "gelu_backward",
     "glu",
     "glu_backward",
+    "group_norm",
+    "group_norm_backward",
     "grouped_matmul",
     "gt",
     "hardsigmoid",
     "hardsigmoid_backward",
     "hardswish",
     "hardswish_backward",
+    "histc",
     "im2col",
     "im2col_backward",
     "incre_flash_attention",
@@ -109,24 +124,38 @@ __all__ = [
     "inplace_copy",
     "inplace_fill_scalar",
     "inplace_scatter_update",
+    "kl_div",
+    "kl_div_backward",
+    "l1_loss",
+    "l1_loss_backward",
     "layer_norm",
     "layer_norm_backward",
     "le",
+    "linalg_vector_norm",
     "log",
     "log_softmax",
+    "log_softmax_backward",
+    "logsumexp",
     "lt",
     "matmul",
+    "max_dim",
     "max_pool2d",
     "mean",
+    "min_dim",
     "moe_gating_top_k_softmax",
+    "mse_loss",
+    "mse_loss_backward",
     "mul",
     "ne",
     "neg",
+    "nll_loss",
+    "nll_loss_backward",
     "one_hot",
     "operators",
     "pack",
     "permute",
     "pow",
+    "prod",
     "profile",
     "prompt_flash_attention",
     "quant_matmul",
@@ -145,22 +174,30 @@ __all__ = [
     "scatter_add",
     "scatter_pa_kv_cache",
     "scatter_reduce",
+    "searchsorted",
     "sigmoid",
     "sigmoid_backward",
     "silu",
     "silu_backward",
     "sin",
+    "smooth_l1_loss",
+    "smooth_l1_loss_backward",
     "softmax",
     "softmax_backward",
+    "sort",
     "split_with_size",
     "sqrt",
+    "std",
     "sub",
     "swiglu",
     "swiglu_backward",
     "synchronize",
     "tanh",
     "tanh_backward",
+    "topk",
     "use_platform",
+    "var",
+    "var_mean",
     "vjp",
     "weight_quant_batch_matmul",
     "where",
@@ -1301,6 +1338,173 @@ class _ScatterPaKvCache(Operator):
 
 scatter_pa_kv_cache: _ScatterPaKvCache
 
+class _BatchNorm(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        running_mean: Tensor | None = None,
+        running_var: Tensor | None = None,
+        training: bool = False,
+        momentum: float = 0.1,
+        eps: float = 1e-05,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Each channel normalised by its running statistics, or in `training` by the batch's.
+
+        Training moves the running ones towards those, in place. The two last outputs are the
+        mean and the 1 / sqrt(variance + eps) that were used."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        running_mean: Tensor | None = None,
+        running_var: Tensor | None = None,
+        training: bool = False,
+        momentum: float = 0.1,
+        eps: float = 1e-05,
+        out: Tensor = ...,
+        save_mean: Tensor | None = None,
+        save_invstd: Tensor | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+batch_norm: _BatchNorm
+
+class _BatchNormBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        weight: Tensor | None = None,
+        running_mean: Tensor | None = None,
+        running_var: Tensor | None = None,
+        save_mean: Tensor | None = None,
+        save_invstd: Tensor | None = None,
+        training: bool = False,
+        eps: float = 1e-05,
+        output_mask: Sequence[bool] = (True, True, True),
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of `batch_norm` that `output_mask` asks for.
+
+        It reads the saved statistics, unless the running ones are given outside `training`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        weight: Tensor | None = None,
+        running_mean: Tensor | None = None,
+        running_var: Tensor | None = None,
+        save_mean: Tensor | None = None,
+        save_invstd: Tensor | None = None,
+        training: bool = False,
+        eps: float = 1e-05,
+        output_mask: Sequence[bool] = (True, True, True),
+        grad_input: Tensor | None = None,
+        grad_weight: Tensor | None = None,
+        grad_bias: Tensor | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+batch_norm_backward: _BatchNormBackward
+
+class _GroupNorm(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        N: int | None = None,
+        C: int | None = None,
+        HxW: int | None = None,
+        group: int = 1,
+        eps: float = 1e-05,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Each sample's channels normalised in `group` groups, and the [N, group] statistics.
+
+        `N`, `C` and `HxW` follow from `input`, and are only checked."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        N: int | None = None,
+        C: int | None = None,
+        HxW: int | None = None,
+        group: int = 1,
+        eps: float = 1e-05,
+        out: Tensor = ...,
+        mean: Tensor | None = None,
+        rstd: Tensor | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+group_norm: _GroupNorm
+
+class _GroupNormBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        mean: Tensor,
+        rstd: Tensor,
+        weight: Tensor | None = None,
+        N: int | None = None,
+        C: int | None = None,
+        HxW: int | None = None,
+        group: int = 1,
+        output_mask: Sequence[bool] = (True, True, True),
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of `group_norm` that `output_mask` asks for."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        mean: Tensor,
+        rstd: Tensor,
+        weight: Tensor | None = None,
+        N: int | None = None,
+        C: int | None = None,
+        HxW: int | None = None,
+        group: int = 1,
+        output_mask: Sequence[bool] = (True, True, True),
+        grad_input: Tensor | None = None,
+        grad_weight: Tensor | None = None,
+        grad_bias: Tensor | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+group_norm_backward: _GroupNormBackward
+
 class _Im2Col(Operator):
     def __call__(
         self,
@@ -1484,6 +1688,433 @@ class _ConvolutionBackward(Operator):
     ) -> tuple[int, Executor]: ...
 
 convolution_backward: _ConvolutionBackward
+
+class _CrossEntropyLoss(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        reduction: str | int = "mean",
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The cross entropy of [N, C] logits and class indices, and the logits' `log_softmax`.
+
+        `loss` is [1], or [N] with a `reduction` of "none"."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        reduction: str | int = "mean",
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        loss: Tensor = ...,
+        log_prob: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+cross_entropy_loss: _CrossEntropyLoss
+
+class _CrossEntropyLossBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        log_prob: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        reduction: str | int = "mean",
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `cross_entropy_loss` with respect to the logits, from its `log_prob`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        log_prob: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        reduction: str | int = "mean",
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+cross_entropy_loss_backward: _CrossEntropyLossBackward
+
+class _NllLoss(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        reduction: str | int = "mean",
+        ignore_index: int = -100,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Minus each target's score in [C], [N, C] or [N, C, ...], and the sum of the targets'
+        weights.
+
+        A mean divides by that sum."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        reduction: str | int = "mean",
+        ignore_index: int = -100,
+        out: Tensor = ...,
+        total_weight: Tensor | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+nll_loss: _NllLoss
+
+class _NllLossBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        reduction: str | int = "mean",
+        ignore_index: int = -100,
+        total_weight: Tensor = ...,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `nll_loss` with respect to `input`, which gives only its shape."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        reduction: str | int = "mean",
+        ignore_index: int = -100,
+        total_weight: Tensor = ...,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+nll_loss_backward: _NllLossBackward
+
+class _MseLoss(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """(input - target)^2, or its mean or sum."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+mse_loss: _MseLoss
+
+class _MseLossBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `mse_loss` with respect to `input`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+mse_loss_backward: _MseLossBackward
+
+class _L1Loss(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """abs(input - target), or its mean or sum."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+l1_loss: _L1Loss
+
+class _L1LossBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `l1_loss` with respect to `input`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+l1_loss_backward: _L1LossBackward
+
+class _SmoothL1Loss(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        beta: float = 1.0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """As `l1_loss` less `beta` / 2, but a parabola within `beta` of the target."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        beta: float = 1.0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+smooth_l1_loss: _SmoothL1Loss
+
+class _SmoothL1LossBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        beta: float = 1.0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `smooth_l1_loss` with respect to `input`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        beta: float = 1.0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+smooth_l1_loss_backward: _SmoothL1LossBackward
+
+class _BinaryCrossEntropyWithLogits(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        pos_weight: Tensor | None = None,
+        reduction: str | int = "mean",
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The cross entropy of sigmoid(input) and `target`, or its mean or sum.
+
+        `weight` scales each loss, and `pos_weight` its term for the positive class."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        pos_weight: Tensor | None = None,
+        reduction: str | int = "mean",
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+binary_cross_entropy_with_logits: _BinaryCrossEntropyWithLogits
+
+class _BinaryCrossEntropyWithLogitsBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        pos_weight: Tensor | None = None,
+        reduction: str | int = "mean",
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `binary_cross_entropy_with_logits` with respect to `input`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        pos_weight: Tensor | None = None,
+        reduction: str | int = "mean",
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+binary_cross_entropy_with_logits_backward: _BinaryCrossEntropyWithLogitsBackward
+
+class _KlDiv(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        log_target: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """target * (log(target) - input), or its "mean", "sum" or "batchmean".
+
+        `input` holds logarithms, and with `log_target` so does `target`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        log_target: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+kl_div: _KlDiv
+
+class _KlDivBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        log_target: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `kl_div` with respect to `input`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        target: Tensor,
+        reduction: str | int = "mean",
+        log_target: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+kl_div_backward: _KlDivBackward
 
 class _MoeGatingTopKSoftmax(Operator):
     def __call__(
@@ -2130,75 +2761,6 @@ class _InplaceFillScalar(Operator):
     ) -> tuple[int, Executor]: ...
 
 inplace_fill_scalar: _InplaceFillScalar
-
-class _CrossEntropyLoss(Operator):
-    def __call__(
-        self,
-        input: Tensor,
-        target: Tensor,
-        weight: Tensor | None = None,
-        reduction: str | int = "mean",
-        ignore_index: int = -100,
-        label_smoothing: float = 0.0,
-        *,
-        out: Tensor | Sequence[Tensor | None] | None = None,
-        stream: Any = None,
-        platform: Platform = None,
-        fuse: bool | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        """The cross entropy of [N, C] logits and class indices, and the logits' `log_softmax`.
-
-        `loss` is [1], or [N] with a `reduction` of "none"."""
-    def get_workspace_size(
-        self,
-        input: Tensor,
-        target: Tensor,
-        weight: Tensor | None = None,
-        reduction: str | int = "mean",
-        ignore_index: int = -100,
-        label_smoothing: float = 0.0,
-        loss: Tensor = ...,
-        log_prob: Tensor = ...,
-        *,
-        platform: Platform = None,
-        fuse: bool | None = None,
-    ) -> tuple[int, Executor]: ...
-
-cross_entropy_loss: _CrossEntropyLoss
-
-class _CrossEntropyLossBackward(Operator):
-    def __call__(
-        self,
-        grad_out: Tensor,
-        log_prob: Tensor,
-        target: Tensor,
-        weight: Tensor | None = None,
-        reduction: str | int = "mean",
-        ignore_index: int = -100,
-        label_smoothing: float = 0.0,
-        *,
-        out: Tensor | None = None,
-        stream: Any = None,
-        platform: Platform = None,
-        fuse: bool | None = None,
-    ) -> Tensor:
-        """The gradient of `cross_entropy_loss` with respect to the logits, from its `log_prob`."""
-    def get_workspace_size(
-        self,
-        grad_out: Tensor,
-        log_prob: Tensor,
-        target: Tensor,
-        weight: Tensor | None = None,
-        reduction: str | int = "mean",
-        ignore_index: int = -100,
-        label_smoothing: float = 0.0,
-        out: Tensor = ...,
-        *,
-        platform: Platform = None,
-        fuse: bool | None = None,
-    ) -> tuple[int, Executor]: ...
-
-cross_entropy_loss_backward: _CrossEntropyLossBackward
 
 class _LayerNorm(Operator):
     def __call__(
@@ -3002,6 +3564,219 @@ class _Amax(Operator):
 
 amax: _Amax
 
+class _Amin(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] = (),
+        keepdim: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The minimum over `dim`, or over all axes. NaN wins."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] = (),
+        keepdim: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+amin: _Amin
+
+class _Prod(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int | None = None,
+        keepdim: bool = False,
+        dtype: DTypeLike | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The product along `dim`, or of all the elements, converted to `dtype` as in
+        `reduce_sum`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int | None = None,
+        keepdim: bool = False,
+        dtype: DTypeLike | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+prod: _Prod
+
+class _Any(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Whether any element over `dim`, or over all axes, is not 0."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+any: _Any
+
+class _All(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Whether no element over `dim`, or over all axes, is 0."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+all: _All
+
+class _Argmax(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int | None = None,
+        keepdim: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The first place of the maximum along `dim`, or in the flattened tensor. NaN wins."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int | None = None,
+        keepdim: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+argmax: _Argmax
+
+class _Argmin(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int | None = None,
+        keepdim: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The first place of the minimum along `dim`, or in the flattened tensor. NaN wins."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int | None = None,
+        keepdim: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+argmin: _Argmin
+
+class _MaxDim(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int,
+        keepdim: bool = False,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The maximum along `dim`, and its first place, which alone gets the gradient. NaN wins."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int,
+        keepdim: bool = False,
+        values: Tensor = ...,
+        indices: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+max_dim: _MaxDim
+
+class _MinDim(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int,
+        keepdim: bool = False,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The minimum along `dim`, and its first place, which alone gets the gradient. NaN wins."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int,
+        keepdim: bool = False,
+        values: Tensor = ...,
+        indices: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+min_dim: _MinDim
+
 class _Softmax(Operator):
     def __call__(
         self,
@@ -3075,6 +3850,32 @@ class _SoftmaxBackward(Operator):
     ) -> tuple[int, Executor]: ...
 
 softmax_backward: _SoftmaxBackward
+
+class _LogSoftmaxBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        output: Tensor,
+        dim: int = -1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `log_softmax`, from its output."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        output: Tensor,
+        dim: int = -1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+log_softmax_backward: _LogSoftmaxBackward
 
 class _RotaryPositionEmbedding(Operator):
     def __call__(
@@ -3169,6 +3970,66 @@ class _ApplyRotaryPosEmb(Operator):
     ) -> tuple[int, Executor]: ...
 
 apply_rotary_pos_emb: _ApplyRotaryPosEmb
+
+class _Cumsum(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int,
+        dtype: DTypeLike | None = None,
+        exclusive: bool = False,
+        reverse: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The running sum along `dim`, of the elements converted to `dtype` as in `reduce_sum`.
+
+        An `exclusive` sum leaves out the element itself, and a `reverse` one starts from the
+        end."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int,
+        dtype: DTypeLike | None = None,
+        out: Tensor = ...,
+        exclusive: bool = False,
+        reverse: bool = False,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+cumsum: _Cumsum
+
+class _Cumprod(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int,
+        dtype: DTypeLike | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The running product along `dim`, of the elements converted to `dtype` as in
+        `reduce_sum`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int,
+        dtype: DTypeLike | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+cumprod: _Cumprod
 
 class _Scatter(Operator):
     def __call__(
@@ -3378,6 +4239,302 @@ class _IndexPut(Operator):
 
 index_put: _IndexPut
 
+class _Sort(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        stable: bool = False,
+        dim: int = -1,
+        descending: bool = False,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The elements in order along `dim`, and where they were. It is stable whatever `stable`
+        is."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        stable: bool = False,
+        dim: int = -1,
+        descending: bool = False,
+        values: Tensor = ...,
+        indices: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+sort: _Sort
+
+class _Argsort(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int = -1,
+        descending: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The indices of `sort`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int = -1,
+        descending: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+argsort: _Argsort
+
+class _Topk(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        k: int,
+        dim: int = -1,
+        largest: bool = True,
+        sorted: bool = True,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The `k` largest or smallest along `dim`, and where they were. They are always in
+        order."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        k: int,
+        dim: int = -1,
+        largest: bool = True,
+        sorted: bool = True,
+        values: Tensor = ...,
+        indices: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+topk: _Topk
+
+class _Searchsorted(Operator):
+    def __call__(
+        self,
+        sorted_sequence: Tensor,
+        input: Tensor | float,
+        out_int32: bool = False,
+        right: bool = False,
+        sorter: Tensor | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Where each element would go in its ascending row: before its equals, or `right` after
+        them.
+
+        `sorted_sequence` is one row, or has a row for each of `input`. `sorter` puts it in
+        order."""
+    def get_workspace_size(
+        self,
+        sorted_sequence: Tensor,
+        input: Tensor | float,
+        out_int32: bool = False,
+        right: bool = False,
+        sorter: Tensor | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+searchsorted: _Searchsorted
+
+class _Histc(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        bins: int = 100,
+        min: float = 0,
+        max: float = 0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """How many elements lie in each of `bins` equal parts of [`min`, `max`].
+
+        Where those two are equal, the range is that of the elements."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        bins: int = 100,
+        min: float = 0,
+        max: float = 0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+histc: _Histc
+
+class _Var(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] | None = None,
+        correction: float = 1,
+        keepdim: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The sum of squared distances from the mean over `dim`, divided by count -
+        `correction`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] | None = None,
+        correction: float = 1,
+        keepdim: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+var: _Var
+
+class _VarMean(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] | None = None,
+        correction: float = 1,
+        keepdim: bool = False,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """`var`, and the mean."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] | None = None,
+        correction: float = 1,
+        keepdim: bool = False,
+        var: Tensor = ...,
+        mean: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+var_mean: _VarMean
+
+class _Std(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] | None = None,
+        correction: float = 1,
+        keepdim: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The square root of `var`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] | None = None,
+        correction: float = 1,
+        keepdim: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+std: _Std
+
+class _Logsumexp(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] = (),
+        keepdim: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """log(sum(exp(input))) over `dim`, or over all axes, without overflow."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] = (),
+        keepdim: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+logsumexp: _Logsumexp
+
+class _LinalgVectorNorm(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        ord: float = 2,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        dtype: DTypeLike | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """sum(abs(input)^ord)^(1/ord) over `dim`, or over all axes, in a `dtype` no narrower.
+
+        An `ord` of 0 counts what is not 0, and one of infinity gives the largest magnitude."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        ord: float = 2,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        dtype: DTypeLike | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+linalg_vector_norm: _LinalgVectorNorm
+
 inplace_neg: Any
 inplace_exp: Any
 inplace_log: Any
@@ -3409,6 +4566,7 @@ inplace_bitwise_or: Any
 inplace_bitwise_xor: Any
 inplace_addmm: Any
 inplace_baddbmm: Any
+inplace_cumprod: Any
 inplace_scatter: Any
 inplace_scatter_reduce: Any
 inplace_index_copy: Any

@@ -1,4 +1,4 @@
-"""Cross entropy between rows of logits and class indices."""
+"""Losses between class indices and the scores of the classes, which lie along axis 1."""
 
 from __future__ import annotations
 
@@ -8,37 +8,41 @@ from typing import Any
 from aclnn.dtypes import BOOL, INT64, Number
 from aclnn.l0ops.bounds import WITHIN, Bound, bounds_of
 from aclnn.l0ops.graph import Value, composite, constant, elementwise, scalar
-from aclnn.l0ops.indexing import gather, index_dtype, position
+from aclnn.l0ops.indexing import Places, gather, gather_at, index_dtype, position
 from aclnn.l0ops.movement import reshape
 from aclnn.l0ops.normalization import log_softmax
 from aclnn.l0ops.pointwise import convert, equal, exp, not_equal, select, widen
 from aclnn.l0ops.reduction import SUM, reduce, row_sum, spread
+from aclnn.layout import with_extent
 
 REDUCTIONS = ("none", "mean", "sum")
 
 
 class _Targets:
-    """What the loss and its gradient need of the class indices, beside `scores` of [N, C]."""
+    """What a loss and its gradient need of the class indices, with extent 1 for the classes."""
 
     def __init__(
         self, target: Value, weight: Value | None, scores: Value, ignore_index: int
     ) -> None:
-        rows, classes = scores.shape
-        target = reshape(convert(target, INT64), (rows, 1))
+        classes, dtype = scores.shape[1], scores.dtype.compute
+        target = reshape(convert(target, INT64), with_extent(scores.shape, 1, 1))
         exists = elementwise(WITHIN, target, scalar(classes, target.shape, INT64), dtype=BOOL)
         self.counted = exists * not_equal(target, scalar(ignore_index, target.shape, INT64))
-        label = convert(select(self.counted, target, -1), index_dtype(classes))
+        self.label = label = convert(select(self.counted, target, -1), index_dtype(classes))
         self.is_label = equal(position(scores.shape, 1, label.dtype), spread(label, scores))
         if weight is None:
-            self.class_weights = constant(1, (1, classes), scores.dtype)
-            self.own_weights = convert(self.counted, scores.dtype)
+            self.class_weights = constant(1, (1, classes), dtype)
+            self.own_weights = convert(self.counted, dtype)
         else:
-            self.class_weights = reshape(convert(weight, scores.dtype), (1, classes))
-            found = gather(reshape(weight, (classes, 1)), reshape(label, (rows,)))
-            self.own_weights = convert(found, scores.dtype)
+            self.class_weights = reshape(convert(weight, dtype), (1, classes))
+            self.own_weights = convert(gather(weight, label), dtype)
 
     def total_weight(self) -> Value:
-        return reduce(SUM, self.own_weights, (0,))
+        return _total(self.own_weights)
+
+
+def _total(x: Value) -> Value:
+    return reduce(SUM, x, tuple(range(x.rank)))
 
 
 def _times(x: Value, number: Number) -> Value:
@@ -97,6 +101,39 @@ def cross_entropy_grad(
     return convert(select(spread(targets.counted, log_prob), slope, 0), log_prob.dtype)
 
 
+@composite("NLLLoss")
+def nll(
+    x: Value, target: Value, weight: Value | None, *, reduction: str, ignore_index: int
+) -> Sequence[Value]:
+    """The loss, and the sum of the weights."""
+    targets = _Targets(target, weight, x, ignore_index)
+    scores = widen(gather_at(x, [targets.label], Places.along(targets.label.shape, 1)))
+    loss, total = select(targets.counted, -scores * targets.own_weights, 0), targets.total_weight()
+    if reduction != "none":
+        loss = _total(loss) / total if reduction == "mean" else _total(loss)
+    shape = target.shape if reduction == "none" else ()
+    return convert(reshape(loss, shape), x.dtype), convert(reshape(total, ()), x.dtype)
+
+
+@composite("NLLLossGrad")
+def nll_grad(
+    x: Value,
+    target: Value,
+    weight: Value | None,
+    grad: Value,
+    total: Value,
+    *,
+    reduction: str,
+    ignore_index: int,
+) -> Value:
+    targets = _Targets(target, weight, x, ignore_index)
+    factor = reshape(widen(grad), targets.label.shape if reduction == "none" else ())
+    if reduction == "mean":
+        factor /= reshape(widen(total), ())
+    slope = convert(-spread(factor, targets.label) * targets.own_weights, x.dtype)
+    return select(targets.is_label, spread(slope, x), 0)
+
+
 def _target_bounds(
     scores: Value, target: Value, *_: Value, ignore_index: int, **__: Any
 ) -> list[Bound]:
@@ -106,5 +143,5 @@ def _target_bounds(
     return [Bound(labels, classes, "target", rule)]
 
 
-bounds_of(cross_entropy, _target_bounds)
-bounds_of(cross_entropy_grad, _target_bounds)
+for _step in (cross_entropy, cross_entropy_grad, nll, nll_grad):
+    bounds_of(_step, _target_bounds)

@@ -46,6 +46,11 @@ def log_softmax_grad(grad: Value, x: Value, *, dims: Shape) -> Value:
     return grad - softmax(x, dims=dims) * spread(row_sum(grad, dims), grad)
 
 
+@rounded_once("LogSoftmaxGrad")
+def log_softmax_output_grad(grad: Value, output: Value, *, dims: Shape) -> Value:
+    return grad - exp(output) * spread(row_sum(grad, dims), grad)
+
+
 vjp_of(softmax)(lambda grad, out, x, dims: softmax_grad(grad, out, dims=dims))
 vjp_of(log_softmax)(lambda grad, out, x, dims: log_softmax_grad(grad, x, dims=dims))
 

@@ -5,7 +5,9 @@ from aclnn.ops import (
     arithmetic,
     attention,
     caches,
+    channel_norms,
     convolutions,
+    elementwise_losses,
     experts,
     gates,
     indexing,
@@ -20,7 +22,10 @@ from aclnn.ops import (
     quantized_products,
     reductions,
     rotary,
+    scans,
     scatters,
+    sorting,
+    statistics,
 )
 
 __all__ = [
@@ -28,7 +33,9 @@ __all__ = [
     "arithmetic",
     "attention",
     "caches",
+    "channel_norms",
     "convolutions",
+    "elementwise_losses",
     "experts",
     "gates",
     "indexing",
@@ -43,5 +50,8 @@ __all__ = [
     "quantized_products",
     "reductions",
     "rotary",
+    "scans",
     "scatters",
+    "sorting",
+    "statistics",
 ]

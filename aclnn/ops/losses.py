@@ -1,4 +1,4 @@
-"""Losses."""
+"""Losses between the scores of classes and a class index."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from aclnn.api.counterparts import arguments_of
 from aclnn.api.definition import REQUIRED, operator
 from aclnn.api.parameters import Auxiliary, Tensor
 from aclnn.api.preparation import Output
-from aclnn.dtypes import FLOAT32, FLOATS, INT32, INT64, Number
+from aclnn.dtypes import FLOAT32, FLOATS, INT32, INT64, UINT8, Number
 from aclnn.errors import brief, invalid
 from aclnn.l0ops import losses
 from aclnn.l0ops.movement import reshape
-from aclnn.ops.limits import FREE_DTYPES, check_limit, check_paired
+from aclnn.ops.limits import FREE_DTYPES, check_least_rank, check_limit, check_paired
 from aclnn.platform.declarations import Option
 
 _TARGET_DTYPES = Option("target_dtypes", (INT32, INT64), "of `target`")
@@ -23,6 +23,13 @@ _SMOOTHS_LABELS = Option("smooths_labels", True, "whether `label_smoothing` may 
 _SHAPED_GRAD = Option(
     "shaped_grad", True, "whether a reduced loss's `grad_out` may be [1], besides rank 0"
 )
+
+
+def check_reduction(reduction: str, *others: str) -> None:
+    *first, last = known = *losses.REDUCTIONS, *others
+    if reduction not in known:
+        rule = f"must be {', '.join(map(repr, first))} or {last!r}"
+        raise invalid("reduction", rule, brief(reduction))
 
 
 def _check_call(
@@ -44,8 +51,7 @@ def _check_call(
     if weight is not None:
         check_paired(call, "weight", weight.dtype, (FLOAT32,), scores.dtype)
         check_shape("weight", weight, scores.shape[1:], "an element for each class")
-    if reduction not in losses.REDUCTIONS:
-        raise invalid("reduction", "must be 'none', 'mean' or 'sum'", brief(reduction))
+    check_reduction(reduction)
     if not 0 <= smoothing <= 1:
         raise invalid("label_smoothing", "must lie in [0, 1]", smoothing)
     if smoothing and not call.option("smooths_labels", True):
@@ -120,3 +126,65 @@ def _from_the_loss(
 ) -> dict[str, Any]:
     loss = forward["loss"]
     return {"out": loss, "grad_out": loss if forward["reduction"] == "none" else reshape(loss, ())}
+
+
+def _by_class(input: Tensor, target: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
+    """`input` with its classes on axis 1."""
+    check_dtype("target", target.dtype, (UINT8, INT32, INT64), "that of a class index")
+    check_least_rank("input", input, 1)
+    scores = input if input.rank > 1 else reshape(input, (1, input.size))
+    others = input.shape[: input.rank > 1] + input.shape[2:]
+    check_shape("target", target, others, "that of `input` without its classes")
+    if weight is not None:
+        check_shape("weight", weight, scores.shape[1:2], "an element for each class")
+    check_reduction(reduction)
+    return scores
+
+
+@operator("NLLLoss", dtypes=FLOATS, relation=same)
+def nll_loss(
+    call: Call,
+    input: Tensor,
+    target: Auxiliary,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    out: Output = REQUIRED,
+    total_weight: Output | None = None,
+) -> tuple[Tensor, ...]:
+    """Minus each target's score in [C], [N, C] or [N, C, ...], and the sum of the targets' weights.
+
+    A mean divides by that sum.
+    """
+    scores = _by_class(input, target, weight, reduction)
+    return tuple(losses.nll(scores, target, weight, reduction=reduction, ignore_index=ignore_index))
+
+
+@operator("NLLLossBackward", dtypes=FLOATS, relation=same)
+def nll_loss_backward(
+    call: Call,
+    grad_out: Tensor,
+    input: Tensor,
+    target: Auxiliary,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    total_weight: Tensor = REQUIRED,
+    out: Output = REQUIRED,
+) -> Tensor:
+    """The gradient of `nll_loss` with respect to `input`, which gives only its shape."""
+    scores = _by_class(input, target, weight, reduction)
+    single = {"total_weight": total_weight}
+    if reduction == "none":
+        check_shape("grad_out", grad_out, target.shape, "that of `target`")
+    else:
+        single["grad_out"] = grad_out
+    for name, tensor in single.items():
+        if tensor.size != 1:
+            raise invalid(name, "must have one element", f"shape {list(tensor.shape)}")
+    gradient = losses.nll_grad(
+        *(scores, target, weight, grad_out, total_weight),
+        reduction=reduction,
+        ignore_index=ignore_index,
+    )
+    return reshape(gradient, input.shape)

@@ -146,6 +146,8 @@ class Row:
     sums: bool = field(default=False, kw_only=True)
     # Whether it is only a formula of corresponding elements. See `tests/support/thinning.py`.
     elementwise: bool = field(default=False, kw_only=True)
+    # Whether other tests check the schedules of its kernels, which thins it likewise.
+    shares_schedules: bool = field(default=False, kw_only=True)
     # Whether a result can be the small difference of terms near 1, in PyTorch's float64 too.
     cancels: bool = field(default=False, kw_only=True)
 

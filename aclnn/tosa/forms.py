@@ -81,6 +81,11 @@ def _maximum(x: Value, dims: Shape, **_: Any) -> Value:
     return _axis_by_axis(reduce_max, x, dims)
 
 
+def _minimum(x: Value, dims: Shape, **_: Any) -> Value:
+    """Inverting an integer's bits reverses the order, and unlike negation it cannot overflow."""
+    return -_maximum(-x, dims) if x.dtype.is_float else -1 - _maximum(-1 - x, dims)
+
+
 def _axis_by_axis(reduce: Callable[..., Value], x: Value, dims: Shape) -> Value:
     for dim in dims:
         x = reduce(x, dims=(dim,))
@@ -176,6 +181,8 @@ _FORMS: dict[str, Rule] = {
     "NotEqual": by_formula(lambda x, y: logical_not(equal(x, y))),
     "Sum": by_formula(_sum),
     "Max": by_formula(_maximum),
+    "Min": by_formula(_minimum),
+    "Prod": by_formula(lambda x, dims, **_: _minimum(x, dims) if x.dtype is BOOL else None),
     "ReduceSum": _reduction(_sum, (BOOL, INT8, INT16)),
     "ReduceMax": _reduction(_maximum, (BOOL,)),
     "Slice": _slice,

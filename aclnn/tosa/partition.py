@@ -18,7 +18,7 @@ from aclnn.tosa.rewriting import Unsupported, body_of, number_of, rewrite
 BOUNDARY_STEPS = frozenset({"Contiguous", "ViewCopy"})
 PASS_THROUGH = BOUNDARY_STEPS | {"Reshape", "Transpose", "Slice", "SplitV", "BroadcastTo"}
 # What is inside these is this library's way to compute them, which means nothing to TOSA.
-_CLOSED = frozenset({*PRIMITIVES, "Quantize", "Dequantize"})
+_CLOSED = frozenset({*PRIMITIVES, "Quantize", "Dequantize", "Cumsum", "Cumprod", "ReduceProd"})
 
 
 def partition(

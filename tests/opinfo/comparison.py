@@ -17,6 +17,7 @@ EXACT = {
 CHOOSING = {
     *("maximum", "minimum", "clamp", "clamp_min", "clamp_max", "hardtanh", "relu"),
     *("amax", "amin", "max", "min", "max_pool2d_with_indices"),
+    *("aminmax", "argmax", "argmin", "any", "all", "sort", "topk", "searchsorted", "bucketize"),
 }
 # These approximate a function of one element, or may fuse a multiplication with an addition.
 APPROXIMATE = {
@@ -35,10 +36,17 @@ UNDECIDED_AT_NAN = {"hardtanh_backward", "hardswish_backward"}
 NORMS = {
     *("var_mean", "native_layer_norm", "native_layer_norm_backward", "native_batch_norm_backward"),
     *("_native_batch_norm_legit", "_native_batch_norm_legit_functional"),
-    "_native_batch_norm_legit_no_training",
+    *("_native_batch_norm_legit_no_training", "native_group_norm", "native_group_norm_backward"),
+    "std_mean",
 }
 # In units of the dtype's epsilon.
 TOLERANCES = {torch.float16: 2, torch.bfloat16: 2, torch.float32: 16, torch.float64: 64}
+
+
+def without_ties(outcome):
+    """PyTorch leaves ties open in `topk` and an unstable sort, and `topk` need not be sorted."""
+    values = tuple(each.flatten().sort()[0] for each in outcome.results[:1])
+    return outcome._replace(results=values, gradients=())
 
 
 def difference(found, expected, precise, ops, *, strides=True, unit=0):

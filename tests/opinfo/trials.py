@@ -12,7 +12,14 @@ from torch.utils import _pytree as pytree
 
 from aclnn.pytorch.compiler.adapter import compile_graph
 from aclnn.pytorch.compiler.settings import read_options
-from tests.opinfo.comparison import CHOOSING, ELEMENTWISE, EXACT, UNDECIDED_AT_NAN, difference
+from tests.opinfo.comparison import (
+    CHOOSING,
+    ELEMENTWISE,
+    EXACT,
+    UNDECIDED_AT_NAN,
+    difference,
+    without_ties,
+)
 from tests.opinfo.databases import DTYPES
 from tests.opinfo.variants import FLOAT_FILLINGS, SCALED, copy_of, laid_out, refilled, scale_of
 
@@ -199,6 +206,8 @@ def run_trial(case, variant, choices, tally):
         expected, found = outcome(function, given, wanted), outcome(ours, given, wanted)
         precise = functools.cache(lambda: outcome(function, _widened(given), wanted))
         ops = taken(reports)
+        if ops & {"topk", "sort"} and not case.kwargs.get("stable"):
+            expected, found = without_ties(expected), without_ties(found)
         judged = ops | {"fma"} if case.kwargs.get("alpha", 1) != 1 else ops
         if (
             ops - {"clone"}
@@ -239,9 +248,10 @@ def _unit(tensors, filling, ops):
     """The size of the terms that may cancel. Only a plain sum's follows that of its inputs."""
     if filling not in SCALED:
         return 1
-    if ops - EXACT - CHOOSING - {"sum", "mean"}:
-        return 0
-    return scale_of(next(each.dtype for each in tensors if each.is_floating_point()), filling)
+    scale = scale_of(next(each.dtype for each in tensors if each.is_floating_point()), filling)
+    if "binary_cross_entropy_with_logits" in ops:
+        return scale * max(scale, 1)  # it sums products of inputs and targets, of either sign
+    return 0 if ops - EXACT - CHOOSING - {"sum", "mean"} else scale
 
 
 def _brief(tensor):

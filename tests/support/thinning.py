@@ -3,7 +3,8 @@
 Compiling kernels is nearly all that a row costs. Elementwise operators share every schedule, so a
 few of them stand for the rest in layouts, tails and threads. What is the others' own is a formula,
 which the interpreter checks on every sample and dtype, and a spelling, which a seeded few cases
-check on each back end. `ACLNN_TEST_EFFORT=2` takes every case.
+check on each back end. The same goes for a row that `shares_schedules`, as a variance does with a
+sum. `ACLNN_TEST_EFFORT=2` takes every case.
 """
 
 import random
@@ -14,7 +15,7 @@ IN_FULL = ("add", "lt", "exp", "neg", "bitwise_and")
 
 
 def is_thinned(row):
-    return row.elementwise and EFFORT == 1 and row.name not in IN_FULL
+    return (row.elementwise or row.shares_schedules) and EFFORT == 1 and row.name not in IN_FULL
 
 
 def thinned(row, cases, count, key):

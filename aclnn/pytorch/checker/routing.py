@@ -298,6 +298,7 @@ _SPECIAL: Mapping[str, Callable[[Chip, AtenCall], Route]] = {
     "index_put": _on_a_copy,
     "index": _index,
     "argmax": _argmax,
+    "argmin": _argmax,
     "_safe_softmax": _safe_softmax,
     "native_layer_norm_backward": _layer_norm_backward,
     "native_batch_norm_backward": _batch_norm_backward,

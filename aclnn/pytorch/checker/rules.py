@@ -212,7 +212,7 @@ def _parameters(operator: BuiltIn) -> list[inspect.Parameter]:
 
 def _bound(operator: BuiltIn, values: Sequence[Any]) -> dict[str, Any]:
     """The arguments of `_build`. None takes the default, and outputs are left to the operator."""
-    remaining = list(values)
+    remaining, readers = list(values), dict(operator._inputs)
     bound: dict[str, Any] = {}
     for position, parameter in enumerate(_parameters(operator)):
         name, kind = parameter.name, KINDS[parameter.annotation]
@@ -235,7 +235,7 @@ def _bound(operator: BuiltIn, values: Sequence[Any]) -> dict[str, Any]:
                 value = str(_real(value))
             elif isinstance(value, complex):
                 value = abs(value)
-            bound[name] = decode(kind.read(value, name, []), name, lambda *_: None)
+            bound[name] = decode(readers[name](value, name, []), name, lambda *_: None)
     return bound
 
 

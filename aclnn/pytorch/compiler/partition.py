@@ -67,7 +67,7 @@ class Partition:
             return
         if placement.role is not None:
             self._join(node, bases)
-            if is_op(node) and RULES[node.target.name()].role is Role.LOOKUP:
+            if _stands_for_a_lookup(node):
                 # A region computes only what is read, and eager mode checks every index.
                 self.clusters[node].outputs[node] = None
         elif is_op(node) and node.target._schema.is_mutable:
@@ -97,6 +97,13 @@ class Partition:
         cluster.nodes += *added, node
         cluster.position = position
         self.clusters.update(dict.fromkeys((*added, node), cluster))
+
+
+def _stands_for_a_lookup(node: Any) -> bool:
+    """Whether it is the result of an op that checks its indices, or one of several."""
+    op = node.args[0] if is_item(node) else node
+    is_tensor = isinstance(example(node), torch.Tensor)
+    return is_tensor and is_op(op) and RULES[op.target.name()].role is Role.LOOKUP
 
 
 def _size(node: Any) -> int:

@@ -103,6 +103,8 @@ class Placer:
     def _slower(self, rule: Rule, node: Any) -> str:
         if self._settings.everything or rule.role in (Role.COMPUTES, Role.FREE):
             return ""
+        if node.target is torch.ops.aten.sort.stable and node.kwargs["stable"]:
+            return ""  # only then is the order of ties defined
         if rule.role is Role.PRODUCT:
             sizes = *example(node).shape, example(node.args[-1]).shape[-2]
             if all(type(size) is int for size in sizes) and math.prod(sizes) <= SMALL_PRODUCT:

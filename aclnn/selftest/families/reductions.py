@@ -1,7 +1,9 @@
-"""Sums, means, maxima and softmax."""
+"""Sums, means, products, extremes and softmax."""
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from aclnn.dtypes import (
     ALL,
     FLOATS,
+    INT64,
     NUMBERS,
     DType,
     as_dtype,
@@ -24,7 +27,9 @@ from aclnn.selftest.rows import (
     Row,
     Sample,
     Values,
+    among,
     between,
+    boolean,
     moderate,
     promoted,
     requested,
@@ -91,6 +96,28 @@ def softmax_backward(grad_out: Array, output: Array, dim: int = -1) -> Any:
     return grad_out * output - output * reduce_sum(grad_out * output, (dim,), True)
 
 
+def log_softmax_backward(grad_out: Array, output: Array, dim: int = -1) -> Any:
+    return grad_out - np.exp(output) * reduce_sum(grad_out, (dim,), True)
+
+
+def _in_numpy(function: Any) -> Any:
+    def reference(input: Array, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+        return function(_converted(input, dtype), dim if input.ndim else None, keepdims=keepdim)
+
+    return widened(reference)
+
+
+def _with_index(value: Any, index: Any) -> Any:
+    return lambda **arguments: tuple(_in_numpy(each)(**arguments) for each in (value, index))
+
+
+def _torch_prod(input: Any, dim: Any = None, keepdim: Any = False, dtype: Any = None) -> Any:
+    x = saturating_cast(input, dtype).to(torch.float64) if dtype else input
+    if dim is None:
+        return x.prod().reshape((1,) * input.dim() * keepdim)
+    return x.prod(dim, keepdim)
+
+
 def _torch_reduction(function: Any) -> Any:
     def call(input: Any, dims: Any = (), keep_dims: Any = False, dtype: Any = None) -> Any:
         if dtype is None:
@@ -122,6 +149,54 @@ def reductions(values: Values = MOSTLY_POSITIVE) -> list[Sample]:
     ]
 
 
+def over_axes(values: Values = MOSTLY_POSITIVE) -> list[Sample]:
+    """For an operator whose `dim` is a list."""
+    return [
+        *(
+            sample(label, input=Input(ALONG_AXES[label][0], values), dim=(ALONG_AXES[label][1],))
+            for label in ("odd", "columns", "long", "empty")
+        ),
+        sample("all", input=Input(ODD, values)),
+        sample("outer_axes", input=Input(ODD, values), dim=(2, 0), keepdim=True),
+        sample("rank0", input=Input((), values)),
+    ]
+
+
+def along_an_axis(values: Values, **options: Any) -> list[Sample]:
+    shapes = {**ALONG_AXES, "single": ((67, 1), 1), "rank0": ((), 0)}
+    return [
+        sample(label, input=Input(shape, values), dim=dim, **options)
+        for label, (shape, dim) in shapes.items()
+        if label != "aligned"
+    ]
+
+
+def _extremes(*, flattens: bool) -> list[Sample]:
+    return [
+        *along_an_axis(ties),
+        sample("special", FLOATS, input=Input((67, 5), special), dim=-1, keepdim=True),
+        sample("wide", input=Input(ODD, wrapping), **({} if flattens else {"dim": 0})),
+    ]
+
+
+def _truths(*numbers: float) -> list[Sample]:
+    """A row of 67 of these has about an even chance to hold the last."""
+    return [
+        *over_axes(among(*numbers[:1] * 99, numbers[1])),
+        sample("special", FLOATS, input=Input((67, 2), special), dim=(-1,)),
+        sample("of_nothing", input=Input((3, 0)), dim=(1,)),
+    ]
+
+
+def near_one(random: np.random.Generator, shape: Shape, dtype: DType) -> Array:
+    """Factors whose long products stay in range, or are odd and so never wrap to 0."""
+    if dtype.is_float:
+        return np.asarray(
+            random.choice([-1, 1], shape) * np.exp(random.uniform(-0.02, 0.02, shape))
+        )
+    return np.asarray(random.choice([1, 3, 5], shape))
+
+
 def sums() -> list[Sample]:
     tensor = Input(ODD, MOSTLY_POSITIVE)
     return [
@@ -147,11 +222,25 @@ def _along_rows(shape: Shape, dtype: DType) -> Arguments:
     return {"input": Input(shape), "dims": (-1,), "keep_dims": True}
 
 
+def along_last(shape: Shape, dtype: DType) -> Arguments:
+    return {"input": Input(shape), "dim": (-1,), "keepdim": True} if shape else {"input": Input(())}
+
+
+def _along_dim(shape: Shape, dtype: DType) -> Arguments:
+    return {"input": Input(shape), "dim": -1, "keepdim": True}
+
+
+def index(arguments: Arguments) -> DType:
+    return INT64
+
+
 def _in_own_dtype(shape: Shape, dtype: DType) -> Arguments:
     return {**_along_rows(shape, dtype), "dtype": dtype}
 
 
-_BLOCK = Input((2, 3, 4))
+BLOCK = Input((2, 3, 4))
+_choosing = functools.partial(Row, tolerance=0, call=_along_dim, shares_schedules=True)
+_WITH_INDEX = {"values": promoted("input"), "indices": index}
 
 ROWS = [
     Row(
@@ -168,7 +257,7 @@ ROWS = [
         oracle=_torch_reduction(in_torch("sum")),
         chips=Chips("all", excluded="310b"),
         call=_in_own_dtype,
-        gradients=[sample("small", input=_BLOCK, dims=(0, -1)), sample("all", input=SMALL)],
+        gradients=[sample("small", input=BLOCK, dims=(0, -1)), sample("all", input=SMALL)],
         sums=True,
     ),
     Row(
@@ -181,7 +270,7 @@ ROWS = [
         oracle=_torch_reduction(_torch_mean),
         chips=Chips("H f64 I", "cast", excluded="310b"),
         call=_in_own_dtype,
-        gradients=[sample("small", input=_BLOCK, dims=(1,), keep_dims=True)],
+        gradients=[sample("small", input=BLOCK, dims=(1,), keep_dims=True)],
         sums=True,
     ),
     Row(
@@ -197,7 +286,75 @@ ROWS = [
         oracle=_torch_reduction(in_torch("amax")),
         chips=Chips("all", "same", excluded="310b"),
         call=_along_rows,
-        gradients=[sample("small", input=_BLOCK, dims=(0, 2))],
+        gradients=[sample("small", input=BLOCK, dims=(0, 2))],
+    ),
+    _choosing(
+        "amin",
+        _in_numpy(np.min),
+        ALL,
+        [*over_axes(wrapping), sample("special", FLOATS, input=Input((67, 5), special), dim=(1,))],
+        oracle=lambda input, dim=(), keepdim=False: input.amin(dim, keepdim),
+        chips=Chips("all", "same", excluded="310b"),
+        gradients=[sample("small", input=BLOCK, dim=(0, 2))],
+    ),
+    Row(
+        "prod",
+        _in_numpy(np.prod),
+        ALL,
+        [
+            *(each for each in along_an_axis(near_one) if each.name != "long"),
+            sample("all", input=Input((3, 19), near_one), keepdim=True),
+            sample("special", FLOATS, input=Input((67, 3), special), dim=1),
+            sample("of_nothing", input=Input((3, 0)), dim=1),
+        ],
+        {"out": summed},
+        tolerance=16,
+        oracle=_torch_prod,
+        chips=Chips("all", excluded="310b"),
+        call=lambda shape, dtype: {**_along_dim(shape, dtype), "dtype": dtype},
+        gradients=[sample("zeros", input=Input((6, 3), among(0, 0.5, -1.5, 2)), dim=1)],
+        smooth_oracle=lambda input, dim: math.prod(input.unbind(dim)),
+        sums=True,
+        shares_schedules=True,
+    ),
+    *(
+        _choosing(
+            name,
+            _in_numpy(getattr(np, name)),
+            ALL,
+            _truths(*numbers),
+            {"out": boolean},
+            oracle=lambda name=name, **arguments: getattr(torch, name)(**arguments).bool(),
+            chips=Chips("all"),
+            gradients=[],
+        )
+        for name, numbers in (("any", (0, 2)), ("all", (2, 0)))
+    ),
+    *(
+        _choosing(
+            name,
+            _in_numpy(getattr(np, name)),
+            NUMBERS,
+            _extremes(flattens=True),
+            {"out": index},
+            oracle=in_torch(name),
+            chips=Chips("H f64 I", excluded="310b"),
+            gradients=[],
+        )
+        for name in ("argmax", "argmin")
+    ),
+    *(
+        _choosing(
+            f"{name}_dim",
+            _with_index(getattr(np, name), getattr(np, f"arg{name}")),
+            ALL,
+            _extremes(flattens=False),
+            _WITH_INDEX,
+            oracle=in_torch(name),
+            chips=Chips("H i64 bool", excluded="310b", own={"950": "H i32 i64 bool"}),
+            gradients=[sample("small", input=BLOCK, dim=1)],
+        )
+        for name in ("max", "min")
     ),
     Row(
         "softmax",
@@ -235,9 +392,35 @@ ROWS = [
         gradients=[sample("small", grad_out=SMALL, output=SMALL)],
         sums=True,
     ),
+    Row(
+        "log_softmax_backward",
+        widened(log_softmax_backward),
+        FLOATS,
+        softmaxes(grad_out=between(-1, 4), output=between(-9, -3)),
+        {"out": promoted("grad_out")},
+        tolerance=8,
+        oracle=lambda grad_out, output, dim=-1: torch.ops.aten._log_softmax_backward_data(
+            grad_out, output, dim, output.dtype
+        ),
+        chips=Chips("H", "cast", excluded="310b"),
+        gradients=[sample("small", grad_out=SMALL, output=SMALL)],
+        sums=True,
+        cancels=True,
+        shares_schedules=True,
+    ),
 ]
 
 RULES = """
+amin argmax argmin max_dim min_dim f16 | input=f16[2,0] | input
+amin prod any all argmax argmin max_dim min_dim f16 | dim=2 | dim
+any all f16 | out=u8[2,1] |
+any all f16 | out=f16[2,1] | out
+argmax argmin f16 | out=i32[2,1] |
+argmax argmin f16 | out=i16[2,1] | out
+argmax f16 | input=f16[2,2147483648] out=i32[2,1] | out
+max_dim min_dim f16 | indices=i32[2,1] |
+max_dim min_dim f16 | values=f32[2,1] | values
+prod f16 | out=f32[2,1] | out
 softmax f16 | input=f16[] out=f16[] dim=-1 |
 softmax f16 | input=f16[] out=f16[] dim=1 | dim
 softmax_backward f16 | output=f32[2,64] | output

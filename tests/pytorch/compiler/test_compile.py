@@ -60,7 +60,7 @@ def test_the_report_names_each_fallback_and_break(caplog):
         for _ in range(3):
             x = layer(x).tanh() * 2
         torch._dynamo.graph_break()
-        return x.cumsum(0)
+        return x.logcumsumexp(0)
 
     with caplog.at_level(logging.INFO, "aclnn"):
         report = aclnn.explain(function, torch.randn(8, 64))
@@ -68,12 +68,13 @@ def test_the_report_names_each_fallback_and_break(caplog):
     assert (region.ops, region.count) == (("aten.tanh.default", "aten.mul.Tensor"), 3)
     assert [(each.aten_op, each.count) for each in report.fallbacks] == [
         ("aten.addmm.default", 3),
-        ("aten.cumsum.default", 1),
+        ("aten.logcumsumexp.default", 1),
     ]
     assert all(each.source.startswith("test_compile.py:") for each in report.fallbacks)
     assert len(report.breaks) == 1
     assert all(
-        "aten.cumsum.default: aclnn has no rule" in text for text in (str(report), caplog.text)
+        "aten.logcumsumexp.default: aclnn has no rule" in text
+        for text in (str(report), caplog.text)
     )
 
 

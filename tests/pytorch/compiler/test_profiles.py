@@ -48,7 +48,7 @@ def test_an_option_overrides_the_ambient_profile(glu, platform):
     assert torch.equal(torch.autograd.grad(result, x, grad)[0], expected[platform])
 
 
-@pytest.mark.parametrize("op", [torch.exp, torch.abs, torch.clone, lambda x: x.cumsum(0)])
+@pytest.mark.parametrize("op", [torch.exp, torch.abs, torch.clone, lambda x: x.logcumsumexp(0)])
 def test_every_call_reports_a_refusal(op):
     function, x = compiled(lambda x: op(x)), torch.randn(4).bfloat16()
     for _ in range(2):

@@ -109,6 +109,39 @@ def reductions(x, y):
     )
 
 
+def statistics(x, y):
+    fixed, flags = x.detach(), x > 1
+    return (
+        x.var(1) + x.std(1, correction=0) + x.logsumexp(1) + x.norm(dim=1),
+        *(*torch.std_mean(fixed, 2), *fixed.aminmax(dim=0), *fixed.min(2, True), *fixed.max(1)),
+        *(fixed.prod(), fixed.prod(1), fixed.argmax(), fixed.argmin(-1, True)),
+        *(flags.any(), flags.any(0), flags.any((0, 2)), flags.any(())),
+        *((~flags).all(), (~flags).all(1, True), (~flags).all((1, 2))),
+    )
+
+
+def orders(x, y):
+    fixed, edges = x.detach(), y.detach().flatten().sort()[0]
+    return (
+        x.cumsum(1) + fixed.cumprod(-1),
+        *(*fixed.sort(dim=1, descending=True, stable=True), *fixed.topk(2, 1, False)),
+        *(torch.searchsorted(edges, fixed, side="right"), torch.searchsorted(edges, 0.5)),
+        *(torch.bucketize(fixed, edges, out_int32=True), torch.bucketize(0.5, edges)),
+        *(fixed.histc(5), fixed.histc(4, -1, 1)),
+    )
+
+
+def losses(x, y):
+    target, weight = y.detach().argmax(1), y[0].detach().exp()
+    return (
+        functional.mse_loss(x[0], y) + functional.smooth_l1_loss(x[1], y, beta=0.5),
+        functional.binary_cross_entropy_with_logits(x[0], y.detach().sigmoid(), weight),
+        functional.nll_loss(x[0], target, weight)
+        + functional.nll_loss(y, target, reduction="none"),
+        functional.nll_loss(x[..., None], x.detach().argmin(1)[..., None], ignore_index=1),
+    )
+
+
 def rows(x, y):
     masked = torch.where(y[:, :1] > 0, x, -math.inf)
     return (
@@ -123,6 +156,7 @@ def batch_norms(x, y):
         *aten._native_batch_norm_legit_functional(x, weight, bias, mean, variance, True, 0.1, 1e-5),
         aten._native_batch_norm_legit_no_training(x, weight, None, mean, variance, 0.1, 1e-5)[0],
         aten._native_batch_norm_legit.no_stats(x, None, None, True, 0.1, 1e-5)[0],
+        functional.group_norm(x, 2, weight, bias),
     )
 
 
@@ -148,7 +182,7 @@ def windows(x, y):
 
 
 FUNCTIONS = [views, scatters, fills, arithmetic, activations, selections, reductions, rows]
-FUNCTIONS += [batch_norms, products, windows]
+FUNCTIONS += [statistics, orders, losses, batch_norms, products, windows]
 
 
 def with_gradients(function):
@@ -197,8 +231,10 @@ def test_every_rule_is_tested():
         for node in graph.nodes
         if hasattr(node.target, "_schema")
     }
-    # Only torch.compile makes these two. From torch 2.14 on, this trace has no detach either.
-    assert set(RULES) - seen - {"aten::detach"} == {"aclnn::call", "prims::convert_element_type"}
+    # Only torch.compile makes these two. This trace also decomposes one loss, which tests/opinfo
+    # checks, and from torch 2.14 on it has no detach.
+    absent = {"aten::detach", "aten::binary_cross_entropy_with_logits"}
+    assert set(RULES) - seen - absent == {"aclnn::call", "prims::convert_element_type"}
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
@@ -219,6 +255,17 @@ def test_promotion_and_rounding_give_the_bits_of_eager_mode(dtype):
     torch.testing.assert_close(list(found), function(*sample(dtype)), rtol=0, atol=0)
 
 
+def test_by_default_only_a_stable_sort_is_ours():
+    def function(x):
+        return x.sort(stable=True)[1], x.argsort(), x.topk(2)[1]
+
+    x, settings = sample()[0].round(), read_options({})
+    run, report = compile_aten(traced(function, [x]), "inference", Placer(settings), settings)
+    assert [each.ops for each in report.regions] == [("aten.sort.stable",)]
+    assert sum(each.count for each in report.fallbacks if "ties" in each.reason) == 2
+    torch.testing.assert_close(tuple(run([x])), function(x))
+
+
 def test_a_max_pool_breaks_ties_and_finds_nans_as_pytorch_does():
     x = torch.randint(3, (3, 7, 8), generator=torch.Generator().manual_seed(0)).float()
     x[1], x[2, 3, 2:5] = -math.inf, math.nan
@@ -237,7 +284,9 @@ def test_a_max_pool_breaks_ties_and_finds_nans_as_pytorch_does():
         (lambda x: x.slice_scatter(x[..., :3], 2, step=2), "has a step"),
         (lambda x: x * 1j, "complex"),
         (lambda x: x[0, 0] + torch.arange(0, 3, 0.5), "fractions"),
-        (lambda x: x.expand(2, 2, 4, 6).cumsum(0), "no rule"),
+        (lambda x: x.expand(2, 2, 4, 6).logcumsumexp(0), "no rule"),
+        (lambda x: x.long().flatten().repeat(700).sort()[1], "radix sort"),
+        (lambda x: torch.searchsorted(x, x, sorter=x.argsort()), "sorter out of range"),
     ],
 )
 def test_what_would_differ_stays_in_pytorch(function, reason):

@@ -1,6 +1,16 @@
 """A formula in our operators for each aten op that has one."""
 
-from aclnn.pytorch.compiler.rules import calls, plain, pointwise, products, reductions, views
+from aclnn.pytorch.compiler.rules import (
+    calls,
+    channel_norms,
+    losses,
+    orders,
+    plain,
+    pointwise,
+    products,
+    reductions,
+    views,
+)
 from aclnn.pytorch.compiler.rules.table import RULES, Role, Rule, Unsupported
 
 __all__ = [
@@ -9,6 +19,9 @@ __all__ = [
     "Rule",
     "Unsupported",
     "calls",
+    "channel_norms",
+    "losses",
+    "orders",
     "plain",
     "pointwise",
     "products",
