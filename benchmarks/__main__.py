@@ -13,14 +13,17 @@ import torch
 
 import aclnn
 from aclnn.kernels.cpu.machine import host
-from benchmarks import contestants, jobs, layouts, timing, window_jobs
+from benchmarks import contestants, jobs, layouts, reduction_jobs, timing, window_jobs
 
 # These have options of their own, and run as `python -m benchmarks.NAME`.
 PROGRAMS = ("attention", "products", "tables", "gradients", "models", "llama", "checker")
-SUITES = ("glu", "operators", "windows", "layouts", *PROGRAMS)
+SUITES = ("glu", "operators", "families", "windows", "layouts", *PROGRAMS)
 PEERS = ("eager", "compile", "onnxruntime")
 GLU_SIZES = {"tiny": (4, 64), "in cache": (256, 1024), "past cache": (4096, 4096)}
 TRANSFORMER_SIZES = {"512x1024": (512, 1024), "509x1021": (509, 1021), "4096x4096": (4096, 4096)}
+# Each makes a family's jobs in float32, from a shape.
+FAMILIES = {**reduction_jobs.FAMILIES}
+FAMILY_SIZES = {"512x1024": (512, 1024), "4096x2048": (4096, 2048)}
 COLD_CALL = """
 import time
 start = time.perf_counter()
@@ -73,6 +76,7 @@ def table(title, rows):
         print(f"| {' | '.join([*label, *cells])} |", flush=True)
     if ratios:
         summarize(ratios)
+    return [speed_up for speed_up, _ in ratios.values()]
 
 
 def summarize(ratios):
@@ -109,6 +113,22 @@ def job_rows(make_jobs, sizes, pattern):
             for job in make_jobs(shape, dtype):
                 if re.search(pattern, f"{job.name} {short(dtype)} {size}"):
                     yield job.name, short(dtype), size, measure(job)
+
+
+def family_rows(family, pattern):
+    for size, shape in FAMILY_SIZES.items():
+        for job in FAMILIES[family](shape):
+            if re.search(pattern, f"{family} {job.name} float32 {size}"):
+                yield job.name, "float32", size, measure(job)
+
+
+def families(pattern):
+    found = {family: table(family, family_rows(family, pattern)) for family in FAMILIES}
+    found["All"] = [each for speed_ups in found.values() for each in speed_ups]
+    print("\n## Families\n\n| family | rows | geometric mean |\n|---|--:|--:|")
+    for family, speed_ups in found.items():
+        if speed_ups:
+            print(f"| {family} | {len(speed_ups)} | {statistics.geometric_mean(speed_ups):.2f} |")
 
 
 def overheads():
@@ -158,6 +178,8 @@ def main():
         overheads()
     if "operators" in suites:
         table("Operators", job_rows(jobs.transformer_jobs, TRANSFORMER_SIZES, options.only))
+    if "families" in suites:
+        families(options.only)
     if "windows" in suites:
         table("Windows", job_rows(window_jobs.window_jobs, window_jobs.MAPS, options.only))
     if "layouts" in suites:

@@ -11,7 +11,13 @@ from onnxruntime.capi import onnxruntime_pybind11_state as onnx_errors
 import aclnn
 from benchmarks.jobs import node, tensors_of
 
-ONNX_TYPES = {torch.float32: 1, torch.bool: 9, torch.float16: 10, torch.bfloat16: 16}
+ONNX_TYPES = {
+    torch.float32: 1,
+    torch.int64: 7,
+    torch.bool: 9,
+    torch.float16: 10,
+    torch.bfloat16: 16,
+}
 
 
 def as_list(result):
@@ -27,12 +33,13 @@ def check(name, result, expected):
 
 def ours(job, expected):
     """Phase 2, and the bytes that the job has to move."""
-    operator = aclnn.operators[job.operator]
+    is_composed = not isinstance(job.operator, str)
+    operator = job.operator if is_composed else aclnn.operators[job.operator]
     result = operator(*job.arguments)
     outputs = {name: each for (name, _), each in zip(operator._outputs, as_list(result))}
-    if isinstance(result, list):
+    if is_composed or isinstance(result, list):
         outputs = {"out": result}
-    named = {} if job.operator.startswith("inplace") else outputs
+    named = {} if operator.name.startswith("inplace") else outputs
     _, executor = operator.get_workspace_size(*job.arguments, **named)
     run = functools.partial(operator.run, aclnn.empty_workspace(executor), executor)
     as_list(result)[0].zero_()

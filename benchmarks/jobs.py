@@ -12,7 +12,7 @@ aten = torch.ops.aten
 
 class Job(NamedTuple):
     name: str
-    operator: str
+    operator: str | Callable  # its name, or a composed function
     arguments: tuple  # aclnn's
     eager: Callable  # takes the tensors among the arguments, in order
     # ONNX nodes as (op, inputs, outputs, attributes). Tensors are x0, x1, ... and y0, y1, ...;
