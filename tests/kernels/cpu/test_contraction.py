@@ -147,13 +147,14 @@ def test_weights_that_are_dequantised_in_registers_or_once_a_block(form, machine
     check(operator, expected, x, weight, scale, **options)
 
 
+@pytest.mark.parametrize("axis", [-1, -2])
 @pytest.mark.parametrize(("depth", "group"), [(2080, 32), (328, 0)])
-def test_one_row_by_int4_is_accurate_whatever_the_sizes_of_its_elements(depth, group, machine):
+def test_one_row_by_int4_is_accurate_for_elements_of_any_size(depth, group, axis, machine):
     """Each column picks one element or sums them all, so no large term hides a small one."""
     random = np.random.default_rng(0)
     codes = np.eye(depth, 112, dtype=np.int8) * -8
     codes[:, 96:] = random.integers(-8, 8, (depth, 16))
-    weight, scale = aclnn.pack(as_int4(codes, -2)), np.ones((depth // (group or depth), 112), "f")
+    weight, scale = aclnn.pack(as_int4(codes, axis)), np.ones((depth // (group or depth), 112), "f")
     plain = random.standard_normal(depth)
     rows = [plain * size for size in (1, 0, 1e-42, 2e-30, 1e-28, 1e34)]
     rows += [plain * 2.0 ** random.uniform(0, spread, depth) for spread in (6, 12, 60)]

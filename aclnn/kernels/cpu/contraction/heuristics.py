@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from aclnn.dtypes import INT8
 from aclnn.kernels.contraction import Axes, Contraction, Product, group_selector
-from aclnn.kernels.cpu.contraction.formats import Format, Int4
+from aclnn.kernels.cpu.contraction.formats import NIBBLES, Format, Int4
 from aclnn.kernels.cpu.contraction.microkernel import (
     BUSY_REGISTERS,
     HEIGHT,
@@ -27,6 +27,7 @@ from aclnn.kernels.cpu.contraction.weights import RUN, Arrangement, Weights, as_
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.ir.loops import Access, Nest, needed
 from aclnn.kernels.unrolling import unroll_axis
+from aclnn.layout import PANEL
 from aclnn.opcodes import Opcode
 
 # Up to so many rows, each can have its own vector of sums along the depth.
@@ -214,8 +215,11 @@ def _choose_product(order: Arrangement, product: Product, machine: Machine) -> P
 
 
 def _suits_fixed_point(order: Arrangement, kernel: Microkernel, machine: Machine) -> bool:
-    is_plain_int4 = kernel.format.int4 is Int4.DEPTH and not kernel.format.shifted
-    return machine.is_x86 and is_plain_int4 and order.size(order.rows) == 1
+    (rows, _, depth), stored = order.sizes, kernel.format
+    # Along the columns, one register must hold several rows of a panel.
+    has_panels = kernel.sliver == PANEL and kernel.step == PANEL // 2 and depth % NIBBLES == 0
+    fits = stored.int4 is Int4.DEPTH or (stored.int4 is Int4.COLUMNS and has_panels)
+    return machine.is_x86 and rows == 1 and fits and not stored.shifted
 
 
 def _reads_in_place(weights: Weights, rows: int, kernel: Microkernel, machine: Machine) -> bool:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from aclnn.dtypes import INT8, INT16, DType
 from aclnn.kernels.cpu.contraction import fixed_point
-from aclnn.kernels.cpu.contraction.formats import NIBBLES, Format, interleaved
+from aclnn.kernels.cpu.contraction.formats import NIBBLES, Format, Int4, interleaved
 from aclnn.kernels.cpu.emit.kernel import ENTRY
 from aclnn.kernels.cpu.llvm import Function, Register, Variable, join, module_text
 from aclnn.kernels.cpu.machine import CACHE_LINE, Machine
@@ -64,7 +64,8 @@ class Microkernel(NamedTuple):
     def slivers(self, height: int, machine: Machine) -> int:
         """How wide a tile of that height is. A quarter of the registers hold no sums."""
         registers = min(BUSY_REGISTERS, machine.registers * 3 // 4 // height)
-        registers //= 1 + self.fixed_point  # each then has two halves
+        if self.fixed_point:
+            return 2 if self.format.int4 is Int4.DEPTH else 1
         slivers = max(1, min(_MAX_SLIVERS, registers * self.lanes(machine) // self.sliver))
         return 1 << slivers.bit_length() - 1
 
@@ -104,8 +105,8 @@ class Job(NamedTuple):
     shifts: Register
     scales: Register
     # The block's rows share out the next block's slivers between them: each step of each row asks
-    # for a `share` of a `unit` of bytes. With `Prefetch.PANELS`, that unit is a whole panel, and with
-    # `Prefetch.ROWS` it is how far behind the loads those are asked for.
+    # for a `share` of a `unit` of bytes. With `Prefetch.PANELS`, that unit is a whole panel, and
+    # with `Prefetch.ROWS` it is how far the prefetch lags.
     upcoming: Register
     unit: Register
     share: Register
@@ -169,10 +170,10 @@ class _Writer:
         column = first * (kernel.sliver * kernel.sums.itemsize)
         count = slivers * kernel.sliver // self.lanes
         zero = function.constant(0, self.element, self.lanes)
-        turn = max(2, kernel.format.depth_per_row)
+        turn = NIBBLES if kernel.fixed_point else max(2, kernel.format.depth_per_row)
         prefetch = self._prefetcher(top, height, first, slivers, turn)
         position, run_offset = Variable(top.like(0)), Variable(column)
-        units = Variable(job.rows.word(2 * kernel.fixed_point, "ptr"))
+        units = Variable(job.rows.word(fixed_point.UNITS * kernel.fixed_point, "ptr"))
 
         with function.count(0, job.depth, job.run) as start:
             stop = (start + job.run).intrinsic("smin", job.depth)
@@ -185,13 +186,14 @@ class _Writer:
             for is_whole in function.either(unit > 0, usually=True) if unit else [False]:
                 if unit and is_whole:
                     sums = self._fixed_point_run(bases, position, start, stop, prefetch)
-                    for total, (upper, lower) in zip(totals[0], sums):
-                        total.set(fixed_point.joined(upper.get(), lower.get(), unit))
+                    floats = fixed_point.as_floats(kernel.format.int4, sums, unit)
+                    for total, value in zip(totals[0], floats, strict=True):
+                        total.set(value)
                     continue
                 with function.count(start, stop - (turn - 1), turn) as depth:
                     prefetch(depth)
                     self._steps(rows, bases, shifts, totals, position, depth, turn)
-            if kernel.format.depth_per_row == 1:
+            if turn == 2:
                 with function.when(((stop - start) & 1) > 0):
                     self._steps(rows, bases, shifts, totals, position, stop - 1, 1)
             corner = job.sums.offset(top * job.pitch + column)
@@ -207,16 +209,18 @@ class _Writer:
         prefetch: Callable[[Register], None],
     ) -> Sequence[tuple[Variable, Variable]]:
         """Each register's sums with the row's upper halves, and with its lower ones."""
-        function, lanes, halves = self.function, self.lanes, self.job.rows.word(1, "ptr")
+        function, lanes, stored = self.function, self.lanes, self.kernel.format
+        halves = self.job.rows.word(fixed_point.HALVES, "ptr")
         places = list(itertools.product(bases, range(0, self.kernel.sliver, lanes)))
         zero = function.constant(0, "i32", lanes)
-        sums = [(Variable(zero), Variable(zero)) for _ in places]
+        count = len(places) if stored.int4 is Int4.DEPTH else 4
+        sums = [(Variable(zero), Variable(zero)) for _ in range(count)]
         with function.count(start, stop, NIBBLES) as depth:
             prefetch(depth)
             here = position.get()
-            position.set(here + self.step)
+            position.set(here + self.step * (NIBBLES // stored.depth_per_row))
             words = [base.offset(here).offset(n, "i32").load("i32", lanes) for base, n in places]
-            for number, half, left, right in fixed_point.terms(halves, depth, words):
+            for number, half, left, right in fixed_point.terms(stored.int4, halves, depth, words):
                 total = sums[number][half]
                 total.set(_in_order(self._multiply_add(left, right, total.get())))
         return sums

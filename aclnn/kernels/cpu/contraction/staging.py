@@ -92,7 +92,7 @@ class Staging:
         elif self.kernel.fixed_point:
             self._left.copy(matrix, rows, depth, _into_rows(tile, pitch))
             lines = [tile.offset(pitch * each) for each in range(fixed_point.LINES)]
-            fixed_point.split_row(lines, depth.size, self.words.run)
+            fixed_point.split_row(self.kernel.format.int4, lines, depth.size, self.words.run)
             for number, line in enumerate(lines):
                 table.set_word(number, line)
         else:
