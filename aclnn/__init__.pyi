@@ -38,10 +38,13 @@ __all__ = [
     "Status",
     "TensorSpec",
     "abs",
+    "acos",
     "adaptive_avg_pool2d",
     "add",
     "add_layer_norm",
     "add_rms_norm",
+    "addcdiv",
+    "addcmul",
     "addmm",
     "all",
     "amax",
@@ -53,6 +56,9 @@ __all__ = [
     "argmin",
     "argsort",
     "ascend_quant",
+    "asin",
+    "atan",
+    "atan2",
     "avg_pool2d",
     "avg_pool2d_backward",
     "baddbmm",
@@ -69,6 +75,7 @@ __all__ = [
     "calibrate",
     "cast",
     "cat",
+    "ceil",
     "check",
     "clamp",
     "compose",
@@ -78,23 +85,34 @@ __all__ = [
     "convolution",
     "convolution_backward",
     "cos",
+    "cosh",
     "cross_entropy_loss",
     "cross_entropy_loss_backward",
     "cumprod",
     "cumsum",
     "div",
+    "dropout",
+    "dropout_backward",
     "dynamic_quant",
+    "elu",
+    "elu_backward",
     "embedding",
     "embedding_dense_backward",
     "empty_workspace",
     "enforce_platform",
     "eq",
     "erf",
+    "erfc",
+    "erfinv",
     "exp",
+    "exp2",
     "explain",
+    "expm1",
     "flash_attention_score",
     "flash_attention_score_backward",
+    "floor",
     "floor_divide",
+    "fmod",
     "fused_infer_attention_score",
     "gather",
     "ge",
@@ -111,6 +129,8 @@ __all__ = [
     "hardsigmoid_backward",
     "hardswish",
     "hardswish_backward",
+    "hardtanh",
+    "hardtanh_backward",
     "histc",
     "im2col",
     "im2col_backward",
@@ -123,7 +143,14 @@ __all__ = [
     "index_select",
     "inplace_copy",
     "inplace_fill_scalar",
+    "inplace_normal",
     "inplace_scatter_update",
+    "inplace_uniform",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "isneginf",
+    "isposinf",
     "kl_div",
     "kl_div_backward",
     "l1_loss",
@@ -131,59 +158,91 @@ __all__ = [
     "layer_norm",
     "layer_norm_backward",
     "le",
+    "leaky_relu",
+    "leaky_relu_backward",
+    "left_shift",
+    "lerp",
     "linalg_vector_norm",
     "log",
+    "log1p",
+    "log2",
+    "log10",
+    "log_sigmoid",
+    "log_sigmoid_backward",
     "log_softmax",
     "log_softmax_backward",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "logit",
     "logsumexp",
     "lt",
+    "masked_fill",
     "matmul",
     "max_dim",
     "max_pool2d",
+    "maximum",
     "mean",
     "min_dim",
+    "minimum",
+    "mish",
+    "mish_backward",
     "moe_gating_top_k_softmax",
     "mse_loss",
     "mse_loss_backward",
     "mul",
+    "nan_to_num",
     "ne",
     "neg",
     "nll_loss",
     "nll_loss_backward",
+    "normal",
     "one_hot",
     "operators",
     "pack",
     "permute",
     "pow",
+    "prelu",
+    "prelu_backward",
     "prod",
     "profile",
     "prompt_flash_attention",
     "quant_matmul",
     "quantize",
     "quantize_linear",
+    "reciprocal",
     "reduce_sum",
     "relu",
     "remainder",
     "reshape",
+    "right_shift",
     "rms_norm",
     "rms_norm_backward",
     "rotary_position_embedding",
     "rotary_position_embedding_backward",
+    "round",
     "rsqrt",
     "scatter",
     "scatter_add",
     "scatter_pa_kv_cache",
     "scatter_reduce",
     "searchsorted",
+    "selu",
+    "selu_backward",
     "sigmoid",
     "sigmoid_backward",
+    "sign",
     "silu",
     "silu_backward",
     "sin",
+    "sinh",
     "smooth_l1_loss",
     "smooth_l1_loss_backward",
     "softmax",
     "softmax_backward",
+    "softplus",
+    "softplus_backward",
     "sort",
     "split_with_size",
     "sqrt",
@@ -192,15 +251,20 @@ __all__ = [
     "swiglu",
     "swiglu_backward",
     "synchronize",
+    "tan",
     "tanh",
     "tanh_backward",
+    "threshold",
+    "threshold_backward",
     "topk",
+    "trunc",
     "use_platform",
     "var",
     "var_mean",
     "vjp",
     "weight_quant_batch_matmul",
     "where",
+    "xlogy",
 ]
 
 class _Abs(Operator):
@@ -247,7 +311,7 @@ class _Neg(Operator):
 
 neg: _Neg
 
-class _Exp(Operator):
+class _Sign(Operator):
     def __call__(
         self,
         input: Tensor,
@@ -257,7 +321,7 @@ class _Exp(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """e to the power of `input`."""
+        """-1, 0 or 1. NaN gives 0."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -267,9 +331,9 @@ class _Exp(Operator):
         fuse: bool | None = None,
     ) -> tuple[int, Executor]: ...
 
-exp: _Exp
+sign: _Sign
 
-class _Log(Operator):
+class _Floor(Operator):
     def __call__(
         self,
         input: Tensor,
@@ -279,7 +343,7 @@ class _Log(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """The natural logarithm."""
+        """`input` rounded down."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -289,7 +353,73 @@ class _Log(Operator):
         fuse: bool | None = None,
     ) -> tuple[int, Executor]: ...
 
-log: _Log
+floor: _Floor
+
+class _Ceil(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` rounded up."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+ceil: _Ceil
+
+class _Trunc(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` rounded towards 0."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+trunc: _Trunc
+
+class _Reciprocal(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """1 / input."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+reciprocal: _Reciprocal
 
 class _Sqrt(Operator):
     def __call__(
@@ -335,7 +465,7 @@ class _Rsqrt(Operator):
 
 rsqrt: _Rsqrt
 
-class _Erf(Operator):
+class _Exp(Operator):
     def __call__(
         self,
         input: Tensor,
@@ -345,7 +475,7 @@ class _Erf(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """The error function."""
+        """e to the power of `input`."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -355,7 +485,139 @@ class _Erf(Operator):
         fuse: bool | None = None,
     ) -> tuple[int, Executor]: ...
 
-erf: _Erf
+exp: _Exp
+
+class _Exp2(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """2 to the power of `input`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+exp2: _Exp2
+
+class _Expm1(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """exp(input) - 1, accurate near 0."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+expm1: _Expm1
+
+class _Log(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The natural logarithm."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+log: _Log
+
+class _Log2(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The logarithm to base 2."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+log2: _Log2
+
+class _Log10(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The logarithm to base 10."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+log10: _Log10
+
+class _Log1P(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """log(1 + input), accurate near 0."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+log1p: _Log1P
 
 class _Sin(Operator):
     def __call__(
@@ -400,6 +662,329 @@ class _Cos(Operator):
     ) -> tuple[int, Executor]: ...
 
 cos: _Cos
+
+class _Tan(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The tangent."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+tan: _Tan
+
+class _Asin(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The arcsine."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+asin: _Asin
+
+class _Acos(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The arccosine."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+acos: _Acos
+
+class _Atan(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The arctangent."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+atan: _Atan
+
+class _Sinh(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The hyperbolic sine."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+sinh: _Sinh
+
+class _Cosh(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The hyperbolic cosine."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+cosh: _Cosh
+
+class _Erf(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The error function."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+erf: _Erf
+
+class _Erfc(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """1 - erf(input), accurate in the tail."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+erfc: _Erfc
+
+class _Erfinv(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The inverse of `erf`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+erfinv: _Erfinv
+
+class _Round(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        decimals: int = 0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` rounded to a multiple of 10^-decimals. A tie goes to the even one."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        decimals: int = 0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+round: _Round
+
+class _Logit(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        eps: float | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """log(p / (1 - p)), where p is `input` kept within [eps, 1 - eps]. C's negative is None."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        eps: float | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+logit: _Logit
+
+class _Atan2(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The angle of the point (other, input), in [-pi, pi]."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+atan2: _Atan2
+
+class _Xlogy(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input * log(other), and 0 where `input` is 0 and `other` is not NaN."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+xlogy: _Xlogy
+
+class _NanToNum(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        nan: float | None = 0.0,
+        posinf: float | None = None,
+        neginf: float | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` with NaN and the infinities replaced, by default with 0 and the dtype's
+        limits."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        nan: float | None = 0.0,
+        posinf: float | None = None,
+        neginf: float | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+nan_to_num: _NanToNum
 
 class _Tanh(Operator):
     def __call__(
@@ -971,12 +1556,60 @@ class _Ge(Operator):
 
 ge: _Ge
 
+class _Maximum(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The maximum of `input` and `other`. NaN wins, and a tie shares the gradient."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+maximum: _Maximum
+
+class _Minimum(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The minimum of `input` and `other`. NaN wins, and a tie shares the gradient."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+minimum: _Minimum
+
 class _Clamp(Operator):
     def __call__(
         self,
         input: Tensor,
-        min: float | None = None,
-        max: float | None = None,
+        min: Tensor | float | None = None,
+        max: Tensor | float | None = None,
         *,
         out: Tensor | None = None,
         stream: Any = None,
@@ -987,8 +1620,8 @@ class _Clamp(Operator):
     def get_workspace_size(
         self,
         input: Tensor,
-        min: float | None = None,
-        max: float | None = None,
+        min: Tensor | float | None = None,
+        max: Tensor | float | None = None,
         out: Tensor = ...,
         *,
         platform: Platform = None,
@@ -996,6 +1629,88 @@ class _Clamp(Operator):
     ) -> tuple[int, Executor]: ...
 
 clamp: _Clamp
+
+class _Lerp(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        end: Tensor,
+        weight: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input + weight * (end - input)."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        end: Tensor,
+        weight: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+lerp: _Lerp
+
+class _Addcmul(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        tensor1: Tensor,
+        tensor2: Tensor,
+        value: float = 1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input + value * tensor1 * tensor2. Integers truncate `value`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        tensor1: Tensor,
+        tensor2: Tensor,
+        value: float = 1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+addcmul: _Addcmul
+
+class _Addcdiv(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        tensor1: Tensor,
+        tensor2: Tensor,
+        value: float = 1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input + value * tensor1 / tensor2, as true division."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        tensor1: Tensor,
+        tensor2: Tensor,
+        value: float = 1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+addcdiv: _Addcdiv
 
 class _Where(Operator):
     def __call__(
@@ -1022,6 +1737,32 @@ class _Where(Operator):
     ) -> tuple[int, Executor]: ...
 
 where: _Where
+
+class _MaskedFill(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        mask: Tensor,
+        value: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`value`, converted, where `mask` holds, and `input` elsewhere."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        mask: Tensor,
+        value: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+masked_fill: _MaskedFill
 
 class _FlashAttentionScore(Operator):
     def __call__(
@@ -2512,6 +3253,30 @@ class _Remainder(Operator):
 
 remainder: _Remainder
 
+class _Fmod(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """As `remainder`, but with the sign of `input`."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+fmod: _Fmod
+
 class _BitwiseAnd(Operator):
     def __call__(
         self,
@@ -2605,6 +3370,54 @@ class _BitwiseNot(Operator):
     ) -> tuple[int, Executor]: ...
 
 bitwise_not: _BitwiseNot
+
+class _LeftShift(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input << other."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+left_shift: _LeftShift
+
+class _RightShift(Operator):
+    def __call__(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input >> other, which keeps the sign."""
+    def get_workspace_size(
+        self,
+        input: Tensor | float,
+        other: Tensor | float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+right_shift: _RightShift
 
 class _Cast(Operator):
     def __call__(
@@ -2761,6 +3574,210 @@ class _InplaceFillScalar(Operator):
     ) -> tuple[int, Executor]: ...
 
 inplace_fill_scalar: _InplaceFillScalar
+
+class _Isnan(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Whether `input` is NaN."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+isnan: _Isnan
+
+class _Isinf(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Whether `input` is infinite."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+isinf: _Isinf
+
+class _Isposinf(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Whether `input` is inf."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+isposinf: _Isposinf
+
+class _Isneginf(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Whether `input` is -inf."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+isneginf: _Isneginf
+
+class _Isfinite(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Whether `input` is a finite number."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+isfinite: _Isfinite
+
+class _LogicalAnd(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        other: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Whether both are not 0."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        other: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+logical_and: _LogicalAnd
+
+class _LogicalOr(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        other: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Whether either is not 0."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        other: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+logical_or: _LogicalOr
+
+class _LogicalXor(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        other: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Whether exactly one is not 0."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        other: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+logical_xor: _LogicalXor
+
+class _LogicalNot(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Whether `input` is 0."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+logical_not: _LogicalNot
 
 class _LayerNorm(Operator):
     def __call__(
@@ -3476,6 +4493,614 @@ class _GroupedMatmul(Operator):
     ) -> tuple[int, Executor]: ...
 
 grouped_matmul: _GroupedMatmul
+
+class _InplaceUniform(Operator):
+    def __call__(
+        self,
+        out: Tensor,
+        from_: float = 0,
+        to: float = 1,
+        seed: Tensor | int = ...,
+        offset: Tensor | int = 0,
+        *,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Fill `out` with uniform numbers in [from_, to). Integers are those numbers rounded
+        down."""
+    def get_workspace_size(
+        self,
+        out: Tensor,
+        from_: float = 0,
+        to: float = 1,
+        seed: Tensor | int = ...,
+        offset: Tensor | int = 0,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+inplace_uniform: _InplaceUniform
+
+class _InplaceNormal(Operator):
+    def __call__(
+        self,
+        out: Tensor,
+        mean: float = 0,
+        std: float = 1,
+        seed: Tensor | int = ...,
+        offset: Tensor | int = 0,
+        *,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Fill `out` with normally distributed numbers."""
+    def get_workspace_size(
+        self,
+        out: Tensor,
+        mean: float = 0,
+        std: float = 1,
+        seed: Tensor | int = ...,
+        offset: Tensor | int = 0,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+inplace_normal: _InplaceNormal
+
+class _Normal(Operator):
+    def __call__(
+        self,
+        mean: Tensor | float,
+        std: Tensor | float,
+        seed: Tensor | int,
+        offset: Tensor | int = 0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """mean + std * z, with the z of `inplace_normal`. Its gradients are those of `rsample`."""
+    def get_workspace_size(
+        self,
+        mean: Tensor | float,
+        std: Tensor | float,
+        seed: Tensor | int,
+        offset: Tensor | int = 0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+normal: _Normal
+
+class _Dropout(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        p: float = 0.5,
+        train: bool = True,
+        seed: Tensor | int = ...,
+        offset: Tensor | int = 0,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Each element is 0 with probability `p`, or else divided by 1 - p. `mask` has a bit for
+        each.
+
+        Without `train` every element is kept as it is."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        p: float = 0.5,
+        train: bool = True,
+        seed: Tensor | int = ...,
+        offset: Tensor | int = 0,
+        out: Tensor = ...,
+        mask: Tensor | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+dropout: _Dropout
+
+class _DropoutBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        mask: Tensor,
+        scale: float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `dropout`, from its mask. `scale` is 1 / (1 - p)."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        mask: Tensor,
+        scale: float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+dropout_backward: _DropoutBackward
+
+class _Elu(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        alpha: float = 1,
+        scale: float = 1,
+        input_scale: float = 1,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """scale * input above 0, and otherwise scale * alpha * expm1(input_scale * input)."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        alpha: float = 1,
+        scale: float = 1,
+        input_scale: float = 1,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+elu: _Elu
+
+class _EluBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        alpha: float = 1,
+        scale: float = 1,
+        input_scale: float = 1,
+        is_result: bool = False,
+        self_or_result: Tensor = ...,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `elu`, from its input, or from its output if `is_result`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        alpha: float = 1,
+        scale: float = 1,
+        input_scale: float = 1,
+        is_result: bool = False,
+        self_or_result: Tensor = ...,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+elu_backward: _EluBackward
+
+class _Selu(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`elu` with the self-normalising `alpha` and `scale`. Integers truncate."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+selu: _Selu
+
+class _SeluBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        output: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `selu`, from its output."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        output: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+selu_backward: _SeluBackward
+
+class _LeakyRelu(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        negative_slope: float = 0.01,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` above 0, and otherwise negative_slope * input."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        negative_slope: float = 0.01,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+leaky_relu: _LeakyRelu
+
+class _LeakyReluBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        negative_slope: float = 0.01,
+        self_is_result: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `leaky_relu`. With `self_is_result`, `input` is that one's output."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        negative_slope: float = 0.01,
+        self_is_result: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+leaky_relu_backward: _LeakyReluBackward
+
+class _Prelu(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`leaky_relu` with one slope, or one for each channel of the second axis."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+prelu: _Prelu
+
+class _PreluBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        weight: Tensor,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The gradients of `prelu`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        weight: Tensor,
+        grad_input: Tensor = ...,
+        grad_weight: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+prelu_backward: _PreluBackward
+
+class _Softplus(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        beta: float = 1,
+        threshold: float = 20,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """log(1 + exp(beta * input)) / beta, or `input` where beta * input is above `threshold`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        beta: float = 1,
+        threshold: float = 20,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+softplus: _Softplus
+
+class _SoftplusBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        beta: float = 1,
+        threshold: float = 20,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `softplus`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        beta: float = 1,
+        threshold: float = 20,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+softplus_backward: _SoftplusBackward
+
+class _Mish(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """input * tanh(softplus(input))."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+mish: _Mish
+
+class _MishBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `mish`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+mish_backward: _MishBackward
+
+class _LogSigmoid(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """-softplus(-input)."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+log_sigmoid: _LogSigmoid
+
+class _LogSigmoidBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        buffer: Tensor | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `log_sigmoid`. `buffer` is not read."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        buffer: Tensor | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+log_sigmoid_backward: _LogSigmoidBackward
+
+class _Hardtanh(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        min_val: float = -1.0,
+        max_val: float = 1.0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` kept within the bounds, which integers truncate."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        min_val: float = -1.0,
+        max_val: float = 1.0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+hardtanh: _Hardtanh
+
+class _HardtanhBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        min_val: float = -1.0,
+        max_val: float = 1.0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `hardtanh`, which is 0 on the bounds too."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        min_val: float = -1.0,
+        max_val: float = 1.0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+hardtanh_backward: _HardtanhBackward
+
+class _Threshold(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        threshold: float,
+        value: float,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` above `threshold`, and otherwise `value`. Integers truncate both numbers."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        threshold: float,
+        value: float,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+threshold: _Threshold
+
+class _ThresholdBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        threshold: float = 0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `threshold`, and with 0 that of `relu`."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        threshold: float = 0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+threshold_backward: _ThresholdBackward
 
 class _ReduceSum(Operator):
     def __call__(
@@ -4536,13 +6161,34 @@ class _LinalgVectorNorm(Operator):
 linalg_vector_norm: _LinalgVectorNorm
 
 inplace_neg: Any
-inplace_exp: Any
-inplace_log: Any
+inplace_floor: Any
+inplace_ceil: Any
+inplace_trunc: Any
+inplace_reciprocal: Any
 inplace_sqrt: Any
 inplace_rsqrt: Any
-inplace_erf: Any
+inplace_exp: Any
+inplace_exp2: Any
+inplace_expm1: Any
+inplace_log: Any
+inplace_log2: Any
+inplace_log10: Any
+inplace_log1p: Any
 inplace_sin: Any
 inplace_cos: Any
+inplace_tan: Any
+inplace_asin: Any
+inplace_acos: Any
+inplace_atan: Any
+inplace_sinh: Any
+inplace_cosh: Any
+inplace_erf: Any
+inplace_erfc: Any
+inplace_erfinv: Any
+inplace_round: Any
+inplace_atan2: Any
+inplace_xlogy: Any
+inplace_nan_to_num: Any
 inplace_tanh: Any
 inplace_sigmoid: Any
 inplace_relu: Any
@@ -4559,13 +6205,27 @@ inplace_lt: Any
 inplace_le: Any
 inplace_gt: Any
 inplace_ge: Any
+inplace_lerp: Any
+inplace_addcmul: Any
+inplace_addcdiv: Any
+inplace_masked_fill: Any
 inplace_floor_divide: Any
 inplace_remainder: Any
+inplace_fmod: Any
 inplace_bitwise_and: Any
 inplace_bitwise_or: Any
 inplace_bitwise_xor: Any
+inplace_logical_and: Any
+inplace_logical_or: Any
+inplace_logical_not: Any
 inplace_addmm: Any
 inplace_baddbmm: Any
+inplace_elu: Any
+inplace_selu: Any
+inplace_leaky_relu: Any
+inplace_mish: Any
+inplace_hardtanh: Any
+inplace_threshold: Any
 inplace_cumprod: Any
 inplace_scatter: Any
 inplace_scatter_reduce: Any

@@ -80,11 +80,15 @@ class Opcode(enum.Enum):
     PRODUCT = "product", 2, _UNIFORM, FLOATS | INTEGERS, _ELEMENTWISE, 1
     # Arithmetic, by less than the type's width.
     SHIFT_RIGHT = "shift_right", 2, _UNIFORM, INTEGERS, _ELEMENTWISE, 1
+    SHIFT_LEFT = "shift_left", 2, _UNIFORM, INTEGERS, _ELEMENTWISE, 1  # likewise
     BIT_AND = "bit_and", 2, _UNIFORM, INTEGERS | {BOOL}, _ELEMENTWISE, 1
     BIT_OR = "bit_or", 2, _UNIFORM, INTEGERS | {BOOL}, _ELEMENTWISE, 1
     BIT_XOR = "bit_xor", 2, _UNIFORM, INTEGERS | {BOOL}, _ELEMENTWISE, 1
     # It rounds towards 0, and a divisor of 0 gives 0.
     QUOTIENT = "quotient", 2, _UNIFORM, INTEGERS, _ELEMENTWISE, 30
+    # A half of the 128 bits of Philox4x32-10, from the counter's two halves and the key.
+    PHILOX_LOW = "philox_low", 3, _UNIFORM, frozenset({INT64}), _ELEMENTWISE, 80
+    PHILOX_HIGH = "philox_high", 3, _UNIFORM, frozenset({INT64}), _ELEMENTWISE, 80
     # The signed four bits of the first that the second numbers, from 0 for the lowest up to 7.
     NIBBLE = "nibble", 2, _UNIFORM, frozenset({INT32}), _ELEMENTWISE, 3
     # NaN in either operand wins, and a tie gives the first.
@@ -105,6 +109,10 @@ class Opcode(enum.Enum):
 
     DIV = "div", 2, _UNIFORM, FLOATS, _ELEMENTWISE, 6
     FMOD = "fmod", 2, _UNIFORM, FLOATS, _ELEMENTWISE, 30  # C's, which is exact
+    FLOOR = "floor", 1, _UNIFORM, FLOATS, _ELEMENTWISE, 1
+    CEIL = "ceil", 1, _UNIFORM, FLOATS, _ELEMENTWISE, 1
+    TRUNC = "trunc", 1, _UNIFORM, FLOATS, _ELEMENTWISE, 1
+    NEAREST = "nearest", 1, _UNIFORM, FLOATS, _ELEMENTWISE, 1  # a tie goes to the even one
     FMA = "fma", 3, _UNIFORM, FLOATS, _ELEMENTWISE, 1
     SQRT = "sqrt", 1, _UNIFORM, FLOATS, _ELEMENTWISE, 6
     RSQRT = "rsqrt", 1, _UNIFORM, FLOATS, _ELEMENTWISE, 12
@@ -115,6 +123,20 @@ class Opcode(enum.Enum):
     NORMAL_CDF = "normal_cdf", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
     SIN = "sin", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
     COS = "cos", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
+    EXPM1 = "expm1", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
+    EXP2 = "exp2", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
+    LOG1P = "log1p", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
+    LOG2 = "log2", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
+    LOG10 = "log10", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
+    SINH = "sinh", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
+    COSH = "cosh", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
+    TAN = "tan", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
+    ASIN = "asin", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
+    ACOS = "acos", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
+    ATAN = "atan", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
+    ATAN2 = "atan2", 2, _UNIFORM, FLOATS, _TRANSCENDENTAL, 16
+    ERFC = "erfc", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 32
+    ERFINV = "erfinv", 1, _UNIFORM, FLOATS, _TRANSCENDENTAL, 32
     # C's on floats. On integers, a negative exponent gives 0 unless the base is 1 or -1.
     POW = "pow", 2, _UNIFORM, COMPUTED, _TRANSCENDENTAL, 16
 

@@ -51,6 +51,18 @@ def scaled_tail(t):
     return (a + 4) * mp.exp(a * a / 2) * mp.ncdf(-a)
 
 
+def scaled_erfc(t):
+    """(1 + 2 a) exp(a^2) erfc(a) - 1, where t = (a - 3) / (a + 3)."""
+    a = 3 * (1 + t) / (1 - t)
+    return (1 + 2 * a) * mp.exp(a * a) * mp.erfc(a) - 1
+
+
+def erfinv_over_x(w):
+    """Where w = -log(1 - x^2)."""
+    x = mp.sqrt(-mp.expm1(-w))
+    return mp.erfinv(x) / x
+
+
 def fits():
     half_log, quarter = mp.log(2) / 2 * 1.001, (mp.pi / 4 * 1.02) ** 2
     ratio = ((mp.sqrt(2) - 1) / (mp.sqrt(2) + 1)) ** 2
@@ -61,7 +73,7 @@ def fits():
     yield ("REDUCED_EXP", "The same, for |r| <= log(2) / 32", (1,),
            lambda r: (mp.exp(r) - 1 - r) / r**2, -half_log / 16, half_log / 16,
            lambda r: r**2 / mp.exp(r))  # fmt: skip
-    yield ("EXPM1", "As EXP, to an error relative to exp(r) - 1", (4,),
+    yield ("EXPM1", "As EXP, to an error relative to exp(r) - 1", (4, 10),
            lambda r: (mp.expm1(r) - r) / r**2, -half_log, half_log,
            lambda r: r**2 / abs(mp.expm1(r)))  # fmt: skip
     yield ("LOG", "2 atanh(s) = 2 s + s^3 P(s^2), for |s| <= 3 - 2 sqrt(2)", (2, 6),
@@ -85,7 +97,7 @@ def fits():
     yield ("ERFC_EXPONENT", "erfc(x) = exp(-x - x P(x)), for 0 <= x <= 4, relative to erf", (8,),
            lambda x: -mp.log(mp.erfc(x)) / x - 1, 0, 4,
            lambda x: x * mp.erfc(x) / mp.erf(x))  # fmt: skip
-    yield ("EXP2", "2^r = 1 + r P(r), for |r| <= 1 / 2", (5,),
+    yield ("EXP2", "2^r = 1 + r P(r), for |r| <= 1 / 2", (5, 11),
            lambda r: (2**r - 1) / r, -0.5, 0.5, lambda r: abs(r) / 2**r + 1e-3)  # fmt: skip
     yield ("REDUCED_EXP2", "The same, for |r| <= 1 / 32", (2,),
            lambda r: (2**r - 1) / r, -1.01 / 32, 1.01 / 32, lambda r: abs(r) / 2**r)  # fmt: skip
@@ -96,6 +108,24 @@ def fits():
            lambda a: a * (mp.ncdf(-a) + 1 / (200 + 20 * a * a)))  # fmt: skip
     yield ("SCALED_TAIL", "Phi(-a) = exp(-a^2 / 2) P((a - 4) / (a + 4)) / (a + 4), up to a = 40",
            (None, 22), scaled_tail, -1, mp.mpf(36) / 44, lambda t: 1 / scaled_tail(t))  # fmt: skip
+    for name, function, reach, degrees in (
+        ("sinh", mp.sinh, 1.5, (3, 7)),
+        ("tan", mp.tan, 0.8, (6, 14)),
+        ("asin", mp.asin, 0.5, (4, 11)),
+        ("atan", mp.atan, 1, (7, 19)),
+    ):
+        tail, weight = odd_tail(function)
+        meaning = f"{name}(x) = x + x^3 P(x^2), for |x| <= {reach}"
+        yield name.upper(), meaning, degrees, tail, 0, reach**2, weight
+    yield ("SCALED_ERFC", "erfc(a) = exp(-a^2) (1 + P((a - 3) / (a + 3))) / (1 + 2 a)",
+           (10, 23), scaled_erfc, -1, 0.81, lambda t: 1)  # fmt: skip
+    yield ("ERFINV", "erfinv(x) = x + x P(w - 2), for w = -log(1 - x^2) <= 6", (10, 24),
+           lambda t: erfinv_over_x(t + 2) - 1, -2, 4, lambda t: 1 / (t + 6))  # fmt: skip
+    yield ("ERFINV_TAIL", "The same is x (r + P(r - 3.25)), for r = sqrt(w) <= 4", (8, 20),
+           lambda t: erfinv_over_x((t + 3.25) ** 2) - t - 3.25, -0.81, 0.75,
+           lambda t: 1)  # fmt: skip
+    yield ("ERFINV_FAR_TAIL", "And x (r + P(r - 5)), for the rest of float64", (None, 17),
+           lambda t: erfinv_over_x((t + 5) ** 2) - t - 5, -1, 1.01, lambda t: 1)  # fmt: skip
 
 
 def pieces(function, step, degree):

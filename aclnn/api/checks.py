@@ -119,6 +119,12 @@ def check_dtype(name: str, dtype: DType | None, allowed: tuple[DType, ...], mean
         raise invalid(name, rule, dtype, Refusal.DTYPE)
 
 
+def check_fits(name: str, number: Value | Number, dtype: DType) -> None:
+    """A number that an integer dtype would wrap. Tensors pass."""
+    if not (isinstance(number, Value) or dtype.is_float or dtype.lowest <= number <= dtype.highest):
+        raise invalid(name, f"must lie in the range of {dtype}", number)
+
+
 def axis(name: str, dim: int, rank: int) -> int:
     bound = max(rank, 1)
     if not -bound <= dim < bound:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -78,7 +79,8 @@ def _usual_arguments(values: Mapping[str, Any], result: Value) -> dict[str, Any]
 def _refusal(
     counterpart: BaseOperator, known: Mapping[str, Any], profile: Profile
 ) -> AclnnError | None:
-    arguments = {name: known[name] for name, _ in counterpart._inputs}
+    declared = inspect.signature(type(counterpart).__call__).parameters
+    arguments = {name: known.get(name, declared[name].default) for name, _ in counterpart._inputs}
     arguments.update((name, Marker.INFER) for name, _ in counterpart._outputs)
     try:
         counterpart._build(profile, arguments, [])

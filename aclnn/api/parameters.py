@@ -35,6 +35,7 @@ Updated: TypeAlias = Value  # a tensor that is read, and then written in place
 Operand: TypeAlias = Value | Number
 Setting: TypeAlias = Value | Number  # an `Auxiliary`, or a number
 Indices: TypeAlias = list[Value | None]  # of `Auxiliary` tensors
+Counter: TypeAlias = Value | int  # a tensor is read when the plan runs
 Ints: TypeAlias = tuple[int, ...]
 Lengths: TypeAlias = Value | Ints  # a tensor of them is read when the plan runs
 Numbers: TypeAlias = tuple[Number, ...]
@@ -201,6 +202,15 @@ def integer(value: Any, name: str, tensors: list[BoundTensor]) -> int:
     return result
 
 
+def counter(value: object, name: str, tensors: list[BoundTensor]) -> Hashable:
+    """A seed or an offset, which has 64 bits, signed or not. Another value plans nothing."""
+    if value is not None and reader_for(value) is not None and not is_number(value):
+        return tensor(value, name, tensors)
+    if type(value) in (int, np.uint64) and 1 << 63 <= value < 1 << 64:  # type: ignore[operator]
+        value = int(value) - (1 << 64)  # type: ignore[call-overload]
+    return Varying(int, integer(value, name, tensors))
+
+
 def integers(value: object, name: str, tensors: list[BoundTensor]) -> Ints:
     if isinstance(value, np.ndarray):
         value = value.tolist() if value.ndim <= 1 else value
@@ -304,10 +314,12 @@ def optional(read: Reader) -> Reader:
 
 
 _optional_tensor, _optional_coefficient = optional(tensor), optional(coefficient)
-_optional_lengths = optional(lengths)
+_optional_lengths, _optional_operand = optional(lengths), optional(operand)
 # The readers that give a tensor its layout, and those that give a float a `Varying`.
-TAKE_TENSORS = frozenset({tensor, _optional_tensor, _optional_lengths, operand})
-TAKE_NUMBERS = frozenset({coefficient, _optional_coefficient, operand})
+TAKE_TENSORS = frozenset(
+    {tensor, _optional_tensor, _optional_lengths, operand, _optional_operand, counter}
+)
+TAKE_NUMBERS = frozenset({coefficient, _optional_coefficient, operand, _optional_operand})
 
 
 def decode(
@@ -363,6 +375,8 @@ KINDS = {
     "Operand": Kind(operand, "Tensor | float"),
     "Setting": Kind(operand, "Tensor | float", is_listed=False),
     "Indices": Kind(index_list, "Sequence[Tensor | None]", is_listed=False),
+    "Operand | None": Kind(_optional_operand, "Tensor | float | None"),
+    "Counter": Kind(counter, "Tensor | int", is_listed=False),
     "Number": Kind(coefficient, "float"),
     "Number | None": Kind(_optional_coefficient, "float | None"),
     "int": Kind(integer, "int"),

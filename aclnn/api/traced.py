@@ -88,6 +88,8 @@ class Placeholder:
     __and__, __rand__ = _forward("bitwise_and"), _reflected("bitwise_and")
     __or__, __ror__ = _forward("bitwise_or"), _reflected("bitwise_or")
     __xor__, __rxor__ = _forward("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _forward("left_shift"), _reflected("left_shift")
+    __rshift__, __rrshift__ = _forward("right_shift"), _reflected("right_shift")
     __lt__, __le__, __gt__, __ge__ = map(_forward, ("lt", "le", "gt", "ge"))
     __eq__, __ne__ = map(_forward, ("eq", "ne"))
     __hash__ = object.__hash__
@@ -245,6 +247,7 @@ class Symbol(Placeholder):
     __ifloordiv__, __imod__ = _augmented("floor_divide", "//"), _augmented("remainder", "%")
     __iand__, __ior__ = _augmented("bitwise_and", "&"), _augmented("bitwise_or", "|")
     __ixor__ = _augmented("bitwise_xor", "^")
+    __ilshift__, __irshift__ = _augmented("left_shift", "<<"), _augmented("right_shift", ">>")
 
     def __setitem__(self, index: Any, value: Any) -> None:
         subscript, is_number = parse(index, self.shape, Placeholder), parameters.is_number(value)

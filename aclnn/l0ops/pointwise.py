@@ -10,15 +10,15 @@ from aclnn.l0ops.graph import Alias, Elementwise, Node, Value, alike, elementwis
 from aclnn.opcodes import Opcode
 
 
-def _unary(
-    name: str, opcode: Opcode, vjp: Callable[[Value, Value, Value], Value]
+def unary(
+    name: str, opcode: Opcode, vjp: Callable[[Value, Value, Value], Value | None]
 ) -> Callable[[Value], Value]:
     op = Elementwise(name, opcode)
     vjp_of(op, widens=True)(vjp)
     return lambda x: elementwise(op, x)
 
 
-def _binary(
+def binary(
     name: str, opcode: Opcode, vjp: Callable[[Value, Value, Value, Value], tuple[Value, Value]]
 ) -> Callable[[Value, Value | Number], Value]:
     op = Elementwise(name, opcode)
@@ -50,25 +50,25 @@ greater = _comparison("Greater", Opcode.GT)
 greater_equal = _comparison("GreaterEqual", Opcode.GE)
 
 # The slope at 0 is 1. Formulas that also branch on x < 0 then have the right derivatives there.
-absolute = _unary("Abs", Opcode.ABS, lambda grad, out, x: select(less(x, 0), -grad, grad))
-sqrt = _unary("Sqrt", Opcode.SQRT, lambda grad, out, x: grad / (2 * out))
-rsqrt = _unary("Rsqrt", Opcode.RSQRT, lambda grad, out, x: -0.5 * grad * (out * out * out))
-exp = _unary("Exp", Opcode.EXP, lambda grad, out, x: grad * out)
-log = _unary("Log", Opcode.LOG, lambda grad, out, x: grad / x)
-erf = _unary("Erf", Opcode.ERF, lambda grad, out, x: 2 / math.sqrt(math.pi) * exp(-(x * x)) * grad)
-sin = _unary("Sin", Opcode.SIN, lambda grad, out, x: grad * cos(x))
-cos: Callable[[Value], Value] = _unary("Cos", Opcode.COS, lambda grad, out, x: grad * -sin(x))
+absolute = unary("Abs", Opcode.ABS, lambda grad, out, x: select(less(x, 0), -grad, grad))
+sqrt = unary("Sqrt", Opcode.SQRT, lambda grad, out, x: grad / (2 * out))
+rsqrt = unary("Rsqrt", Opcode.RSQRT, lambda grad, out, x: -0.5 * grad * (out * out * out))
+exp = unary("Exp", Opcode.EXP, lambda grad, out, x: grad * out)
+log = unary("Log", Opcode.LOG, lambda grad, out, x: grad / x)
+erf = unary("Erf", Opcode.ERF, lambda grad, out, x: 2 / math.sqrt(math.pi) * exp(-(x * x)) * grad)
+sin = unary("Sin", Opcode.SIN, lambda grad, out, x: grad * cos(x))
+cos: Callable[[Value], Value] = unary("Cos", Opcode.COS, lambda grad, out, x: grad * -sin(x))
 # (1 + erf(x / sqrt(2))) / 2, without the cancellation that loses the lower tail.
-normal_cdf = _unary(
+normal_cdf = unary(
     "NormalCdf",
     Opcode.NORMAL_CDF,
     lambda grad, out, x: 1 / math.sqrt(2 * math.pi) * exp(x * x * -0.5) * grad,
 )
 
 # NaN in either operand wins. A tie gives the first, and the first gets the gradient.
-maximum = _binary("Maximum", Opcode.MAX, lambda grad, out, x, y: _routed(greater_equal(x, y), grad))
-minimum = _binary("Minimum", Opcode.MIN, lambda grad, out, x, y: _routed(less_equal(x, y), grad))
-power = _binary("Pow", Opcode.POW, power_vjp)
+maximum = binary("Maximum", Opcode.MAX, lambda grad, out, x, y: _routed(greater_equal(x, y), grad))
+minimum = binary("Minimum", Opcode.MIN, lambda grad, out, x, y: _routed(less_equal(x, y), grad))
+power = binary("Pow", Opcode.POW, power_vjp)
 
 TANH = Elementwise("Tanh", Opcode.TANH)  # its rule is the composite TanhGrad
 FMA = Elementwise("Fma", Opcode.FMA)

@@ -10,17 +10,19 @@ from aclnn.api.checks import (
     boolean,
     castable,
     check_dtype,
+    check_fits,
     common_shape,
     floating,
     listed,
     promoted,
+    same,
 )
 from aclnn.api.definition import REQUIRED, operator
-from aclnn.api.parameters import Auxiliary, Operand, Tensor
+from aclnn.api.parameters import Auxiliary, Operand, Setting, Tensor
 from aclnn.api.preparation import Output
-from aclnn.dtypes import ALL, BFLOAT16, BOOL, FLOAT16, NUMBERS, UINT8, Number
+from aclnn.dtypes import ALL, BFLOAT16, BOOL, FLOAT16, FLOATS, INT64, NUMBERS, UINT8, Number
 from aclnn.errors import invalid
-from aclnn.l0ops import pointwise
+from aclnn.l0ops import maths, pointwise
 from aclnn.l0ops.arithmetic import (
     arithmetic,
     axpy,
@@ -135,25 +137,75 @@ _comparison("gt", pointwise.greater, ">")
 _comparison("ge", pointwise.greater_equal, ">=")
 
 
+def _extreme(name: str, choose: Callable[[Value, Value], Value]) -> None:
+    doc = f"The {name} of `input` and `other`. NaN wins, and a tie shares the gradient."
+
+    @operator(name.capitalize(), dtypes=ALL, relation=castable, aten=name, name=name, doc=doc)
+    def definition(call: Call, input: Operand, other: Operand, out: Output = REQUIRED) -> Tensor:
+        for key, each in call.operands.items():
+            check_fits(key, each, call.dtype)
+        x, y = call.broadcast(input=input, other=other)
+        return maths.shared_extreme(choose(x, y), x, y, largest=choose is pointwise.maximum)
+
+
+_extreme("maximum", pointwise.maximum)
+_extreme("minimum", pointwise.minimum)
+
+
 @operator("Clamp", dtypes=NUMBERS, relation=listed, promotes=("min", "max"))
 def clamp(
     call: Call,
     input: Tensor,
-    min: Number | None = None,
-    max: Number | None = None,
+    min: Operand | None = None,
+    max: Operand | None = None,
     out: Output = REQUIRED,
 ) -> Tensor:
     """min(max(input, `min`), `max`), so `max` wins where the bounds cross."""
     if min is None and max is None:
-        raise invalid("min", "or `max` must be a number", "None for both")
-    dtype = call.working_dtype()
-    result = convert(input, dtype)
-    for bound, limit in ((min, pointwise.maximum), (max, pointwise.minimum)):
-        if bound is not None:
-            # An integer bound that wrapped would cut values that lie inside it.
-            held = bound if dtype.is_float else sorted((dtype.lowest, bound, dtype.highest))[1]
-            result = limit(result, scalar(held, input.shape, dtype))
+        raise invalid("min", "or `max` must be a number or a tensor", "None for both")
+    dtype, operands = call.working_dtype(), dict(call.operands)
+    for name, each in () if dtype.is_float else call.operands.items():
+        # An integer bound that wrapped would cut values that lie inside it.
+        if not isinstance(each, Value):
+            operands[name] = sorted((dtype.lowest, each, dtype.highest))[1]
+    result, *bounds = call.broadcast(**operands)
+    for name, bound in zip(list(operands)[1:], bounds):
+        result = (pointwise.maximum if name == "min" else pointwise.minimum)(result, bound)
     return result
+
+
+@operator("Lerp", "Lerps", dtypes=FLOATS, relation=castable, options=[_WIDE_NUMBER])
+def lerp(call: Call, input: Tensor, end: Tensor, weight: Operand, out: Output = REQUIRED) -> Tensor:
+    """input + weight * (end - input)."""
+    return maths.lerp(*call.broadcast(input=input, end=end, weight=weight))
+
+
+@operator("Addcmul", dtypes=NUMBERS, relation=castable, aten="addcmul")
+def addcmul(
+    call: Call,
+    input: Tensor,
+    tensor1: Tensor,
+    tensor2: Tensor,
+    value: Number = 1,
+    out: Output = REQUIRED,
+) -> Tensor:
+    """input + value * tensor1 * tensor2. Integers truncate `value`."""
+    tensors = call.broadcast(input=input, tensor1=tensor1, tensor2=tensor2)
+    return maths.addcmul(*tensors, value=value)
+
+
+@operator("Addcdiv", dtypes=(INT64, *FLOATS), relation=floating, aten="addcdiv")
+def addcdiv(
+    call: Call,
+    input: Tensor,
+    tensor1: Tensor,
+    tensor2: Tensor,
+    value: Number = 1,
+    out: Output = REQUIRED,
+) -> Tensor:
+    """input + value * tensor1 / tensor2, as true division."""
+    tensors = call.broadcast(input=input, tensor1=tensor1, tensor2=tensor2)
+    return maths.addcdiv(*tensors, value=value)
 
 
 @operator("SWhere", dtypes=ALL, relation=castable)
@@ -162,11 +214,24 @@ def where(
 ) -> Tensor:
     """`input` where `condition` holds, and `other` elsewhere."""
     check_dtype("condition", condition.dtype, (BOOL, UINT8), "that of a mask")
-    dtype = call.dtype
     for name, each in call.operands.items():
-        if not (isinstance(each, Value) or dtype.is_float or dtype.lowest <= each <= dtype.highest):
-            raise invalid(name, f"must lie in the range of {dtype}", each)
+        check_fits(name, each, call.dtype)
     tensors = {name: each for name, each in call.operands.items() if isinstance(each, Value)}
     shape = common_shape(condition=condition, **tensors)
     mask = broadcast_to(convert(condition, BOOL), shape)
     return pointwise.select(mask, *call.broadcast(None, shape, input=input, other=other))
+
+
+@operator("InplaceMaskedFillScalar", "InplaceMaskedFillTensor", dtypes=ALL, relation=same)
+def masked_fill(
+    call: Call, input: Tensor, mask: Auxiliary, value: Setting, out: Output = REQUIRED
+) -> Tensor:
+    """`value`, converted, where `mask` holds, and `input` elsewhere."""
+    check_dtype("mask", mask.dtype, (BOOL,), "that of a mask")
+    if isinstance(value, Value) and value.rank:
+        raise invalid("value", "must be a number or of rank 0", f"shape {list(value.shape)}")
+    if call.dtype is not BOOL:
+        check_fits("value", value, call.dtype)
+    shape = common_shape(input=input, mask=mask)
+    branches = call.broadcast(call.dtype, shape, value=value, input=input)
+    return pointwise.select(broadcast_to(mask, shape), *branches)

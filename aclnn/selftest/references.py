@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -54,6 +55,34 @@ def rounded(values: Array, dtype: DType) -> Array:
 
 
 erf = np.vectorize(math.erf, otypes=[np.float64])
+erfc = np.vectorize(math.erfc, otypes=[np.float64])
+
+
+def _erfinv(y: float) -> float:
+    """The normal distribution's quantile. Near 0 that loses digits, which Newton's rule mends."""
+    if not abs(y) < 1:
+        return y * math.inf if abs(y) == 1 else math.nan
+    x = -statistics.NormalDist().inv_cdf((1 - abs(y)) / 2) / math.sqrt(2)
+    if abs(y) < 0.5:
+        x -= (math.erf(x) - abs(y)) * math.exp(x * x) * math.sqrt(math.pi) / 2
+    return math.copysign(x, y)
+
+
+erfinv = np.vectorize(_erfinv, otypes=[np.float64])
+
+
+def philox(index: Any, offset: Any, seed: Any) -> list[Array]:
+    """The four words of Philox4x32-10. Each argument is int64, and gives its low word first."""
+    low, width = np.uint64(0xFFFFFFFF), np.uint64(32)
+    wholes = (np.asarray(each, np.int64).astype(np.uint64) for each in (index, offset, seed))
+    *words, left_key, right_key = (half for x in wholes for half in (x & low, x >> width))
+    for _ in range(10):
+        left, right = words[0] * np.uint64(0xD2511F53), words[2] * np.uint64(0xCD9E8D57)
+        mixed = right >> width ^ words[1] ^ left_key, left >> width ^ words[3] ^ right_key
+        words = [mixed[0], right & low, mixed[1], left & low]
+        left_key = (left_key + np.uint64(0x9E3779B9)) & low
+        right_key = (right_key + np.uint64(0xBB67AE85)) & low
+    return words
 
 
 def sigmoid(x: Array) -> Any:

@@ -35,6 +35,14 @@ def _power(x: Array, exponent: float | None = None, base: float | None = None) -
     return np.power(x if base is None else base, x if exponent is None else exponent)
 
 
+def _elu(x: Array, alpha: float, scale: float, input_scale: float) -> Array:
+    return scale * np.where(x > 0, x, alpha * np.expm1(input_scale * x))
+
+
+def _softplus(x: Array, beta: float, threshold: float) -> Array:
+    return np.where(beta * x > threshold, x, np.logaddexp(0, beta * x) / beta)
+
+
 # By step. Each takes float64 numbers, and the step's attributes.
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Gelu": _gelu,
@@ -43,7 +51,16 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Silu": lambda x: x * _sigmoid(x),
     "HardSigmoid": lambda x: np.clip(x + 3, 0, 6) / 6,
     "HardSwish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "Elu": _elu,
+    "LeakyRelu": lambda x, slope: np.where(x > 0, x, slope * x),
+    "Softplus": _softplus,
+    "Mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
+    "LogSigmoid": lambda x: -np.logaddexp(0, -x),
     "Exp": np.exp,
+    "Exp2": np.exp2,
+    "Expm1": np.expm1,
+    "Log1p": np.log1p,
+    "Atan": np.arctan,
     "Log": np.log,
     "Sqrt": np.sqrt,
     "Rsqrt": lambda x: 1 / np.sqrt(x),

@@ -8,6 +8,9 @@ EXACT = {
     *("eq", "ne", "lt", "le", "gt", "ge", "where", "masked_fill", "leaky_relu"),
     *("logical_and", "logical_or", "logical_xor", "logical_not"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"),
+    *("bitwise_left_shift", "bitwise_right_shift", "__lshift__", "__rshift__"),
+    *("floor", "ceil", "trunc", "round", "floor_divide", "fmod", "remainder", "nan_to_num"),
+    *("isinf", "isposinf", "isneginf", "threshold", "_prelu_kernel", "_prelu_kernel_backward"),
     *("clone", "copy", "_to_copy", "convert_element_type", "lift_fresh_copy", "cat", "stack"),
     *("flip", "tril", "triu", "constant_pad_nd", "im2col", "embedding"),
     *("slice_scatter", "select_scatter", "slice_backward", "select_backward"),
@@ -25,6 +28,10 @@ APPROXIMATE = {
     *("silu", "gelu", "glu", "hardsigmoid", "hardswish", "addcmul", "addcdiv"),
     *("tanh_backward", "sigmoid_backward", "silu_backward", "gelu_backward", "glu_backward"),
     *("hardsigmoid_backward", "hardswish_backward"),
+    *("exp2", "expm1", "log2", "log10", "log1p", "tan", "asin", "acos", "atan", "atan2", "sinh"),
+    *("cosh", "erfc", "erfinv", "logit", "logit_backward", "xlogy", "lerp", "celu"),
+    *("elu", "softplus", "mish", "log_sigmoid_forward"),
+    *("elu_backward", "softplus_backward", "mish_backward", "log_sigmoid_backward"),
 }
 ELEMENTWISE = EXACT | CHOOSING | APPROXIMATE
 # Far below 0 PyTorch's formula cancels, and in float64 nothing wider tells what is right.

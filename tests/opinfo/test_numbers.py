@@ -22,6 +22,7 @@ aten = torch.ops.aten
 N, X, Y, MASK, SQUARE, ROW, DTYPE = "N", "X", "Y", "MASK", "SQUARE", "ROW", "DTYPE"
 BATCH = "BATCH"
 COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge"
+BITWISE = "bitwise_and", "bitwise_or", "bitwise_xor", "__lshift__", "__rshift__"
 ARITHMETIC = "add", "sub", "mul", "div"
 
 
@@ -42,6 +43,15 @@ CALLS = [
     *(call("addmm", SQUARE, SQUARE, SQUARE, **{name: N}) for name in ("alpha", "beta")),
     *(call("baddbmm", SQUARE, BATCH, BATCH, **{name: N}) for name in ("alpha", "beta")),
     *(call(name, X, N) for name in ("full_like", "fill.Scalar")),
+    *(call(f"{name}.Scalar", X, N) for name in ("fmod", "remainder", "floor_divide", *BITWISE)),
+    *(call(f"bitwise_{side}_shift.Tensor_Scalar", X, N) for side in ("left", "right")),
+    *(call(name, N, X) for name in ("remainder.Scalar_Tensor", "xlogy.Scalar_Self")),
+    *(call("div.Scalar_mode", X, N, rounding_mode=mode) for mode in ("floor", "trunc")),
+    *(call(name, X, N) for name in ("xlogy.Scalar_Other", "elu", "celu", "softplus")),
+    *(call("threshold", X, *numbers) for numbers in ((N, 5), (1, N))),
+    call("lerp.Scalar", X, Y, N),
+    call("elu_backward", Y, N, 1, 1, False, X),
+    call("softplus_backward", Y, X, N, 20),
     call("pow.Scalar", N, X),
     call("masked_fill.Scalar", X, MASK, N),
     call("threshold_backward", Y, X, N),
@@ -65,6 +75,8 @@ PAIRS = [
     *(call(name, X, Y, X) for name in ("addcmul", "addcdiv")),
     *(call(name, Y, X) for name in ("tanh_backward", "silu_backward", "gelu_backward")),
     *(call(name, X, Y, 0) for name in ("threshold_backward", "slice_scatter")),
+    *(call(name, X, Y) for name in ("atan2", "xlogy.Tensor", "fmod.Tensor", "floor_divide")),
+    call("clamp.Tensor", X, Y, X),
     call("where.self", MASK, X, Y),
     call("masked_fill.Tensor", X, MASK, Y),
     call("cat", [X, Y]),

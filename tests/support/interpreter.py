@@ -6,6 +6,7 @@ does not, the fault is in that back end, and otherwise in the lowering or the pl
 
 import contextlib
 import ctypes
+import functools
 import math
 from unittest import mock
 
@@ -94,8 +95,13 @@ def _power(base, exponent):
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, powers)
 
 
+def _philox(first, index, offset, seed):
+    words = references.philox(index, offset, seed)
+    return (words[first] | words[first + 1] << np.uint64(32)).astype(np.int64)
+
+
 def _in_float64(function):
-    return lambda x: function(x.astype(np.float64))
+    return lambda *operands: function(*(each.astype(np.float64) for each in operands))
 
 
 def _larger(x, y):
@@ -124,6 +130,9 @@ MEANINGS = {
     Opcode.QUOTIENT: lambda x, y: (x - np.fmod(x, y)) // y,
     Opcode.FMOD: np.fmod,
     Opcode.SHIFT_RIGHT: np.right_shift,
+    Opcode.SHIFT_LEFT: np.left_shift,
+    Opcode.PHILOX_LOW: functools.partial(_philox, 0),
+    Opcode.PHILOX_HIGH: functools.partial(_philox, 2),
     Opcode.NIBBLE: lambda word, place: ((word >> 4 * place & 15) ^ 8) - 8,
     Opcode.MAX: _larger,
     Opcode.MIN: _smaller,
@@ -144,6 +153,24 @@ MEANINGS = {
     Opcode.LOG: _in_float64(np.log),
     Opcode.TANH: _in_float64(np.tanh),
     Opcode.ERF: _in_float64(references.erf),
+    Opcode.EXPM1: _in_float64(np.expm1),
+    Opcode.EXP2: _in_float64(np.exp2),
+    Opcode.LOG1P: _in_float64(np.log1p),
+    Opcode.LOG2: _in_float64(np.log2),
+    Opcode.LOG10: _in_float64(np.log10),
+    Opcode.SINH: _in_float64(np.sinh),
+    Opcode.COSH: _in_float64(np.cosh),
+    Opcode.TAN: _in_float64(np.tan),
+    Opcode.ASIN: _in_float64(np.arcsin),
+    Opcode.ACOS: _in_float64(np.arccos),
+    Opcode.ATAN: _in_float64(np.arctan),
+    Opcode.ATAN2: _in_float64(np.arctan2),
+    Opcode.ERFC: _in_float64(references.erfc),
+    Opcode.ERFINV: _in_float64(references.erfinv),
+    Opcode.FLOOR: np.floor,
+    Opcode.CEIL: np.ceil,
+    Opcode.TRUNC: np.trunc,
+    Opcode.NEAREST: np.rint,
     Opcode.NORMAL_CDF: _in_float64(
         np.vectorize(lambda x: math.erfc(-x / math.sqrt(2)) / 2, otypes=[np.float64])
     ),

@@ -5,6 +5,17 @@ __device__ __forceinline__ float inverse_root(float x) { return __frsqrt_rn(x); 
 
 __device__ __forceinline__ double inverse_root(double x) { return rsqrt(x); }
 
+// log10f rounds the whole natural logarithm before it scales it, and has twice this error.
+__device__ __forceinline__ float decimal_log(float x) {
+  int exponent;
+  const float mantissa = frexpf(x, &exponent);
+  const bool is_low = mantissa < 0.70710678f;
+  const float twos = exponent - is_low, rest = logf(is_low ? 2.0f * mantissa : mantissa);
+  return fmaf(twos, 0.30102998f, fmaf(rest, 0.43429448f, twos * 1.5481334e-08f));
+}
+
+__device__ __forceinline__ double decimal_log(double x) { return log10(x); }
+
 // normcdff is so long that 16-bit GELU would wait for arithmetic rather than for memory. Here the
 // tail beyond a is exp(-a^2 / 2) P(t), where P is a minimax polynomial and t = a / (a + 4).
 __device__ __forceinline__ float normal_cdf(float x) {
@@ -153,4 +164,33 @@ __device__ __forceinline__ T sine(T x) {
 template <typename T>
 __device__ __forceinline__ T cosine(T x) {
   return turned_sine(x, 1);
+}
+
+template <typename T>
+__device__ __forceinline__ T tangent(T x) {
+  const Angle<T> angle = reduce_angle(x);
+  const T square = angle.rest * angle.rest;
+  const T odd = fma(angle.rest * square, sine_series(square), angle.rest);
+  const T even = fma(fma(cosine_series(square), square, (T)-0.5), square, (T)1);
+  const bool inverts = angle.quadrant & 1;
+  return x == 0 ? x : (inverts ? -even : odd) / (inverts ? odd : even);
+}
+
+struct RandomBits {
+  long long low, high;
+};
+
+// Philox4x32-10, the counter-based generator of Salmon, Moraes, Dror and Shaw.
+__device__ __forceinline__ RandomBits philox(long long index, long long offset, long long seed) {
+  using Wide = unsigned long long;
+  unsigned a = index, b = index >> 32, c = offset, d = offset >> 32;
+#pragma unroll
+  for (unsigned turn = 0; turn < 10; ++turn) {
+    const Wide first = (Wide)a * 0xD2511F53u, second = (Wide)c * 0xCD9E8D57u;
+    a = (unsigned)(second >> 32) ^ b ^ ((unsigned)seed + turn * 0x9E3779B9u);
+    c = (unsigned)(first >> 32) ^ d ^ ((unsigned)(seed >> 32) + turn * 0xBB67AE85u);
+    b = second;
+    d = first;
+  }
+  return {(long long)((Wide)b << 32 | a), (long long)((Wide)d << 32 | c)};
 }

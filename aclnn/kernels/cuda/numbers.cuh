@@ -133,6 +133,11 @@ __device__ __forceinline__ T wrapping_abs(T x) {
   return x > 0 ? x : wrapping_negate(x);
 }
 
+template <typename T>
+__device__ __forceinline__ T wrapping_shift(T x, T places) {
+  return (T)(as_unsigned(x) << places);
+}
+
 // It rounds towards 0, and a divisor of 0 gives 0.
 template <typename T>
 __device__ __forceinline__ T wrapping_divide(T x, T y) {

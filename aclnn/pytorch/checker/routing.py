@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
@@ -193,6 +194,18 @@ def _on_a_copy(chip: Chip, call: AtenCall) -> Route:
     yield from _plain(chip, call)
 
 
+def _unless_whole(chip: Chip, call: AtenCall) -> Route:
+    """An integer is returned as it is, before any operator sees it."""
+    if "int" not in call.arguments["self"].dtype or call.overload.startswith("decimals"):
+        yield from _plain(chip, call)
+
+
+def _prelu(chip: Chip, call: AtenCall) -> Route:
+    """aten has given the slopes the input's rank, and torch_npu makes them a vector again."""
+    weight = call.arguments["weight"]
+    yield from _plain(chip, call, weight=weight._replace(shape=(math.prod(weight.shape),)))
+
+
 def _index(chip: Chip, call: AtenCall) -> Route:
     indices = specs(call.arguments["indices"])
     masks = [each for each in indices if each.dtype in ("bool", "uint8")]
@@ -294,6 +307,8 @@ _SPECIAL: Mapping[str, Callable[[Chip, AtenCall], Route]] = {
     "copy": _copy,
     "_to_copy": _copy,
     "fill": _fill,
+    **dict.fromkeys(("ceil", "round", "trunc"), _unless_whole),
+    **dict.fromkeys(("_prelu_kernel", "_prelu_kernel_backward"), _prelu),
     "masked_fill": _on_a_copy,
     "index_put": _on_a_copy,
     "index": _index,

@@ -139,8 +139,7 @@ def _by_data(chip: Chip, row: Row, call: AclnnCall) -> Iterator[_Remark]:
             yield _unknown_dtype(dtype)
         elif row.dtypes and dtype not in row.dtypes:
             if dtype in row.tested:
-                reason = f"CANN's manual omits {dtype}, though torch_npu's support list has it"
-                yield "doubtful", reason, TRY_IT, MANUAL
+                yield _only_tested(dtype)
             else:
                 reason = f"tensors must have one of the dtypes {', '.join(accepted)}; got {dtype}"
                 yield "refused", reason, _fix_for(Refusal.DTYPE), MANUAL
@@ -163,6 +162,11 @@ def _by_data(chip: Chip, row: Row, call: AclnnCall) -> Iterator[_Remark]:
         yield "refused", reason, "Pool strided slices of the map instead.", MANUAL
 
 
+def _only_tested(dtype: str) -> _Remark:
+    reason = f"CANN's manual omits {dtype}, though torch_npu's support list has it"
+    return "doubtful", reason, TRY_IT, MANUAL
+
+
 def _unknown_dtype(dtype: str) -> _Remark:
     return "unknown", f"whether it takes {dtype} is not recorded", TRY_IT, NO_SOURCE
 
@@ -170,6 +174,10 @@ def _unknown_dtype(dtype: str) -> _Remark:
 def _by_phase_one(chip: Chip, row: Row, call: AclnnCall) -> Iterator[_Remark]:
     origin = _profile_origin(row)
     for dtype in _dtypes(call.arguments):
+        in_dispute = row.dtypes and dtype in row.tested and dtype not in row.dtypes
+        if in_dispute and chip.support_list and not _lacking(chip, _dtypes(call.arguments)):
+            yield _only_tested(dtype)
+            return
         if dtype in ("complex64", "complex128") and dtype not in row.dtypes:
             fix = "Work on the real and imaginary parts, from `torch.view_as_real`."
             yield "refused", f"the operator does not take {dtype}", fix, MANUAL

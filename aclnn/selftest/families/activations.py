@@ -1,4 +1,4 @@
-"""Functions of one tensor, and their gradients."""
+"""Activations that take no numbers, and their gradients."""
 
 from __future__ import annotations
 
@@ -12,26 +12,22 @@ from aclnn.dtypes import (
     ALL,
     FLOATS,
     NUMBERS,
-    DType,
 )
+from aclnn.selftest.elementwise import unary_row, with_limits
 from aclnn.selftest.oracles import backward_of, in_torch, torch
-from aclnn.selftest.references import erf, gated, sigmoid, silu, silu_slope, widened
+from aclnn.selftest.references import erfc, gated, sigmoid, silu, silu_slope, widened
 from aclnn.selftest.rows import (
     Array,
     Chips,
     Input,
     Row,
     Sample,
-    Values,
     between,
-    floating,
-    moderate,
     promoted,
     sample,
     wrapping,
 )
 from aclnn.selftest.samples import (
-    POSITIVE,
     SMALL,
     gradient,
     unary,
@@ -40,7 +36,6 @@ from aclnn.selftest.samples import (
 
 Formula = Callable[..., Any]
 
-_erfc = np.vectorize(math.erfc, otypes=[np.float64])
 _TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
@@ -55,7 +50,7 @@ def hardswish_slope(x: Array) -> Array:
 def _gelu_gate(x: Array, approximate: str) -> tuple[Array, Array]:
     """The gate and its derivative. (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel."""
     if approximate == "none":
-        return _erfc(-x / math.sqrt(2)) / 2, np.exp(-(x**2) / 2) / math.sqrt(2 * math.pi)
+        return erfc(-x / math.sqrt(2)) / 2, np.exp(-(x**2) / 2) / math.sqrt(2 * math.pi)
     inner = _TANH_SCALE * (x + _TANH_CUBIC * x**3)
     inner_slope = _TANH_SCALE * (1 + 3 * _TANH_CUBIC * x**2)
     return sigmoid(2 * inner), inner_slope / (2 * np.cosh(inner) ** 2)
@@ -68,13 +63,6 @@ def gelu(input: Array, approximate: str = "none") -> Array:
 def gelu_backward(grad_out: Array, input: Array, approximate: str = "none") -> Any:
     gate, slope = _gelu_gate(input, approximate)
     return grad_out * (gate + input * slope)
-
-
-def _torch_with_limits(function: Any) -> Any:
-    """PyTorch multiplies infinity by zero where the library takes the limit."""
-    return lambda input, **options: torch.where(
-        input.isinf(), input.relu(), function(input, **options)
-    )
 
 
 def _torch_hardsigmoid(input: Any) -> Any:
@@ -98,30 +86,6 @@ def _torch_backward(name: str) -> Formula:
 
 def _in_both_forms(samples: Sequence[Sample]) -> list[Sample]:
     return [*samples, *variants(samples, "tanh", approximate="tanh")]
-
-
-def _unary(
-    name: str,
-    function: Formula,
-    dtypes: Sequence[DType],
-    chips: Chips,
-    values: Values = moderate,
-    gradient_at: Input = SMALL,
-    **more: Any,
-) -> Row:
-    """One that takes every dtype gives floats."""
-    return Row(
-        name,
-        widened(lambda input: function(input)),
-        dtypes,
-        unary(values),
-        {"out": floating("input") if dtypes is ALL else promoted("input")},
-        oracle=more.pop("oracle", in_torch(name)),
-        chips=chips,
-        gradients=[sample("small", input=gradient_at)],
-        elementwise=True,
-        **more,
-    )
 
 
 def _chain_rule(name: str, slope: Formula, forward: Formula, chips: Chips, **more: Any) -> Row:
@@ -157,7 +121,6 @@ def _from_output(name: str, slope: Formula, lowest: float, chips: Chips) -> Row:
 _torch_gelu, _torch_silu, _torch_hardswish = (
     in_torch(f"nn.functional.{name}") for name in ("gelu", "silu", "hardswish")
 )
-_ABOVE_ZERO, _MANY_TURNS = between(0.1, 100), between(-100, 100)
 
 ROWS = [
     Row(
@@ -166,7 +129,7 @@ ROWS = [
         FLOATS,
         _in_both_forms(unary()),
         tolerance=16,
-        oracle=_torch_with_limits(_torch_gelu),
+        oracle=with_limits(_torch_gelu),
         chips=Chips("H", "same", excluded="310b"),
         gradients=_in_both_forms([sample("small", input=SMALL)]),
         cancels=True,
@@ -184,34 +147,24 @@ ROWS = [
         smooth_oracle=backward_of(_torch_gelu),
         cancels=True,
     ),
-    _unary(
-        "neg", np.negative, NUMBERS, Chips("H f64 i8 i32 i64", "cast", excluded="310p"), wrapping
-    ),
-    _unary("exp", np.exp, ALL, Chips("H f64 i64 bool", "cast", excluded="old")),
-    _unary("log", np.log, ALL, Chips("all", "cast", excluded="old"), _ABOVE_ZERO, POSITIVE),
-    _unary("sqrt", np.sqrt, ALL, Chips("all", "cast", excluded="310p 310b"), _ABOVE_ZERO, POSITIVE),
-    _unary("rsqrt", lambda x: 1 / np.sqrt(x), ALL, Chips("all", "cast"), _ABOVE_ZERO, POSITIVE),
-    _unary("erf", erf, ALL, Chips("H f64 i64 bool", "cast", excluded="310p 310b")),
-    _unary("sin", np.sin, ALL, Chips("all", "cast"), _MANY_TURNS),
-    _unary("cos", np.cos, ALL, Chips("all", "cast", excluded="950"), _MANY_TURNS),
-    _unary("tanh", np.tanh, ALL, Chips("H I bool", "listed", excluded="310p 310b")),
-    _unary("sigmoid", sigmoid, ALL, Chips("all", "cast", excluded="310b")),
-    _unary(
+    unary_row("tanh", np.tanh, ALL, Chips("H I bool", "listed", excluded="310p 310b")),
+    unary_row("sigmoid", sigmoid, ALL, Chips("all", "cast", excluded="310b")),
+    unary_row(
         "relu",
         lambda x: np.maximum(x, 0),
         NUMBERS,
         Chips("H u8 i8 i32 i64", "same", excluded="310p 310b"),
         wrapping,
     ),
-    _unary(
+    unary_row(
         "silu",
         silu,
         FLOATS,
         Chips("H", "same", excluded="310b", max_rank=16),
-        oracle=_torch_with_limits(_torch_silu),
+        oracle=with_limits(_torch_silu),
         beyond_tosa=("special",),
     ),
-    _unary(
+    unary_row(
         "hardsigmoid",
         hardsigmoid,
         NUMBERS,
@@ -219,12 +172,12 @@ ROWS = [
         oracle=_torch_hardsigmoid,
         smooth_oracle=_smooth_hardsigmoid,
     ),
-    _unary(
+    unary_row(
         "hardswish",
         lambda x: gated(x, hardsigmoid(x)),
         FLOATS,
         Chips("H", "listed", excluded="310p 310b", max_rank=16),
-        oracle=_torch_with_limits(_torch_hardswish),
+        oracle=with_limits(_torch_hardswish),
         beyond_tosa=("special",),
     ),
     _from_output(
@@ -250,7 +203,6 @@ ROWS = [
 ]
 
 RULES = """
-exp i64 | out=i64[2,64] | out
 gelu f16 | approximate='tanh' |
 gelu f16 | approximate='erf' | approximate
 gelu_backward f16 | approximate='' | approximate

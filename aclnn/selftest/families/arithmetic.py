@@ -14,8 +14,10 @@ from aclnn.dtypes import (
     INT8,
     NUMBERS,
     UINT8,
+    DType,
 )
 from aclnn.layout import Shape
+from aclnn.selftest.elementwise import on_tensors
 from aclnn.selftest.oracles import in_torch, torch
 from aclnn.selftest.references import widened
 from aclnn.selftest.rows import (
@@ -40,6 +42,7 @@ from aclnn.selftest.samples import (
     SHAPES,
     SMALL,
     binary,
+    elementwise,
     unary,
     variants,
 )
@@ -93,6 +96,8 @@ def clamps() -> list[Sample]:
         sample("max", input=tensor, max=2),
         sample("float", input=tensor, min=-0.5, max=2.5),
         sample("crossed", input=tensor, min=3, max=1),
+        sample("tensors", input=tensor, min=Input((67,)), max=Input((5, 1), between(0, 4))),
+        sample("wider_max", input=Input((67,)), max=tensor),
     ]
 
 
@@ -134,6 +139,59 @@ def _binary(
         gradients=[sample("small", input=SMALL, other=POSITIVE), broadcast, *gradients],
         elementwise=True,
     )
+
+
+def _extreme(name: str, own: dict[str, str]) -> Row:
+    return Row(
+        name,
+        widened(lambda input, other: getattr(np, name)(input, other)),
+        ALL,
+        binary(ties, ties),
+        {"out": promoted("input", "other")},
+        tolerance=0,
+        oracle=on_tensors(name),
+        chips=Chips("all", "cast", excluded="310b", own=own),
+        gradients=[sample("small", input=SMALL, other=Input((6,)))],
+        elementwise=True,
+    )
+
+
+def _accumulating(name: str, combine: Formula, dtypes: Sequence[DType], chips: str) -> Row:
+    def reference(input: Array, tensor1: Array, tensor2: Array, value: float = 1) -> Any:
+        return input + value * combine(tensor1, tensor2)
+
+    values = {"input": wrapping, "tensor1": wrapping, "tensor2": between(1, 9)}
+    spread = {"input": Input((5, 1)), "tensor1": Input(ODD), "tensor2": Input((67,), between(1, 4))}
+    rule = promoted if name == "addcmul" else floating
+    return Row(
+        name,
+        widened(reference),
+        dtypes,
+        [
+            *elementwise(**values),
+            sample("broadcast", **spread, value=3),
+            sample("fraction", FLOATS, **spread, value=-0.3),
+        ],
+        {"out": rule(*values)},
+        oracle=in_torch(name),
+        chips=Chips(chips, "cast", excluded="310p 310b"),
+        gradients=[sample("small", input=Input((6,)), tensor1=SMALL, tensor2=POSITIVE, value=0.3)],
+        elementwise=True,
+        cancels=True,
+    )
+
+
+def masked_fills() -> list[Sample]:
+    tensor, mask = Input(ODD, wrapping), Input((5, 1), dtype=BOOL)
+    return [
+        *(
+            sample(label, input=Input(shape, wrapping), mask=Input(shape, dtype=BOOL), value=1)
+            for label, shape in SHAPES.items()
+        ),
+        sample("special", FLOATS, input=tensor, mask=mask, value=-np.inf),
+        sample("tensor", input=tensor, mask=mask, value=Input(())),
+        sample("wider_mask", input=Input((67,)), mask=mask, value=0),
+    ]
 
 
 def _comparison(name: str, relation: Formula, excluded: str) -> Row:
@@ -209,7 +267,43 @@ ROWS = [
         oracle=in_torch("clamp"),
         chips=Chips("H f64 I", "listed", excluded="310b"),
         call=lambda shape, dtype: {"input": Input(shape), "min": 0},
-        gradients=[sample("small", input=SMALL, min=-0.75, max=1.5)],
+        gradients=[
+            sample("small", input=SMALL, min=-0.75, max=1.5),
+            sample("tensors", input=SMALL, min=Input((6,)), max=POSITIVE),
+        ],
+    ),
+    _extreme("maximum", {}),
+    _extreme("minimum", {"910 310p": "f16 f32 f64 I"}),
+    Row(
+        "lerp",
+        widened(lambda input, end, weight: (1 - weight) * input + weight * end),
+        FLOATS,
+        [
+            *elementwise(input=moderate, end=moderate, weight=between(-0.5, 1.5)),
+            sample("number", input=Input(ODD), end=Input((67,)), weight=0.1),
+            sample("far_number", input=Input((5, 1)), end=Input(ODD), weight=0.999),
+        ],
+        oracle=in_torch("lerp"),
+        chips=Chips("H", "cast", excluded="310b"),
+        gradients=[
+            sample("small", input=SMALL, end=Input((6,)), weight=Input((3, 6), between(0, 1))),
+            sample("number", input=SMALL, end=SMALL, weight=0.3),
+        ],
+        elementwise=True,
+        cancels=True,
+    ),
+    _accumulating("addcmul", np.multiply, NUMBERS, "H f64 u8 i8 i32 i64"),
+    _accumulating("addcdiv", np.true_divide, FLOATS, "H f64 i64"),
+    Row(
+        "masked_fill",
+        widened(lambda input, mask, value: np.where(mask, value, input)),
+        ALL,
+        masked_fills(),
+        tolerance=0,
+        oracle=in_torch("masked_fill"),
+        chips=Chips("H i8 i32 i64 bool", "same", excluded="310b"),
+        gradients=[sample("small", input=SMALL, mask=Input((6,), dtype=BOOL), value=Input(()))],
+        elementwise=True,
     ),
     Row(
         "where",
@@ -249,6 +343,14 @@ eq i32 | other=f32[64] |
 clamp f16 | min=None | min
 clamp i32 | min=0.5 | out
 clamp i32 | max=0.5 out=f32[2,64] |
+clamp f16 | min=f16[3] | min
+clamp f16 | min=f16[64] max=2 |
+maximum minimum i8 | other=128 | other
+lerp f16 | weight=f16[3] | weight
+masked_fill f16 | mask=u8[2,64] | mask
+masked_fill f16 | value=f16[64] | value
+masked_fill f16 | value=f32[] |
+masked_fill i8 | value=128 | value
 where f16 | condition=u8[64] |
 where f16 | condition=i32[2,64] | condition
 where f16 | condition=bool[2,1] input=f16[64] other=f16[] |

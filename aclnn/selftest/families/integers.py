@@ -1,4 +1,4 @@
-"""Magnitudes, division that rounds down, and operations on bits."""
+"""Division that rounds down, and operations on bits."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from aclnn.selftest.rows import (
     special,
     wrapping,
 )
-from aclnn.selftest.samples import ODD, POSITIVE, SMALL, elementwise, unary
+from aclnn.selftest.samples import ODD, POSITIVE, SMALL, elementwise
 
 _BITS = tuple(dtype for dtype in ALL if not dtype.is_float)
 
@@ -84,17 +84,26 @@ def _bitwise(name: str) -> Row:
     return _binary(name, _BITS, _operands(wrapping, wrapping), Chips("I bool", excluded="310b"))
 
 
+def _shift(side: str) -> Row:
+    """NumPy's int64 shifts saturate as PyTorch's do, and a narrower result wraps to the same."""
+    function, places = getattr(np, f"{side}_shift"), between(-3, 70)
+    return Row(
+        f"{side}_shift",
+        widened(lambda input, other: function(_as_bits(input), _as_bits(other))),
+        [dtype for dtype in _BITS if dtype is not BOOL],
+        [
+            *_operands(wrapping, between(0, 9)),
+            sample("special", input=Input(ODD, wrapping), other=Input(ODD, places)),
+        ],
+        {"out": promoted("input", "other")},
+        oracle=_with_a_tensor_first(f"bitwise_{side}_shift"),
+        chips=Chips("I", excluded="old"),
+        gradients=[],
+        elementwise=True,
+    )
+
+
 ROWS = [
-    Row(
-        "abs",
-        widened(lambda input: np.abs(input)),
-        NUMBERS,
-        unary(wrapping),
-        tolerance=0,
-        oracle=in_torch("abs"),
-        chips=Chips("all", "same", excluded="310b"),
-        gradients=[sample("small", input=SMALL)],
-    ),
     _binary("floor_divide", NUMBERS, _divisions(), Chips("H f64 I", "cast", excluded="310b")),
     _binary(
         "remainder",
@@ -103,6 +112,14 @@ ROWS = [
         Chips("H f64 i32 i64", "cast", excluded="310b"),
         sample("small", input=SMALL, other=POSITIVE),
     ),
+    _binary(
+        "fmod",
+        NUMBERS,
+        _divisions(),
+        Chips("H f64 u8 i8 i32 i64", "cast", excluded="310b"),
+        sample("small", input=SMALL, other=POSITIVE),
+    ),
+    *map(_shift, ("left", "right")),
     *map(_bitwise, ("bitwise_and", "bitwise_or", "bitwise_xor")),
     Row(
         "bitwise_not",
@@ -117,8 +134,9 @@ ROWS = [
 ]
 
 RULES = """
-floor_divide remainder i32 | other=0 | other
-floor_divide remainder i32 | other=2**31 | other
+left_shift right_shift i8 | other=128 | other
+floor_divide remainder fmod i32 | other=0 | other
+floor_divide remainder fmod i32 | other=2**31 | other
 floor_divide remainder f16 | other=0 |
 bitwise_and bitwise_or bitwise_xor i32 | other=1.5 out=f32[2,64] | other
 """

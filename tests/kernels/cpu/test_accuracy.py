@@ -10,24 +10,19 @@ import torch
 
 import aclnn
 from aclnn.runtime.cpu import jit
+from tests.support.accuracy import FUNCTIONS, SPECIAL, atan2_operands, worst_ulp
+from tests.support.calling import assert_same_bits
 from tests.support.machines import MACHINES, RUNNABLE, planning_for
 
 # Every 4099th float32. ACLNN_TEST_STRIDE=1 takes all of them, in about an hour.
 STRIDE = int(os.environ.get("ACLNN_TEST_STRIDE", "4099"))
 HALVES = [np.float16, ml_dtypes.bfloat16]
-SPECIAL = [0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan]
 
 
 def times_gate(gate):
     return lambda x: torch.where(x == -math.inf, 0, x * gate(x))
 
 
-FUNCTIONS = {
-    name: getattr(torch, name)
-    for name in ("exp", "log", "tanh", "erf", "sin", "cos", "sqrt", "rsqrt")
-}
-# torch.sigmoid gives 0 where the result is a subnormal float64.
-FUNCTIONS["sigmoid"] = lambda x: torch.where(x < -700, x.exp(), x.sigmoid())
 ACTIVATIONS = {
     **FUNCTIONS,
     "relu": torch.relu,
@@ -39,27 +34,28 @@ ACTIVATIONS = {
     "hardsigmoid": lambda x: (x + 3).clamp(0, 6) / 6,
     "hardswish": times_gate(lambda x: (x + 3).clamp(0, 6) / 6),
 }
+# These have the same instructions on every machine, apart from those of the functions above.
+FORMULAS = {
+    "elu": torch.nn.functional.elu,
+    "softplus": lambda x: torch.where(x > 20, x, x.exp().log1p()),
+    "log_sigmoid": torch.nn.functional.logsigmoid,
+    "mish": times_gate(lambda x: x.exp().log1p().tanh()),
+}
 
 
-@pytest.fixture(params=RUNNABLE)
+# The host's own kernels are those of the widest of these.
+MODELS = {name: each for name, each in RUNNABLE.items() if name != "host" or len(RUNNABLE) == 1}
+
+
+@pytest.fixture(params=MODELS)
 def machine(request):
-    with planning_for(RUNNABLE[request.param]), np.errstate(all="ignore"):
+    with planning_for(MODELS[request.param]), np.errstate(all="ignore"):
         yield
-
-
-def worst_ulp(result, exact):
-    """Infinities and NaN must be where rounding the exact value puts them."""
-    info = ml_dtypes.finfo(result.dtype)
-    rounded, result = exact.astype(result.dtype).astype(np.float64), result.astype(np.float64)
-    finite = np.isfinite(rounded)
-    np.testing.assert_array_equal(result[~finite], rounded[~finite])
-    exponent = np.where(exact == 0, info.minexp, np.maximum(np.frexp(exact)[1] - 1, info.minexp))
-    return (np.abs(result - exact) / np.ldexp(1.0, exponent - info.nmant))[finite].max(initial=0)
 
 
 def error_of(name, x):
     operator, *options = name.split()
-    exact = ACTIVATIONS[name](torch.from_numpy(x.astype(np.float64))).numpy()
+    exact = (ACTIVATIONS | FORMULAS)[name](torch.from_numpy(x.astype(np.float64))).numpy()
     return worst_ulp(aclnn.operators[operator](x, *options), exact)
 
 
@@ -69,6 +65,8 @@ def float32_samples():
         yield np.arange(start, stop, STRIDE).astype(np.uint32).view(np.float32)
     yield np.linspace(-106, 90, 200_001, dtype=np.float32)
     yield (np.arange(1, 60_000) * (math.pi / 2)).astype(np.float32)  # where sin or cos cancels
+    yield np.linspace(-1, 1, 100_001, dtype=np.float32)
+    yield 1 - np.geomspace(2.0**-24, 0.01, 5000, dtype=np.float32)  # the tail of erfinv
     yield np.array(SPECIAL, np.float32)
 
 
@@ -81,8 +79,9 @@ def test_float32_functions_are_within_4_ulp_over_the_whole_range(name, machine):
 def test_float64_functions_are_within_4_ulp_of_pytorch(name, machine):
     generator = np.random.default_rng(0)
     bits = generator.integers(0, 1 << 64, 50_000, np.uint64).view(np.float64)
+    near_one = 1 - np.geomspace(2.0**-53, 1, 5000)
     x = np.concatenate(
-        [bits, generator.normal(size=50_000) * 3, np.linspace(-700, 720, 9001), SPECIAL]
+        [bits, generator.normal(size=50_000) * 3, np.linspace(-700, 720, 9001), near_one, SPECIAL]
     )
     assert error_of(name, x) <= 4
 
@@ -91,6 +90,47 @@ def test_float64_functions_are_within_4_ulp_of_pytorch(name, machine):
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_every_16_bit_input_is_within_1_ulp(name, dtype, machine):
     assert error_of(name, np.arange(1 << 16, dtype=np.uint16).view(dtype)) <= 1
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+@np.errstate(all="ignore")
+def test_rectifiers_are_within_1_ulp_in_16_bits_and_6_in_float32(name):
+    for dtype in HALVES:
+        assert error_of(name, np.arange(1 << 16, dtype=np.uint16).view(dtype)) <= 1
+    # Below this, mish multiplies a subnormal number.
+    assert max(error_of(name, x[~(x < -87)]) for x in float32_samples()) <= 6
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_atan2_is_within_4_ulp_and_follows_c_at_the_edges(dtype, machine):
+    y, x = atan2_operands(dtype, 200_000)
+    result, exact = aclnn.atan2(y, x), np.arctan2(y.astype(np.float64), x)
+    assert worst_ulp(result, exact) <= 4
+    np.testing.assert_array_equal(np.signbit(result[exact == 0]), np.signbit(exact[exact == 0]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounding_and_remainders_are_exact(dtype, machine):
+    x, y = atan2_operands(dtype, 2000)
+    halves = np.ldexp(1.0, np.finfo(dtype).nmant) + np.arange(-4, 4) / 2
+    x[-40:] = np.concatenate([halves, -halves, np.arange(-12, 12) / 2])
+    for name in ("floor", "ceil", "trunc", "round"):
+        assert_same_bits(aclnn.operators[name](x), getattr(np, name)(x), name)
+    # Quotients on either side of a whole number, in vectors that need no long division.
+    divisors = np.random.default_rng(0).uniform(0.01, 9, 30_000).astype(dtype)
+    multiples = (divisors * np.geomspace(1, 2.0**22, 30_000).round()).astype(dtype)
+    for top, bottom in ((x, y), (multiples, divisors), (np.nextafter(multiples, 0), -divisors)):
+        assert_same_bits(aclnn.fmod(top, bottom), np.fmod(top, bottom))
+
+
+def test_logarithms_and_powers_that_are_whole_are_exact(machine):
+    twos, tens = np.arange(-149, 128, dtype=np.float32), np.arange(11, dtype=np.float32)
+    powers = np.ldexp(np.float32(1), twos.astype(int))
+    np.testing.assert_array_equal(aclnn.exp2(twos), powers)
+    np.testing.assert_array_equal(aclnn.log2(powers), twos)
+    np.testing.assert_array_equal(aclnn.log10((10 ** tens.astype(int)).astype(np.float32)), tens)
+    np.testing.assert_array_equal(aclnn.log10(np.array([10.0**n for n in range(23)])), range(23))
+    assert aclnn.erfc(twos * 0).tolist() == aclnn.cosh(twos * 0).tolist() == [1] * len(twos)
 
 
 def test_float32_powers_are_within_2_ulp_and_follow_c_at_the_edges(machine):
@@ -182,7 +222,7 @@ def test_a_value_does_not_depend_on_a_neighbour_that_takes_a_rare_branch(name, d
         np.testing.assert_array_equal(operator(mixed), expected)
 
 
-@pytest.mark.parametrize("name", ["tanh", "erf", "sin"])
+@pytest.mark.parametrize("name", ["tanh", "erf", "sin", "tan", "atan", "sinh"])
 def test_odd_functions_are_exactly_odd_and_keep_the_sign_of_zero(name, machine):
     x = np.concatenate([np.zeros(70), np.geomspace(1e-45, 1e6, 5000)]).astype(np.float32)
     positive, negative = (aclnn.operators[name](each).view(np.uint32) for each in (x, -x))
@@ -205,6 +245,7 @@ def test_the_typical_error_with_avx2_is_at_most_twice_pytorchs_at_any_scale(name
     noise = np.abs(np.random.default_rng(0).normal(size=20_000))
     for scale in (1e-4, 0.01, 0.3, 1, 3):
         x = torch.tensor(noise * scale, dtype=torch.float32)
+        x = x[FUNCTIONS[name](x).isfinite()]
         exact = FUNCTIONS[name](x.double())
         ours, theirs = aclnn.operators[name](x), getattr(torch, name)(x)
         assert ((ours - exact) / exact).norm() <= 2 * ((theirs - exact) / exact).norm(), scale
@@ -213,13 +254,16 @@ def test_the_typical_error_with_avx2_is_at_most_twice_pytorchs_at_any_scale(name
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
 @pytest.mark.parametrize("target", ["avx2", "avx512", "neon"])
 def test_the_functions_call_no_library_on_any_instruction_set(target, dtype):
+    rarer = "expm1", "exp2", "log1p", "log10", "sinh", "acos", "atan", "erfc", "erfinv", "round"
+
     def every(x):
-        for name in ("exp", "log", "tanh", "erf", "rsqrt", "gelu"):
+        for name in ("exp", "log", "tanh", "erf", "rsqrt", "gelu", *rarer * (dtype != "bfloat16")):
             x = aclnn.operators[name](x)
         return x
 
     x, machine = aclnn.TensorSpec((100,), dtype), MACHINES[target]
     with planning_for(machine):
         _, executor = aclnn.compose(every).get_workspace_size(x, out=x)
-        module = jit.optimized(executor.plan.launches[0].source, machine)
-    assert not {"callq", "bl"} & set(jit.target_machine(machine).emit_assembly(module).split())
+        modules = [jit.optimized(each.source, machine) for each in executor.plan.launches]
+    for module in modules:
+        assert not {"callq", "bl"} & set(jit.target_machine(machine).emit_assembly(module).split())

@@ -10,9 +10,10 @@ import torch
 import aclnn
 from aclnn.dtypes import as_dtype
 from aclnn.selftest.references import wide
+from tests.support.accuracy import FUNCTIONS, atan2_operands, worst_ulp
 from tests.support.calling import array, assert_same_bits, run
 
-NAMES = ("exp", "log", "tanh", "erf", "sin", "cos", "rsqrt")
+NAMES = [name for name in FUNCTIONS if name not in ("sqrt", "sigmoid")]
 
 
 def every_magnitude(dtype):
@@ -22,18 +23,23 @@ def every_magnitude(dtype):
     multiples = np.arange(1, 4000) * 37 * (math.pi / 2)
     # The closest that a float64 and a float32 come to a multiple of pi / 2.
     hardest = [math.ldexp(6381956970095103, 797), math.ldexp(16367173, 72)]
-    special = [0.0, -0.0, math.inf, -math.inf, math.nan, 2.0**16, 2.0**30]
+    special = [0.0, -0.0, 1, -1, math.inf, -math.inf, math.nan, 2.0**16, 2.0**30]
     with np.errstate(over="ignore"):
-        rest = np.concatenate([random.normal(0, 4, 10_000), multiples, hardest, special])
+        bends = random.normal(0, 4, 7000), random.uniform(-1, 1, 3000)
+        rest = np.concatenate([*bends, multiples, hardest, special])
         return np.concatenate([patterns[np.isfinite(patterns)], rest.astype(dtype)])
 
 
 def reference(name, x):
-    if name in ("sin", "cos"):  # the C library is itself eight units off at the hardest argument
+    if name in (
+        "sin",
+        "cos",
+        "tan",
+    ):  # the C library is itself eight units off at the hardest argument
         function = getattr(mpmath, name)
         exact = np.array([float(function(each)) for each in x.tolist()])
         return np.copysign(exact, np.where(exact == 0, x, exact))  # mpmath has no -0
-    return getattr(torch, name)(torch.from_numpy(x).double()).numpy()
+    return FUNCTIONS[name](torch.from_numpy(x).double()).numpy()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -47,6 +53,13 @@ def test_within_four_units_in_the_last_place(name, dtype, cuda):
     assert_same_bits(result[~ordinary], nearest[~ordinary])
     errors = np.abs(result[ordinary] - exact[ordinary]) / np.spacing(np.abs(nearest[ordinary]))
     assert errors.max() <= 4
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@np.errstate(all="ignore")
+def test_atan2_is_within_four_units_in_the_last_place(dtype, cuda):
+    y, x = atan2_operands(dtype, 20_000)
+    assert worst_ulp(run(aclnn.atan2, cuda, y, x), np.arctan2(y.astype(np.float64), x)) <= 4
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,7 @@ def test_a_back_end_spells_every_admitted_dtype_and_names_what_it_lacks(spell):
         ("bool", [False, True]),
         ("int8", [-128, -7, -1, 0, 1, 2, 5, 127]),
         ("int32", [-(2**31), -0x12345678, -1, 0, 1, 2, 5, 0x7F8091E7]),
+        ("int64", [-(2**63), -0x123456789ABC, -1, 0, 1, 5, 2**63 - 1]),
         ("float32", [-np.inf, -2.5, -1, 0, 0.3, 1, 3, 7e4, np.inf, np.nan]),
     ],
 )
@@ -78,6 +79,7 @@ def test_a_back_end_agrees_with_the_interpreter_on_every_opcode(dtype, values, d
         operands = {
             Opcode.SELECT: (builder.emit(Opcode.LT, BOOL, (first, third)), first, second),
             Opcode.SHIFT_RIGHT: (first, third),
+            Opcode.SHIFT_LEFT: (first, third),
             Opcode.NIBBLE: (first, third),
             Opcode.WITHIN: (first, third),
         }.get(op, (first, second, third)[: op.arity])

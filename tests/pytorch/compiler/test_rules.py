@@ -68,6 +68,44 @@ def arithmetic(x, y):
     )
 
 
+def maths(x, y):
+    inside, size = x.tanh(), x.abs() + 1
+    unary = [x.exp2(), x.expm1(), x.atan(), x.sinh(), x.cosh(), x.erfc(), x.detach().sgn()]
+    unary += [getattr(inside, name)() for name in ["tan", "asin", "acos", "erfinv", "log1p"]]
+    unary += size.log2(), size.log10(), inside.abs().logit(), inside.logit(0.2)
+    whole = x.floor() + x.ceil() * 2 + x.trunc() * 3 + x.round() * 4 + x.round(decimals=1)
+    logs = x.xlogy(size) + aten.xlogy.Scalar_Other(y, 3) + aten.xlogy.Scalar_Self(2, size)
+    return (
+        sum(each * (at + 1) for at, each in enumerate(unary)),
+        whole + x.atan2(y) + logs + x.lerp(y, 0.7) + x.lerp(y, inside),
+        (x.detach().log() / (y.detach() > 0)).nan_to_num(1, 2, 3),
+    )
+
+
+def divisions(x, y):
+    x, y, whole = x.detach() * 5, y.detach(), (x.detach() * 20).long()
+    rests = x % y + x % 0.7 + aten.remainder.Scalar_Tensor(3, y) + x.fmod(y) + x.fmod(-2)
+    quotients = x // y + aten.floor_divide.Scalar(x, 3) + x.div(y, rounding_mode="trunc")
+    places = whole & 7
+    shifts = (whole << 2) + (whole << places) + (whole >> 1) + (whole >> places)
+    for shift in (aten.bitwise_left_shift, aten.bitwise_right_shift):
+        shifts = shifts + shift.Tensor(whole, places) + shift.Tensor_Scalar(whole, 3)
+    return (
+        rests + quotients,
+        aten.div.Scalar_mode(whole, -3, rounding_mode="trunc") + whole % 5 + whole // -4,
+        shifts + ((whole | 9) ^ 5) + (~whole & places | whole ^ places),
+    )
+
+
+def rectifiers(x, y):
+    names = "elu selu celu softplus mish logsigmoid"
+    x = x * 3
+    return (
+        sum(getattr(functional, name)(x) * (at + 1) for at, name in enumerate(names.split())),
+        functional.prelu(x, y[:, 0]) + functional.threshold(x, 0.5, -2),
+    )
+
+
 def activations(x, y):
     names = "tanh sigmoid relu silu hardsigmoid hardswish gelu relu6 leaky_relu"
     x = x * 3
@@ -91,13 +129,14 @@ def selections(x, y):
         x.logical_not(),
     )
     masks += x == y, x != y, x < y, x <= y, x >= y, x == 0, x != 0, x < 0, x > 0, x >= 0, x.isnan()
+    masks += (x / a).isinf(), (x / a).isposinf(), (x / a).isneginf()
     bounded = (
         x.clamp(-0.5, 0.7) + x.clamp_min(0.1) + x.clamp_max(0.2) + x.clamp_min(y) + x.clamp_max(y)
     )
     return (
         sum(each * (2 << at) for at, each in enumerate(masks)),
         torch.where(a, x, y) + x.masked_fill(b, 2) + y.masked_fill(b[0], x[0, 0, 0]),
-        bounded + x.maximum(y) * x.minimum(y),
+        bounded + x.maximum(y) * x.minimum(y) + x.clamp(y, y * y),
     )
 
 
@@ -182,6 +221,7 @@ def windows(x, y):
 
 
 FUNCTIONS = [views, scatters, fills, arithmetic, activations, selections, reductions, rows]
+FUNCTIONS += [maths, divisions, rectifiers]
 FUNCTIONS += [statistics, orders, losses, batch_norms, products, windows]
 
 
@@ -280,7 +320,7 @@ def test_a_max_pool_breaks_ties_and_finds_nans_as_pytorch_does():
     ("function", "reason"),
     [
         (lambda x: (x * 99).to(torch.uint8), "wraps"),
-        (lambda x: x.long() & x.long(), "an integer's bits"),
+        (lambda x: x.long() // (x.long() | 1), "an integer divisor of 0"),
         (lambda x: x.slice_scatter(x[..., :3], 2, step=2), "has a step"),
         (lambda x: x * 1j, "complex"),
         (lambda x: x[0, 0] + torch.arange(0, 3, 0.5), "fractions"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -59,6 +60,19 @@ def at_least(x: Register, bound: float) -> Register:
 
 def at_most(x: Register, bound: float) -> Register:
     return (x > bound).choose(bound, x)
+
+
+def with_sign_of(size: Register, x: Register) -> Register:
+    """One instruction fewer than copysign, for a `size` that is not of the opposite sign."""
+    return (size.bits() | x.bits() & 1 << BITS[x.element] - 1).cast("bitcast", x.element)
+
+
+def in_two_parts(number: tuple[float, float], element: str) -> tuple[float, float]:
+    """A positive constant, which is the sum of two float64, as the sum of two positive floats."""
+    high, low = number
+    unit = 2.0 ** (math.frexp(high)[1] - 1 - FORMATS[element].mantissa_bits)
+    rest = high % unit or unit
+    return high - rest, rest + low
 
 
 def polynomial(x: Register, table: Mapping[str, Sequence[float]]) -> Register:

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable, Sequence
 
 from aclnn.dtypes import BOOL, DType
 from aclnn.kernels.cpu.llvm import Function, Register, Variable
-from aclnn.kernels.cpu.math import conversions, transcendental
+from aclnn.kernels.cpu.math import (
+    angles,
+    conversions,
+    division,
+    error_functions,
+    exponentials,
+    transcendental,
+)
 from aclnn.kernels.cpu.math.approximation import per_register
 from aclnn.kernels.cpu.math.conversions import element_of
+from aclnn.kernels.cpu.math.philox import philox
 from aclnn.kernels.cpu.math.power import power
 from aclnn.kernels.ir.loops import Instruction
 from aclnn.opcodes import MissingOpcode, Opcode
@@ -27,6 +35,7 @@ _ANY_DTYPE: dict[Opcode, Callable[..., Register]] = {
     Opcode.BIT_AND: Register.__and__,
     Opcode.BIT_OR: Register.__or__,
     Opcode.BIT_XOR: Register.__xor__,
+    Opcode.SHIFT_LEFT: Register.__lshift__,
     Opcode.DIV: Register.__truediv__,
     Opcode.FMA: transcendental.fma,
     Opcode.SQRT: lambda x: x.intrinsic("sqrt"),
@@ -38,6 +47,25 @@ _ANY_DTYPE: dict[Opcode, Callable[..., Register]] = {
     Opcode.NORMAL_CDF: transcendental.normal_cdf,
     Opcode.SIN: transcendental.sin,
     Opcode.COS: transcendental.cos,
+    Opcode.EXPM1: exponentials.expm1,
+    Opcode.EXP2: exponentials.exp2,
+    Opcode.LOG1P: exponentials.log1p,
+    Opcode.LOG2: exponentials.log2,
+    Opcode.LOG10: exponentials.log10,
+    Opcode.SINH: exponentials.sinh,
+    Opcode.COSH: exponentials.cosh,
+    Opcode.TAN: angles.tan,
+    Opcode.ASIN: angles.asin,
+    Opcode.ACOS: angles.acos,
+    Opcode.ATAN: angles.atan,
+    Opcode.ATAN2: angles.atan2,
+    Opcode.ERFC: error_functions.erfc,
+    Opcode.ERFINV: error_functions.erfinv,
+    Opcode.FLOOR: functools.partial(division.whole, "floor"),
+    Opcode.CEIL: functools.partial(division.whole, "ceil"),
+    Opcode.TRUNC: functools.partial(division.whole, "trunc"),
+    Opcode.NEAREST: functools.partial(division.whole, "roundeven"),
+    Opcode.FMOD: division.fmod,
     Opcode.ROUND_FLOAT16: conversions.round_float16,
     Opcode.ROUND_BFLOAT16: conversions.round_bfloat16,
 }
@@ -83,9 +111,10 @@ def _spell(instruction: Instruction, source: DType, operands: Sequence[Register]
     if op is Opcode.SHIFT_RIGHT:
         return x.binary("ashr" if source.is_signed else "lshr", operands[1])
     if op is Opcode.QUOTIENT:
-        return _quotient(source, *operands)
-    if op is Opcode.FMOD:
-        return _fmod(*operands)
+        return division.quotient(source, *operands)
+    if op is Opcode.PHILOX_LOW or op is Opcode.PHILOX_HIGH:
+        half = functools.partial(philox, high=op is Opcode.PHILOX_HIGH)
+        return in_whole_registers(functools.partial(per_register, half), *operands)
     if op is Opcode.NIBBLE:
         return (x << 28 - operands[1] * 4) >> 28
     if op is Opcode.ADD and source is BOOL:
@@ -115,36 +144,6 @@ def _extreme(which: str, dtype: DType, x: Register, y: Register) -> Register:
     # All ones is a NaN. With a second select, LLVM would no longer see the processor's maximum.
     ones = y.compare("uno", 0).cast("sext", result.bits().element)
     return (result.bits() | ones).cast("bitcast", result.element)
-
-
-def _quotient(dtype: DType, x: Register, y: Register) -> Register:
-    """The processor traps on a divisor of 0, and on the least integer divided by -1."""
-    by_zero = y.equals(0)
-    if not dtype.is_signed:
-        return by_zero.choose(0, x.binary("udiv", by_zero.choose(1, y)))
-    negates = y.equals(-1)
-    quotient = x.binary("sdiv", (by_zero | negates).choose(1, y))
-    return by_zero.choose(0, negates.choose(-x, quotient))
-
-
-def _fmod(x: Register, y: Register) -> Register:
-    """By long division, in which no subtraction rounds."""
-    size, divisor = x.intrinsic("fabs"), y.intrinsic("fabs")
-    is_defined = size.compare("olt", math.inf) & divisor.compare("ogt", 0)
-    divides = is_defined & size.compare("oge", divisor)
-    rest, least = Variable(divides.choose(size, 0)), divides.choose(divisor, 1)
-    multiple = Variable(least)
-    with x.function.repeat() as loop:
-        doubled = multiple.get() * 2
-        fits = doubled.compare("ole", rest.get())
-        loop.proceed_if(fits.any())
-        multiple.set(fits.choose(doubled, multiple.get()))
-    with x.function.repeat() as loop:
-        left, step = rest.get(), multiple.get()
-        loop.proceed_if(left.compare("oge", least).any())
-        rest.set(left.compare("oge", step).choose(left - step, left))
-        multiple.set(step.compare("ogt", least).choose(step * 0.5, step))
-    return is_defined.choose(divides.choose(rest.get().intrinsic("copysign", x), x), math.nan)
 
 
 def _integer_power(dtype: DType, base: Register, exponent: Register) -> Register:

@@ -20,7 +20,12 @@ from aclnn.kernels.cpu.math.approximation import (
     polynomial,
     power_of_two,
 )
-from aclnn.kernels.cpu.math.transcendental import decompose, decompose_normal, exp2, from_libm
+from aclnn.kernels.cpu.math.transcendental import (
+    decompose,
+    decompose_normal,
+    exp2_float32,
+    from_libm,
+)
 
 # Beyond 2 to this power or its inverse, a float32 is infinite or 0.
 _LIMIT = 200
@@ -78,7 +83,7 @@ def _through_float64(size: Register, exponent: Register) -> Register:
     s = f / (f + 2)
     logarithm = fma(s, polynomial(s * s, coefficients.LOG2), twos)
     wide = logarithm * exponent.cast("fpext", "double")
-    return exp2(at_most(at_least(wide, -_LIMIT), _LIMIT))
+    return exp2_float32(at_most(at_least(wide, -_LIMIT), _LIMIT))
 
 
 @functools.cache

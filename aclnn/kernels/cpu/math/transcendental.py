@@ -23,11 +23,12 @@ from aclnn.kernels.cpu.math.approximation import (
     per_register,
     polynomial,
     power_of_two,
+    with_sign_of,
 )
 from aclnn.kernels.cpu.math.approximation import fma as fma
 
 # The libm functions that kernels may call. A processor without FMA needs the last two.
-LIBM = ("sin", "cos", "pow", "fma", "fmaf")
+LIBM = ("sin", "cos", "tan", "pow", "fma", "fmaf")
 
 
 def _has_avx512(x: Register) -> bool:
@@ -47,7 +48,7 @@ def _piecewise(size: Register, table: tuple[float, Sequence[Sequence[float]]]) -
     return result
 
 
-def _scale(x: Register, exponent: Register, whole: Register) -> Register:
+def scaled(x: Register, exponent: Register, whole: Register) -> Register:
     """x * 2^exponent, rounded once even when the result is subnormal."""
     function, form = x.function, FORMATS[x.element]
     native, kind = (16, "ps") if x.element == "float" else (8, "pd")
@@ -82,7 +83,7 @@ def exp(x: Register, *, may_be_positive: bool = True) -> Register:
         return avx512.scale(fma(root * left, slope, root), exponent)
     if x.function.machine.has_avx512:
         exponent, whole = nearest_integer(x, 1 / math.log(2))
-        return _scale(horner(rest(exponent), series), exponent, whole)
+        return scaled(horner(rest(exponent), series), exponent, whole)
     exponent, shifted = nearest_exponent(x, 1 / math.log(2), form.headroom)
     lowered = _lowered_series(rest(exponent), series)
     result = Variable(lowered * power_of_two(shifted))
@@ -105,12 +106,12 @@ def _expm1(x: Register) -> Register:
     return fma(scale, fma(rest * rest, polynomial(rest, coefficients.EXPM1), rest), scale - 1)
 
 
-def exp2(x: Register) -> Register:
+def exp2_float32(x: Register) -> Register:
     """A float32 result, from a float32 or a float64 in [-200, 200]."""
     exponent, whole = nearest_integer(x, 1)
     rest = (x - exponent).cast("fptrunc", "float")
     series = fma(polynomial(rest, coefficients.EXP2), rest, 1)
-    return _scale(series, exponent.cast("fptrunc", "float"), whole.cast("trunc", "i32"))
+    return scaled(series, exponent.cast("fptrunc", "float"), whole.cast("trunc", "i32"))
 
 
 def decompose(x: Register) -> tuple[Register, Register]:
@@ -156,14 +157,17 @@ def _decompose_any(x: Register) -> tuple[Register, Register]:
     return (x < 0).choose(math.nan, x.equals(0).choose(-math.inf, exponent)), f
 
 
+def log_correction(f: Register) -> Register:
+    """log(1 + f) - f, from 2 atanh(s), so that the exact f can be added last."""
+    s = f / (f + 2)
+    square = s * s
+    return s * fma(square, polynomial(square, coefficients.LOG), -f)
+
+
 def log(x: Register) -> Register:
     high, low = FORMATS[x.element].log_2
     exponent, f = decompose(x)
-    # log(1 + f) = 2 atanh(s), rearranged so that the exact f is added last.
-    s = f / (f + 2)
-    square = s * s
-    correction = s * fma(square, polynomial(square, coefficients.LOG), -f)
-    return fma(exponent, high, f + fma(exponent, low, correction))
+    return fma(exponent, high, f + fma(exponent, low, log_correction(f)))
 
 
 def rsqrt(x: Register) -> Register:
@@ -212,8 +216,7 @@ def tanh(x: Register) -> Register:
     if _has_avx512(x):
         return _piecewise(size, coefficients.TANH_PIECES).intrinsic("copysign", x)
     if x.element == "float":
-        sign = x.bits() & 1 << 31  # one instruction fewer than copysign
-        return (_tanh_by_addition(size).bits() | sign).cast("bitcast", "float")
+        return with_sign_of(_tanh_by_addition(size), x)
     square = x * x
     small = fma(size * square, polynomial(square, coefficients.TANH), size)
     large = 1 - 2 / (exp(size + size) + 1)
@@ -237,7 +240,7 @@ def _normal_tail(size: Register) -> Register:
     """The probability that a standard normal variable exceeds `size`, which is not negative."""
     if _has_avx512(size):
         size = at_most(size, 15)
-        return exp2(fma(size, polynomial(size, coefficients.TAIL_EXPONENT), -1))
+        return exp2_float32(fma(size, polynomial(size, coefficients.TAIL_EXPONENT), -1))
     if size.element == "float":
         size = at_most(size, 14.22)  # where the exponent is -151, and the scale exactly 0
         logarithm = fma(size, polynomial(size, coefficients.TAIL_EXPONENT), -1)
@@ -246,11 +249,11 @@ def _normal_tail(size: Register) -> Register:
         return lowered * power_of_two(shifted)
     size = at_most(size, 40)
     inverse = 1 / (size + 4)
-    scaled = polynomial((size - 4) * inverse, coefficients.SCALED_TAIL) * inverse
+    factor = polynomial((size - 4) * inverse, coefficients.SCALED_TAIL) * inverse
     # The rounding of the square would be magnified by the exponential.
     square = size * size
-    scaled = fma(fma(size, size, -square) * -0.5, scaled, scaled)
-    return exp(square * -0.5) * scaled
+    factor = fma(fma(size, size, -square) * -0.5, factor, factor)
+    return exp(square * -0.5) * factor
 
 
 def normal_cdf(x: Register) -> Register:

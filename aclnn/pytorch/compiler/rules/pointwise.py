@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from aclnn.api.checks import common_shape
 from aclnn.api.traced import Traced
-from aclnn.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, Number, promote
-from aclnn.l0ops import pointwise
+from aclnn.dtypes import FLOAT32, FLOAT64, INT64, DType, Number, promote
+from aclnn.l0ops import maths, pointwise, rectifiers
 from aclnn.l0ops.graph import Value, composite
 from aclnn.pytorch.compiler.rules.conversions import checked, filled, rounded, to
-from aclnn.pytorch.compiler.rules.table import dtype_of, ops, reference, require, rule, traced
+from aclnn.pytorch.compiler.rules.table import (
+    device_type,
+    dtype_of,
+    ops,
+    reference,
+    require,
+    rule,
+    traced,
+)
 from aclnn.pytorch.compiler.rules.views import broadcast
 
 Operand = Traced | Number
@@ -76,7 +83,7 @@ def _pow(dtype: DType, x: Operand, y: Operand) -> Any:
 def _hardsigmoid_backward(dtype: DType, grad: Traced, x: Traced) -> Any:
     grad, x = to(grad, dtype), to(x, dtype)
     if dtype is FLOAT64 and reference() != "profile":  # PyTorch's sixth is a float32 even here
-        return _where(dtype, _abs(dtype, x) < 3, grad * FLOAT32.convert(1 / 6), 0)
+        return _where(dtype, ops.abs(x) < 3, grad * FLOAT32.convert(1 / 6), 0)
     return ops.hardsigmoid_backward(grad, x)
 
 
@@ -102,30 +109,79 @@ def _gated(name: str) -> None:
         return traced(_nan_at_infinity(result._value, x._value, either_sign=is_gradient))
 
 
-for _name in ("silu", "gelu", "hardswish", "silu_backward", "gelu_backward"):
+for _name in (
+    "silu",
+    "gelu",
+    "hardswish",
+    "mish",
+    "silu_backward",
+    "gelu_backward",
+    "mish_backward",
+):
     _gated(_name)
 
 
-def _logical(name: str, operator: str) -> None:
-    @rule(f"logical_{name} bitwise_{name}.Tensor")
-    def formula(dtype: DType, x: Traced, y: Traced) -> Any:
-        require(dtype is BOOL, "aclnn has no operator on an integer's bits")
-        return getattr(ops, operator)(to(x, BOOL), to(y, BOOL))
+def _unconverted(name: str) -> None:
+    """It gives a bool, whatever its operands are."""
+    rule(name)(lambda dtype, *tensors: getattr(ops, name)(*tensors))
 
 
-_logical("and", "mul")
-_logical("or", "add")
-_logical("xor", "ne")
+for _name in ("isnan", "isinf", "isposinf", "isneginf"):
+    _unconverted(_name)
+for _name in ("and", "or", "xor", "not"):
+    _unconverted(f"logical_{_name}")
+
+rule("sgn")(lambda dtype, x: ops.sign(x))
+rule("round")(lambda dtype, x: ops.round(x) if dtype.is_float else x)
 
 
-@rule("logical_not bitwise_not")
-def _not(dtype: DType, x: Traced) -> Any:
-    require(dtype is BOOL, "aclnn has no operator on an integer's bits")
-    return ops.eq(to(x, BOOL), False)
+def _division_operands(dtype: DType, x: Operand, y: Operand) -> list[Any]:
+    safe = dtype.is_float or not isinstance(y, Traced)
+    require(safe, "PyTorch raises an error for an integer divisor of 0")
+    return [to(rounded(checked(each, dtype), dtype), dtype) for each in (x, y)]
 
 
-rule("isnan")(lambda dtype, x: ops.ne(x, x))
-rule("reciprocal")(lambda dtype, x: ops.div(1, to(x, dtype)))
+rule("fmod.Tensor fmod.Scalar")(lambda dtype, x, y: ops.fmod(*_division_operands(dtype, x, y)))
+rule("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")(
+    lambda dtype, x, y: ops.remainder(*_division_operands(dtype, x, y))
+)
+
+
+@rule("floor_divide floor_divide.Scalar div.Tensor_mode div.Scalar_mode")
+def _whole_quotient(dtype: DType, x: Operand, y: Operand, mode: str | None = "floor") -> Any:
+    if mode is None:
+        return _div(dtype, x, y)
+    if reference() != "profile":
+        require(
+            not dtype.is_half, "PyTorch rounds a 16-bit quotient before it takes its whole part"
+        )
+        inverts = reference() == "cuda" and dtype.is_float and not isinstance(y, Traced)
+        require(not inverts, "PyTorch multiplies by the divisor's inverse")
+    x, y = _division_operands(dtype, x, y)
+    if mode == "floor":
+        return ops.floor_divide(x, y)
+    return ops.trunc(x / y) if dtype.is_float else (x - ops.fmod(x, y)) // y
+
+
+@rule("lerp.Tensor lerp.Scalar")
+def _lerp(dtype: DType, start: Traced, end: Traced, weight: Operand) -> Any:
+    return ops.lerp(to(start, dtype), to(end, dtype), to(checked(weight, dtype), dtype))
+
+
+def _logit_eps(dtype: DType, eps: float | None) -> float | None:
+    eps = None if eps is None or eps < 0 else eps
+    require(eps is None or not dtype.is_half, "PyTorch rounds its bounds to 16 bits")
+    return eps
+
+
+rule("logit")(lambda dtype, x, eps: ops.logit(to(x, dtype), _logit_eps(dtype, eps)))
+
+
+@rule("logit_backward")
+def _logit_backward(dtype: DType, grad: Traced, x: Traced, eps: float | None) -> Traced:
+    shape = common_shape(grad_out=grad._value, input=x._value)
+    tensors = (broadcast(to(each, dtype), shape)._value for each in (grad, x))
+    return traced(maths.logit_grad(*tensors, eps=_logit_eps(dtype, eps)))
 
 
 @rule("where.self")
@@ -140,52 +196,15 @@ def _where(dtype: DType, condition: Traced, x: Operand, y: Operand) -> Any:
 def _masked_fill(dtype: DType, x: Traced, mask: Traced, y: Operand) -> Any:
     fits = not isinstance(y, Traced) or promote(dtype_of(y), dtype) is dtype
     require(fits, f"PyTorch checks that its value fits in {dtype}")
-    return _where(dtype, mask, y, x)
+    return ops.masked_fill(x, mask, rounded(checked(y, dtype), dtype))
 
 
-@rule("abs")
-def _abs(dtype: DType, x: Traced) -> Any:
-    require(dtype.is_float, "aclnn takes the magnitude of floats only")
-    return traced(pointwise.absolute(x._value))
+@rule("clamp clamp.Tensor clamp_min clamp_min.Tensor")
+def _clamp(dtype: DType, x: Traced, low: Operand | None, high: Operand | None = None) -> Any:
+    return ops.clamp(*(to(rounded(checked(each, dtype), dtype), dtype) for each in (x, low, high)))
 
 
-@rule("sgn sign")
-def _sign(dtype: DType, x: Traced) -> Any:
-    require(dtype.is_float, "aclnn takes the sign of floats only")
-    return to(x > 0, dtype) - to(x < 0, dtype)
-
-
-def _extremum(names: str, choose: Callable[[Value, Value], Value]) -> None:
-    @rule(names)
-    def formula(dtype: DType, x: Traced, y: Traced) -> Traced:
-        require(dtype is not BOOL, "aclnn orders numbers only")
-        shape = common_shape(input=x._value, other=y._value)
-        return traced(choose(*(broadcast(to(each, dtype), shape)._value for each in (x, y))))
-
-
-_extremum("maximum clamp_min.Tensor", pointwise.maximum)
-_extremum("minimum clamp_max.Tensor", pointwise.minimum)
-
-
-@rule("clamp clamp_min")
-def _clamp(dtype: DType, x: Traced, low: Number | None, high: Number | None = None) -> Any:
-    return ops.clamp(to(x, dtype), *(rounded(checked(each, dtype), dtype) for each in (low, high)))
-
-
-rule("clamp_max")(lambda dtype, x, high: _clamp(dtype, x, None, high))
-
-
-@rule("hardtanh")
-def _hardtanh(dtype: DType, x: Traced, low: Number, high: Number) -> Any:
-    """Unlike `clamp`, it truncates its bounds for integers."""
-    bounds = (dtype.compute.convert(checked(each, dtype)) for each in (low, high))
-    return _clamp(dtype, x, *bounds)
-
-
-@rule("threshold_backward")
-def _threshold_backward(dtype: DType, grad: Traced, x: Traced, threshold: Number) -> Any:
-    threshold = dtype.compute.convert(checked(threshold, dtype))
-    return _where(dtype, to(x, dtype.compute) <= threshold, 0, grad)
+rule("clamp_max clamp_max.Tensor")(lambda dtype, x, high: _clamp(dtype, x, None, high))
 
 
 @rule("hardtanh_backward")
@@ -193,43 +212,58 @@ def _hardtanh_backward(dtype: DType, grad: Traced, x: Traced, low: Number, high:
     wide, low, high = to(x, dtype.compute), checked(low, dtype), checked(high, dtype)
     if reference() == "cpu":  # whose vector loop stops the gradient at a NaN
         return _where(dtype, (wide > low) * (wide < high), grad, 0)
-    return _where(dtype, (wide <= low) + (wide >= high), 0, grad)
+    return ops.hardtanh_backward(to(grad, dtype), to(x, dtype), low, high)
 
 
-@rule("leaky_relu")
-def _leaky_relu(dtype: DType, x: Traced, slope: Number) -> Any:
-    return ops.where(x > 0, x, x * checked(slope, dtype))
+@rule("celu")
+def _celu(dtype: DType, x: Traced, alpha: Number) -> Any:
+    require(alpha != 0, "PyTorch raises an error for an `alpha` of 0")
+    return ops.elu(x, checked(alpha, dtype), 1, checked(1 / alpha, dtype))
 
 
-@rule("leaky_relu_backward")
-def _leaky_relu_backward(
-    dtype: DType, grad: Traced, x: Traced, slope: Number, is_result: bool
-) -> Any:
-    require(slope >= 0 or not is_result, "a result does not tell which side of 0 it came from")
-    grad = to(grad, dtype)
-    return ops.where(x > 0, grad, grad * checked(slope, dtype))
+def _softplus_numbers(dtype: DType, beta: Number, threshold: Number) -> tuple[Number, Number]:
+    require(threshold <= 80, "PyTorch's exponential may overflow below such a threshold")
+    return checked(beta, dtype), checked(threshold, dtype)
+
+
+@rule("softplus")
+def _softplus(dtype: DType, x: Traced, *numbers: Number) -> Any:
+    return ops.softplus(x, *_softplus_numbers(dtype, *numbers))
+
+
+@rule("softplus_backward")
+def _softplus_backward(dtype: DType, grad: Traced, x: Traced, *numbers: Number) -> Any:
+    return ops.softplus_backward(to(grad, dtype), to(x, dtype), *_softplus_numbers(dtype, *numbers))
+
+
+@rule("log_sigmoid_forward")
+def _log_sigmoid(dtype: DType, x: Traced) -> tuple[Any, Any]:
+    """Only the CPU's kernel keeps anything for the gradient."""
+    buffer = ops.exp(-ops.abs(x)) if device_type() == "cpu" else filled(0, (0,), dtype)
+    return ops.log_sigmoid(x), buffer
+
+
+@rule("log_sigmoid_backward")
+def _log_sigmoid_backward(dtype: DType, grad: Traced, x: Traced, buffer: Traced) -> Any:
+    return ops.log_sigmoid_backward(to(grad, dtype), to(x, dtype))
+
+
+@rule("_prelu_kernel")
+def _prelu(dtype: DType, x: Traced, weight: Traced) -> Any:
+    slopes = math.prod(weight.shape)
+    by_channel = slopes == 1 or (weight.ndim == x.ndim and weight.shape[1:2] == (slopes,))
+    require(by_channel, "its slopes are not those of channels")
+    return ops.prelu(x, ops.reshape(weight, (slopes,)))
+
+
+@rule("_prelu_kernel_backward")
+def _prelu_backward(dtype: DType, grad: Traced, x: Traced, weight: Traced) -> tuple[Any, ...]:
+    """Autograd sums the second."""
+    shape = common_shape(grad_out=grad._value, input=x._value, weight=weight._value)
+    tensors = (broadcast(to(each, dtype), shape)._value for each in (grad, x, weight))
+    return tuple(to(traced(each), dtype) for each in rectifiers.prelu_grad(*tensors))
 
 
 @rule("native_dropout_backward")
 def _dropout_backward(dtype: DType, grad: Traced, mask: Traced, scale: float) -> Any:
     return grad * to(mask, dtype_of(grad)) * scale
-
-
-def _terms(dtype: DType, x: Traced, y: Traced, z: Traced, value: Number) -> list[Any]:
-    x, y, z = (to(to(each, dtype), dtype.compute) for each in (x, y, z))
-    return [x, y * dtype.compute.convert(checked(value, dtype)), z]
-
-
-@rule("addcmul")
-def _addcmul(dtype: DType, *arguments: Any) -> Any:
-    x, y, z = _terms(dtype, *arguments)
-    if reference() == "profile" or not dtype.is_float:
-        return to(x + y * z, dtype)
-    shape = common_shape(input=x._value, tensor1=y._value, tensor2=z._value)
-    return to(traced(pointwise.fma(*(broadcast(each, shape)._value for each in (y, z, x)))), dtype)
-
-
-@rule("addcdiv")
-def _addcdiv(dtype: DType, *arguments: Any) -> Any:
-    x, y, z = _terms(dtype, *arguments)
-    return to(x + y / z, dtype)
