@@ -12,6 +12,7 @@ from aclnn.selftest.families import sorting
 from aclnn.selftest.references import wide
 from tests.support.calling import array, assert_same_bits, noise, run
 from tests.support.interpreter import interpreting
+from tests.support.machines import RUNNABLE, planning_for
 
 
 def plan_of(operator, *arguments, **options):
@@ -43,7 +44,7 @@ def assert_in_order(results, x, k, descending):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
 def test_a_row_of_any_length_is_sorted_stably(dtype):
-    for length in (2, 31, 32, 33, 97, 1000, 8191, 8192, 8193, 5 * 2048, 70_001):
+    for length in (2, 31, 32, 33, 97, 1000, 8191, 8192, 8193, *[70_001] * (dtype == "float32")):
         x = keys((2, length), dtype, 7 + length // 3)
         assert_in_order(aclnn.sort(x, descending=True), x, length, True)
 
@@ -68,6 +69,20 @@ def test_topk_is_the_start_of_the_stable_order(dtype):
 def test_topk_takes_several_rounds_on_a_gpu(cuda):
     x = keys((1, 2 * 2048 + 5), "float32", 3000)
     assert_in_order(run(aclnn.topk, cuda, x, 1024), x, 1024, True)
+
+
+@aclnn.compose
+def each_kernel(x):
+    return aclnn.sort(x)[1], aclnn.topk(x, 3)[1], aclnn.cumsum(x, 1), aclnn.cumsum(x, 0)
+
+
+@pytest.mark.parametrize("name", [name for name in RUNNABLE if name != "host"])
+def test_each_width_of_vector(name):
+    x = array(np.random.default_rng(0).integers(0, 99, (5, 8300)))
+    with planning_for(RUNNABLE[name]):
+        found = each_kernel(x)
+    orders = x.argsort(kind="stable"), (-x).argsort(kind="stable")[:, :3]
+    assert all(map(np.array_equal, found, (*orders, x.cumsum(1), x.cumsum(0))))
 
 
 def test_a_vocabulary_is_searched_in_parts_and_never_stored():

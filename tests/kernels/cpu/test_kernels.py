@@ -53,6 +53,8 @@ def test_the_launcher_and_the_reductions_compile_for_each_instruction_set(name):
             aclnn.softmax.get_workspace_size(x, 0, x),
             aclnn.rms_norm_backward.get_workspace_size(x, x, rows, gamma, x, gamma),
             aclnn.permute.get_workspace_size(x, (1, 0), x),
+            aclnn.cumsum.get_workspace_size(x, 1, out=x),
+            aclnn.argsort.get_workspace_size(x, out=aclnn.TensorSpec((70, 70), "int64")),
         ]
         sources = [launch.source for _, each in planned for launch in each.plan.launches]
     for source in (write_launcher(machine), *sources):
