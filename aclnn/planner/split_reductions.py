@@ -6,10 +6,10 @@ import math
 
 from aclnn.kernels.target import Target
 from aclnn.l0ops import scans
-from aclnn.l0ops.graph import Reduce, Value
+from aclnn.l0ops.graph import Elementwise, Node, Reduce, Value
 from aclnn.l0ops.movement import concat, narrow, reshape
 from aclnn.l0ops.reduction import SUM, reduce, reduced_count, row_group_sum, row_sum, spread
-from aclnn.planner.graph import Graph, rewrite
+from aclnn.planner.graph import Graph, rewrite, with_inputs
 
 
 def split_reductions(graph: Graph, target: Target) -> Graph:
@@ -27,6 +27,7 @@ def split_reductions(graph: Graph, target: Target) -> Graph:
         and value.node.attrs.get("divisible") is False
         and (dims := value.node.attrs["dims"]) == tuple(range(dims[0], value.rank))
     }
+    step_results = set(graph.step_results.values())
 
     def split(old: Value, value: Value) -> Value:
         if old not in parts:
@@ -41,7 +42,13 @@ def split_reductions(graph: Graph, target: Target) -> Graph:
             # Another kernel reads these rows anyway, and can sum them as it goes.
             partials = row_group_sum(x, len(dims), target.row_group(reduced_count(x, dims)))
             return reshape(reduce(SUM, partials, (0,), divisible=False), value.shape)
-        return _in_parts(value, parts[old]) if parts[old] > 1 else value
+        if parts[old] <= 1:
+            return value
+        is_inner = isinstance(x.node.op, Elementwise) and old.node.inputs[0] not in step_results
+        if is_inner and not attrs["divisible"]:
+            # Its own copy, as computing a softmax's exponentials again beats storing a long row.
+            x = Value(Node(x.node.op, x.node.inputs, x.node.attrs), x.shape, x.dtype)
+        return _in_parts(with_inputs(value, (x,)), parts[old])
 
     return rewrite(graph, split) if parts else graph
 

@@ -178,5 +178,7 @@ def test_a_few_very_long_rows_are_shared_among_threads(name, device):
     x = noise((1, 150_001))
     x[0, [70_000, 140_000, -1]] = 9
     np.testing.assert_allclose(run(operator, device, x), oracle(torch.tensor(wide(x))), 1e-5, 1e-6)
-    for launch in plan_of(operator, TensorSpec(x.shape, "float32")).launches:
+    plan = plan_of(operator, TensorSpec(x.shape, "float32"))
+    assert plan.workspace_size < 1 << 12
+    for launch in plan.launches:
         assert launch.bytes_moved < x.nbytes / 2 or launch.kernel.tasks >= 4

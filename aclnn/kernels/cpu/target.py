@@ -34,8 +34,8 @@ ALIGNMENT = 64
 WANTED_TASKS = 32
 MAX_TASKS = 1 << 14
 MIN_PART_ELEMENTS = 1 << 17
-# Rows this long are split while there are no more than so many. A part's costly values fit in a
-# kernel's tiles, so they are computed once.
+# Rows this long are split while there are no more than so many. Each pass over them then takes a
+# launch, which costs up to a quarter where the rows alone would keep every thread busy.
 MIN_SPLIT_ROW = 1 << 17
 MAX_SPLIT_ROWS = 8
 ROW_PART = 1 << 14

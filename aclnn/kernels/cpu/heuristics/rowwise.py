@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from aclnn.kernels.cpu.heuristics.columns import lies_in_columns
+from aclnn.kernels.cpu.heuristics.columns import MAX_COLUMNS, lies_in_columns
 from aclnn.kernels.cpu.heuristics.section import Draft, Section, nested, work_of
 from aclnn.kernels.cpu.heuristics.traffic import Traffic
 from aclnn.kernels.cpu.machine import Machine
@@ -24,8 +24,6 @@ from aclnn.kernels.cpu.schedule import (
 from aclnn.kernels.ir.loops import Nest
 from aclnn.kernels.rowwise import places_kept, rowwise_instruction
 
-# Narrow enough to give threads several blocks, and wide enough for the prefetcher to follow.
-SCANNED_COLUMNS = 512
 # A sort has room for this many words beyond those that it keeps, at the least.
 MIN_SPARE_WORDS = 32
 # The work of one word's way through a sorting network, in bytes moved.
@@ -36,7 +34,7 @@ def schedule_scan(nest: Nest, machine: Machine) -> Section:
     scan, in_columns = (rowwise_instruction(nest),), lies_in_columns(nest)
     x = nest.parallel - in_columns
     draft = Draft(nest, machine, x, range(x))
-    traffic, block = Traffic(draft), SCANNED_COLUMNS if in_columns else None
+    traffic, block = Traffic(draft), MAX_COLUMNS if in_columns else None
     prefetch = () if in_columns else traffic.prefetch_ahead(draft.extents[X])
     work = *prefetch, Accumulate(scan), Write(nest.body.stores)
     loop = Loop(X, LoopKind.VECTOR, machine.lanes, Tail.ONE_MASKED, body=work)
