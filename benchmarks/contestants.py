@@ -24,8 +24,10 @@ def as_list(result):
     return list(result) if isinstance(result, tuple | list) else [result]
 
 
-def check(name, result, expected):
+def check(name, result, expected, is_random=False):
     """Loose, as it only guards against timing the wrong job. The tests check accuracy."""
+    if is_random:
+        result, expected = (each.flatten().sort().values for each in (result, expected))
     error = (result.double() - expected.double()).norm() / expected.double().norm().clamp(min=1)
     if not error < 0.05:
         raise SystemExit(f"{name} disagrees with PyTorch, by {error:.1e}")
@@ -44,7 +46,7 @@ def ours(job, expected):
     run = functools.partial(operator.run, aclnn.empty_workspace(executor), executor)
     as_list(result)[0].zero_()
     run()
-    check(f"aclnn's {job.name}", as_list(result)[0], expected[0])
+    check(f"aclnn's {job.name}", as_list(result)[0], expected[0], job.is_random)
     moved = {id(each): each.nbytes for each in (*tensors_of(job.arguments), *as_list(result))}
     return run, sum(moved.values())
 
@@ -90,7 +92,7 @@ def onnx_runtime(job, expected):
         session.run_with_iobinding(binding)
 
     run()
-    check(f"ONNX Runtime's {job.name}", result, expected[0])
+    check(f"ONNX Runtime's {job.name}", result, expected[0], job.is_random)
     return run
 
 

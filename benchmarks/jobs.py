@@ -18,6 +18,7 @@ class Job(NamedTuple):
     # ONNX nodes as (op, inputs, outputs, attributes). Tensors are x0, x1, ... and y0, y1, ...;
     # any other input is a constant.
     onnx: tuple = ()
+    is_random: bool = False  # whether contestants agree only in their distributions
 
 
 def tensors_of(arguments):
