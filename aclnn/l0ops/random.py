@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from aclnn.dtypes import FLOAT64, INT32, INT64, UINT8, DType, Number
 from aclnn.l0ops.graph import Elementwise, Value, composite, constant, elementwise, scalar, vjp_of
-from aclnn.l0ops.indexing import position, shift_right
+from aclnn.l0ops.indexing import gather, index_dtype, position, shift_right
 from aclnn.l0ops.integers import BIT_AND
 from aclnn.l0ops.maths import floor
 from aclnn.l0ops.movement import broadcast_to, narrow, reshape
@@ -113,13 +113,24 @@ def dropout_mask(seed: Value, offset: Value, *, elements: int, p: Number) -> Val
     return convert(functools.reduce(Value.__add__, bits), UINT8)
 
 
+def _unpacked(mask: Value, shape: Shape) -> Value:
+    """An int32 for each element, whose lowest bit is that element's."""
+    size, octets = math.prod(shape), reshape(convert(mask, INT32), (mask.size // 4, 4))
+    words = functools.reduce(Value.__add__, (narrow(octets, 1, n, 1) * 256**n for n in range(4)))
+    if shape and shape[-1] % 32 == 0:
+        # A word then serves a whole run of a row, whatever this is fused with.
+        runs = size // 32, 32
+        spread = broadcast_to(narrow(words, 0, 0, runs[0]), runs)
+        return reshape(shift_right(spread, position(runs, 1, INT32)), shape)
+    place = position((size,), 0, index_dtype(size))
+    word = reshape(gather(words, shift_right(place, 5), in_range=True), (size,))
+    return reshape(shift_right(word, elementwise(BIT_AND, convert(place, INT32), 31)), shape)
+
+
 @composite("DropOutDoMask")
 def masked(x: Value, mask: Value, *, scale: Number) -> Value:
     """As in PyTorch it multiplies, so a NaN or an infinity that is dropped gives NaN."""
-    rows = mask.size, 8
-    spread = broadcast_to(reshape(convert(mask, INT32), (mask.size, 1)), rows)
-    bits = elementwise(BIT_AND, shift_right(spread, position(rows, 1, INT32)), 1)
-    is_kept = reshape(narrow(reshape(not_equal(bits, 0), (8 * mask.size,)), 0, 0, x.size), x.shape)
+    is_kept = not_equal(elementwise(BIT_AND, _unpacked(mask, x.shape), 1), 0)
     return convert(widen(x) * select(is_kept, scalar(scale, x.shape, x.dtype.compute), 0), x.dtype)
 
 
