@@ -23,6 +23,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FORMATS = {"float32": "F32", "bfloat16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}
 PROMPT, DECODED = 128, 32  # tokens that are timed
 JUDGED = 128  # decoded tokens over which the divergence is averaged
+NEW_LENGTHS = 3, 10, 30, 60, 100  # of the prompts whose planning is timed
 SETTLE_SECONDS = 0.1  # for the last contestant's threads to stop spinning
 TEXT = Path(__file__).parent.parent / "docs" / "tutorial.md"
 
@@ -99,6 +100,17 @@ def speeds(forward, text):
     return PROMPT / (marks[1] - marks[0]), DECODED / (marks[-1] - marks[1])
 
 
+def planning_seconds(model):
+    """The median time of phase 1 for a length of prompt that the model has not met."""
+    times = []
+    for length in NEW_LENGTHS:
+        x = model.checkpoint.embedded([0] * length).astype(model.dtype)
+        start = time.perf_counter()
+        model.plan(x, np.arange(length, dtype=np.int32), model.layers)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
 def held_bytes(tree):
     return (
         sum(map(held_bytes, tree)) if isinstance(tree, list | tuple) else getattr(tree, "nbytes", 0)
@@ -123,6 +135,7 @@ def measure(folder, weights, text, exact, threads, rounds):
     caches = held_bytes([each[2] for each in model.layers])
     found = {"held": held, "grown": resident_bytes() - before}
     found["read"] = held - caches * (1 - (PROMPT + DECODED / 2) / len(text))
+    found["planning"] = planning_seconds(model)
 
     with tempfile.TemporaryDirectory() as temporary:
         write_gguf(checkpoint, path := Path(temporary) / "model.gguf", FORMATS[weights])
@@ -154,14 +167,15 @@ def main():
         f"{host().cpu}, {threads} threads, llama-cpp-python {llama_cpp.__version__}.",
         f"Tokens a second, for a prompt of {PROMPT} and for the {DECODED} after it.",
         "llama.cpp gets the faster of its two forms of attention. Divergence is the mean KL from",
-        "our float32 logits. Memory is the process's growth over the weights and caches.\n",
+        "our float32 logits. Memory is the process's growth over the weights and caches.",
+        "Planning is phase 1 for a new length of prompt.\n",
     )
     columns = [
         f"{task}{each}"
         for task in ("prefill", "decoding")
         for each in ("", ", llama.cpp", " ratio")
     ]
-    columns += "of read bandwidth", "divergence", "divergence, llama.cpp", "memory"
+    columns += "of read bandwidth", "divergence", "divergence, llama.cpp", "memory", "planning"
     print(f"| weights | {' | '.join(columns)} |\n|---|" + "--:|" * len(columns), flush=True)
     ratios, exact = [], None
     for weights, kind in FORMATS.items():
@@ -181,6 +195,7 @@ def main():
         ]
         cells += [f"{each:.1e}" for each in found["divergences"]]
         cells += [f"{found['grown'] / found['held']:.2f} of {found['held'] / 1e6:.0f} MB"]
+        cells += [f"{found['planning'] * 1e3:.0f} ms"]
         print(f"| {' | '.join(cells)} |", flush=True)
     print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}. Lowest: {min(ratios):.2f}.")
 

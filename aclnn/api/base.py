@@ -10,18 +10,21 @@ import functools
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 from aclnn.api import parameters
+from aclnn.api.call_tensors import Invocation
 from aclnn.api.notes import Note
 from aclnn.api.parameters import Marker, Reader
 from aclnn.api.plans import PlanCache
-from aclnn.api.preparation import Invocation
+from aclnn.api.preparation import prepare
 from aclnn.api.renumbering import Renumbering
 from aclnn.errors import AclnnError, Status, brief, invalid
+from aclnn.l0ops.variables import Uses
 from aclnn.lru import Memo
+from aclnn.planner.request import Overlap
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
 from aclnn.runtime.executor import Executor
@@ -174,6 +177,15 @@ class BaseOperator:
         After those comes the last version of each tensor that it writes in place.
         """
         raise NotImplementedError
+
+    def _prepare(
+        self,
+        invocation: Invocation,
+        overlaps: Collection[Overlap],
+        misaligned: Collection[int],
+        uses: Sequence[Uses] = (),
+    ) -> Prepared:
+        return prepare(invocation, overlaps, misaligned, uses)
 
     def _label(self, arguments: Sequence[Any]) -> str:
         """The name that messages and plans use."""

@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from aclnn.api import parameters
+from aclnn.api.forms import Recording
 from aclnn.api.operator import Operator
-from aclnn.api.recorded import Recorded, Recording
+from aclnn.api.recorded import Recorded
 from aclnn.api.recording import Recorder
 from aclnn.api.signatures import RESERVED, by_position, keywords, subclass_with_methods
 from aclnn.errors import brief, invalid

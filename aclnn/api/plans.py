@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from aclnn.api.call_tensors import Invocation
 from aclnn.api.parameters import blanked
-from aclnn.api.preparation import Invocation, prepare
 from aclnn.dtypes import Number
 from aclnn.l0ops.variables import Uses
 from aclnn.lru import LruCache
@@ -52,6 +52,7 @@ class PlanCache:
 
     def _make(self, invocation: Invocation, placement: Placement) -> Prepared:
         numbers: list[Number] = []
+        prepare = invocation[0]._prepare
         key = blanked(invocation[3], numbers), *invocation[:3], *invocation[4:], placement
         if not numbers:
             return prepare(invocation, *placement)

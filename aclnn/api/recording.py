@@ -13,6 +13,7 @@ import numpy as np
 
 from aclnn.api import parameters
 from aclnn.api.base import BaseOperator, tracer
+from aclnn.api.forms import Form
 from aclnn.api.parameters import (
     ANY_FLOAT,
     TAKE_NUMBERS,
@@ -21,7 +22,6 @@ from aclnn.api.parameters import (
     QuantizedLayout,
     layout_of,
 )
-from aclnn.api.recorded import Form
 from aclnn.api.syntax import WRITERS
 from aclnn.api.traced import ARGUMENT, Augmented, Superseded, Symbol
 from aclnn.api.tracing import map_leaves
@@ -121,12 +121,14 @@ class Recorder:
                 raise invalid(name, rule, f"a {kind} that it changed")
 
     def _argument(self, name: str, token: Layout | QuantizedLayout | PackedLayout) -> Symbol:
-        if isinstance(token, PackedLayout):
-            token = token.as_weight
-        if isinstance(token, QuantizedLayout):
-            token = token.layout._replace(dtype=FLOAT32)
+        layout = _LAYOUTS.get(token)
+        if layout is None:
+            plain = token.as_weight if isinstance(token, PackedLayout) else token
+            if isinstance(plain, QuantizedLayout):
+                plain = plain.layout._replace(dtype=FLOAT32)
+            layout = _LAYOUTS.put(token, layout_of(name, plain))
         self.count += 1
-        return Symbol(layout_of(name, token), self, self.count - 1, ARGUMENT)
+        return Symbol(layout, self, self.count - 1, ARGUMENT)
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Hashable:
         """The token of what it returns."""

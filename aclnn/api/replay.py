@@ -1,13 +1,65 @@
-"""The tensors of a recording while it is replayed: which are views, and what has been written."""
+"""From a tape to its graph, keeping track of which tensors are views and what has been written."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from aclnn.api import parameters
+from aclnn.api.base import BaseOperator
+from aclnn.api.forms import Form, Tape, leaves_of
+from aclnn.api.notes import Note
+from aclnn.api.tracing import build_call
 from aclnn.l0ops.graph import Value
 from aclnn.l0ops.movement import contiguous, read_input
 from aclnn.l0ops.updates import is_version, private, target_of
+from aclnn.platform.profile import Profile
+from aclnn.trees import items_of, like
+
+
+def replay(
+    tape: Tape, given: Sequence[Value], closure: Sequence[Any], profile: Profile, notes: list[Note]
+) -> Tensors:
+    tensors, has_writes = Tensors(given), writes(tape)
+    numbers = iter(closure)
+    entries: Any = iter(tape)
+    written: list[int] = []
+
+    def operand(operator: BaseOperator, name: str, _: object) -> Any:
+        source = next(entries)
+        if name not in operator._updated:
+            return closure[source] if source < 0 else tensors.read(source)
+        written.append(source)
+        return tensors.writable(source)
+
+    def view(form: Form, parent: Value) -> Any:
+        return build_call(form.operator, profile, form.decoded(lambda *_: parent, None), notes)
+
+    for form in entries:
+        operator = form.operator
+        if operator._is_view and has_writes:
+            tensors.add_view(next(entries), functools.partial(view, form))
+            continue
+        operands = form.decoded(functools.partial(operand, operator), lambda _: next(numbers))
+        values = leaves_of(build_call(operator, profile, operands, notes))
+        for value in values[: len(values) - len(written)]:
+            tensors.add(value)
+        while written:
+            tensors.written(written.pop(0), values[-1 - len(written)])
+    return tensors
+
+
+def writes(tape: Tape) -> bool:
+    return any(type(each) is Form and each.operator._writes for each in tape)
+
+
+def results_tree(token: Any, of_tensor: Callable[[int], Any]) -> Any:
+    """What the function returned, from the token of a recording's results."""
+    if not isinstance(token, tuple):
+        return None if token is None else of_tensor(token)
+    branch = parameters.branch_of(token)
+    return like(branch, [results_tree(each, of_tensor) for each in items_of(branch)])
 
 
 class _View(NamedTuple):
@@ -47,6 +99,10 @@ class Tensors:
             )
             self._values[number] = value
         return value
+
+    def latest(self, number: int) -> Value:
+        """As `read`, but a tensor that has been written is its last version itself."""
+        return self._versions.get(number) or self.read(number)
 
     def writable(self, number: int) -> Value:
         """The tensor, as a view of a version."""

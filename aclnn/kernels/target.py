@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from aclnn.dtypes import DType
 from aclnn.kernels.ir.attention import Attention
 from aclnn.kernels.ir.loops import Nest
+from aclnn.kernels.ir.relocation import Relocation
 
 
 class Kernel(Protocol):
@@ -15,6 +16,9 @@ class Kernel(Protocol):
 
     @property
     def source(self) -> str: ...
+
+    def relocated(self, relocation: Relocation) -> Kernel:
+        """The same code, with other parameters."""
 
 
 @runtime_checkable
@@ -91,5 +95,6 @@ class Target(Protocol):
         """Choose the loops of one launch. A library's nest comes alone.
 
         An access's buffer is now a slot: a tensor's position in the call, or one past the last
-        for the workspace. `misaligned` slots start at no multiple of 16 bytes.
+        for the workspace. Any higher one is aligned, and will be relocated. `misaligned` slots
+        start at no multiple of 16 bytes.
         """

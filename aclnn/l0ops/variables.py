@@ -8,7 +8,7 @@ knows nothing of variables is still right, and only plans again.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from aclnn.dtypes import DType, Number
@@ -36,6 +36,21 @@ class Uses:
             if question(number) != answer:
                 return False
         return True
+
+
+def changed_scalars(all_uses: Sequence[Uses], numbers: Sequence[Number]) -> dict[int, int] | None:
+    """The bits of each scalar that these numbers change, or None if they need another plan.
+
+    They are the call's last numbers. Any before them stay as they were.
+    """
+    bits = {}
+    for uses, number in zip(reversed(all_uses), reversed(numbers)):
+        if number != uses.number or not number:  # 0.0 equals -0.0
+            if not uses.admits(number):
+                return None
+            for serial, dtype, derive in uses.scalars:
+                bits[serial] = dtype.to_bits(derive(number))
+    return bits
 
 
 def _tying(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -39,6 +39,7 @@ def bufferize(graph: Graph, layouts: Sequence[Layout], copied: Collection[int]) 
         slots=len(layouts),
         temporaries=buffers.temporaries,
         overwrites=buffers.overwrites,
+        kept=[buffers.by_value[value] for value in graph.kept],
     )
 
 
@@ -123,6 +124,7 @@ def _lower(
     in_place = {each.aliases[0] for each in buffers.in_outputs.values()}
     # From the outputs backwards, so that only what some nest reads is lowered.
     wanted = set(graph.outputs.values()).union(*(each[:2] for each in buffers.overwrites))
+    wanted.update(buffers.by_value[value].number for value in graph.kept)
     groups: list[Group] = []
     storage = Storage(buffers.by_value, buffers.materialize, {})
     for value in reversed(graph.values):

@@ -12,7 +12,7 @@ from aclnn.planner.graph import Graph
 from aclnn.planner.packing import Launches
 from aclnn.planner.plan import Buffer, Operand, Step
 from aclnn.planner.program import COPIES, Group, LoopProgram
-from aclnn.planner.workspace import Workspace
+from aclnn.planner.workspace import Allocation
 
 
 class Description:
@@ -27,23 +27,27 @@ class Description:
         indices = {index for group in launch for index in group.steps}
         return tuple(self.steps[index] for index in sorted(indices))
 
-    def buffers(self, workspace: Workspace) -> tuple[Buffer, ...]:
-        allocations = workspace.allocations.items()
-        return tuple(Buffer(self._name(buffer), *each) for buffer, each in allocations)
+    def buffers(self, allocations: Mapping[int, Allocation]) -> tuple[Buffer, ...]:
+        return tuple(
+            Buffer(self.buffer_name(buffer), *each) for buffer, each in allocations.items()
+        )
 
     def reasons(self, launches: Launches) -> list[str]:
         """Why each launch is not part of the one before."""
         pairs = itertools.pairwise(launches)
         return ["", *(self._boundary(previous, launch[0]) for previous, launch in pairs)]
 
-    def _name(self, buffer: int) -> str:
+    def name_of(self, result: Value) -> str:
+        return self._names[result]
+
+    def buffer_name(self, buffer: int) -> str:
         if buffer in self._tensors:
             return self._tensors[buffer].label
         temporary = self._program.temporaries.get(buffer)
         if temporary is None:
             return "the library's scratch"
         if temporary.home is not None:
-            return self._name(temporary.home)
+            return self.buffer_name(temporary.home)
         name = temporary.origin and self._names.get(temporary.origin)
         return name or f"a temporary of {self.steps[temporary.step].op}"
 
@@ -60,9 +64,11 @@ class Description:
             temporary = self._program.temporaries.get(buffer)
             stored = temporary.reason if temporary else "part of it is written"
             obstacle = self._program.refusals.get(buffer, "it is written in too many parts")
-            return f"it reads {self._name(buffer)} ({stored}), and {obstacle}"
+            return f"it reads {self.buffer_name(buffer)} ({stored}), and {obstacle}"
         if overwritten := self._effects.overwritten(previous, group):
-            return f"it overwrites {self._name(min(overwritten))}, which the launch before reads"
+            return (
+                f"it overwrites {self.buffer_name(min(overwritten))}, which the launch before reads"
+            )
         return "the launch before is full"
 
 

@@ -11,7 +11,7 @@ from attrs import define, evolve
 
 from aclnn.kernels.ir.builder import keeping
 from aclnn.kernels.ir.loops import Body, Nest
-from aclnn.kernels.ir.renaming import Renaming
+from aclnn.kernels.ir.renaming import renamed
 from aclnn.kernels.merging import Refusal, merge
 from aclnn.planner.effects import Effects, Event
 from aclnn.planner.program import Group, LoopProgram
@@ -29,6 +29,7 @@ def fuse(program: LoopProgram, effects: Effects) -> LoopProgram:
         fuser.add(fuser.cluster(group, (group,), position, stage))
     wanted = set(range(program.slots)).union(*(check.reads for check in program.checks))
     wanted.update(*(each[:2] for each in program.overwrites))
+    wanted.update(each.number for each in program.kept)
     groups = _without_dead_stores(fuser.clusters(), wanted)
     return evolve(program, groups=groups, refusals=fuser.refusals)
 
@@ -144,11 +145,11 @@ class _Fuser:
         if bodies not in self._met:  # most pairs never return, and are not worth renaming
             self._met.add(bodies)
             return merge(first, second)
-        renaming = Renaming(first, second)
-        merged = self._merges.get(renaming.nests)
+        pair, back = renamed(first, second)
+        merged = self._merges.get(pair)
         if merged is None:
-            merged = self._merges[renaming.nests] = merge(*renaming.nests)
-        return merged if isinstance(merged, Refusal) else renaming.undone(merged)
+            merged = self._merges[pair] = merge(*pair)
+        return merged if isinstance(merged, Refusal) else back.of_nest(merged)
 
 
 def _position(cluster: _Cluster) -> int:

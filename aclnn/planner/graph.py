@@ -26,6 +26,7 @@ class Graph:
     fuse: bool
     notes: tuple[str, ...]
     updates: Sequence[Value] = ()  # the last version of each input that is written in place
+    kept: Sequence[Value] = ()  # they stay in the workspace for later segments
 
     @functools.cached_property
     def stride_orders(self) -> StrideOrders:
@@ -55,11 +56,18 @@ def rewrite(graph: Graph, rule: Callable[[Value, Value], Value]) -> Graph:
     outputs = {new[value]: slot for value, slot in graph.outputs.items()}
     checks = {new[value]: check for value, check in graph.checks.items()}
     updates = [new[value] for value in graph.updates]
-    values = postorder([*updates, *outputs, *checks], lambda value: value.node.inputs)
-    kept = set(values)
+    kept = [new[value] for value in graph.kept]
+    values = postorder([*updates, *kept, *outputs, *checks], lambda value: value.node.inputs)
+    needed = set(values)
     results = {
-        result: new[value] for result, value in graph.step_results.items() if new[value] in kept
+        result: new[value] for result, value in graph.step_results.items() if new[value] in needed
     }
     return evolve(
-        graph, values=values, outputs=outputs, checks=checks, step_results=results, updates=updates
+        graph,
+        values=values,
+        outputs=outputs,
+        checks=checks,
+        step_results=results,
+        updates=updates,
+        kept=kept,
     )

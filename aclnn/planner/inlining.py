@@ -17,13 +17,14 @@ RESULT = Alias("Result")
 
 
 def inline(request: Request) -> Graph:
-    steps = _steps_to_plan([*request.updates, *request.results])
+    lasting = [*request.updates, *request.kept]
+    steps = _steps_to_plan([*lasting, *request.results])
     checks = _find_checks(steps)
     slots = enumerate(request.results, len(request.inputs))
     outputs = {result: slot for slot, result in slots if result.size}
     results = dict.fromkeys(value for step in steps for value in step.outputs)
     new: dict[Value, Value] = {}
-    for value in postorder([*request.updates, *outputs, *checks], lambda value: value.operands):
+    for value in postorder([*lasting, *outputs, *checks], lambda value: value.operands):
         if value.body is None:
             new[value] = with_inputs(value, tuple([new[each] for each in value.operands]))
         elif value in results and not isinstance(new[value.body].node.op, Update):
@@ -40,6 +41,7 @@ def inline(request: Request) -> Graph:
         fuse=request.fuse,
         notes=request.notes,
         updates=[new[value] for value in request.updates],
+        kept=[new[value] for value in request.kept],
     )
 
 

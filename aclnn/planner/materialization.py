@@ -46,7 +46,7 @@ MAX_OWNERS = 32
 
 def choose_stored(graph: Graph, provenance: Provenance) -> dict[Value, str]:
     """The values to store, each with the reason."""
-    stored = stored_versions(graph)
+    stored = stored_versions(graph) | dict.fromkeys(graph.kept, "a later segment reads it")
     for result in () if graph.fuse else _results_passed_on(graph.steps, provenance.working):
         if result in graph.step_results:
             stored[graph.step_results[result]] = "it is the result of a step"

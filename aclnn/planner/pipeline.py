@@ -20,7 +20,7 @@ from aclnn.planner.program import LoopProgram
 from aclnn.planner.request import Request
 from aclnn.planner.split_reductions import split_reductions
 from aclnn.planner.split_sorts import split_sorts
-from aclnn.planner.workspace import addressed, plan_workspace
+from aclnn.planner.workspace import addressed, allocate, find_needs
 
 GRAPH_PASSES: Sequence[Callable[[Graph, Target], Graph]] = (
     assign_attention,
@@ -37,21 +37,19 @@ LOOP_PASSES: Sequence[Callable[[LoopProgram, Effects], LoopProgram]] = (
 
 
 def make_plan(request: Request, target: Target) -> PlanRecord:
-    graph = inline(request)
-    for graph_pass in GRAPH_PASSES:
-        graph = graph_pass(graph, target)
-    program, effects, launches = _to_launches(graph, request, target)
-    workspace = plan_workspace(program, launches, target)
+    graph, program, effects, launches = lower_request(request, target)
+    needs = find_needs(program, launches, target)
+    workspace_size, allocations = allocate(needs.sizes, needs.lifetimes, target.alignment)
 
     description = Description(graph, program, effects)
     slot_names = (*(value.label for value in (*request.inputs, *request.results)), "workspace")
-    parts = zip(launches, addressed(launches, workspace), description.reasons(launches))
+    parts = zip(launches, addressed(launches, needs, allocations), description.reasons(launches))
     return PlanRecord(
         operator=request.operator,
         platform=request.platform,
         device=request.device,
         fuse=request.fuse,
-        workspace_size=workspace.size,
+        workspace_size=workspace_size,
         notes=graph.notes,
         steps=description.steps,
         launches=tuple(
@@ -65,8 +63,15 @@ def make_plan(request: Request, target: Target) -> PlanRecord:
             )
             for groups, nests, reason in parts
         ),
-        buffers=description.buffers(workspace),
+        buffers=description.buffers(allocations),
     )
+
+
+def lower_request(request: Request, target: Target) -> tuple[Graph, LoopProgram, Effects, Launches]:
+    graph = inline(request)
+    for graph_pass in GRAPH_PASSES:
+        graph = graph_pass(graph, target)
+    return graph, *_to_launches(graph, request, target)
 
 
 def _to_launches(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import math
 import textwrap
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 from attrs import field, frozen
 
@@ -88,6 +88,29 @@ class Buffer:
     lifetime: tuple[int, int]
 
 
+class Outline(Protocol):
+    """All that it takes to run a plan."""
+
+    @property
+    def operator(self) -> str: ...
+
+    @property
+    def platform(self) -> str: ...
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def workspace_size(self) -> int: ...
+
+    @property
+    def slot_names(self) -> tuple[str, ...]:
+        """The call's tensors, and then the workspace. A plan without kernels needs none."""
+
+    @property
+    def kernels(self) -> Sequence[Kernel]: ...
+
+
 @frozen(repr=False)
 class PlanRecord:
     """What phase 1 decided. Users get it as the subclass `aclnn.Plan`."""
@@ -108,6 +131,14 @@ class PlanRecord:
     # On a profile with primitives, why each step that stays on the host does, by its index.
     # On any other, None.
     host_steps: Mapping[int, str] | None = field(default=None, hash=False)
+
+    @property
+    def slot_names(self) -> tuple[str, ...]:
+        return self.launches[0].slot_names if self.launches else ()
+
+    @property
+    def kernels(self) -> Sequence[Kernel]:
+        return [launch.kernel for launch in self.launches]
 
     def __repr__(self) -> str:
         return f"<Plan of {self._summary()}>"

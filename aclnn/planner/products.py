@@ -105,6 +105,11 @@ def _sizes(dot: Value) -> ProductSizes:
     return ProductSizes(batch, x.size // depth // batch, y.size // depth // batch, depth)
 
 
+def has_own_kernel(dot: Value) -> bool:
+    """Whether it is a contraction or a library's work, and so starts a kernel."""
+    return bool(dot.size and dot.operands[0].size) and _is_large(dot) and _fills_tiles(dot)
+
+
 def _is_large(dot: Value) -> bool:
     _, rows, columns, depth = _sizes(dot)
     return rows * columns * depth >= MIN_LARGE_WORK and depth > 1 and not dot.node.attrs["direct"]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from attrs import Factory, field, frozen
 
 from aclnn.kernels.ir.loops import Nest, NestKind
+from aclnn.kernels.lowering import StridedBuffer
 from aclnn.kernels.rowwise import ROWWISE_KINDS
 from aclnn.l0ops.graph import Value
 from aclnn.planner.request import Overlap
@@ -69,3 +70,4 @@ class LoopProgram:
     # For a temporary that fusion could not remove, why its reader could not join its writer.
     refusals: Mapping[int, str] = field(factory=dict)
     overwrites: Sequence[Overlap] = ()  # each version's buffer, after that of the one before
+    kept: Sequence[StridedBuffer] = ()  # the temporary of each value that the graph keeps

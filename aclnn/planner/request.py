@@ -34,3 +34,4 @@ class Request:
     overlaps: Collection[Overlap]
     misaligned: Collection[int]
     updates: Sequence[Value] = ()  # the last version of each input that is written in place
+    kept: Sequence[Value] = ()  # results of steps, which stay in the workspace for later segments

@@ -21,7 +21,7 @@ from aclnn.l0ops.graph import (
 )
 from aclnn.l0ops.indexing import GATHER
 from aclnn.l0ops.products import DOT
-from aclnn.l0ops.updates import Update
+from aclnn.l0ops.updates import PRIVATE, Update
 from aclnn.l0ops.windows import PAD, PADDED_MAP, WINDOWS
 from aclnn.layout import Shape, dense_strides, reshape_groups
 from aclnn.opcodes import Group
@@ -102,7 +102,8 @@ def stride_order_of(
         return StrideOrder(value.shape, (image, 1, *spatial))
     first = orders[operands[0]]
     if isinstance(op, Update):
-        return first
+        is_row_major = operands[0].node.op is PRIVATE
+        return StrideOrder(value.shape, dense_strides(value.shape)) if is_row_major else first
     if op is GATHER and value.node.attrs["resamples"]:
         return StrideOrder(value.shape, first.along(operands[0].shape))
     if isinstance(op, Alias | Composite | Elementwise):

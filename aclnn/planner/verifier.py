@@ -14,7 +14,7 @@ from aclnn.planner.program import LoopProgram
 def verify_graph(graph: Graph) -> None:
     """Raise AssertionError unless it is a graph of well-formed primitives, with nothing dead."""
     seen: set[Value] = set()
-    used = {*graph.outputs, *graph.checks, *graph.updates}
+    used = {*graph.outputs, *graph.checks, *graph.updates, *graph.kept}
     for value in graph.values:
         op, inputs = value.node.op, value.node.inputs
         assert value not in seen, f"{op.name} is listed twice"

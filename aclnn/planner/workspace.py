@@ -13,6 +13,7 @@ from attrs import evolve
 from aclnn.dtypes import UINT8
 from aclnn.errors import invalid
 from aclnn.kernels.ir.loops import Access, Nest
+from aclnn.kernels.ir.relocation import Relocation
 from aclnn.kernels.target import Library, Target
 from aclnn.layout import MAX_BYTES
 from aclnn.planner.packing import Launches
@@ -30,58 +31,65 @@ class Allocation(NamedTuple):
     lifetime: tuple[int, int]
 
 
-class Workspace(NamedTuple):
+class Needs(NamedTuple):
+    """What a program's launches ask of the workspace."""
+
     slot: int
-    size: int  # with the slack to align inside it
-    allocations: Mapping[int, Allocation]  # by buffer
+    sizes: Mapping[int, int]  # by buffer
+    lifetimes: Mapping[int, tuple[int, int]]  # of those, and of the call's tensors
     scratch: Mapping[int, int]  # the buffer of each launch that wants memory of its own
     homes: Mapping[int, int]  # for each version, the buffer whose memory it has
 
 
-def plan_workspace(program: LoopProgram, launches: Launches, target: Target) -> Workspace:
-    homes = {n: each.home for n, each in program.temporaries.items() if each.home is not None}
+def find_needs(program: LoopProgram, launches: Launches, target: Target) -> Needs:
+    temporaries = program.temporaries
+    homes = {n: each.home for n, each in temporaries.items() if each.home is not None}
     lifetimes: dict[int, tuple[int, int]] = {}
     for index, launch in enumerate(launches):
         for buffer in (each for group in launch for each in group.reads | group.writes):
-            if (buffer := homes.get(buffer, buffer)) in program.temporaries:
-                lifetimes[buffer] = lifetimes.get(buffer, (index,))[0], index
-    sizes = {buffer: program.temporaries[buffer].size for buffer in lifetimes}
+            buffer = homes.get(buffer, buffer)
+            lifetimes[buffer] = lifetimes.get(buffer, (index,))[0], index
+    sizes = {buffer: temporaries[buffer].size for buffer in lifetimes if buffer in temporaries}
 
     scratch = {}
     for index, (group, *_) in enumerate(launches):
         library = target.library(group.nest.loads[0].dtype) if group.is_library else None
         if isinstance(library, Library) and library.scratch_bytes:
-            scratch[index] = buffer = program.slots + 1 + len(program.temporaries) + index
+            scratch[index] = buffer = program.slots + 1 + len(temporaries) + index
             sizes[buffer], lifetimes[buffer] = library.scratch_bytes, (index, index)
+    return Needs(program.slots, sizes, lifetimes, scratch, homes)
 
+
+def allocate(
+    sizes: Mapping[int, int], lifetimes: Mapping[int, tuple[int, int]], alignment: int
+) -> tuple[int, dict[int, Allocation]]:
+    """The workspace's size, with the slack to align inside it, and where each buffer lies."""
     allocations = {
         buffer: Allocation(offset, sizes[buffer], lifetimes[buffer])
-        for buffer, offset in place(sizes, lifetimes, target.alignment).items()
+        for buffer, offset in place(sizes, lifetimes, alignment).items()
     }
     used = max((each.offset + each.size for each in allocations.values()), default=0)
     if used > MAX_BYTES:
         raise invalid("workspace", "must hold at most 2^60 bytes", f"a plan that needs {used}")
-    size = used + target.alignment - 1 if used else 0
-    return Workspace(program.slots, size, allocations, scratch, homes)
+    return used + alignment - 1 if used else 0, allocations
 
 
-def addressed(launches: Launches, workspace: Workspace) -> list[list[Nest]]:
-    """The nests of each launch, with every temporary turned into an offset in the workspace."""
-
-    def moved(access: Access) -> Access:
-        if access.buffer in workspace.homes:
-            access = access._replace(buffer=workspace.homes[access.buffer])
-        if access.buffer not in workspace.allocations:
-            return access
-        start = workspace.allocations[access.buffer].offset // access.dtype.itemsize
-        return access._replace(buffer=workspace.slot, offset=start + access.offset)
+def addressed(
+    launches: Launches, needs: Needs, allocations: Mapping[int, Allocation]
+) -> list[list[Nest]]:
+    """The nests of each launch, with those temporaries turned into offsets in the workspace."""
+    places = {buffer: (needs.slot, each.offset) for buffer, each in allocations.items()}
+    places.update((buffer, places.get(home, (home, 0))) for buffer, home in needs.homes.items())
+    relocation = Relocation(places, {})
 
     def in_workspace(nest: Nest, scratch: int | None) -> Nest:
-        extra = () if scratch is None else (Access(scratch, UINT8, 0, (0,) * len(nest.extents)),)
-        return evolve(nest, accesses=tuple(map(moved, (*nest.accesses, *extra))))
+        if scratch is not None:
+            extra = Access(scratch, UINT8, 0, (0,) * len(nest.extents))
+            nest = evolve(nest, accesses=(*nest.accesses, extra))
+        return relocation.of_nest(nest) if places else nest
 
     return [
-        [in_workspace(group.nest, workspace.scratch.get(index)) for group in launch]
+        [in_workspace(group.nest, needs.scratch.get(index)) for group in launch]
         for index, launch in enumerate(launches)
     ]
 
@@ -93,7 +101,7 @@ def place(
     offsets: dict[int, int] = {}
     memory = _Memory()
     alive: list[tuple[int, int, int]] = []  # a heap of last launch, start and end
-    for buffer in sorted(lifetimes, key=lambda buffer: (lifetimes[buffer][0], -sizes[buffer])):
+    for buffer in sorted(sizes, key=lambda buffer: (lifetimes[buffer][0], -sizes[buffer])):
         first, last = lifetimes[buffer]
         size = -(-sizes[buffer] // alignment) * alignment
         while alive and alive[0][0] < first:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, Protocol
 
 from aclnn.kernels.target import Target
-from aclnn.planner.plan import PlanRecord
+from aclnn.planner.plan import Outline
 from aclnn.runtime.tensor import Tensor
 
 # Takes the checked workspace, or None if the plan needs none, and the user's `stream`.
@@ -53,7 +53,7 @@ class Backend(Protocol):
     def target(self, device: str) -> Target:
         """It must work without the device."""
 
-    def load(self, plan: PlanRecord) -> Program: ...
+    def load(self, plan: Outline) -> Program: ...
 
     def empty_workspace(self, size: int, device: str) -> Any:
         """Device memory for a caller that does not use torch."""

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from aclnn.dtypes import Number
 from aclnn.errors import invalid
-from aclnn.l0ops.variables import Uses
+from aclnn.l0ops.variables import Uses, changed_scalars
 from aclnn.layout import Layout
 from aclnn.lru import cached_attribute
+from aclnn.planner.plan import Outline
 from aclnn.runtime.backend import Program
 from aclnn.runtime.devices import backend_for
 from aclnn.runtime.intake import torch_tensors
@@ -51,7 +52,8 @@ class Prepared:
 
     def __init__(
         self,
-        plan: Plan,
+        outline: Outline,
+        describe: Callable[[], Plan],
         names: Sequence[str],
         layouts: Sequence[Layout],
         input_count: int,
@@ -59,9 +61,10 @@ class Prepared:
         results: Slots,
         updated: Sequence[int],
     ) -> None:
-        # This plan, or one that differs from it only in run-time numbers.
-        self.outline = plan
-        self.device = plan.device
+        # Of this plan, or of one that differs from it only in run-time numbers.
+        self.outline = outline
+        self._describe = describe
+        self.device = outline.device
         self.names = names
         self.layouts = layouts
         self.input_count = input_count
@@ -73,7 +76,11 @@ class Prepared:
 
     @property
     def plan(self) -> Plan:
-        return self.outline
+        return self._plan
+
+    @cached_attribute
+    def _plan(self) -> Plan:
+        return self._describe()
 
     @property
     def slots(self) -> Mapping[str, Slots]:
@@ -86,7 +93,7 @@ class Prepared:
     @cached_attribute
     def program(self) -> Program:
         """Compiled on first use, which a plan without memory never makes."""
-        return backend_for(self.device).load(self.plan)
+        return backend_for(self.device).load(self.outline)
 
     def call(self, tensors: list[Tensor], as_torch: bool, stream: object) -> None:
         """Append the outputs that the caller did not give, and launch."""
@@ -121,18 +128,7 @@ class Template(NamedTuple):
     uses: Sequence[Uses]
 
     def scalars(self, numbers: Sequence[Number]) -> dict[int, int] | None:
-        """The bits of each scalar that these numbers change, or None if they need another plan.
-
-        They are the call's last numbers. Any before them stay as they were.
-        """
-        bits = {}
-        for uses, number in zip(reversed(self.uses), reversed(numbers)):
-            if number != uses.number or not number:  # 0.0 equals -0.0
-                if not uses.admits(number):
-                    return None
-                for serial, dtype, derive in uses.scalars:
-                    bits[serial] = dtype.to_bits(derive(number))
-        return bits
+        return changed_scalars(self.uses, numbers)
 
 
 class Renumbered(Prepared):

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+import aclnn
+from aclnn.kernels.cpu.target import modules_of
 from tests.support.programs import run
 
 transformers = pytest.importorskip("transformers")
@@ -87,6 +89,45 @@ def test_narrow_weights_stay_narrow_and_near(saved, weights, limit):
     assert error_along(model, tokens, logits) < limit
     gate_and_up, _, _ = model.layers[0][1][2]
     assert gate_and_up.nbytes == 64 * 256 * {"bfloat16": 16, **llama.BITS}[weights] // 8
+
+
+def plan_at_model_size(weights, tokens, layers, device="cpu"):
+    """For the shapes of SmolLM2-135M, without memory."""
+
+    def spec(shape, dtype="float32", strides=None):
+        return aclnn.TensorSpec(shape, dtype, strides, device)
+
+    def matrix(depth, columns):
+        if weights not in llama.BITS:
+            return aclnn.pack(spec((depth, columns), weights)), None, None
+        rows, dtype = (depth // 8, "int32") if weights == "int4" else (depth, "int8")
+        codes = aclnn.pack(spec((rows, columns), dtype, (1, rows)))
+        return codes, spec((depth // llama.GROUP, columns), "float16"), None
+
+    matrices = matrix(576, 960), matrix(576, 576), matrix(576, 3072), matrix(1536, 576)
+    layer = [spec(576), spec(576), None, None], matrices, [spec((1, 640, 3, 64))] * 2
+    inputs = spec((tokens, 576)), spec(tokens, "int32"), spec(64)
+    head = spec(576), matrix(576, 49152)
+    _, executor = llama.transformer.get_workspace_size(
+        *inputs, [layer] * layers, head, 1e-5, out=spec(49152)
+    )
+    return executor._prepared.outline
+
+
+def test_thirty_layers_take_nine_launches_each():
+    assert len(plan_at_model_size("float32", 128, 30).kernels) == 30 * 9 + 2
+
+
+@pytest.mark.parametrize("weights", ["float32", "bfloat16", "int8", "int4"])
+def test_a_new_length_of_prompt_needs_no_new_code(weights):
+    def modules(tokens):
+        kernels = plan_at_model_size(weights, tokens, 6).kernels
+        sections = [each for kernel in kernels for each in kernel.sections]
+        return {n for each in sections for n in (*modules_of(each), *getattr(each, "variants", ()))}
+
+    first = modules(20)
+    for tokens in (2, 7, 49, 512):
+        assert modules(tokens) == first, tokens
 
 
 def test_a_long_prompt_is_read_in_pieces(saved, monkeypatch):

@@ -26,7 +26,8 @@ from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.schedule import MAX_SORTED, Schedule
 from aclnn.kernels.ir.attention import Attention
 from aclnn.kernels.ir.loops import Check, Nest, NestKind, checks_of
-from aclnn.kernels.ir.renaming import Renaming
+from aclnn.kernels.ir.relocation import Relocation
+from aclnn.kernels.ir.renaming import renamed
 from aclnn.kernels.target import ProductSizes
 
 ALIGNMENT = 64
@@ -94,6 +95,10 @@ class CpuKernel:
         modules = dict.fromkeys(each for section in self.sections for each in modules_of(section))
         return "\n".join(write_module(each, self.machine) for each in modules)
 
+    def relocated(self, relocation: Relocation) -> CpuKernel:
+        sections = tuple([_relocated(each, relocation) for each in self.sections])
+        return CpuKernel(sections, self.machine, relocation.of_checks(self.checks))
+
 
 @frozen
 class CpuTarget:
@@ -147,12 +152,11 @@ class CpuTarget:
         return CpuKernel(sections, self.machine, checks_of(nests))
 
     def _section(self, nest: Nest) -> Section | TiledSection:
-        renaming = Renaming(nest)
-        (renamed,) = renaming.nests
-        section = self._sections.get(renamed)
+        (key,), back = renamed(nest)
+        section = self._sections.get(key)
         if section is None:
-            section = self._sections[renamed] = self._new_section(renamed)
-        return _with_own_names(section, renaming)
+            section = self._sections[key] = self._new_section(key)
+        return _relocated(section, back)
 
     def _new_section(self, nest: Nest) -> Section | TiledSection:
         if nest.body.is_ordered:
@@ -167,13 +171,16 @@ class CpuTarget:
         return schedule_contraction(contraction, self.machine, self.threads)
 
 
-def _with_own_names(section: Section | TiledSection, renaming: Renaming) -> Section | TiledSection:
-    """Among the parameters, only a slot or a scalar's bits can equal a new name."""
-    scalars = {word: renaming.identities.get(name, name) for word, name in section.scalars}
-    words = array.array("Q", section.parameters)
-    for position, word in enumerate(words):
-        if word in renaming.buffers and position not in scalars:
-            words[position] = renaming.buffers[word]
+def _relocated(section: Section | TiledSection, relocation: Relocation) -> Section | TiledSection:
+    words, buffers = array.array("q", section.parameters), relocation.buffers
+    for word in section.pointers:
+        if place := buffers.get(words[word]):
+            words[word] = place[0]
+            words[word + 1] += place[1]
+    for word, identity in section.scalars if relocation.bits else ():
+        if (bits := relocation.bits.get(identity)) is not None:
+            words[word] = bits - (bits >> 63 << 64)
     if isinstance(section, Section) and section.rewritten:
-        section = section._replace(rewritten=renaming.undone(section.rewritten))
-    return section._replace(parameters=words.tobytes(), scalars=tuple(scalars.items()))
+        section = section._replace(rewritten=relocation.of_nest(section.rewritten))
+    scalars = relocation.of_scalar_words(section.scalars)
+    return section._replace(parameters=words.tobytes(), scalars=scalars)

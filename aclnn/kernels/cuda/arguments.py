@@ -6,6 +6,7 @@ The two functions list the same fields in the same order. `Strided`, `Space` and
 
 from __future__ import annotations
 
+import array
 import math
 import struct
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from aclnn.kernels.cuda.instructions import memory_type
 from aclnn.kernels.cuda.schedule import TILE_HEIGHT, Schedule, Style
 from aclnn.kernels.cuda.windows import most_copies
 from aclnn.kernels.ir.loops import STATUS, Nest
+from aclnn.kernels.ir.relocation import Relocation
 from aclnn.layout import Shape
 from aclnn.opcodes import Opcode
 
@@ -30,6 +32,22 @@ class Arguments(NamedTuple):
     data: bytes
     pointers: tuple[tuple[int, int], ...]  # (word, slot)
     scalars: tuple[tuple[int, int], ...] = ()  # (word, identity)
+
+    def relocated(self, relocation: Relocation) -> Arguments:
+        words, pointers = array.array("Q", self.data), []
+        for word, slot in self.pointers:
+            # All checks share one status word, so it is their codes that move.
+            if slot == FIRST_CODE:
+                start = relocation.buffers.get(STATUS, (STATUS, 0))[1]
+            elif slot == STATUS:
+                start = 0
+            else:
+                slot, start = relocation.buffers.get(slot, (slot, 0))
+            words[word] = (words[word] + start) % (1 << 64)
+            pointers.append((word, slot))
+        for word, identity in self.scalars:
+            words[word] = relocation.bits.get(identity, words[word])
+        return Arguments(words.tobytes(), tuple(pointers), relocation.of_scalar_words(self.scalars))
 
 
 def index_type(schedule: Schedule) -> str:

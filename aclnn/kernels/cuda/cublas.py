@@ -11,11 +11,12 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from aclnn.dtypes import DType
 from aclnn.kernels.cuda.arguments import Arguments
 from aclnn.kernels.ir.loops import Access, Nest
+from aclnn.kernels.ir.relocation import Relocation
 from aclnn.kernels.products import MAX_EXTENT, as_gemm
 
 # What NVIDIA advises for Hopper and later. Earlier GPUs want less, but plans do not know the card.
@@ -68,6 +69,9 @@ class CublasCall:
         for name, (dtype, transposed, leading, stride) in zip("ABC", self.matrices):
             lines.append(f"{name}: {dtype}{' transposed' * transposed} ld={leading} {stride=}")
         return "".join(f"// {line}\n" for line in lines)
+
+    def relocated(self, relocation: Relocation) -> CublasCall:
+        return evolve(self, arguments=self.arguments.relocated(relocation))
 
 
 def cublas_call(nest: Nest) -> CublasCall:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from aclnn.dtypes import DType
 from aclnn.kernels.cuda import arguments
@@ -18,6 +18,7 @@ from aclnn.kernels.cuda.streaming import FEW_QUANTIZED_ROWS, FEW_ROWS
 from aclnn.kernels.cuda.writer import Family, Signature, write_kernel
 from aclnn.kernels.ir.attention import Attention
 from aclnn.kernels.ir.loops import Check, Nest, NestKind, checks_of
+from aclnn.kernels.ir.relocation import Relocation
 from aclnn.kernels.target import Library, ProductSizes
 
 # cuBLAS wants this of its scratch.
@@ -69,6 +70,10 @@ class CudaKernel:
     @property
     def source(self) -> str:
         return write_kernel(self.signature)
+
+    def relocated(self, relocation: Relocation) -> CudaKernel:
+        checks = relocation.of_checks(self.checks)
+        return evolve(self, arguments=self.arguments.relocated(relocation), checks=checks)
 
 
 @frozen

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from aclnn.errors import AclnnError, Status, brief, invalid
+from aclnn.kernels.cpu.contraction.schedule import ContractionSection
 from aclnn.kernels.cpu.emit.kernel import ENTRY
 from aclnn.kernels.cpu.machine import Machine, host
 from aclnn.kernels.cpu.target import (
@@ -23,7 +24,7 @@ from aclnn.kernels.cpu.target import (
     write_module,
 )
 from aclnn.lru import LruCache
-from aclnn.planner.plan import PlanRecord
+from aclnn.planner.plan import Outline
 from aclnn.runtime.backend import Launcher
 from aclnn.runtime.cpu import jit
 from aclnn.runtime.cpu.launcher import OUT_OF_MEMORY
@@ -42,7 +43,7 @@ def empty_workspace(size: int, device: str) -> np.ndarray[Any, Any]:
     return np.empty(size, np.uint8)
 
 
-def load(plan: PlanRecord) -> CpuProgram:
+def load(plan: Outline) -> CpuProgram:
     return CpuProgram(_Image(plan), plan.workspace_size, {})
 
 
@@ -65,20 +66,22 @@ def _bad_stream(stream: object) -> AclnnError:
 class _Image:
     """All the records of a plan, laid out as `launcher` says, in words that can lie anywhere."""
 
-    def __init__(self, plan: PlanRecord) -> None:
+    def __init__(self, plan: Outline) -> None:
         self.pool = thread_pool()
         self.words = array.array("Q")
         self.pointers: list[int] = []  # the words that count bytes from the first
         self.scalars: dict[int, list[int]] = {}  # the words that hold each
         self.code: list[jit.Code] = []
-        kernels = [each.kernel for each in plan.launches if isinstance(each.kernel, CpuKernel)]
-        assert len(kernels) == len(plan.launches)
+        # By each module's `id`, since layers share their modules, which take long to hash.
+        self._addresses: dict[int, int] = {}
+        kernels = [each for each in plan.kernels if isinstance(each, CpuKernel)]
+        assert len(kernels) == len(plan.kernels)
         self.checks = {check.number: check for kernel in kernels for check in kernel.checks}
         self._tasks = 0  # in the launches so far
         launches = list(map(self._add_launch, kernels))
         self.program = len(self.words)  # the word at which its record starts
         # A run is given no address for a workspace that it does not need.
-        slots = len(plan.launches[0].slot_names) - (not plan.workspace_size) if launches else 0
+        slots = len(plan.slot_names) - (not plan.workspace_size) if launches else 0
         is_parallel, checks = self._tasks > len(launches), max(self.checks, default=-1) + 1
         self.words.extend([self.pool.address, is_parallel, checks, slots, len(launches)])
         for launch in launches:
@@ -103,6 +106,8 @@ class _Image:
                 units_per_call, is_grouped = 1, False
                 for word, routine in section.microkernels:
                     words[start + word] = self._load(routine, kernel.machine)
+                for routine in section.variants if isinstance(section, ContractionSection) else ():
+                    self._load(routine, kernel.machine)
             else:
                 units_per_call = section.units_per_call
                 is_grouped = any(store.is_partial_sum for store in section.schedule.body.stores)
@@ -111,8 +116,10 @@ class _Image:
         return record
 
     def _load(self, module: Module, machine: Machine) -> int:
-        self.code.append(_code_for(module, machine))
-        return self.code[-1].addresses[ENTRY]
+        if id(module) not in self._addresses:
+            self.code.append(_code_for(module, machine))
+            self._addresses[id(module)] = self.code[-1].addresses[ENTRY]
+        return self._addresses[id(module)]
 
     def _point_at(self, word: int) -> None:
         self.pointers.append(len(self.words))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from aclnn.errors import AclnnError
 from aclnn.kernels.cuda.target import CudaTarget
-from aclnn.planner.plan import PlanRecord
+from aclnn.planner.plan import Outline
 from aclnn.runtime.cuda import cublas, driver, nvrtc
 from aclnn.runtime.cuda.memory import DeviceBuffer
 from aclnn.runtime.cuda.program import CudaProgram
@@ -18,7 +18,7 @@ def target(device: str) -> CudaTarget:
     return CudaTarget(cublas.is_available)
 
 
-def load(plan: PlanRecord) -> CudaProgram:
+def load(plan: Outline) -> CudaProgram:
     return CudaProgram(plan)
 
 

@@ -13,7 +13,7 @@ from aclnn.kernels.cuda.cublas import CublasCall
 from aclnn.kernels.cuda.target import ALIGNMENT, CudaKernel
 from aclnn.layout import checked_layout
 from aclnn.lru import cached_attribute
-from aclnn.planner.plan import PlanRecord
+from aclnn.planner.plan import Outline
 from aclnn.runtime.backend import Launcher
 from aclnn.runtime.cuda import cublas, driver, streams
 from aclnn.runtime.cuda.modules import Module, module_for
@@ -36,14 +36,14 @@ class CudaProgram:
     is the four addresses that cuBLAS needs.
     """
 
-    def __init__(self, plan: PlanRecord) -> None:
+    def __init__(self, plan: Outline) -> None:
         self._device = device = driver.device_named(plan.device)
         self._context = int(device.context)
         self._launch_kernel = driver.api().cuLaunchKernel
         self._current_context = driver.api().cuCtxGetCurrent
         self._workspace_size = plan.workspace_size
 
-        kernels = [launch.kernel for launch in plan.launches]
+        kernels = plan.kernels
         generated = (kernel for kernel in kernels if isinstance(kernel, CudaKernel))
         checks = [check for kernel in generated for check in kernel.checks]
         self._status = status = status_of(device)

@@ -14,7 +14,7 @@ from typing import Any
 
 from aclnn.errors import AclnnError, Status, invalid
 from aclnn.kernels.ir.loops import Check
-from aclnn.planner.plan import PlanRecord
+from aclnn.planner.plan import Outline
 from aclnn.runtime.cuda import driver, streams
 from aclnn.runtime.cuda.driver import Device
 
@@ -74,7 +74,7 @@ def status_of(device: Device) -> DeviceStatus:
     return _statuses.setdefault(device.ordinal, DeviceStatus(device))
 
 
-def first_code(plan: PlanRecord, checks: Sequence[Check]) -> int:
+def first_code(plan: Outline, checks: Sequence[Check]) -> int:
     """A check's code is this plus its number."""
     details = {check.number: check.detail for check in checks}
     lowest = min(details)

@@ -86,7 +86,13 @@ def check(operator, expected, *arguments, dtype="float32", **options):
 def products_of(plan):
     sections = (each for launch in plan.launches for each in launch.kernel.sections)
     contractions = (each for each in sections if isinstance(each, ContractionSection))
-    return [product for each in contractions for product in each.schedule.products]
+    return [
+        product._replace(right_reading=reading, microkernel=routine)
+        for each in contractions
+        for product, reading, (_, routine) in zip(
+            each.schedule.products, each.right_readings, each.microkernels
+        )
+    ]
 
 
 def readings(products):
@@ -97,6 +103,19 @@ def test_every_height_of_tile_with_every_remainder_of_columns(machine):
     for rows, columns in zip(range(1, 15), itertools.cycle((113, 128, 71, 96))):
         x, weight = whole((rows, 259)), whole((259, columns))
         assert check(aclnn.matmul, wide(x) @ wide(weight), x, aclnn.pack(weight))
+
+
+def test_one_kernel_serves_a_packed_weight_for_any_number_of_rows():
+    y = whole((301, 90), "float16")
+    weight, routines = aclnn.pack(y), set()
+    for rows in (70, 2, 6, 7, 48, 49, 90):
+        x = whole((rows, 301), "float16")
+        with mock.patch.object(backend, "write_module", wraps=backend.write_module) as compiled:
+            (product,) = check(aclnn.matmul, wide(x) @ wide(y), x, weight)
+        assert rows == 70 or not compiled.called
+        assert product.right_reading is (Reading.WIDENED if rows > 48 else Reading.IN_PLACE)
+        routines.add(product.microkernel)
+    assert len(routines) == 3
 
 
 def test_each_layout_of_the_factors(machine):

@@ -127,6 +127,7 @@ class AttentionSection(NamedTuple):
     parameters: bytes
     units: int
     work: int
+    pointers: tuple[int, ...]  # the word of each slot, which its offset follows
     scalars: tuple[tuple[int, int], ...]  # the word of each among `parameters`, and its identity
     microkernels: tuple[tuple[int, Microkernel], ...]  # each with the word that takes its address
 

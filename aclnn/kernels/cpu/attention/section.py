@@ -118,7 +118,9 @@ def schedule_attention(nest: Nest, machine: Machine) -> AttentionSection:
         (keys + ROW_MULTIPLE) * item,
     )
     words = [*sizes, *_tiles(attention, sizes, schedule.panel(machine))]
+    pointers = []
     for role in ROLES:
+        pointers.append(len(words))
         access = tensors.get(role, tensors["query"])
         places = access.offset, *(*access.strides, *[0] * STRIDES)[:STRIDES]
         words += [access.buffer, *(each * access.dtype.itemsize for each in places)]
@@ -137,6 +139,7 @@ def schedule_attention(nest: Nest, machine: Machine) -> AttentionSection:
         array.array("Q", [word % (1 << 64) for word in words]).tobytes(),
         blocks * attention.key_heads * attention.parts,
         work,
+        tuple(pointers),
         ((Sizes._fields.index("scale"), scale.identity),),
         routines,
     )

@@ -58,7 +58,7 @@ def _sizes(extent: int, most: int, grain: int, divisions: tuple[int, ...] = (1,)
 
 def _largest_block(choice: Choice, machine: Machine) -> tuple[int, int, int]:
     """The height, width and depth that the caches allow."""
-    (*_, depth), (left, right, _, kernel) = choice.order.sizes, choice.products[0]
+    (*_, depth), (left, right, _, kernel, _) = choice.order.sizes, choice.products[0]
     if all(each.streams_rows for each in choice.products):
         return STRIP, STREAM_WIDTH, STREAMS
     if choice.order.rows_together <= HEIGHT and all(
@@ -80,7 +80,7 @@ def _largest_block(choice: Choice, machine: Machine) -> tuple[int, int, int]:
 
 def choose_blocks(choice: Choice, machine: Machine, threads: int) -> Blocks[int]:
     """Those that should be done soonest. Small blocks share out evenly, and read more."""
-    (rows, columns, depth), (left, right, _, kernel) = choice.order.sizes, choice.products[0]
+    (rows, columns, depth), (left, right, _, kernel, _) = choice.order.sizes, choice.products[0]
     batch, rate = choice.order.size(choice.order.batch), multiplications_per_cycle(kernel, machine)
     tallest, widest, block_depth = _largest_block(choice, machine)
     stages_rows = any(each.left.reading is Reading.ACROSS_LINES for each in choice.products)

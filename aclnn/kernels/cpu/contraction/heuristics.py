@@ -36,6 +36,8 @@ MAX_DOT_ROWS = 3
 FEW_ROWS = 2 * HEIGHT
 # Up to so many, dequantising a weight again for each tile costs less than a copy.
 DEQUANTIZING_ROWS = 8 * HEIGHT
+# One number of rows from each class that these limits make.
+ROW_CLASSES = HEIGHT, DEQUANTIZING_ROWS, DEQUANTIZING_ROWS + 1
 # Rows of a right factor that lie within this many bytes are as good as a packed weight's.
 CLOSE_BYTES = 256
 # Lines that lie a multiple of this many bytes apart crowd into a few sets of the cache.
@@ -61,6 +63,8 @@ class ProductChoice(NamedTuple):
     right: Way
     weights: Weights | None
     microkernel: Microkernel
+    # Where one kernel serves other numbers of rows too, the routine for each class of them.
+    variants: tuple[Microkernel, ...] = ()
 
     @property
     def reads_weights(self) -> bool:
@@ -103,14 +107,22 @@ def choose(contraction: Contraction, machine: Machine) -> Choice:
             grouped = oriented._replace(batch=(), rows=oriented.batch)
             orders = (each._replace(selector=selector) for each in _arrangements(grouped))
             choices = (_estimate(order, grouped.products, machine) for order in orders)
-            break
-    else:
-        choices = (
-            _estimate(order, oriented.products, machine)
-            for oriented in (contraction, contraction.transposed())
-            for order in _arrangements(oriented)
-        )
+            return min(choices, key=lambda each: each.cycles)
+    best = _best(contraction, machine)
+    # A wide packed weight was laid out to be the right factor.
+    if all(_is_wide_and_packed(each.weights, best.order) for each in best.products):
+        return best
+    return min(best, _best(contraction.transposed(), machine), key=lambda each: each.cycles)
+
+
+def _best(oriented: Contraction, machine: Machine) -> Choice:
+    choices = (_estimate(order, oriented.products, machine) for order in _arrangements(oriented))
     return min(choices, key=lambda each: each.cycles)
+
+
+def _is_wide_and_packed(weights: Weights | None, order: Arrangement) -> bool:
+    is_wide = order.size(order.columns) >= max(order.rows_together, ROW_CLASSES[-1])
+    return weights is not None and weights.is_packed and weights.step <= CLOSE_BYTES and is_wide
 
 
 def _largest_load(nest: Nest, value: int) -> Access | None:
@@ -151,7 +163,7 @@ def _estimate(order: Arrangement, products: Sequence[Product], machine: Machine)
     rows, columns, depth = order.sizes
     chosen = tuple(_choose_product(order, each, machine) for each in products)
     cycles = 0.0
-    for left, right, _, kernel in chosen:
+    for left, right, _, kernel, _ in chosen:
         width = -(-columns // kernel.sliver) * kernel.sliver
         cycles += rows * width * depth / multiplications_per_cycle(kernel, machine)
         cycles += left.cost * rows * depth * -(-columns // _TYPICAL_WIDTH)
@@ -192,26 +204,34 @@ def _choose_product(order: Arrangement, product: Product, machine: Machine) -> P
     weights = as_weights(order, product.right, sums, kernel.sliver)
     if weights and weights.load.outer.size % kernel.together(machine):
         weights = None  # its last step would reach past the tensor
-    if weights and _reads_in_place(weights, rows, kernel, machine):
-        right = Way(0, Reading.IN_PLACE, weights.load)
-        kernel = kernel._replace(format=weights.format, step=weights.step * weights.is_packed)
-    else:
-        right = _staged_right_way(order, product.right, weights, kernel, machine)
-        if right.reading is Reading.WIDENED and not sums.is_float:
-            kernel = kernel._replace(format=Format(kernel.left(machine), interleaved=True))
-        kernel = kernel._replace(step=kernel.sliver * kernel.format.stored.itemsize)
+
+    def for_rows(rows: int, kernel: Microkernel) -> tuple[Way, Microkernel]:
+        if weights and _reads_in_place(weights, rows, kernel, machine):
+            right = Way(0, Reading.IN_PLACE, weights.load)
+            kernel = kernel._replace(format=weights.format, step=weights.step * weights.is_packed)
+        else:
+            right = _staged_right_way(order, product.right, weights, kernel, machine)
+            if right.reading is Reading.WIDENED and not sums.is_float:
+                kernel = kernel._replace(format=Format(kernel.left(machine), interleaved=True))
+            kernel = kernel._replace(step=kernel.sliver * kernel.format.stored.itemsize)
+        # Widening keeps few loads in flight. Plain weights are streams that the processor follows.
+        if weights and weights.is_packed and rows <= HEIGHT and weights.format != Format(sums):
+            kernel = kernel._replace(prefetch=Prefetch.PANELS)
+        elif weights and HEIGHT < rows <= columns:
+            kernel = kernel._replace(prefetch=Prefetch.BLOCK)
+        elif left.reading is Reading.IN_PLACE and rows > HEIGHT:
+            kernel = kernel._replace(prefetch=Prefetch.ROWS)
+        return right, kernel
+
+    # A packed weight meets prompts of any length, and a new one should compile nothing.
+    classes = ROW_CLASSES if rows > 1 and _is_wide_and_packed(weights, order) else ()
+    variants = tuple(for_rows(each, kernel)[1] for each in classes)
+    right, kernel = for_rows(rows, kernel)
     if _suits_fixed_point(order, kernel, machine):
         kernel = kernel._replace(height=1, fixed_point=True)
         part = factor(order.nest, product.left, sums, (order.batch, order.rows, order.depth))
         left = Way(_walking_cost(part, machine), Reading.ALONG_DEPTH, part)
-    # Widening keeps few loads in flight. Plain weights are streams that the processor follows.
-    if weights and weights.is_packed and rows <= HEIGHT and weights.format != Format(sums):
-        kernel = kernel._replace(prefetch=Prefetch.PANELS)
-    elif weights and HEIGHT < rows <= columns:
-        kernel = kernel._replace(prefetch=Prefetch.BLOCK)
-    elif left.reading is Reading.IN_PLACE and rows > HEIGHT:
-        kernel = kernel._replace(prefetch=Prefetch.ROWS)
-    return ProductChoice(left, right, weights, kernel)
+    return ProductChoice(left, right, weights, kernel, variants)
 
 
 def _suits_fixed_point(order: Arrangement, kernel: Microkernel, machine: Machine) -> bool:

@@ -112,6 +112,12 @@ class Part(NamedTuple):
             words += [access.buffer, access.offset * size, *(each * size for each in strides)]
         return words + [scalar.bits for scalar in self.scalars]
 
+    @property
+    def pointers(self) -> range:
+        """Where among its `words` each access's slot is."""
+        axes = sum(len(each.extents) for each in (self.batch, self.outer, self.inner))
+        return range(axes, axes + len(self.accesses) * (2 + axes), 2 + axes)
+
 
 def factor(nest: Nest, value: int, dtype: DType, axes: tuple[Axes, Axes, Axes]) -> Part:
     """An instruction's value, as `dtype`, over the batch, outer and inner `axes`."""

@@ -110,6 +110,7 @@ class ProductWords(NamedTuple, Generic[Word]):
     units: Word
     unit: Word
     left_pitch: Word
+    stages_right: Word  # 0 if few rows read in place what the kernel would widen
 
 
 @frozen
@@ -128,18 +129,21 @@ class ContractionSection(NamedTuple):
     parameters: bytes
     units: int
     work: int
+    pointers: tuple[int, ...]  # the word of each slot, which its offset follows
     scalars: tuple[tuple[int, int], ...]  # the word of each among `parameters`, and its identity
     microkernels: tuple[tuple[int, Microkernel], ...]  # each with the word that takes its address
+    right_readings: tuple[Reading, ...]  # for these rows
+    variants: tuple[Microkernel, ...]  # what the same kernel calls for other numbers of rows
 
     @property
     def calls(self) -> int:
         return self.units
 
     def __str__(self) -> str:
-        blocks, products = self.blocks, self.schedule.products
+        blocks = self.blocks
         axes = [("rows", blocks.block_height), ("columns", blocks.block_width)]
         body: tuple[Statement, ...]
-        body = tuple(self._loops(each, each is products[-1]) for each in products)
+        body = tuple(map(self._loops, range(len(self.schedule.products))))
         if self.schedule.selector:
             body = (_Work("for each run of rows in one group", body=body),)
         for axis, block in (*(axes if blocks.rows_first else axes[::-1]), ("batch", 1)):
@@ -148,8 +152,8 @@ class ContractionSection(NamedTuple):
             f"rows = {blocks.height}, columns = {blocks.width}, depth = {blocks.depth}\n{body[0]}"
         )
 
-    def _loops(self, product: ProductSchedule, is_last: bool) -> Loop:
-        kernel = product.microkernel
+    def _loops(self, number: int) -> Loop:
+        product, (_, kernel) = self.schedule.products[number], self.microkernels[number]
         how = " in fixed point" * kernel.fixed_point
         multiply = _Work(f"multiply {kernel.format}{how}, prefetching {kernel.prefetch.value}")
         columns = Loop("columns", LoopKind.VECTOR, kernel.sliver, body=(multiply,))
@@ -157,11 +161,11 @@ class ContractionSection(NamedTuple):
             _Work(f"read the left factor {product.left_reading.value}"),
             Loop("rows", LoopKind.UNROLLED, kernel.height, body=(columns,)),
         ]
-        if is_last:
+        if number == len(self.microkernels) - 1:
             turned = ", transposing the sums" * self.schedule.transposes_sums
             strip.append(_Work(f"after the last block, write the epilogue{turned}"))
         body = (
-            _Work(f"read the right factor {product.right_reading.value}"),
+            _Work(f"read the right factor {self.right_readings[number].value}"),
             Loop("rows", LoopKind.SERIAL, self.blocks.strip, body=tuple(strip)),
         )
         return Loop("depth", LoopKind.SERIAL, self.blocks.block_depth, body=body)

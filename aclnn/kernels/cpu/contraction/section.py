@@ -15,6 +15,7 @@ from aclnn.kernels.cpu.contraction.schedule import (
     ContractionSection,
     ProductSchedule,
     ProductWords,
+    Reading,
 )
 from aclnn.kernels.cpu.contraction.weights import RUN
 from aclnn.kernels.cpu.heuristics.section import MIN_PARALLEL_WORK
@@ -34,9 +35,11 @@ def schedule_contraction(
     work = int(_WORK_PER_CYCLE * choice.cycles) + contraction.nest.bytes_moved
     blocks = choose_blocks(choice, machine, threads if work >= MIN_PARALLEL_WORK else 1)
     words = [*blocks, *lay_out_scratch(choice, blocks, machine)]
+    pointers: list[int] = []
     scalars: list[tuple[int, int]] = []
 
     def add(part: Part) -> None:
+        pointers.extend(len(words) + each for each in part.pointers)
         words.extend(part.words())
         first = len(words) - len(part.scalars)
         scalars.extend(enumerate((each.identity for each in part.scalars), first))
@@ -48,7 +51,12 @@ def schedule_contraction(
         parts = _parts(product)
         for part in filter(None, parts):
             add(part)
-        left, right, weights, kernel = product
+        left, right, weights, kernel, variants = product
+        reading = right.reading
+        if weights and variants:
+            # The kernel is that for the most rows, which can also skip the widening.
+            kernel = variants[-1]
+            reading = Reading.IN_PLACE if kernel.format == weights.format else Reading.WIDENED
         upcoming, shift, scale = (each and each.formula(machine.lanes) for each in parts[2:])
         products.append(
             ProductSchedule(
@@ -58,7 +66,7 @@ def schedule_contraction(
                 shift=shift,
                 scale=scale,
                 left_reading=left.reading,
-                right_reading=right.reading,
+                right_reading=reading,
                 format=weights.format if weights else kernel.format,
                 microkernel=kernel,
             )
@@ -76,15 +84,18 @@ def schedule_contraction(
         array.array("Q", [word % (1 << 64) for word in words]).tobytes(),
         choice.order.size(choice.order.batch) * down * across,
         work,
+        tuple(pointers),
         tuple(scalars),
         tuple(routines),
+        tuple(each.right.reading for each in choice.products),
+        tuple(variant for each in choice.products for variant in each.variants),
     )
 
 
 def _parts(product: ProductChoice) -> list[Part | None]:
     """In the order of `ProductSchedule`'s formulas."""
-    left, right, weights, kernel = product
-    upcoming = weights.load if weights and kernel.prefetch is Prefetch.BLOCK else None
+    left, right, weights, kernel, variants = product
+    upcoming = weights.load if weights and (variants or kernel.prefetch is Prefetch.BLOCK) else None
     by_runs = (weights.shift, weights.scale) if weights and product.reads_weights else (None, None)
     return [left.part, right.part, upcoming, *by_runs]
 
@@ -106,4 +117,5 @@ def _product_words(
         pitch = left.own_strides(left.outer)[-1] * product.microkernel.left(machine).itemsize
         unit = _PREFETCH_LAG * (pitch % _CROWDED_PITCH == 0)
     _, left_pitch = left_tile(product, blocks, machine)
-    return ProductWords(0, run, step, units, unit, left_pitch)
+    stages = product.right.reading is not Reading.IN_PLACE
+    return ProductWords(0, run, step, units, unit, left_pitch, int(stages))

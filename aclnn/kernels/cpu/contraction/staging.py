@@ -119,7 +119,8 @@ class Staging:
             return
         # A spare line keeps the slivers out of each other's sets in the cache.
         pitch = self.blocks.block_depth * self.kernel.step + CACHE_LINE
-        with function.count(0, ceiling(columns.size, sliver)) as number:
+        slivers = ceiling(columns.size, sliver) * self.words.stages_right
+        with function.count(0, slivers) as number:
             target, first = scratch.right.offset(number * pitch), number * sliver
             if reading is Reading.WIDENED:
                 self._widen(scratch.slivers.word(number, "ptr"), first, depth.size, target)

@@ -45,6 +45,7 @@ class Section(NamedTuple):
     units: int  # the iterations of its task loops
     units_per_call: int
     work: int
+    pointers: tuple[int, ...]  # the word of each slot, which its offset follows
     scalars: tuple[tuple[int, int], ...]  # the word of each among `parameters`, and its identity
     rewritten: Nest | None = None  # the nest, if scheduling it changed its instructions
 
@@ -130,9 +131,10 @@ class Draft:
     ) -> Section:
         """`step(access, axis)` is what the code may rely on."""
         nest, axes = self.nest, tuple(self.extents)
-        words, movements = list(self.extents.values()), []
+        words, pointers, movements = list(self.extents.values()), [], []
         for number, (access, strides) in enumerate(zip(nest.accesses, self.strides)):
             size = access.dtype.itemsize
+            pointers.append(len(words))
             words += [access.buffer, access.offset * size, *(n * size for n in strides.values())]
             movements.append(Movement(access.dtype, tuple(step(number, axis) for axis in axes)))
         scalars = tuple(enumerate((scalar.identity for scalar in nest.scalars), len(words)))
@@ -143,4 +145,4 @@ class Draft:
         schedule = Schedule(
             nest.body, axes, reduced, tuple(movements), arguments, statements, window
         )
-        return Section(schedule, parameters, units, units_per_call, work, scalars)
+        return Section(schedule, parameters, units, units_per_call, work, tuple(pointers), scalars)

@@ -1,0 +1,231 @@
+"""Where a recording is cut, so that the runs of calls which repeat can be planned once.
+
+A cut lies before a large product that reads what the last kernel has just made. That value is
+stored in any plan, and no kernel reaches across it, so little or no fusion is lost.
+"""
+
+from __future__ import annotations
+
+import bisect
+import enum
+import itertools
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, TypeAlias
+
+from aclnn.api import syntax
+from aclnn.api.forms import Form, Recording, Tape
+from aclnn.l0ops.attention.primitives import ATTEND
+from aclnn.l0ops.graph import INPUT, Alias, Composite, Reduce, Rowwise, Value, View, postorder
+from aclnn.l0ops.movement import BROADCAST
+from aclnn.l0ops.products import DOT
+from aclnn.l0ops.windows import UNWINDOW, WINDOWS
+from aclnn.planner.products import has_own_kernel
+
+# With fewer, a plan is quick to make anyway.
+MIN_CUTS = 8
+# Elementwise work on arguments, which a whole plan might not store, may cross the cuts for so many
+# values. Rotary tables and masks are few, and dequantised weights are not.
+MAX_SHARED = 8
+
+
+class Work(enum.IntEnum):
+    """What a call does. The highest of its primitives counts."""
+
+    NONE = 0
+    VIEW = 1
+    ELEMENTWISE = 2
+    KERNEL = 3
+    PRODUCT = 4
+    WINDOWS = 5  # its map is padded by the kernel before it, so no cut may part them
+
+
+class Call(NamedTuple):
+    form: Form
+    work: Work
+    sources: Sequence[int]
+    results: range
+    numbers: range  # in the closure
+
+
+# A tape, and by its own numbers, the tensors that it writes to outputs and those that it keeps.
+PieceKey: TypeAlias = tuple[Tape, tuple[int, ...], tuple[int, ...]]
+
+
+class Piece(NamedTuple):
+    """A run of calls as a recording of its own, and what its numbers stand for in the whole."""
+
+    key: PieceKey
+    inputs: Sequence[int]
+    results: Sequence[int]  # the places among the function's results that it writes
+    kept: Sequence[int]  # the tensors that later pieces read
+    numbers: Sequence[int]
+
+
+class Cuts:
+    """One pass over a recording. Its tensors keep their numbers."""
+
+    @staticmethod
+    def of(recording: Recording) -> Cuts | None:
+        """None if it has too few. A product takes at least three places on a tape."""
+        cuts = Cuts(recording) if len(recording.tape) > 3 * MIN_CUTS else None
+        return cuts if cuts and len(cuts._starts) > MIN_CUTS else None
+
+    def __init__(self, recording: Recording) -> None:
+        self._arguments = count = recording.argument_tensors
+        self._calls: list[Call] = []
+        self._starts = [0]  # of the pieces, among the calls
+        self._views: dict[int, Call] = {}  # the call that makes each, in the planner's sense
+        self._bases: dict[int, int] = {}  # the tensor under those
+        self._roots: dict[int, int] = {}  # the same for the views through which a write can go
+        self._copies: set[int] = set()  # those of them that only their strides can tell from copies
+        self._after_kernel: set[int] = set()
+        self._targets: set[tuple[int, int]] = set()  # of each write, with its piece's start
+        works: dict[Form, Work] = {}
+        tape, at, numbers, last = recording.tape, 0, 0, None
+        while at < len(tape):
+            form = tape[at]
+            assert isinstance(form, Form)
+            work = works.get(form)
+            if work is None:
+                work = works[form] = _work_of(form)
+            sources: Sequence[int] = tape[at + 1 : (at := at + 1 + form.operands)]  # type: ignore[assignment]
+            results = range(count, count := count + len(form.made))
+            call = Call(
+                form, work, sources, results, range(numbers, numbers := numbers + form.numbers)
+            )
+            self._calls.append(call)
+            if work <= Work.VIEW:
+                self._add_view(call)
+                continue
+            if form.written:
+                self._targets.update((sources[each], self._starts[-1]) for each in form.written)
+            if not results:
+                last = last and (len(self._calls), last[1])  # a write stays with what it writes
+                continue
+            bases = [self._bases.get(each, each) for each in sources]
+            if work is Work.PRODUCT and last and any(each in last[1] for each in bases):
+                self._starts.append(last[0])
+            if work >= Work.KERNEL or not self._after_kernel.isdisjoint(bases):
+                self._after_kernel.update(results)
+                last = len(self._calls), results
+        self._has_windows = Work.WINDOWS in works.values()
+        self.written = {self._roots.get(each, each) for each, _ in self._targets}
+
+    def _add_view(self, call: Call) -> None:
+        (parent,), (view,), operator = call.sources, call.results, call.form.operator
+        self._views[view] = call
+        self._bases[view] = self._bases.get(parent, parent)
+        if operator._is_view:
+            self._roots[view] = self._roots.get(parent, parent)
+            if parent in self._copies or (operator is syntax.RESHAPE and parent in self._roots):
+                self._copies.add(view)
+
+    def value_of(self, tensor: int) -> Value | None:
+        """One with its shape and dtype, unless it is an argument."""
+        if tensor < self._arguments:
+            return None
+        call = self._calls[bisect.bisect_right(self._calls, tensor, key=lambda n: n.results.stop)]
+        return call.form.made[tensor - call.results.start]
+
+    def is_row_major(self, result: int, rank: int) -> bool:
+        """Whether `OutputStrides` is sure to find so, if it were shown the whole graph."""
+        follows = self._bases.get(result, result) in self._after_kernel
+        return follows and not (rank == 4 and self._has_windows)
+
+    def pieces(self, results: Sequence[int], fuse: bool) -> list[Piece] | None:
+        """None if the recording should be planned whole."""
+        for target, start in self._targets:
+            earlier = range(self._arguments, self._calls[start].results.start)
+            if target in self._copies or self._roots.get(target, target) in earlier:
+                return None
+        # A result is written where it is made, unless it may change after that.
+        places: dict[int, list[int]] = {}
+        final: list[int] = []
+        for place, result in enumerate(results):
+            is_final = result < self._arguments or self._roots.get(result, result) in self.written
+            (final if is_final else places.setdefault(result, [])).append(place)
+
+        pieces: list[Piece] = []
+        crossing: set[int] = set()
+        budget = 2 * len(self._calls)  # views are made again in each piece that reads them
+        spans = itertools.pairwise([*self._starts, len(self._calls)])
+        for start, stop in reversed(list(spans)):
+            calls = self._calls[start:stop]
+            made = range(calls[0].results.start, calls[-1].results.stop)
+            own = [*final, *(place for each in made if each in places for place in places[each])]
+            kept, final = [each for each in made if each in crossing], []
+            live = {*kept, *(results[place] for place in own)}
+            needed = []
+            for call in reversed(calls):
+                # A call that no plan would do still has its say.
+                if call.form.written or call.form.has_notes or not live.isdisjoint(call.results):
+                    needed.append(call)
+                    live.update(call.sources)
+            views, inputs = self._reached([each for each in live if each < made.start], fuse)
+            budget -= len(views) + len(needed)
+            if budget < 0 or any(self._is_unclear(view.results[0]) for view in views):
+                return None
+            crossing.update(inputs)
+            pieces.append(_piece([*views, *reversed(needed)], inputs, results, own, kept))
+
+        bases = (self._bases.get(each, each) for each in crossing if each >= self._arguments)
+        if sum(each not in self._after_kernel for each in bases) > MAX_SHARED:
+            return None
+        distinct = {piece.key for piece in pieces}
+        is_worthwhile = 2 * sum(len(key[0]) for key in distinct) <= sum(
+            len(piece.key[0]) for piece in pieces
+        )
+        return pieces[::-1] if is_worthwhile else None
+
+    def _reached(self, earlier: Collection[int], fuse: bool) -> tuple[list[Call], set[int]]:
+        """For tensors of earlier pieces, the views to make again, and what must be in memory."""
+        views, inputs = {}, set()
+        for tensor in earlier:
+            while (call := self._views.get(tensor)) and self._is_made_again(call, fuse):
+                views[tensor], (tensor,) = call, call.sources
+            inputs.add(tensor)
+        return [views[each] for each in sorted(views)], inputs
+
+    def _is_made_again(self, view: Call, fuse: bool) -> bool:
+        (parent,), (result,) = view.sources, view.results
+        if self._roots.get(parent, parent) in self.written or result in self.written:
+            return result in self._roots  # any other is a copy, of the elements as they were
+        return fuse or view.work is Work.NONE
+
+    def _is_unclear(self, view: int) -> bool:
+        return view in self._copies and self._roots[view] in self.written
+
+
+def _piece(
+    calls: Sequence[Call],
+    inputs: Collection[int],
+    results: Sequence[int],
+    places: Sequence[int],
+    kept: Sequence[int],
+) -> Piece:
+    read = [each for call in calls for each in call.sources] + [results[n] for n in places]
+    order = list(dict.fromkeys([each for each in read if each in inputs]))
+    own = dict(zip(order, itertools.count()))
+    tape: list[Form | int] = []
+    for call in calls:
+        tape.append(call.form)
+        tape += [own[each] for each in call.sources]
+        own.update(zip(call.results, itertools.count(len(own))))
+    key = tuple(tape), tuple([own[results[n]] for n in places]), tuple([own[n] for n in kept])
+    return Piece(key, order, places, kept, [each for call in calls for each in call.numbers])
+
+
+def _work_of(form: Form) -> Work:
+    is_simple = (form.operands, len(form.made), form.numbers) == (1, 1, 0) and not form.written
+    work = Work.NONE if is_simple else Work.ELEMENTWISE
+    for value in postorder(form.made, lambda value: value.operands):
+        op = value.node.op
+        if op in (WINDOWS, UNWINDOW) or value.node.attrs.get("resamples"):
+            return Work.WINDOWS
+        if op is DOT and has_own_kernel(value):
+            work = Work.PRODUCT
+        elif op is DOT or op is ATTEND or isinstance(op, Reduce | Rowwise):
+            work = max(work, Work.KERNEL)
+        elif not (op is INPUT or op is BROADCAST or isinstance(op, Alias | Composite)):
+            work = max(work, Work.VIEW if isinstance(op, View) else Work.ELEMENTWISE)
+    return min(work, Work.VIEW) if form.operator._is_view else work
