@@ -39,7 +39,11 @@ __all__ = [
     "TensorSpec",
     "abs",
     "acos",
+    "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool2d_backward",
     "add",
     "add_layer_norm",
     "add_rms_norm",
@@ -52,6 +56,7 @@ __all__ = [
     "any",
     "apply_adam_w",
     "apply_rotary_pos_emb",
+    "arange",
     "argmax",
     "argmin",
     "argsort",
@@ -59,6 +64,7 @@ __all__ = [
     "asin",
     "atan",
     "atan2",
+    "avg_pool1d",
     "avg_pool2d",
     "avg_pool2d_backward",
     "baddbmm",
@@ -110,6 +116,7 @@ __all__ = [
     "expm1",
     "flash_attention_score",
     "flash_attention_score_backward",
+    "flip",
     "floor",
     "floor_divide",
     "fmod",
@@ -164,9 +171,9 @@ __all__ = [
     "lerp",
     "linalg_vector_norm",
     "log",
+    "log10",
     "log1p",
     "log2",
-    "log10",
     "log_sigmoid",
     "log_sigmoid_backward",
     "log_softmax",
@@ -179,9 +186,13 @@ __all__ = [
     "logsumexp",
     "lt",
     "masked_fill",
+    "masked_scatter",
     "matmul",
     "max_dim",
+    "max_pool1d",
     "max_pool2d",
+    "max_pool2d_with_indices",
+    "max_pool2d_with_indices_backward",
     "maximum",
     "mean",
     "min_dim",
@@ -202,6 +213,7 @@ __all__ = [
     "operators",
     "pack",
     "permute",
+    "pixel_shuffle",
     "pow",
     "prelu",
     "prelu_backward",
@@ -213,12 +225,21 @@ __all__ = [
     "quantize_linear",
     "reciprocal",
     "reduce_sum",
+    "reflection_pad1d",
+    "reflection_pad2d",
+    "reflection_pad3d",
     "relu",
     "remainder",
+    "repeat",
+    "repeat_interleave",
+    "replication_pad1d",
+    "replication_pad2d",
+    "replication_pad3d",
     "reshape",
     "right_shift",
     "rms_norm",
     "rms_norm_backward",
+    "roll",
     "rotary_position_embedding",
     "rotary_position_embedding_backward",
     "round",
@@ -246,6 +267,7 @@ __all__ = [
     "sort",
     "split_with_size",
     "sqrt",
+    "stack",
     "std",
     "sub",
     "swiglu",
@@ -257,7 +279,17 @@ __all__ = [
     "threshold",
     "threshold_backward",
     "topk",
+    "tril",
+    "triu",
     "trunc",
+    "upsample_bilinear2d",
+    "upsample_bilinear2d_backward",
+    "upsample_linear1d",
+    "upsample_linear1d_backward",
+    "upsample_nearest1d",
+    "upsample_nearest1d_backward",
+    "upsample_nearest2d",
+    "upsample_nearest2d_backward",
     "use_platform",
     "var",
     "var_mean",
@@ -3779,6 +3811,378 @@ class _LogicalNot(Operator):
 
 logical_not: _LogicalNot
 
+class _Arange(Operator):
+    def __call__(
+        self,
+        start: float,
+        end: float | None = None,
+        step: float = 1,
+        dtype: DTypeLike | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """start, start + step and so on, short of `end`. Without that, it counts from 0 to
+        `start`."""
+    def get_workspace_size(
+        self,
+        start: float,
+        end: float | None = None,
+        step: float = 1,
+        out: Tensor = ...,
+        dtype: DTypeLike | None = None,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+arange: _Arange
+
+class _Stack(Operator):
+    def __call__(
+        self,
+        tensors: Sequence[Tensor],
+        dim: int = 0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Tensors of one shape, along a new axis `dim`."""
+    def get_workspace_size(
+        self,
+        tensors: Sequence[Tensor],
+        dim: int = 0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+stack: _Stack
+
+class _Flip(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        dims: int | Sequence[int],
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` reversed along `dims`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        dims: int | Sequence[int],
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+flip: _Flip
+
+class _Roll(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        shifts: int | Sequence[int],
+        dims: int | Sequence[int] = (),
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` shifted round along `dims`, or as one vector if there are none."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        shifts: int | Sequence[int],
+        dims: int | Sequence[int] = (),
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+roll: _Roll
+
+class _Repeat(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        repeats: int | Sequence[int],
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Copies of `input` side by side, so many along each axis. More entries add axes in
+        front."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        repeats: int | Sequence[int],
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+repeat: _Repeat
+
+class _RepeatInterleave(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        repeats: Tensor | float,
+        dim: int | None = None,
+        output_size: int | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Each slice along `dim`, or else each element, `repeats` times in a row."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        repeats: Tensor | float,
+        dim: int | None = None,
+        output_size: int | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+repeat_interleave: _RepeatInterleave
+
+class _Tril(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        diagonal: int = 0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Each matrix, with zeros above `diagonal`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        diagonal: int = 0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+tril: _Tril
+
+class _Triu(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        diagonal: int = 0,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Each matrix, with zeros below `diagonal`."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        diagonal: int = 0,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+triu: _Triu
+
+class _ReflectionPad1D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        padding: int | Sequence[int],
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Pads the last axis with a reflection about the edge."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        padding: int | Sequence[int],
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+reflection_pad1d: _ReflectionPad1D
+
+class _ReplicationPad1D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        padding: int | Sequence[int],
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Pads the last axis with copies of the edge."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        padding: int | Sequence[int],
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+replication_pad1d: _ReplicationPad1D
+
+class _ReflectionPad2D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        padding: int | Sequence[int],
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Pads the last two axes with a reflection about the edge."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        padding: int | Sequence[int],
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+reflection_pad2d: _ReflectionPad2D
+
+class _ReplicationPad2D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        padding: int | Sequence[int],
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Pads the last two axes with copies of the edge."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        padding: int | Sequence[int],
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+replication_pad2d: _ReplicationPad2D
+
+class _ReflectionPad3D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        padding: int | Sequence[int],
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Pads the last three axes with a reflection about the edge."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        padding: int | Sequence[int],
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+reflection_pad3d: _ReflectionPad3D
+
+class _ReplicationPad3D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        padding: int | Sequence[int],
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """Pads the last three axes with copies of the edge."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        padding: int | Sequence[int],
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+replication_pad3d: _ReplicationPad3D
+
+class _PixelShuffle(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        upscale_factor: int,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """[..., C * r * r, H, W] as [..., C, H * r, W * r]."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        upscale_factor: int,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+pixel_shuffle: _PixelShuffle
+
 class _LayerNorm(Operator):
     def __call__(
         self,
@@ -4143,6 +4547,239 @@ class _AdaptiveAvgPool2D(Operator):
     ) -> tuple[int, Executor]: ...
 
 adaptive_avg_pool2d: _AdaptiveAvgPool2D
+
+class _MaxPool2DWithIndices(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = (),
+        padding: float | Sequence[float] = 0,
+        dilation: int | Sequence[int] = 1,
+        ceil_mode: bool = False,
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """As `max_pool2d`, and where each maximum lies, counted through its map."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = (),
+        padding: float | Sequence[float] = 0,
+        dilation: int | Sequence[int] = 1,
+        ceil_mode: bool = False,
+        out: Tensor = ...,
+        indices: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+max_pool2d_with_indices: _MaxPool2DWithIndices
+
+class _MaxPool2DWithIndicesBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        indices: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = (),
+        padding: float | Sequence[float] = 0,
+        dilation: int | Sequence[int] = 1,
+        ceil_mode: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `max_pool2d_with_indices`. `input` gives only its shape."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        indices: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = (),
+        padding: float | Sequence[float] = 0,
+        dilation: int | Sequence[int] = 1,
+        ceil_mode: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+max_pool2d_with_indices_backward: _MaxPool2DWithIndicesBackward
+
+class _AdaptiveMaxPool2D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The maxima of the windows of `adaptive_avg_pool2d`, and where each lies in its map."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        out: Tensor = ...,
+        indices: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+adaptive_max_pool2d: _AdaptiveMaxPool2D
+
+class _AdaptiveMaxPool2DBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        indices: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `adaptive_max_pool2d`. `input` gives only its shape."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        input: Tensor,
+        indices: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+adaptive_max_pool2d_backward: _AdaptiveMaxPool2DBackward
+
+class _MaxPool1D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = (),
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        ceil_mode: bool = False,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`max_pool2d` along one axis."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = (),
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        ceil_mode: bool = False,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+max_pool1d: _MaxPool1D
+
+class _AvgPool1D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = (),
+        padding: int | Sequence[int] = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`avg_pool2d` along one axis."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = (),
+        padding: int | Sequence[int] = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+avg_pool1d: _AvgPool1D
+
+class _AdaptiveAvgPool1D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`adaptive_avg_pool2d` along one axis."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+adaptive_avg_pool1d: _AdaptiveAvgPool1D
+
+class _AdaptiveMaxPool1D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        *,
+        out: Tensor | Sequence[Tensor | None] | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """`adaptive_max_pool2d` along one axis."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        out: Tensor = ...,
+        indices: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+adaptive_max_pool1d: _AdaptiveMaxPool1D
 
 class _Matmul(Operator):
     def __call__(
@@ -5864,6 +6501,32 @@ class _IndexPut(Operator):
 
 index_put: _IndexPut
 
+class _MaskedScatter(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        mask: Tensor,
+        source: Tensor,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """`input` with the first elements of `source`, in row-major order, where `mask` is set."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        mask: Tensor,
+        source: Tensor,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+masked_scatter: _MaskedScatter
+
 class _Sort(Operator):
     def __call__(
         self,
@@ -6160,6 +6823,238 @@ class _LinalgVectorNorm(Operator):
 
 linalg_vector_norm: _LinalgVectorNorm
 
+class _UpsampleNearest1D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        scales: float | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """[N, C, L] resized, each cell taking the nearest one before it."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        scales: float | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+upsample_nearest1d: _UpsampleNearest1D
+
+class _UpsampleNearest1DBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        output_size: int | Sequence[int],
+        input_size: int | Sequence[int],
+        scales: float | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `upsample_nearest1d`. `input_size` is the whole shape."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        output_size: int | Sequence[int],
+        input_size: int | Sequence[int],
+        scales: float | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+upsample_nearest1d_backward: _UpsampleNearest1DBackward
+
+class _UpsampleNearest2D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        scales_h: float | None = None,
+        scales_w: float | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """[N, C, H, W] resized, each cell taking the nearest one before it."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        scales_h: float | None = None,
+        scales_w: float | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+upsample_nearest2d: _UpsampleNearest2D
+
+class _UpsampleNearest2DBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        output_size: int | Sequence[int],
+        input_size: int | Sequence[int],
+        scales_h: float | None = None,
+        scales_w: float | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `upsample_nearest2d`. `input_size` is the whole shape."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        output_size: int | Sequence[int],
+        input_size: int | Sequence[int],
+        scales_h: float | None = None,
+        scales_w: float | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+upsample_nearest2d_backward: _UpsampleNearest2DBackward
+
+class _UpsampleLinear1D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        align_corners: bool = False,
+        scales: float | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """[N, C, L] resized, by linear interpolation."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        align_corners: bool = False,
+        scales: float | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+upsample_linear1d: _UpsampleLinear1D
+
+class _UpsampleLinear1DBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        output_size: int | Sequence[int],
+        input_size: int | Sequence[int],
+        align_corners: bool = False,
+        scales: float | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `upsample_linear1d`. `input_size` is the whole shape."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        output_size: int | Sequence[int],
+        input_size: int | Sequence[int],
+        align_corners: bool = False,
+        scales: float | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+upsample_linear1d_backward: _UpsampleLinear1DBackward
+
+class _UpsampleBilinear2D(Operator):
+    def __call__(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        align_corners: bool = False,
+        scales_h: float | None = None,
+        scales_w: float | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """[N, C, H, W] resized, by linear interpolation along both axes."""
+    def get_workspace_size(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        align_corners: bool = False,
+        scales_h: float | None = None,
+        scales_w: float | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+upsample_bilinear2d: _UpsampleBilinear2D
+
+class _UpsampleBilinear2DBackward(Operator):
+    def __call__(
+        self,
+        grad_out: Tensor,
+        output_size: int | Sequence[int],
+        input_size: int | Sequence[int],
+        align_corners: bool = False,
+        scales_h: float | None = None,
+        scales_w: float | None = None,
+        *,
+        out: Tensor | None = None,
+        stream: Any = None,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> Tensor:
+        """The gradient of `upsample_bilinear2d`. `input_size` is the whole shape."""
+    def get_workspace_size(
+        self,
+        grad_out: Tensor,
+        output_size: int | Sequence[int],
+        input_size: int | Sequence[int],
+        align_corners: bool = False,
+        scales_h: float | None = None,
+        scales_w: float | None = None,
+        out: Tensor = ...,
+        *,
+        platform: Platform = None,
+        fuse: bool | None = None,
+    ) -> tuple[int, Executor]: ...
+
+upsample_bilinear2d_backward: _UpsampleBilinear2DBackward
+
 inplace_neg: Any
 inplace_floor: Any
 inplace_ceil: Any
@@ -6218,6 +7113,8 @@ inplace_bitwise_xor: Any
 inplace_logical_and: Any
 inplace_logical_or: Any
 inplace_logical_not: Any
+inplace_tril: Any
+inplace_triu: Any
 inplace_addmm: Any
 inplace_baddbmm: Any
 inplace_elu: Any
@@ -6232,3 +7129,4 @@ inplace_scatter_reduce: Any
 inplace_index_copy: Any
 inplace_index_fill: Any
 inplace_index_put: Any
+inplace_masked_scatter: Any

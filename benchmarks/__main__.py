@@ -16,6 +16,7 @@ from aclnn.kernels.cpu.machine import host
 from benchmarks import (
     contestants,
     elementwise_jobs,
+    indexing_jobs,
     jobs,
     layouts,
     reduction_jobs,
@@ -30,7 +31,7 @@ PEERS = ("eager", "compile", "onnxruntime")
 GLU_SIZES = {"tiny": (4, 64), "in cache": (256, 1024), "past cache": (4096, 4096)}
 TRANSFORMER_SIZES = {"512x1024": (512, 1024), "509x1021": (509, 1021), "4096x4096": (4096, 4096)}
 # Each makes a family's jobs in float32, from a shape.
-FAMILIES = {**elementwise_jobs.FAMILIES, **reduction_jobs.FAMILIES}
+FAMILIES = {**elementwise_jobs.FAMILIES, **indexing_jobs.FAMILIES, **reduction_jobs.FAMILIES}
 FAMILY_SIZES = {"512x1024": (512, 1024), "4096x2048": (4096, 2048)}
 COLD_CALL = """
 import time

@@ -46,7 +46,7 @@ from aclnn.l0ops.panels import Panels, panels_of
 from aclnn.l0ops.products import DOT
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
 from aclnn.l0ops.updates import Part, Update, first_version
-from aclnn.l0ops.windows import PAD, UNWINDOW, WINDOWS
+from aclnn.l0ops.windows import INTERLEAVE, PAD, UNWINDOW, WINDOWS
 from aclnn.layout import Shape, is_dense, view_strides
 from aclnn.opcodes import Group, Opcode
 
@@ -476,7 +476,7 @@ class _Lowering:
         if isinstance(op, View):
             source = node.inputs[0]
             shown = index.viewed(source.shape, op.coordinates(node), len(self.extents))
-            self.builder.slides |= op in (WINDOWS, UNWINDOW)
+            self.builder.slides |= op in (WINDOWS, UNWINDOW, INTERLEAVE)
             guard = self.inside(shown) if op is PAD else None
             if guard is None:
                 return self.ask(source, shown)

@@ -6,15 +6,25 @@ import functools
 import heapq
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from aclnn.dtypes import promote
 from aclnn.errors import invalid
 from aclnn.l0ops.bounds import bounds_by_step, with_checks
-from aclnn.l0ops.graph import Composite, Elementwise, Node, Value, constant, elementwise, postorder
+from aclnn.l0ops.graph import (
+    Composite,
+    Elementwise,
+    Node,
+    Value,
+    constant,
+    elementwise,
+    placeholder,
+    postorder,
+)
 from aclnn.l0ops.movement import BROADCAST, SLICE, among_zeros, contiguous
 from aclnn.l0ops.pointwise import convert, widen
+from aclnn.layout import Shape
 
 
 def backpropagate(
@@ -37,6 +47,13 @@ def backpropagate(
     wanted = [value for value in inputs if inputs[value]]
     gradients = [found.get(value) or constant(0, value.shape, value.dtype) for value in wanted]
     return dict(zip(wanted, with_checks(gradients, lost)))
+
+
+def transposed(function: Callable[[Value], Value], grad: Value, shape: Shape) -> Value:
+    """The transpose of a linear function of a tensor of that shape, applied to `grad`."""
+    x = placeholder("", shape, grad.dtype)
+    found = _propagate([(function(x), grad)], {x: True}, rounds_once=True)
+    return convert(found[x], grad.dtype) if x in found else constant(0, shape, grad.dtype)
 
 
 def _steps_above(inputs: Collection[Value], results: Iterable[Value]) -> Collection[Node]:

@@ -23,6 +23,8 @@ from aclnn.layout import Shape, broadcast_shapes, with_extent
 CONTIGUOUS = Alias("Contiguous")
 VIEW_COPY = Alias("ViewCopy")
 RESHAPE = Alias("Reshape")
+# A small value that the planner stores, as it would be computed again for each row of a large one.
+PRECOMPUTED = Alias("Precomputed")
 CONCAT = Concat("ConcatD")
 
 vjp_of(CONTIGUOUS, any_dtype=True)(lambda grad, out, x: grad)
@@ -37,6 +39,10 @@ def contiguous(x: Value) -> Value:
 def read_input(x: Value) -> Value:
     """Only a caller's tensor can be strided, so only that gets a Contiguous step."""
     return contiguous(x) if x.node.op is INPUT else x
+
+
+def precomputed(x: Value) -> Value:
+    return Value(Node(PRECOMPUTED, (x,), {}), x.shape, x.dtype)
 
 
 def view_copy(x: Value) -> Value:
@@ -131,6 +137,11 @@ def _slice_grad_vjp(
 ) -> Value:
     spans = zip(starts, steps, piece.shape)
     return strided_slice(grad, [range(at, at + count * step, step) for at, step, count in spans])
+
+
+def flipped(x: Value, *dims: int) -> Value:
+    ranges = [range(extent)[:: -1 if dim in dims else 1] for dim, extent in enumerate(x.shape)]
+    return strided_slice(x, ranges) if dims and x.size else x
 
 
 def narrow(x: Value, dim: int, start: int, length: int) -> Value:

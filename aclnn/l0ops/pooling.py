@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 
 from aclnn.dtypes import BOOL, FLOAT64, INT64, DType
+from aclnn.l0ops.bounds import Bound, bounds_of
 from aclnn.l0ops.graph import Value, composite, constant, scalar, vjp_of
-from aclnn.l0ops.indexing import gather, index_dtype, position
-from aclnn.l0ops.movement import broadcast_to, concat, narrow, reshape, transpose
+from aclnn.l0ops.indexing import Places, gather, gather_at, index_dtype, position
+from aclnn.l0ops.movement import broadcast_to, concat, narrow, precomputed, reshape, transpose
 from aclnn.l0ops.pointwise import (
     absolute,
     convert,
@@ -20,7 +21,17 @@ from aclnn.l0ops.pointwise import (
     select,
     widen,
 )
-from aclnn.l0ops.reduction import SUM, reduce, row_max, row_mean, row_sum, spread
+from aclnn.l0ops.reduction import (
+    ARGMAX,
+    SUM,
+    reduce,
+    reduce_to_index,
+    row_max,
+    row_mean,
+    row_sum,
+    spread,
+)
+from aclnn.l0ops.scatters import put_add
 from aclnn.l0ops.windows import Window, fold, unfold
 from aclnn.layout import Shape, with_extent
 
@@ -67,6 +78,79 @@ def max_pool_grad(grad: Value, x: Value, *, windows: Sequence[Window]) -> Value:
 
 
 vjp_of(max_pool)(lambda grad, out, x, windows: max_pool_grad(grad, x, windows=windows))
+
+
+def _place_of_maximum(cells: Value, places: Value) -> Value:
+    """As in PyTorch, of a window's last NaN, or else of its first maximum."""
+    ranks = select(not_equal(cells, cells), -places, places)
+    return _without_taps(absolute(reduce_to_index(ARGMAX, cells, ranks, tap_axes(cells))))
+
+
+@composite("MaxPoolIndices")
+def max_pool_indices(x: Value, *, windows: Sequence[Window]) -> Value:
+    """Where each window's maximum lies, counted through its map."""
+    cells = unfold(widen(x), windows, -math.inf)
+    height, width = x.shape[-2:]
+    dtype = index_dtype(height * width + 1)
+    rows, columns = (position(x.shape, axis, dtype) for axis in (x.rank - 2, x.rank - 1))
+    # Padding ties with -inf, and gets a place past the end so that it never wins.
+    places = unfold(rows * scalar(width, x.shape, dtype) + columns, windows, dtype.highest)
+    best = _place_of_maximum(cells, places)
+    # A dilated window may miss the map altogether, and the gradient still goes by its index.
+    return convert(minimum(best, scalar(height * width - 1, best.shape, dtype)), INT64)
+
+
+def _in_maps(x: Shape, indices: Value) -> tuple[Shape, Value, Places]:
+    """With each map as one axis: its shape, the indices into it, and what those choose."""
+    flat = reshape(indices, (*x[:-2], math.prod(indices.shape[-2:])))
+    return (*x[:-2], math.prod(x[-2:])), flat, Places.along(flat.shape, flat.rank - 1)
+
+
+@composite("MaxPoolGradWithArgmax")
+def to_maxima(grad: Value, indices: Value, *, shape: Shape) -> Value:
+    """Maps of zeros, to which each element of `grad` is added where its index says."""
+    maps, flat, places = _in_maps(shape, indices)
+    zeros, terms = constant(0, maps, grad.dtype), reshape(grad, flat.shape)
+    return reshape(put_add(zeros, terms, flat, places=places), shape)
+
+
+def _map_bounds(grad: Value, indices: Value, *, shape: Shape) -> list[Bound]:
+    area = math.prod(shape[-2:])
+    return [Bound(indices, area, "indices", f"must each name one of a map's {area} cells")]
+
+
+bounds_of(to_maxima, _map_bounds)
+
+
+@composite("AdaptiveMaxPool2d")
+def adaptive_max_pool(x: Value, *, size: Shape) -> tuple[Value, Value]:
+    """The maxima, and where they lie."""
+    lead, extents = x.shape[:-2], x.shape[-2:]
+    if 0 in (*lead, *size):
+        return constant(0, (*lead, *size), x.dtype), constant(0, (*lead, *size), INT64)
+    if not any(extent % count for extent, count in zip(extents, size)):
+        windows = [Window(extent // count, extent // count) for extent, count in zip(extents, size)]
+        return max_pool(x, windows=windows), max_pool_indices(x, windows=windows)
+    dtype = index_dtype(math.prod(extents))
+    rows, columns = (_adaptive_cells(*pair, dtype) for pair in zip(extents, size))
+    shape, ones = (*lead, rows.shape[0], columns.shape[0], *size), (1,) * len(lead)
+    rows = reshape(rows, (*ones, shape[-4], 1, size[0], 1))
+    columns = reshape(columns, (*ones, 1, shape[-3], 1, size[1]))
+    chosen = Places(shape, (*range(len(lead)), *[None] * 4), (x.rank - 2, x.rank - 1))
+    cells = widen(gather_at(x, [rows, columns], chosen, in_range=True))
+    rows, columns = broadcast_to(rows, shape), broadcast_to(columns, shape)
+    indices = _place_of_maximum(cells, rows * scalar(extents[1], shape, dtype) + columns)
+    maps, flat, places = _in_maps(x.shape, indices)
+    maxima = gather_at(reshape(x, maps), [flat], places, in_range=True)
+    return reshape(maxima, indices.shape), convert(indices, INT64)
+
+
+def _adaptive_cells(extent: int, size: int, dtype: DType) -> Value:
+    """[taps, size]. A window that is shorter than the longest repeats its last cell."""
+    shape = -(-(extent + size - math.gcd(extent, size)) // size), size
+    cell = position(shape, 1, INT64)
+    start, stop = _share(cell, extent, size, 0), _share(cell + 1, extent, size, size - 1)
+    return precomputed(convert(minimum(start + position(shape, 0, INT64), stop - 1), dtype))
 
 
 @composite("AvgPool")

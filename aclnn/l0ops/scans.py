@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from aclnn.dtypes import FLOAT32, FLOAT64, Number
 from aclnn.l0ops.graph import Node, Rowwise, Value, composite, vjp_of
-from aclnn.l0ops.movement import strided_slice
+from aclnn.l0ops.movement import flipped
 from aclnn.l0ops.pointwise import convert, widen
 from aclnn.l0ops.reduction import PROD, reduce, spread
 from aclnn.l0ops.windows import pad
@@ -22,12 +22,6 @@ def scan(op: Rowwise, dim: int, *fields: Value) -> Value:
     if not last.size or last.shape[dim] == 1:
         return last
     return Value(Node(op, fields, {"dim": dim}), last.shape, last.dtype)
-
-
-def flipped(x: Value, dim: int) -> Value:
-    return strided_slice(
-        x, [range(n)[:: -1 if axis == dim else 1] for axis, n in enumerate(x.shape)]
-    )
 
 
 def delayed(x: Value, dim: int, first: Number) -> Value:

@@ -113,6 +113,17 @@ def leading_coordinates(count: int) -> list[Coordinate]:
     return [Coordinate(0, ((axis, 1),)) for axis in range(count)]
 
 
+# Its input as it is. A short last axis is then written as windows are, with the vectors of the
+# axis before it interleaved.
+INTERLEAVE = View("Interleave", lambda node: leading_coordinates(node.inputs[0].rank))
+
+vjp_of(INTERLEAVE, any_dtype=True)(lambda grad, out, x: grad)
+
+
+def interleave(x: Value) -> Value:
+    return Value(Node(INTERLEAVE, (x,), {}), x.shape, x.dtype)
+
+
 def unfold(x: Value, windows: Sequence[Window], fill: Number = 0) -> Value:
     """[..., H, W] as [..., kH, kW, oH, oW], and likewise for any other number of windows."""
     rank = len(windows)

@@ -16,6 +16,7 @@ from aclnn.ops import (
     logic,
     losses,
     maths,
+    movement,
     norms,
     optimizers,
     pools,
@@ -30,6 +31,7 @@ from aclnn.ops import (
     scatters,
     sorting,
     statistics,
+    upsampling,
 )
 
 __all__ = [
@@ -48,6 +50,7 @@ __all__ = [
     "logic",
     "losses",
     "maths",
+    "movement",
     "norms",
     "optimizers",
     "pools",
@@ -62,4 +65,5 @@ __all__ = [
     "scatters",
     "sorting",
     "statistics",
+    "upsampling",
 ]

@@ -1,15 +1,17 @@
-"""Average and maximum pools over the last two axes."""
+"""Average and maximum pools over the last two axes, or over the last one."""
 
 from __future__ import annotations
 
 from aclnn.api.checks import Call, check_dtype, check_shape, same
 from aclnn.api.definition import REQUIRED, operator
+from aclnn.api.indices import check_index
 from aclnn.api.notes import NoteKind
-from aclnn.api.parameters import Ints, Numbers, Tensor
+from aclnn.api.parameters import Auxiliary, Ints, Numbers, Tensor
 from aclnn.api.preparation import Output
-from aclnn.dtypes import FLOAT16, FLOAT32, FLOATS, NUMBERS, DType
+from aclnn.dtypes import FLOAT16, FLOAT32, FLOATS, INT32, INT64, NUMBERS, DType
 from aclnn.errors import invalid
 from aclnn.l0ops import pooling
+from aclnn.l0ops.movement import reshape
 from aclnn.l0ops.pointwise import convert, widen
 from aclnn.l0ops.windows import Window
 from aclnn.layout import check_size
@@ -21,6 +23,7 @@ from aclnn.ops.geometry import (
     check_limit,
     check_map,
     pair,
+    per_axis,
     sliding_windows,
     window_counts,
 )
@@ -160,3 +163,168 @@ def adaptive_avg_pool2d(
         call.note(NoteKind.CAVEAT, "this chip pools float32 in float16, which overflows past 65504")
         input = convert(input, FLOAT16)
     return pooling.adaptive_average_pool(input, size=size)
+
+
+def _check_maxima(x: Tensor, out: Output, indices: Output) -> None:
+    check_dtype("out", out.dtype, (x.dtype,), "that of `input`")
+    check_dtype("indices", indices.dtype, (INT64, INT32), "that of an index")
+    if indices.dtype is INT32 and x.shape[-2] * x.shape[-1] > INT32.highest:
+        raise invalid("indices", "must be int64 to count through so large a map", INT32)
+
+
+@operator("MaxPool2dWithIndices", dtypes=FLOATS, options=[_FREE_PADDING])
+def max_pool2d_with_indices(
+    call: Call,
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints = (),
+    padding: Numbers = ZERO,
+    dilation: Ints = ONE,
+    ceil_mode: bool = False,
+    out: Output = REQUIRED,
+    indices: Output = REQUIRED,
+) -> tuple[Tensor, Tensor]:
+    """As `max_pool2d`, and where each maximum lies, counted through its map."""
+    windows = _pool_windows(call, input, kernel_size, stride, padding, ceil_mode, dilation)
+    _check_maxima(input, out, indices)
+    places = pooling.max_pool_indices(input, windows=windows)
+    return pooling.max_pool(input, windows=windows), places
+
+
+def _to_maxima(grad_out: Tensor, input: Tensor, indices: Tensor) -> Tensor:
+    check_index("indices", indices)
+    check_shape("indices", indices, grad_out.shape, "that of `grad_out`")
+    return pooling.to_maxima(grad_out, indices, shape=input.shape)
+
+
+@operator("MaxPool2dWithIndicesBackward", dtypes=FLOATS, relation=same, options=[_FREE_PADDING])
+def max_pool2d_with_indices_backward(
+    call: Call,
+    grad_out: Tensor,
+    input: Tensor,
+    indices: Auxiliary,
+    kernel_size: Ints,
+    stride: Ints = (),
+    padding: Numbers = ZERO,
+    dilation: Ints = ONE,
+    ceil_mode: bool = False,
+    out: Output = REQUIRED,
+) -> Tensor:
+    """The gradient of `max_pool2d_with_indices`. `input` gives only its shape."""
+    windows = _pool_windows(call, input, kernel_size, stride, padding, ceil_mode, dilation)
+    pooled = (*input.shape[:-2], *window_counts(windows, input.shape[-2:]))
+    check_shape("grad_out", grad_out, pooled, "that of the pool's result")
+    return _to_maxima(grad_out, input, indices)
+
+
+@operator("AdaptiveMaxPool2d", dtypes=FLOATS)
+def adaptive_max_pool2d(
+    call: Call, input: Tensor, output_size: Ints, out: Output = REQUIRED, indices: Output = REQUIRED
+) -> tuple[Tensor, Tensor]:
+    """The maxima of the windows of `adaptive_avg_pool2d`, and where each lies in its map."""
+    check_map("input", input)
+    size = pair("output_size", output_size, 0)
+    cells = (extent + 2 * count for extent, count in zip(input.shape[-2:], size))
+    check_size("output_size", (*input.shape[:-2], *cells), INT64)
+    _check_maxima(input, out, indices)
+    return pooling.adaptive_max_pool(input, size=size)
+
+
+@operator("AdaptiveMaxPool2dBackward", dtypes=FLOATS, relation=same)
+def adaptive_max_pool2d_backward(
+    call: Call, grad_out: Tensor, input: Tensor, indices: Auxiliary, out: Output = REQUIRED
+) -> Tensor:
+    """The gradient of `adaptive_max_pool2d`. `input` gives only its shape."""
+    check_map("input", input)
+    if grad_out.rank != input.rank or grad_out.shape[:-2] != input.shape[:-2]:
+        rule = f"must match `input`, {list(input.shape)}, except in its last two axes"
+        raise invalid("grad_out", rule, f"shape {list(grad_out.shape)}")
+    return _to_maxima(grad_out, input, indices)
+
+
+def _as_map(x: Tensor) -> Tensor:
+    """A line is a map one cell high."""
+    if x.rank not in (2, 3):
+        raise invalid("input", "must be [N, C, L] or [C, L]", f"shape {list(x.shape)}")
+    return reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
+
+
+def _as_line(x: Tensor) -> Tensor:
+    return reshape(x, (*x.shape[:-2], x.shape[-1]))
+
+
+def _line_windows(
+    call: Call,
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints,
+    padding: Ints,
+    ceil_mode: bool,
+    dilation: Ints = (1,),
+) -> tuple[Window, ...]:
+    kernel = 1, *per_axis("kernel_size", kernel_size, 1)
+    steps, gaps = (
+        (1, *per_axis("stride", stride or kernel_size, 1)),
+        per_axis("dilation", dilation, 1),
+    )
+    sides = 0, *per_axis("padding", padding, 1, 0)
+    return _pool_windows(call, x, kernel, steps, sides, ceil_mode, gaps)
+
+
+@operator(like="MaxPool", dtypes=NUMBERS, relation=same, options=[_FREE_PADDING, MAX_DILATION])
+def max_pool1d(
+    call: Call,
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints = (),
+    padding: Ints = ZERO,
+    dilation: Ints = ONE,
+    ceil_mode: bool = False,
+    out: Output = REQUIRED,
+) -> Tensor:
+    """`max_pool2d` along one axis."""
+    x = _as_map(input)
+    windows = _line_windows(call, x, kernel_size, stride, padding, ceil_mode, dilation)
+    return _as_line(pooling.max_pool(x, windows=windows))
+
+
+@operator(like="AvgPool2d", dtypes=FLOATS, relation=same, options=[_FREE_PADDING, *CUBE])
+def avg_pool1d(
+    call: Call,
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints = (),
+    padding: Ints = ZERO,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    out: Output = REQUIRED,
+) -> Tensor:
+    """`avg_pool2d` along one axis."""
+    x = _as_map(input)
+    windows = _line_windows(call, x, kernel_size, stride, padding, ceil_mode)
+    terms = _summands(call, x, None)
+    return _as_line(pooling.average_pool(terms, windows=windows, count_padding=count_include_pad))
+
+
+@operator(
+    like="AdaptiveAvgPool2d",
+    dtypes=FLOATS,
+    relation=same,
+    options=[_MIN_OUTPUT_SIZE, _NARROWS_FLOAT32],
+)
+def adaptive_avg_pool1d(
+    call: Call, input: Tensor, output_size: Ints, out: Output = REQUIRED
+) -> Tensor:
+    """`adaptive_avg_pool2d` along one axis."""
+    size = 1, *per_axis("output_size", output_size, 1, 0)
+    return _as_line(adaptive_avg_pool2d._definition(call, _as_map(input), size))
+
+
+@operator(like="AdaptiveMaxPool2d", dtypes=FLOATS)
+def adaptive_max_pool1d(
+    call: Call, input: Tensor, output_size: Ints, out: Output = REQUIRED, indices: Output = REQUIRED
+) -> tuple[Tensor, Tensor]:
+    """`adaptive_max_pool2d` along one axis."""
+    size = 1, *per_axis("output_size", output_size, 1, 0)
+    maxima, places = adaptive_max_pool2d._definition(call, _as_map(input), size, out, indices)
+    return _as_line(maxima), _as_line(places)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 
-from aclnn.api.checks import Call, check_shape, same
+from aclnn.api.checks import Call, check_dtype, check_shape, common_shape, same
 from aclnn.api.definition import REQUIRED, operator
 from aclnn.api.indices import along_axis, by_axis, by_element, chosen_by, from_the_start
 from aclnn.api.parameters import Auxiliary, Indices, Operand, Tensor
 from aclnn.api.preparation import Output
-from aclnn.dtypes import ALL, BOOL, INT64, Number
+from aclnn.dtypes import ALL, BOOL, INT64, UINT8, Number
 from aclnn.errors import brief, invalid
+from aclnn.l0ops import counting
 from aclnn.l0ops.graph import constant, scalar
 from aclnn.l0ops.indexing import Places
 from aclnn.l0ops.integers import floor_div
@@ -172,3 +173,14 @@ def index_put(
         raise invalid("values", rule, f"shape {list(values.shape)}")
     step, source = put_add if accumulate else put, broadcast_to(values, places.shape)
     return step(input, source, *chosen, places=places, argument="indices")
+
+
+@operator("InplaceMaskedScatter", dtypes=ALL, relation=same)
+def masked_scatter(
+    call: Call, input: Tensor, mask: Auxiliary, source: Tensor, out: Output = REQUIRED
+) -> Tensor:
+    """`input` with the first elements of `source`, in row-major order, where `mask` is set."""
+    check_dtype("mask", mask.dtype, (BOOL, UINT8), "that of a mask")
+    shape = common_shape(input=input, mask=mask)
+    x, flags = broadcast_to(input, shape), broadcast_to(convert(mask, BOOL), shape)
+    return counting.masked_scatter(x, flags, source)

@@ -24,7 +24,7 @@ from aclnn.l0ops.graph import (
     View,
 )
 from aclnn.l0ops.indexing import GATHER
-from aclnn.l0ops.movement import BROADCAST, SLICE, VIEW_COPY
+from aclnn.l0ops.movement import BROADCAST, PRECOMPUTED, SLICE, VIEW_COPY
 from aclnn.l0ops.products import DOT, PRODUCT
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
 from aclnn.l0ops.windows import PADDED_MAP, UNWINDOW, WINDOWS
@@ -52,6 +52,8 @@ def choose_stored(graph: Graph, provenance: Provenance) -> dict[Value, str]:
             stored[graph.step_results[result]] = "it is the result of a step"
     for value in graph.stride_orders.transposed:
         stored[value] = "it is transposed before its windows are copied"
+    for value in (each for each in graph.values if each.node.op is PRECOMPUTED):
+        stored[value] = "every row needs it"
     roots = {*graph.outputs, *graph.checks}
     _store_factors(graph.values, stored)
     costs = _bound_expressions(graph.values, roots, stored)

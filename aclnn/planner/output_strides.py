@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from aclnn.l0ops.graph import Alias, Composite, Elementwise, Value, postorder
 from aclnn.l0ops.movement import BROADCAST
-from aclnn.l0ops.windows import UNWINDOW, WINDOWS
+from aclnn.l0ops.windows import INTERLEAVE, UNWINDOW, WINDOWS
 from aclnn.layout import Shape, is_dense
 from aclnn.planner.stride_orders import (
     StrideOrder,
@@ -34,7 +34,7 @@ def _own_work(value: Value) -> _Work:
     op = value.node.op
     if isinstance(op, Alias | Composite) or not value.operands or op is BROADCAST:
         return _Work.NONE
-    if op in (WINDOWS, UNWINDOW) or value.node.attrs.get("resamples"):
+    if op in (WINDOWS, UNWINDOW, INTERLEAVE) or value.node.attrs.get("resamples"):
         return _Work.WINDOWS
     return _Work.ELEMENTWISE if isinstance(op, Elementwise) else _Work.OTHER
 

@@ -162,6 +162,7 @@ DECOMPOSITIONS: dict[str, Rule] = {
     "Pows": by_formula(_power),
     "Sqrt": by_formula(lambda x: reciprocal(rsqrt(x))),
     "NormalCdf": by_formula(lambda x: (erf(x * math.sqrt(0.5)) + 1) * 0.5),
+    "Interleave": by_formula(lambda x: x),
     "Fma": by_formula(lambda x, y, addend: x * y + addend),
     "Less": by_formula(lambda x, y: pointwise.greater(y, x)),
     "LessEqual": by_formula(lambda x, y: pointwise.greater_equal(y, x)),

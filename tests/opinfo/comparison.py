@@ -13,13 +13,16 @@ EXACT = {
     *("isinf", "isposinf", "isneginf", "threshold", "_prelu_kernel", "_prelu_kernel_backward"),
     *("clone", "copy", "_to_copy", "convert_element_type", "lift_fresh_copy", "cat", "stack"),
     *("flip", "tril", "triu", "constant_pad_nd", "im2col", "embedding"),
+    *("gather", "index_select", "index", "take", "index_fill", "masked_scatter"),
+    *("roll", "repeat", "pixel_shuffle", "upsample_nearest1d", "upsample_nearest2d"),
+    *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
     *("slice_scatter", "select_scatter", "slice_backward", "select_backward"),
     *("threshold_backward", "leaky_relu_backward", "hardtanh_backward", "native_dropout_backward"),
 }
 # Likewise, but between 0 and -0 PyTorch's vector and scalar loops choose differently.
 CHOOSING = {
     *("maximum", "minimum", "clamp", "clamp_min", "clamp_max", "hardtanh", "relu"),
-    *("amax", "amin", "max", "min", "max_pool2d_with_indices"),
+    *("amax", "amin", "max", "min", "max_pool2d_with_indices", "adaptive_max_pool2d"),
     *("aminmax", "argmax", "argmin", "any", "all", "sort", "topk", "searchsorted", "bucketize"),
 }
 # These approximate a function of one element, or may fuse a multiplication with an addition.

@@ -114,6 +114,14 @@ def plain_backend(module, inputs):
     return aot_autograd(fw_compiler=lambda graph, _: make_boxed_func(graph))(module, inputs)
 
 
+def one_node(function, count):
+    """A graph that calls the function with so many tensors."""
+    graph = torch.fx.Graph()
+    arguments = tuple(graph.placeholder(f"x{at}") for at in range(count))
+    graph.output(graph.call_function(function, arguments))
+    return torch.fx.GraphModule({}, graph)
+
+
 def compiled(function, backend, dynamo):
     """Compiles in its first call. Without Dynamo, which is slow, the function is one graph node."""
     if dynamo:
@@ -123,11 +131,8 @@ def compiled(function, backend, dynamo):
 
     def call(*inputs):
         if not made:
-            graph = torch.fx.Graph()
-            arguments = tuple(graph.placeholder(f"x{at}") for at in range(len(inputs)))
-            graph.output(graph.call_function(function, arguments))
             try:
-                made.append(backend(torch.fx.GraphModule({}, graph), list(inputs)))
+                made.append(backend(one_node(function, len(inputs)), list(inputs)))
             except Exception as error:
                 raise Untraceable(repr(error)[:300]) from error
         return made[0](*inputs)

@@ -176,3 +176,16 @@ def test_in_place_only_the_chosen_elements_are_touched(device):
     put.run(None, executor)
     assert_same_bits(read(placed), in_order(x, index, values, np.add))
     assert size == 0 and sum(each.bytes_moved for each in executor.plan.launches) < x.nbytes // 8
+
+
+def test_counts_that_do_not_fit_are_reported():
+    x = noise(3)
+    with pytest.raises(aclnn.AclnnError, match="`mask` must choose no more elements than the 2"):
+        aclnn.masked_scatter(x, np.ones(3, bool), x[:2])
+    for counts in ([1, 1, 1], [2, 2, 1], [5, -2, 1], [2**63 - 1, 2**63 - 1, 6]):
+        with pytest.raises(aclnn.AclnnError, match="`repeats` must not be negative"):
+            aclnn.repeat_interleave(x, array(counts, "int64"), 0, 4)
+    with pytest.raises(aclnn.AclnnError, match="`indices` must each name one of a map's 3 cells"):
+        aclnn.adaptive_max_pool2d_backward(
+            x[None, None], x[None, None], array([[[0, 3, 1]]], "int64")
+        )

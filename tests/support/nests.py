@@ -73,7 +73,9 @@ def run_nest(engine, nest, inputs, outputs):
     placed = [place(each, device) for each in (*inputs, *outputs)]
     tensors = _tensors(placed)
     kernel = backend_for(device).target(device).schedule([nest], _misaligned(tensors))
-    launch = Launch((), nest.bytes_moved, "", kernel, (nest,), ())
+    launch = Launch(
+        (), nest.bytes_moved, "", kernel, (nest,), (*names["inputs"], *names["outputs"], "")
+    )
     record = PlanRecord("nest", "native", device, True, 0, (), (), (launch,), ())
     _launch(engine, public_plan(record, **names), tensors)
     return [read(each) for each in placed[len(inputs) :]]

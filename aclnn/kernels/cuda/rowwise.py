@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.functors import functor, identity, state, state_type
 from aclnn.kernels.cuda.packs import PackWriter
 from aclnn.kernels.cuda.schedule import Schedule
-from aclnn.kernels.ir.loops import inputs_of
+from aclnn.kernels.ir.loops import inputs_of, needed
 from aclnn.kernels.ir.reductions import Reduction
 from aclnn.opcodes import Opcode
 
@@ -16,6 +18,17 @@ class _RowwiseWriter(PackWriter):
         super().__init__(code, schedule)
         (self.number,) = (n for n, each in enumerate(self.instructions) if each.op.is_rowwise)
         self.operands = self.instructions[self.number].operands
+        # The gathers whose indices come from the scan, and so cannot be loaded ahead of it.
+        self.late = {
+            number
+            for number, each in enumerate(self.instructions)
+            if each.op is Opcode.LOAD and self.number in needed(self.instructions, each.operands)
+        }
+
+    def expression(self, number: int, known: Mapping[int, str]) -> str:
+        if number in self.late:
+            return self.guarded_element(number, known, "place[item].valid")
+        return super().expression(number, known)
 
     def places(self, number: int) -> str:
         return "row, place[item]"
@@ -28,7 +41,10 @@ class _RowwiseWriter(PackWriter):
         code.line("const auto row = locate<1, false>(nest.outer, unit * teams + own);")
 
     def load_items(self, position: str, roots: list[int]) -> None:
-        code, loads = self.code, self.loads_for(roots, self.known)
+        code, loads = (
+            self.code,
+            [n for n in self.loads_for(roots, self.known) if n not in self.late],
+        )
         code.line("Place<Index, 1> place[ITEMS];")
         self.declare_loads(loads)
         with code.unrolled("item", "ITEMS"):

@@ -19,6 +19,7 @@ from aclnn.pytorch.compiler.layouts import convolve_channels_last
 from aclnn.pytorch.compiler.partition import Partition
 from aclnn.pytorch.compiler.placement import Placer
 from aclnn.pytorch.compiler.report import GraphReport
+from aclnn.pytorch.compiler.resizing import resizes_kept_whole
 from aclnn.pytorch.compiler.rewriting import Rewriter
 from aclnn.pytorch.compiler.settings import Settings
 
@@ -55,7 +56,11 @@ def compile_graph(
     )
     # A caller other than Dynamo brings no context. It has no guards either, so sizes are static.
     context = context or torch._guards.TracingContext(torch._subclasses.FakeTensorMode())
-    with torch._guards.tracing(context), correcting(context.fake_mode, placer.prober) as mended:
+    with (
+        torch._guards.tracing(context),
+        resizes_kept_whole(module),
+        correcting(context.fake_mode, placer.prober) as mended,
+    ):
         compiled: Callable[..., Any] = trace(module, example_inputs)
     if mended and may_hold_traced_strides(module):
         reason = f"it may pass as_strided the strides of {mended[0]}, which torch traces wrongly"

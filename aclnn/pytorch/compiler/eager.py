@@ -49,7 +49,7 @@ class Prober:
         # As text, because 1, 1.0 and True are equal.
         key = op, repr(described)
         if key not in self._outcomes:
-            with _outside_the_trace():
+            with outside_the_trace():
                 self._outcomes[key] = _run(op, *described)
         return self._outcomes[key]
 
@@ -81,7 +81,7 @@ def _run(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Outcome:
 
 
 @contextlib.contextmanager
-def _outside_the_trace() -> Iterator[None]:
+def outside_the_trace() -> Iterator[None]:
     with (
         _disable_current_modes(),
         no_python_dispatcher(),

@@ -17,7 +17,16 @@ from aclnn.errors import AclnnError
 from aclnn.l0ops.graph import placeholder
 from aclnn.layout import Shape
 from aclnn.platform.profile import Profile
-from aclnn.pytorch.compiler.nodes import example, hint, hints, is_item, positional, tensors_in
+from aclnn.pytorch.compiler.nodes import (
+    called_by_position,
+    example,
+    hint,
+    hints,
+    is_item,
+    overload_of,
+    positional,
+    tensors_in,
+)
 from aclnn.pytorch.compiler.rules import RULES, Unsupported
 from aclnn.pytorch.compiler.rules.conversions import to
 from aclnn.pytorch.compiler.rules.table import running_on
@@ -80,7 +89,7 @@ def evaluate(steps: Sequence[Step], inputs: Sequence[Any], device: str) -> list[
         try:
             return RULES[op].formula(dtype, *arguments)
         except (Unsupported, AclnnError, IndexError) as error:
-            raise Declined(str(_overload(op)), error) from None
+            raise Declined(str(overload_of(op)), error) from None
 
     with running_on(device):
         return _interpret(steps, inputs, record)
@@ -94,17 +103,9 @@ def run_in_pytorch(steps: Sequence[Step], inputs: Sequence[Any]) -> list[Any]:
             return arguments[0][arguments[1]]
         if op in ("aten::view", "aten::_unsafe_view"):
             return arguments[0].reshape(arguments[1])  # a region takes any strides
-        overload = _overload(op)
-        declared = list(zip(overload._schema.arguments, arguments))
-        keywords = {each.name: value for each, value in declared if each.kwarg_only}
-        return overload(*arguments[: len(declared) - len(keywords)], **keywords)
+        return called_by_position(overload_of(op), arguments)
 
     return _interpret(steps, inputs, run)
-
-
-def _overload(op: str) -> Any:
-    namespace, name, overload, *_ = (*op.replace("::", ".").split("."), "default")
-    return getattr(getattr(getattr(torch.ops, namespace), name), overload)
 
 
 def _interpret(

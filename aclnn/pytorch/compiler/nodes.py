@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -68,6 +69,19 @@ def positional(node: Any) -> list[Any]:
     """An op's arguments in the order of its schema, with the defaults filled in."""
     rest = node.target._schema.arguments[len(node.args) :]
     return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
+
+
+def overload_of(name: str) -> Any:
+    """From a name such as "aten::add.Tensor"."""
+    namespace, packet, overload, *_ = (*name.replace("::", ".").split("."), "default")
+    return getattr(getattr(getattr(torch.ops, namespace), packet), overload)
+
+
+def called_by_position(op: Any, arguments: Sequence[Any]) -> Any:
+    """With what `positional` gives."""
+    declared = zip(op._schema.arguments, arguments)
+    keywords = {each.name: value for each, value in declared if each.kwarg_only}
+    return op(*arguments[: len(arguments) - len(keywords)], **keywords)
 
 
 def name_of(node: Any) -> str:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from aclnn.dtypes import (
     FLOATS,
+    INT32,
+    INT64,
     NUMBERS,
     DType,
 )
@@ -27,6 +30,7 @@ from aclnn.selftest.rows import (
     promoted,
     sample,
     special,
+    ties,
     wrapping,
 )
 from aclnn.selftest.samples import (
@@ -216,6 +220,102 @@ def _tiling(shape: Shape, dtype: DType) -> Arguments:
     return {"input": maps_like(shape), "kernel_size": 2, "stride": 2}
 
 
+def _maxima(input: Array, counts: Shape, windows: Iterable[tuple[Any, Any]]) -> tuple[Array, Array]:
+    """`windows` has the index of each result, and that of its cells."""
+    numbers = np.arange(math.prod(input.shape[-2:])).reshape(input.shape[-2:])
+    out = np.zeros(input.shape[:-2] + counts)
+    indices = np.zeros(out.shape, np.int64)
+    for place, cells in windows:
+        own = numbers[cells].ravel()
+        values = input[cells].reshape(*input.shape[:-2], own.size)
+        last_nan = np.where(np.isnan(values), own, -1).max(-1)
+        out[place] = values.max(-1)
+        indices[place] = np.where(last_nan < 0, own[values.argmax(-1)], last_nan)
+    return out, indices
+
+
+def max_pool2d_with_indices(
+    input: Array,
+    kernel_size: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> tuple[Array, Array]:
+    sweep = Sweep(input.shape[-2:], kernel_size, stride, padding, dilation, ceil_mode)
+    return _maxima(input, sweep.counts, (each[:2] for each in sweep))
+
+
+def adaptive_max_pool2d(input: Array, output_size: Any) -> tuple[Array, Array]:
+    size = tuple(pair(output_size))
+    rows, columns = (
+        [slice(n * extent // count, math.ceil((n + 1) * extent / count)) for n in range(count)]
+        for extent, count in zip(input.shape[-2:], size)
+    )
+    windows = (((..., i, j), (..., rows[i], columns[j])) for i, j in np.ndindex(size))
+    return _maxima(input, size, windows)
+
+
+def to_maxima(grad_out: Array, input: Array, indices: Array, **window: Any) -> Array:
+    out = np.zeros(input.shape)
+    for each in np.ndindex(input.shape[:-2]):
+        np.add.at(out[each].reshape(-1), indices[each], grad_out[each])
+    return out
+
+
+def _torch_to_maxima(grad_out: Any, input: Any, indices: Any, **window: Any) -> Any:
+    if window and torch.nn.functional.max_pool2d(input, **window).shape != grad_out.shape:
+        raise ValueError("the gradient does not have the pool's shape")
+    zeros = torch.zeros_like(input).flatten(-2)
+    return zeros.scatter_add(-1, indices.flatten(-2), grad_out.flatten(-2)).view_as(input)
+
+
+def _from_maxima(shape: Shape, pooled: Shape, dtype: DType = INT64, /, **window: Any) -> Arguments:
+    grad, cells = (*shape[:-2], *pooled), between(0, math.prod(shape[-2:]) - 1)
+    indices = Input(grad, cells, dtype)
+    return {"grad_out": Input(grad), "input": Input(shape), "indices": indices, **window}
+
+
+def _on_lines(reference: Callable[..., Any]) -> Callable[..., Any]:
+    """A line is a map one cell high."""
+    neutral = {"kernel_size": 1, "stride": 1, "padding": 0, "dilation": 1, "output_size": 1}
+
+    def on_lines(input: Array, **options: Any) -> Any:
+        lifted = {key: (neutral[key], options[key]) for key in neutral.keys() & options.keys()}
+        results = reference(input[..., None, :], **options | lifted)
+        return [x[..., 0, :] for x in results] if type(results) is tuple else results[..., 0, :]
+
+    return widened(on_lines)
+
+
+def _line_pool(
+    kind: str, reference: Callable[..., Any], chips: Chips, *calls: Arguments, **fields: Any
+) -> Row:
+    first, *others = calls
+    return Row(
+        f"{kind}_pool1d",
+        _on_lines(reference),
+        NUMBERS if kind == "max" else FLOATS,
+        [
+            sample("odd", input=Input((2, 5, 137), MOSTLY_POSITIVE), **first),
+            *(
+                sample(name, input=Input((3, 20), MOSTLY_POSITIVE), **each)
+                for name, each in zip(("unbatched", "dilated"), others)
+            ),
+        ],
+        tolerance=0 if "max" in kind else 8,
+        chips=chips,
+        call=lambda shape, dtype: {"input": Input((*shape[:-1], 2, shape[-1])), **first},
+        least_rank=None,
+        gradients=[sample("small", input=Input((3, 11)), **first)],
+        sums="avg" in kind,
+        **{"oracle": in_torch(f"nn.functional.{kind}_pool1d"), **fields},
+    )
+
+
+_WITH_INDICES = {"out": promoted("input"), "indices": lambda arguments: INT64}
+_MAXIMUM_CHIPS = Chips("f16 f32", "same", excluded="310p 310b", own={"old": "f16", "950": "H I"})
+_ADAPTIVE_CHIPS = Chips("H f64", "same", excluded="310p 310b")
 _MAPS = Input((2, 3, 7, 9))
 _RAGGED = {"padding": 1, "ceil_mode": True}
 _OVERLAPPING = {"kernel_size": 3, "stride": 2, "padding": 1}
@@ -268,7 +368,7 @@ ROWS = [
         max_pools(),
         tolerance=0,
         oracle=_torch_max_pool2d,
-        chips=Chips("f16 f32", "same", excluded="310p 310b", own={"old": "f16", "950": "H I"}),
+        chips=_MAXIMUM_CHIPS,
         call=_tiling,
         least_rank=None,
         gradients=[
@@ -301,9 +401,109 @@ ROWS = [
         ],
         sums=True,
     ),
+    Row(
+        "max_pool2d_with_indices",
+        widened(max_pool2d_with_indices),
+        FLOATS,
+        [
+            sample("odd", input=Input(MAP, ties), **_OVERLAPPING),
+            sample("special", input=Input(SMALL_MAP, special), kernel_size=2, **_RAGGED),
+            sample("dilated", input=Input((3, 9, 12)), kernel_size=(2, 3), dilation=2),
+        ],
+        _WITH_INDICES,
+        tolerance=0,
+        oracle=in_torch("nn.functional.max_pool2d_with_indices"),
+        chips=Chips("H", "same", excluded="old"),
+        call=_tiling,
+        least_rank=None,
+        gradients=[sample("overlapping", input=_MAPS, **_OVERLAPPING)],
+    ),
+    Row(
+        "max_pool2d_with_indices_backward",
+        widened(to_maxima),
+        FLOATS,
+        [
+            Sample("odd", _from_maxima(MAP, (4, 19), **_OVERLAPPING)),
+            Sample("unbatched", _from_maxima((3, 4, 6), (2, 3), kernel_size=2)),
+        ],
+        oracle=_torch_to_maxima,
+        chips=Chips("H", excluded="old", own={"A2": "f32"}),
+        call=lambda shape, dtype: _from_maxima(
+            maps_like(shape).shape, (2, shape[-1] // 2), INT32, kernel_size=2
+        ),
+        least_rank=None,
+        gradients=[Sample("small", _from_maxima((3, 4, 6), (2, 3), kernel_size=2))],
+    ),
+    Row(
+        "adaptive_max_pool2d",
+        widened(adaptive_max_pool2d),
+        FLOATS,
+        [
+            sample("odd", input=Input(MAP, ties), output_size=(3, 11)),
+            sample("special", input=Input(SMALL_MAP, special), output_size=(13, 4)),
+            sample("tiles", input=Input((3, 10, 12)), output_size=(1, 3)),
+        ],
+        _WITH_INDICES,
+        tolerance=0,
+        oracle=in_torch("nn.functional.adaptive_max_pool2d_with_indices"),
+        chips=_ADAPTIVE_CHIPS,
+        call=lambda shape, dtype: {"input": maps_like(shape), "output_size": (3, 5)},
+        least_rank=None,
+        gradients=[sample("ragged", input=_MAPS, output_size=(3, 11))],
+    ),
+    Row(
+        "adaptive_max_pool2d_backward",
+        widened(to_maxima),
+        FLOATS,
+        [Sample("odd", _from_maxima(MAP, (3, 11)))],
+        oracle=_torch_to_maxima,
+        chips=Chips("H", "same", excluded="old"),
+        call=lambda shape, dtype: _from_maxima(maps_like(shape).shape, (3, 5)),
+        least_rank=None,
+        gradients=[Sample("small", _from_maxima((3, 4, 6), (2, 3)))],
+    ),
+    _line_pool(
+        "max",
+        max_pool2d,
+        _MAXIMUM_CHIPS,
+        _OVERLAPPING,
+        {"kernel_size": 4, **_RAGGED},
+        {"kernel_size": 3, "dilation": 2},
+        # PyTorch pools no integers along a line.
+        oracle=lambda input, **window: torch.nn.functional.max_pool1d(input.double(), **window).to(
+            input.dtype
+        ),
+    ),
+    _line_pool(
+        "avg",
+        avg_pool2d,
+        _AVERAGE_CHIPS,
+        _OVERLAPPING,
+        {"kernel_size": 4, "count_include_pad": False, **_RAGGED},
+    ),
+    _line_pool(
+        "adaptive_avg", adaptive_avg_pool2d, _AVERAGE_CHIPS, {"output_size": 4}, {"output_size": 5}
+    ),
+    _line_pool(
+        "adaptive_max",
+        adaptive_max_pool2d,
+        _ADAPTIVE_CHIPS,
+        {"output_size": 4},
+        {"output_size": 5},
+        outputs=_WITH_INDICES,
+        oracle=in_torch("nn.functional.adaptive_max_pool1d_with_indices"),
+    ),
 ]
 
 RULES = """
+max_pool2d_with_indices f16 | indices=i32[2,2,2,32] |
+max_pool2d_with_indices f16 | indices=i16[2,2,2,32] | indices
+max_pool2d_with_indices_backward f32 | kernel_size=3 | grad_out
+max_pool2d_with_indices_backward adaptive_max_pool2d_backward f32 | indices=i64[2,2,1,1] | indices
+adaptive_max_pool2d_backward f16 | input=f16[2,3,4,64] | grad_out
+adaptive_max_pool2d f16 | output_size=2**40 | output_size
+max_pool1d avg_pool1d f16 | kernel_size=[2,2] | kernel_size
+max_pool1d avg_pool1d adaptive_avg_pool1d adaptive_max_pool1d f16 | input=f16[64] | input
 avg_pool2d f16 | kernel_size=[2] stride=[] padding=[0] |
 avg_pool2d f16 | kernel_size=[] | kernel_size
 avg_pool2d f16 | kernel_size=[2,2,2] | kernel_size

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from aclnn.dtypes import ALL, BOOL, FLOATS, INT64
-from aclnn.layout import with_extent
+from aclnn.layout import Shape, with_extent
 from aclnn.selftest.indices import (
     brackets,
     brackets_call,
@@ -96,6 +96,17 @@ def _distinct(call: Arguments) -> Arguments:
     index = call["index"]
     order = Input(index.shape, lambda random, shape, dtype: random.random(shape).argsort(), INT64)
     return {**call, "index": order}
+
+
+def masked_scatter(input: Array, mask: Array, source: Array) -> Array:
+    result, flags = np.broadcast_arrays(input, mask != 0)
+    result = result.copy()
+    result[flags] = source.ravel()[: flags.sum()]
+    return result
+
+
+def _masked(shape: Shape, mask: Shape, source: Shape) -> Arguments:
+    return {"input": Input(shape), "mask": Input(mask, among(0, 1), BOOL), "source": Input(source)}
 
 
 _ELEMENTS, _SLICES, _BRACKETS = elements(), slices(), brackets()
@@ -213,9 +224,26 @@ ROWS = [
             Sample("small", {**_BRACKETS["apart"][0], "values": Input((4,)), "accumulate": True})
         ],
     ),
+    Row(
+        "masked_scatter",
+        widened(masked_scatter),
+        ALL,
+        [
+            Sample("odd", _masked((3, 5, 67), (3, 5, 67), (11, 67))),
+            Sample("broadcast", _masked((4, 1, 9), (6, 1), (216,))),
+            Sample("empty", _masked((0, 3), (3,), (0,))),
+        ],
+        tolerance=0,
+        oracle=lambda input, mask, source: input.masked_scatter(mask, source),
+        chips=_ON_NEW_CHIPS,
+        call=lambda shape, dtype: _masked(shape, shape, shape),
+        gradients=[Sample("small", _masked((3, 6), (6,), (4, 5)))],
+    ),
 ]
 
 RULES = """
+masked_scatter f16 | mask=i32[64] | mask
+masked_scatter f16 | mask=u8[3] | mask
 scatter scatter_add scatter_reduce index_add index_copy index_fill f16 | dim=-3 | dim
 scatter scatter_add scatter_reduce index_add index_copy index_fill f16 | index=i16[2] | index
 scatter scatter_add scatter_reduce f16 | src=f16[2,63] | src

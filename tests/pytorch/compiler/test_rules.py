@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from aclnn.pytorch.compiler.adapter import compile_aten
 from aclnn.pytorch.compiler.placement import Placer
+from aclnn.pytorch.compiler.resizing import resizes_kept_whole
 from aclnn.pytorch.compiler.rules import RULES
 from aclnn.pytorch.compiler.settings import read_options
 
@@ -220,9 +221,53 @@ def windows(x, y):
     )
 
 
+def indexing(x, y):
+    each, rows = y.detach().gt(0).long() * 3, torch.arange(4).flip(0)
+    repeated, mask = rows.clamp(max=2), y.detach() > 0
+    order = torch.arange(6).flip(0).expand(4, 6)
+    return (
+        *(y.gather(0, each), y.index_select(0, repeated), x[:, repeated - 2], y.take(each)),
+        *(y.scatter(1, order, x[0]), y.scatter(0, each, 2.0), y.scatter_add(0, each, x[1])),
+        y.detach().scatter(0, each, x.detach()[0], reduce="add"),
+        y.detach().scatter(0, each, 2.0, reduce="multiply"),
+        y.detach().scatter_reduce(0, each, x.detach()[0], "amax", include_self=False),
+        y.detach().index_reduce(0, repeated, x.detach()[0], "mean"),
+        *(y.index_add(0, repeated, x[0], alpha=2), y.index_copy(0, rows, x[1])),
+        *(y.index_fill(1, repeated, 3), y.detach().index_fill(-1, repeated, x.detach()[0, 0, 0])),
+        *(y.index_put([repeated], x[0], True), y.index_put([mask], x.detach()[0, 0, 0])),
+        *(y.detach().put(rows, y.detach()[:, 0]), y.detach().masked_scatter(mask, x.detach())),
+        *(functional.embedding(each, y, 3), aten._unsafe_index(y, [repeated])),
+    )
+
+
+def movement(x, y):
+    padded = [
+        functional.pad(each, (2, 1, 1, 0, 0, 1)[: 2 * rank], mode)
+        for rank, each in enumerate((y, x, x[None]), 1)
+        for mode in ("reflect", "replicate")
+    ]
+    return *padded, x.roll(5), y.repeat(2, 1, 3), functional.pixel_shuffle(x.view(4, 2, 6), 2)
+
+
+def resizing(x, y):
+    return (
+        functional.max_pool2d(x, 2),
+        functional.adaptive_max_pool2d(x, (3, 4)),
+        *(functional.interpolate(x, size=9, mode=mode) for mode in ("nearest", "linear")),
+        functional.interpolate(x[None], scale_factor=2),
+        functional.interpolate(x[None], size=(3, 7), mode="bilinear", align_corners=True),
+    )
+
+
+def decomposed(x, y):
+    x, y = x.detach(), y.detach()
+    return (functional.pixel_unshuffle(x, 2),)
+
+
 FUNCTIONS = [views, scatters, fills, arithmetic, activations, selections, reductions, rows]
 FUNCTIONS += [maths, divisions, rectifiers]
 FUNCTIONS += [statistics, orders, losses, batch_norms, products, windows]
+FUNCTIONS += [indexing, movement, resizing, decomposed]
 
 
 def with_gradients(function):
@@ -240,7 +285,8 @@ def with_gradients(function):
 
 
 def traced(function, inputs):
-    with torch._dispatch.python.enable_python_dispatcher():
+    static = torch.fx.GraphModule({}, torch.fx.Graph())
+    with torch._dispatch.python.enable_python_dispatcher(), resizes_kept_whole(static):
         graph = make_fx(function, tracing_mode="fake")(*inputs)
         return make_fx(torch.func.functionalize(graph), tracing_mode="fake")(*inputs)
 

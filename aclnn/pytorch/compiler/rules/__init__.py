@@ -3,6 +3,8 @@
 from aclnn.pytorch.compiler.rules import (
     calls,
     channel_norms,
+    decompositions,
+    indexing,
     losses,
     orders,
     plain,
@@ -10,6 +12,7 @@ from aclnn.pytorch.compiler.rules import (
     products,
     reductions,
     views,
+    windows,
 )
 from aclnn.pytorch.compiler.rules.table import RULES, Role, Rule, Unsupported
 
@@ -20,6 +23,8 @@ __all__ = [
     "Unsupported",
     "calls",
     "channel_norms",
+    "decompositions",
+    "indexing",
     "losses",
     "orders",
     "plain",
@@ -27,4 +32,5 @@ __all__ = [
     "products",
     "reductions",
     "views",
+    "windows",
 ]

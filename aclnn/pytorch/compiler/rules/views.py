@@ -10,9 +10,6 @@ from typing import Any
 from aclnn.api.traced import Traced
 from aclnn.dtypes import FLOAT32, INT64, DType, Number
 from aclnn.l0ops import movement
-from aclnn.l0ops.graph import Value, composite, scalar
-from aclnn.l0ops.indexing import position
-from aclnn.l0ops.pointwise import convert
 from aclnn.layout import Shape, with_extent
 from aclnn.pytorch.compiler.rules.conversions import checked, filled, rounded, to
 from aclnn.pytorch.compiler.rules.table import Role, ops, require, rule, traced
@@ -110,13 +107,6 @@ def _split(dtype: DType, x: Traced, size: int, dim: int) -> list[Traced]:
     return [_slice(dtype, x, dim, start, start + size, 1) for start in starts]
 
 
-@rule("flip")
-def _flip(dtype: DType, x: Traced, dims: Shape) -> Traced:
-    for dim in dims if x.ndim else ():
-        x = _sliced(x, dim, range(x.shape[dim])[::-1])
-    return x
-
-
 @rule("cat")
 def _cat(dtype: DType, tensors: Sequence[Traced], dim: int) -> Any:
     return ops.cat([to(each, dtype) for each in tensors], dim)
@@ -124,7 +114,7 @@ def _cat(dtype: DType, tensors: Sequence[Traced], dim: int) -> Any:
 
 @rule("stack")
 def _stack(dtype: DType, tensors: Sequence[Traced], dim: int) -> Any:
-    return _cat(dtype, [_unsqueeze(dtype, each, dim) for each in tensors], dim)
+    return ops.stack([to(each, dtype) for each in tensors], dim)
 
 
 @rule("slice_scatter")
@@ -189,37 +179,16 @@ rule("full_like fill.Scalar", FREE)(lambda dtype, x, value, *_: filled(value, x.
 rule("scalar_tensor", FREE)(lambda dtype, value, *_: filled(value, (), dtype))
 
 
-@composite("Range")
-def _integers(*, start: int, step: int, count: int) -> Value:
-    first, stride = (scalar(each, (count,), INT64) for each in (start, step))
-    return position((count,), 0, INT64) * stride + first
-
-
 @rule("arange.start_step", FREE)
-def _arange(dtype: DType, start: int, end: int, step: int, *_: Any) -> Traced:
+def _arange(dtype: DType, start: int, end: int, step: int, *_: Any) -> Any:
     require(all(type(each) is int for each in (start, end, step)), "it counts in fractions")
     require(not dtype.is_half, "PyTorch counts in 16 bits")
     require(step and (end - start) * step >= 0, "its step leads away from its end")
-    count = len(range(checked(start, dtype), checked(end, dtype), step))
     # PyTorch adds the steps in floats, so they must be exact there.
     limit = 1 << (24 if dtype is FLOAT32 else 53)
     require(dtype is INT64 or max(abs(start), abs(end)) <= limit, f"it counts in {dtype}")
-    return traced(convert(_integers(start=start, step=step, count=count), dtype))
+    return ops.arange(checked(start, dtype), checked(end, dtype), step, dtype)
 
 
 rule("arange", FREE)(lambda dtype, end, *_: _arange(dtype, 0, end, 1))
 rule("arange.start", FREE)(lambda dtype, start, end, *_: _arange(dtype, start, end, 1))
-
-
-def _triangle(name: str, keeps: str) -> None:
-    @rule(name)
-    def formula(dtype: DType, x: Traced, diagonal: int) -> Any:
-        rows, columns = x.shape[-2:]
-        diagonal = max(-rows, min(diagonal, columns))
-        limits = reshaped(_arange(INT64, diagonal, diagonal + rows, 1), (rows, 1))
-        kept = getattr(ops, keeps)(_arange(INT64, 0, columns, 1), limits)
-        return ops.where(kept, x, filled(0, (), dtype))
-
-
-_triangle("tril", "le")
-_triangle("triu", "ge")
