@@ -10,7 +10,7 @@ import bisect
 import enum
 import itertools
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from aclnn.api import syntax
 from aclnn.api.forms import Form, Recording, Tape
@@ -37,6 +37,10 @@ class Work(enum.IntEnum):
     KERNEL = 3
     PRODUCT = 4
     WINDOWS = 5  # its map is padded by the kernel before it, so no cut may part them
+
+
+_VIEWS = Work.NONE, Work.VIEW
+_KERNELS = Work.KERNEL, Work.PRODUCT, Work.WINDOWS
 
 
 class Call(NamedTuple):
@@ -71,8 +75,8 @@ class Cuts:
         return cuts if cuts and len(cuts._starts) > MIN_CUTS else None
 
     def __init__(self, recording: Recording) -> None:
-        self._arguments = count = recording.argument_tensors
-        self._calls: list[Call] = []
+        self._arguments = recording.argument_tensors
+        self._calls = calls = _calls_of(recording)
         self._starts = [0]  # of the pieces, among the calls
         self._views: dict[int, Call] = {}  # the call that makes each, in the planner's sense
         self._bases: dict[int, int] = {}  # the tensor under those
@@ -80,35 +84,23 @@ class Cuts:
         self._copies: set[int] = set()  # those of them that only their strides can tell from copies
         self._after_kernel: set[int] = set()
         self._targets: set[tuple[int, int]] = set()  # of each write, with its piece's start
-        works: dict[Form, Work] = {}
-        tape, at, numbers, last = recording.tape, 0, 0, None
-        while at < len(tape):
-            form = tape[at]
-            assert isinstance(form, Form)
-            work = works.get(form)
-            if work is None:
-                work = works[form] = _work_of(form)
-            sources: Sequence[int] = tape[at + 1 : (at := at + 1 + form.operands)]  # type: ignore[assignment]
-            results = range(count, count := count + len(form.made))
-            call = Call(
-                form, work, sources, results, range(numbers, numbers := numbers + form.numbers)
-            )
-            self._calls.append(call)
-            if work <= Work.VIEW:
+        # The last kernel's results, and the place after it and after any writes that follow it.
+        fresh, after = range(0), 0
+        for place, call in enumerate(calls, 1):
+            form, work, sources, results, _ = call
+            if work in _VIEWS:
                 self._add_view(call)
                 continue
-            if form.written:
-                self._targets.update((sources[each], self._starts[-1]) for each in form.written)
-            if not results:
-                last = last and (len(self._calls), last[1])  # a write stays with what it writes
-                continue
             bases = [self._bases.get(each, each) for each in sources]
-            if work is Work.PRODUCT and last and any(each in last[1] for each in bases):
-                self._starts.append(last[0])
-            if work >= Work.KERNEL or not self._after_kernel.isdisjoint(bases):
+            if work is Work.PRODUCT and any(each in fresh for each in bases):
+                self._starts.append(after)
+            for each in form.written:
+                self._targets.add((sources[each], self._starts[-1]))
+                after = place
+            if results and (work in _KERNELS or not self._after_kernel.isdisjoint(bases)):
                 self._after_kernel.update(results)
-                last = len(self._calls), results
-        self._has_windows = Work.WINDOWS in works.values()
+                fresh, after = results, place
+        self._has_windows = Work.WINDOWS in {each.work for each in calls}
         self.written = {self._roots.get(each, each) for each, _ in self._targets}
 
     def _add_view(self, call: Call) -> None:
@@ -194,6 +186,21 @@ class Cuts:
 
     def _is_unclear(self, view: int) -> bool:
         return view in self._copies and self._roots[view] in self.written
+
+
+def _calls_of(recording: Recording) -> list[Call]:
+    works = {form: _work_of(form) for form in set(recording.tape) if isinstance(form, Form)}
+    entries: Any = iter(recording.tape)
+    calls, tensors, numbers = [], recording.argument_tensors, 0
+    for form in entries:
+        sources = tuple(itertools.islice(entries, form.operands))
+        results, own = (
+            range(tensors, tensors + len(form.made)),
+            range(numbers, numbers + form.numbers),
+        )
+        calls.append(Call(form, works[form], sources, results, own))
+        tensors, numbers = results.stop, own.stop
+    return calls
 
 
 def _piece(

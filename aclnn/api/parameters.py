@@ -270,16 +270,16 @@ def anything(
         return tensor(value, name, tensors)
     if value is None or (isinstance(value, str) and not isinstance(value, DTypeName)):
         return value
-    if is_number(value):
-        return numbers(value, name, tensors)
-    if is_dtype_object(value) or isinstance(value, DTypeName):
-        return Literal(DTypeName, str(as_dtype(value, name)))
     if isinstance(value, BRANCHES) and depth < MAX_NESTING:
         items = [
             anything(item, f"{name}[{key!r}]", tensors, depth + 1, numbers)
             for key, item in zip(keys_of(value), items_of(value))
         ]
         return branch_token(value, name, items)
+    if is_number(value):
+        return numbers(value, name, tensors)
+    if is_dtype_object(value) or isinstance(value, DTypeName):
+        return Literal(DTypeName, str(as_dtype(value, name)))
     if reader_for(value) is None:
         rule = (
             "must be a tensor, a number, a string, a dtype, None, or a list, tuple or dict of those"

@@ -10,8 +10,6 @@ from collections.abc import Collection, Iterable, Sequence, Set
 from attrs import define, evolve
 
 from aclnn.kernels.ir.builder import keeping
-from aclnn.kernels.ir.loops import Body, Nest
-from aclnn.kernels.ir.renaming import renamed
 from aclnn.kernels.merging import Refusal, merge
 from aclnn.planner.effects import Effects, Event
 from aclnn.planner.program import Group, LoopProgram
@@ -53,8 +51,6 @@ class _Fuser:
     def __init__(self, effects: Effects) -> None:
         self.refusals: dict[int, str] = {}
         self._effects = effects
-        self._met: set[tuple[Body, Body]] = set()
-        self._merges: dict[tuple[Nest, ...], Nest | Refusal] = {}  # by the renamed pair
         self._live: dict[int, _Cluster] = {}  # by position
         self._latest_readers: defaultdict[int, dict[_Cluster, None]] = defaultdict(dict)
         # For each event, positions in order. A concatenation may have thousands of both.
@@ -130,7 +126,7 @@ class _Fuser:
             place = late
         else:
             return Refusal("another launch must run between its writer and its reader")
-        nest = self._merge(early.group.nest, late.group.nest)
+        nest = merge(early.group.nest, late.group.nest)
         if isinstance(nest, Refusal):
             return nest
         group = Group(nest, early.group.steps | late.group.steps, early.group.family)
@@ -138,18 +134,6 @@ class _Fuser:
         if not merged.signals.isdisjoint(merged.awaits):
             return Refusal("one kernel would overwrite elements that it has yet to read")
         return merged
-
-    def _merge(self, first: Nest, second: Nest) -> Nest | Refusal:
-        """Repeated layers ask the same questions about other buffers."""
-        bodies = first.body, second.body
-        if bodies not in self._met:  # most pairs never return, and are not worth renaming
-            self._met.add(bodies)
-            return merge(first, second)
-        pair, back = renamed(first, second)
-        merged = self._merges.get(pair)
-        if merged is None:
-            merged = self._merges[pair] = merge(*pair)
-        return merged if isinstance(merged, Refusal) else back.of_nest(merged)
 
 
 def _position(cluster: _Cluster) -> int:

@@ -38,6 +38,12 @@ class Exact:
         return x / np.sqrt((x * x).mean(-1, keepdims=True) + eps) * gamma, None
 
     @staticmethod
+    def index_copy(x, dim, index, source):
+        x = x.copy()
+        x[index] = source
+        return x
+
+    @staticmethod
     def inplace_scatter_update(out, indices, updates, axis):
         out[0, indices[0] : indices[0] + updates.shape[1]] = updates[0]
 
@@ -314,6 +320,18 @@ def test_one_call_rebinding_and_profiling():
     assert len(aclnn.profile(executor, repeats=1).launches) == len(executor.plan.launches)
     assert_same_bits(out[0], results[0])
     assert executor.plan.to_html().count("MatMul") >= LAYERS
+
+
+def test_a_scatter_may_be_returned_and_cross_a_cut_and_a_segment_may_have_no_work():
+    def function(ops, x, state, table, start, layers):
+        results = []
+        for layer in layers:
+            x = ops.index_copy(ops.tanh(x @ layer["weight"]), 0, start, table[:2])
+            results.append(x)
+        ops.tanh(x @ layers[0]["plain"]) @ layers[1]["plain"]  # segments that nothing needs
+        return results
+
+    compare(function, arguments_for(random.Random(0)), "cpu")
 
 
 def writes_across_cuts(ops, x, state, table, start, layers):

@@ -133,6 +133,11 @@ JOBS = {
         spec(2 * n),
         fuse=False,
     ),
+    "repeated layers that each give a result": lambda n: planning(
+        lambda x, weight: every_stage(x, n, lambda y: aclnn.tanh(y @ weight))[1:],
+        spec(32, 32),
+        spec(32, 32),
+    ),
     "many lookups": lambda n: planning(
         lambda table, rows: [aclnn.embedding(table, each) for each in rows],
         spec(5, 4),
@@ -200,7 +205,7 @@ def test_each_buffer_gets_the_lowest_gap_that_holds_it(seed):
         assert offsets[buffer] == min(free)
 
 
-def test_repeated_layers_are_merged_and_scheduled_once_and_keep_their_own_tensors():
+def test_repeated_layers_in_a_whole_plan_are_scheduled_once_and_keep_their_own_tensors():
     def network(library, x, layers):
         for weight, bias, rate in layers:
             x = library.tanh(x @ weight * 0.25 + bias) * rate
@@ -208,14 +213,13 @@ def test_repeated_layers_are_merged_and_scheduled_once_and_keep_their_own_tensor
 
     operator, x = aclnn.compose(functools.partial(network, aclnn)), noise((32, 32))
     work = []
-    for count in (5, 20):
+    for count in (4, 8):
         layers = [
             (noise((32, 32), scale=0.2, seed=n), noise(32, seed=n), 0.5) for n in range(count)
         ]
         lines = lines_run(planning(operator, x, layers))
-        names = "schedule_contraction", "_merge_epilogue"
-        work.append([total for code, total in lines.items() if code.co_name in names])
+        work.append([n for code, n in lines.items() if code.co_name == "schedule_contraction"])
         assert_near(operator(x, layers), network(np, x.astype(float), layers), 1e-4, 1e-5)
         layers[3] = *layers[3][:2], 2.0  # which borrows the plan
         assert_near(operator(x, layers), network(np, x.astype(float), layers), 1e-4, 1e-5)
-    assert len(work[0]) == 2 and work[0] == work[1]
+    assert len(work[0]) == 1 and work[0] == work[1]

@@ -152,7 +152,7 @@ class CpuTarget:
         return CpuKernel(sections, self.machine, checks_of(nests))
 
     def _section(self, nest: Nest) -> Section | TiledSection:
-        (key,), back = renamed(nest)
+        key, back = renamed(nest)
         section = self._sections.get(key)
         if section is None:
             section = self._sections[key] = self._new_section(key)

@@ -9,16 +9,14 @@ from aclnn.kernels.ir.relocation import Relocation
 FIRST_IDENTITY = 1 << 62
 
 
-def renamed(*nests: Nest) -> tuple[tuple[Nest, ...], Relocation]:
-    """With new names for their buffers, in the same order, and their scalars; and the way back."""
-    buffers = sorted({each.buffer for nest in nests for each in nest.accesses if each.buffer >= 0})
-    identities = dict.fromkeys([each.identity for nest in nests for each in nest.scalars])
+def renamed(nest: Nest) -> tuple[Nest, Relocation]:
+    """With new names for its buffers, in the same order, and its scalars; and the way back."""
+    buffers = dict(enumerate(sorted({each.buffer for each in nest.accesses if each.buffer >= 0})))
+    own = dict.fromkeys([each.identity for each in nest.scalars])
+    identities = dict(enumerate(own, FIRST_IDENTITY))
     there = Relocation(
-        {old: (new, 0) for new, old in enumerate(buffers)},
-        {old: new for new, old in enumerate(identities, FIRST_IDENTITY)},
+        {old: (new, 0) for new, old in buffers.items()},
+        {old: new for new, old in identities.items()},
     )
-    back = Relocation(
-        {new: (old, 0) for new, old in enumerate(buffers)},
-        dict(enumerate(identities, FIRST_IDENTITY)),
-    )
-    return tuple(map(there.of_nest, nests)), back
+    back = Relocation({new: (old, 0) for new, old in buffers.items()}, identities)
+    return there.of_nest(nest), back
