@@ -9,17 +9,19 @@ from __future__ import annotations
 import bisect
 import enum
 import itertools
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from aclnn.api import syntax
 from aclnn.api.forms import Form, Recording, Tape
+from aclnn.kernels.target import Target
 from aclnn.l0ops.attention.primitives import ATTEND
 from aclnn.l0ops.graph import INPUT, Alias, Composite, Reduce, Rowwise, Value, View, postorder
 from aclnn.l0ops.movement import BROADCAST
 from aclnn.l0ops.products import DOT
 from aclnn.l0ops.windows import UNWINDOW, WINDOWS
-from aclnn.planner.products import has_own_kernel
+from aclnn.planner.products import has_own_kernel, is_for_a_library
 
 # With fewer, a plan is quick to make anyway.
 MIN_CUTS = 8
@@ -124,11 +126,11 @@ class Cuts:
         follows = self._bases.get(result, result) in self._after_kernel
         return follows and not (rank == 4 and self._has_windows)
 
-    def pieces(self, results: Sequence[int], fuse: bool) -> list[Piece] | None:
+    def pieces(self, results: Sequence[int], fuse: bool, target: Target) -> list[Piece] | None:
         """None if the recording should be planned whole."""
-        for target, start in self._targets:
+        for tensor, start in self._targets:
             earlier = range(self._arguments, self._calls[start].results.start)
-            if target in self._copies or self._roots.get(target, target) in earlier:
+            if tensor in self._copies or self._roots.get(tensor, tensor) in earlier:
                 return None
         # A result is written where it is made, unless it may change after that.
         places: dict[int, list[int]] = {}
@@ -140,7 +142,10 @@ class Cuts:
         pieces: list[Piece] = []
         crossing: set[int] = set()
         budget = 2 * len(self._calls)  # views are made again in each piece that reads them
-        spans = itertools.pairwise([*self._starts, len(self._calls)])
+        stored = self._stored_reshapes(target)
+        starts = (start + (start in stored) for start in self._starts)
+        reshapes = {self._calls[start].results[0] for start in stored}
+        spans = itertools.pairwise([*starts, len(self._calls)])
         for start, stop in reversed(list(spans)):
             calls = self._calls[start:stop]
             made = range(calls[0].results.start, calls[-1].results.stop)
@@ -153,7 +158,7 @@ class Cuts:
                 if call.form.written or call.form.has_notes or not live.isdisjoint(call.results):
                     needed.append(call)
                     live.update(call.sources)
-            views, inputs = self._reached([each for each in live if each < made.start], fuse)
+            views, inputs = self._reached([n for n in live if n < made.start], fuse, reshapes)
             budget -= len(views) + len(needed)
             if budget < 0 or any(self._is_unclear(view.results[0]) for view in views):
                 return None
@@ -169,11 +174,41 @@ class Cuts:
         )
         return pieces[::-1] if is_worthwhile else None
 
-    def _reached(self, earlier: Collection[int], fuse: bool) -> tuple[list[Call], set[int]]:
+    def _stored_reshapes(self, target: Target) -> set[int]:
+        """The cuts that move past a reshape, as a library takes only a matrix that lies in memory.
+
+        The kernel before then writes that matrix, and nothing has to copy it.
+        """
+        by_library = {
+            form
+            for form in {self._calls[start + 1].form for start in self._starts[1:-1]}
+            for value in postorder(form.made, lambda value: value.operands)
+            if value.node.op is DOT and has_own_kernel(value) and is_for_a_library(value, target)
+        }
+        readers = Counter(n for call in (self._calls if by_library else ()) for n in call.sources)
+        found = set()
+        for start in self._starts[1:-1] if by_library else ():
+            view, product = self._calls[start : start + 2]
+            if view.work is Work.NONE and product.form in by_library:
+                (parent,), (result,) = view.sources, view.results
+                source = self.value_of(parent) if parent in self._after_kernel else None
+                is_reshape = source is not None and source.size == view.form.made[0].size
+                is_alone = readers[parent] == 1 and self.written.isdisjoint((parent, result))
+                if is_reshape and is_alone and result in product.sources:
+                    found.add(start)
+        return found
+
+    def _reached(
+        self, earlier: Collection[int], fuse: bool, stored: Collection[int]
+    ) -> tuple[list[Call], set[int]]:
         """For tensors of earlier pieces, the views to make again, and what must be in memory."""
         views, inputs = {}, set()
         for tensor in earlier:
-            while (call := self._views.get(tensor)) and self._is_made_again(call, fuse):
+            while (
+                (call := self._views.get(tensor))
+                and tensor not in stored
+                and self._is_made_again(call, fuse)
+            ):
                 views[tensor], (tensor,) = call, call.sources
             inputs.add(tensor)
         return [views[each] for each in sorted(views)], inputs

@@ -75,14 +75,15 @@ def _prepare(
     tree, results = _deliver(cuts, recording, tensors, updated, invocation[4][0])
     tensors.check_written(updated)
     slots = list(results)
-    pieces = cuts.pieces(list(results.values()), invocation[2])
+    planner = _Planner(recording.name, invocation, tensors.device)
+    pieces = cuts.pieces(list(results.values()), invocation[2], planner.target)
     if pieces is None:
         raise _Indivisible
 
     numbers: list[Number] = []
     blanked(closure, numbers)
     uses = uses[len(uses) - len(numbers) :]
-    planner, linker = _Planner(recording.name, invocation, tensors.device), Linker(tensors.names)
+    linker = Linker(tensors.names)
     # For each of the recording's tensors that is in memory, its buffer and its layout.
     tokens: list[Token] = [tensors.packed.get(*each) for each in enumerate(tensors.layouts)]
     stored = {slot: (slot, tokens[slot]) for slot in range(tensors.input_count)}

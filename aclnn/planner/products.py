@@ -37,10 +37,7 @@ def assign_products(graph: Graph, target: Target) -> Graph:
         return graph
     large = list(filter(_is_large, dots))
     answers = {
-        dot: target.library(dot.operands[0].dtype)
-        for dot in large
-        if _suits_a_library(dot)
-        and target.wants_library(_sizes(dot), any(map(_is_quantized, dot.operands)))
+        dot: target.library(dot.operands[0].dtype) for dot in large if is_for_a_library(dot, target)
     }
     by_library = {dot for dot, answer in answers.items() if isinstance(answer, Library)}
     rounded = _only_rounded(graph, by_library)
@@ -108,6 +105,13 @@ def _sizes(dot: Value) -> ProductSizes:
 def has_own_kernel(dot: Value) -> bool:
     """Whether it is a contraction or a library's work, and so starts a kernel."""
     return bool(dot.size and dot.operands[0].size) and _is_large(dot) and _fills_tiles(dot)
+
+
+def is_for_a_library(dot: Value, target: Target) -> bool:
+    """Whether the target would give this large product to a library, if it has one."""
+    return _suits_a_library(dot) and target.wants_library(
+        _sizes(dot), any(map(_is_quantized, dot.operands))
+    )
 
 
 def _is_large(dot: Value) -> bool:

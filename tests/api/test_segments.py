@@ -247,6 +247,18 @@ def test_the_plan_that_is_read_computes_the_same(seed):
     assert executor.plan.kernels == executor._prepared.outline.kernels
 
 
+def test_a_reshape_before_a_cut_is_stored_for_a_library(cuda):
+    def shuffled(ops, x, own, shared):
+        return ops.tanh(x.reshape(ROWS, 4, 8).transpose(1, 0, 2)).transpose(1, 0, 2) * 0.5
+
+    def flattened(ops, x, own, shared):
+        return ops.reshape(x, (ROWS, WIDTH)) @ own.weight
+
+    arguments = arguments_for(random.Random(0))
+    linked, whole = compare(network([shuffled, flattened]), arguments, cuda)
+    assert len(linked.launches) <= len(whole.launches) + 1
+
+
 def test_a_chip_gets_the_same_steps_and_launches():
     arguments = arguments_for(random.Random(0))
     plans = compare(network([residual, dense]), arguments, "cpu", platform="910B4")

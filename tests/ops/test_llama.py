@@ -118,6 +118,10 @@ def test_thirty_layers_take_nine_launches_each():
     assert len(plan_at_model_size("float32", 128, 30).kernels) == 30 * 9 + 2
 
 
+def test_thirty_layers_take_ten_launches_each_beside_cublas(cuda):
+    assert len(plan_at_model_size("float32", 128, 30, cuda).kernels) == 30 * 10 + 2
+
+
 @pytest.mark.parametrize("weights", ["float32", "bfloat16", "int8", "int4"])
 def test_a_new_length_of_prompt_needs_no_new_code(weights):
     def modules(tokens):
