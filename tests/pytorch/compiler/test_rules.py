@@ -260,8 +260,13 @@ def resizing(x, y):
 
 
 def decomposed(x, y):
-    x, y = x.detach(), y.detach()
-    return (functional.pixel_unshuffle(x, 2),)
+    counts = torch.count_nonzero(x > 0), torch.count_nonzero(x > 0, (0, 2))
+    return (
+        *(functional.pixel_unshuffle(x, 2), functional.channel_shuffle(x, 2), y.rot90()),
+        *(x.frac(), x.detach().heaviside(y.detach()), x.deg2rad(), y.rad2deg(), x.nansum(1)),
+        *counts,
+        functional.huber_loss(x[0], y, delta=0.5),
+    )
 
 
 FUNCTIONS = [views, scatters, fills, arithmetic, activations, selections, reductions, rows]

@@ -24,7 +24,8 @@ from aclnn.pytorch.compiler.rules.table import RULES, Role, Unsupported, require
 
 # Only those whose decompositions give eager mode's values on PyTorch's OpInfo samples.
 DECOMPOSED = """
-    pixel_unshuffle
+    pixel_unshuffle channel_shuffle rot90 frac heaviside deg2rad rad2deg nansum
+    count_nonzero count_nonzero.dim_IntList huber_loss huber_loss_backward
 """
 
 
