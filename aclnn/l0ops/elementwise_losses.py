@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from aclnn.dtypes import Number
 from aclnn.l0ops.activation import rounded_once, sigmoid
 from aclnn.l0ops.graph import Value, scalar, with_vjp
+from aclnn.l0ops.maths import log1p, sign
 from aclnn.l0ops.movement import reshape
 from aclnn.l0ops.pointwise import absolute, equal, exp, less, log, maximum, select
 from aclnn.l0ops.reduction import SUM, reduce
-from aclnn.l0ops.statistics import signs
 
 
 class Loss(NamedTuple):
@@ -58,20 +58,14 @@ def _smooth(distance: Value, beta: Number) -> Value:
 
 def _smooth_slope(distance: Value, beta: Number) -> Value:
     if beta == 0:
-        return signs(distance)
+        return sign(distance)
     bend = scalar(beta, distance.shape, distance.dtype)
     is_outside = less(bend, absolute(distance))
-    return select(is_outside, signs(distance), distance / bend)
-
-
-def _log1p(x: Value) -> Value:
-    """The quotient undoes what rounding did to the sum."""
-    total = 1 + x
-    return select(equal(total, 1), x, log(total) * x / (total - 1))
+    return select(is_outside, sign(distance), distance / bend)
 
 
 def _logistic(x: Value, target: Value, weight: Value, pos_weight: Value) -> Value:
-    minus_log = maximum(-x, 0) + _log1p(exp(-absolute(x)))
+    minus_log = maximum(-x, 0) + log1p(exp(-absolute(x)))
     minus_log = with_vjp(minus_log, [x], lambda grad, x: -grad * sigmoid(-x))
     return ((1 - target) * x + ((pos_weight - 1) * target + 1) * minus_log) * weight
 
@@ -88,7 +82,7 @@ def _divergence(x: Value, target: Value, log_target: bool) -> Value:
 
 
 mse = _of_distance("MseLoss", lambda distance: distance * distance, lambda distance: 2 * distance)
-l1 = _of_distance("LpLoss", absolute, signs)
+l1 = _of_distance("LpLoss", absolute, sign)
 smooth_l1 = _of_distance("SmoothL1LossV2", _smooth, _smooth_slope)
 logistic = _loss("SigmoidCrossEntropyWithLogitsV2", _logistic, _logistic_slope)
 divergence = _loss("KLDiv", _divergence, lambda x, y, log_target: -(exp(y) if log_target else y))

@@ -9,8 +9,9 @@ from aclnn.dtypes import FLOAT64, INT32, DType, Number
 from aclnn.l0ops.bounds import Bound, bounds_of
 from aclnn.l0ops.graph import SCALAR, Value, composite, constant, scalar
 from aclnn.l0ops.indexing import Places, index_dtype
+from aclnn.l0ops.maths import is_finite
 from aclnn.l0ops.movement import reshape
-from aclnn.l0ops.pointwise import absolute, convert, equal, less, less_equal, minimum, select
+from aclnn.l0ops.pointwise import convert, equal, less_equal, minimum, select
 from aclnn.l0ops.reduction import MAX, MIN, SUM, reduce, spread
 from aclnn.l0ops.scatters import put_add
 from aclnn.l0ops.windows import pad
@@ -57,9 +58,9 @@ def histogram(x: Value, low: Value, high: Value, *, bins: int) -> Value:
 
 
 def _range_bounds(x: Value, low: Value, high: Value, *, bins: int) -> list[Bound]:
-    is_finite = less(absolute(low), math.inf) * less(absolute(high), math.inf)
+    are_finite = convert(is_finite(low) * is_finite(high), INT32)
     rule = "must be finite where `min` and `max` are equal, as it then gives the range"
-    return [Bound(convert(is_finite, INT32) - 1, 1, "input", rule)] * (low.node.op is not SCALAR)
+    return [Bound(are_finite - 1, 1, "input", rule)] * (low.node.op is not SCALAR)
 
 
 bounds_of(histogram, _range_bounds)

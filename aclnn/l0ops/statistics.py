@@ -10,14 +10,13 @@ from aclnn.l0ops.activation import rounded_once
 from aclnn.l0ops.arithmetic import power_of
 from aclnn.l0ops.graph import Reduce, Value, composite, scalar, vjp_of, with_vjp
 from aclnn.l0ops.indexing import index_dtype, position
+from aclnn.l0ops.maths import is_finite, sign
 from aclnn.l0ops.movement import broadcast_to, reshape, strided_slice
 from aclnn.l0ops.pointwise import (
     absolute,
     convert,
     equal,
     exp,
-    greater,
-    less,
     log,
     maximum,
     not_equal,
@@ -105,7 +104,7 @@ def moments(x: Value, dims: Shape, dtype: DType) -> tuple[Value, Value]:
     else:
         near = _divided(reduce(SUM, terms, dims), count)
     # The results do not depend on the point, so it gets no gradient.
-    near = with_vjp(select(less(absolute(near), math.inf), near, 0), [terms], lambda *_: None)
+    near = with_vjp(select(is_finite(near), near, 0), [terms], lambda *_: None)
     offsets = terms - spread(near, x)
     total, squares = reduce(SUM, offsets, dims), reduce(SUM, offsets * offsets, dims)
     residue = _divided(total, count)
@@ -146,11 +145,6 @@ vjp_of(log_sum_exp, widens=True)(
 )
 
 
-def signs(x: Value) -> Value:
-    """The slope of the magnitude, which is 0 at 0."""
-    return convert(greater(x, 0), x.dtype) - convert(less(x, 0), x.dtype)
-
-
 @rounded_once("LpNormV2")
 def vector_norm(x: Value, *, dims: Shape, order: Number) -> Value:
     if order == 2:
@@ -169,11 +163,11 @@ def _norm_vjp(grad: Value, out: Value, x: Value, *, dims: Shape, order: Number) 
     if order == 0:
         return None
     if order == 1:
-        return spread(grad, x) * signs(x)
+        return spread(grad, x) * sign(x)
     if order == 2:
         return x * spread(_zero_at_zero(grad / out, out), x)
     if order in (math.inf, -math.inf):
         chosen = convert(equal(absolute(x), spread(out, x)) + not_equal(x, x), x.dtype)
-        return spread(grad / reduce(SUM, chosen, dims), x) * chosen * signs(x)
-    slope = power_of(absolute(x) / spread(out, x), exponent=order - 1) * signs(x)
+        return spread(grad / reduce(SUM, chosen, dims), x) * chosen * sign(x)
+    slope = power_of(absolute(x) / spread(out, x), exponent=order - 1) * sign(x)
     return _zero_at_zero(_zero_at_zero(spread(grad, x) * slope, x), spread(out, x))
