@@ -59,6 +59,8 @@ def run_and_explain(
         _outside_the_recompilation_limit(frames) as isolation,
         _disable_current_modes(),
         torch.compiler.set_stance("default"),
+        # The backward pass keeps its graph, which one that reuses saved tensors' memory refuses.
+        torch._functorch.config.patch(donated_buffer=False),
         warnings.catch_warnings(action="ignore", category=RefusalWarning),
         Snapshot() as snapshot,
     ):

@@ -129,3 +129,8 @@ def test_a_key_value_cache_keeps_its_length():
         cache = model(tokens, use_cache=True).past_key_values
     assert aclnn.explain(model, tokens[:, :1], {"past_key_values": cache}).regions
     assert cache.get_seq_length() == 3
+
+
+def test_a_backward_pass_that_saves_its_own_tensors_at_dynamic_sizes():
+    report = aclnn.explain(torch.nn.LayerNorm(4), torch.randn(3, 4), backward=True, dynamic=True)
+    assert [each.kind for each in report.graphs] == ["forward", "backward"]
