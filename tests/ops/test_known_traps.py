@@ -376,3 +376,9 @@ def test_a_function_of_one_16_bit_sum_needs_no_missing_symbol(name, dtype):
     operator, x = aclnn.operators[name], noise((5, 64), dtype, scale=0.1)
     composed = aclnn.compose(lambda x: operator(aclnn.reduce_sum(x)))
     assert_same_bits(composed(x), operator(aclnn.reduce_sum(x)))
+
+
+@pytest.mark.parametrize(("dtype", "centre"), [("float32", 2.0**23), ("float64", 2.0**52)])
+def test_a_variance_far_from_zero_keeps_its_digits(dtype, centre):
+    x = array(centre + np.arange(1001) % 7, dtype)
+    assert_near(aclnn.var(x), np.var(np.arange(1001) % 7, ddof=1), 2 * np.finfo(dtype).eps)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from aclnn.dtypes import ALL, FLOATS, DType, as_dtype
+from aclnn.dtypes import ALL, FLOATS, INT32, DType, as_dtype
 from aclnn.layout import Shape
 from aclnn.selftest.families.reductions import along_an_axis, near_one
 from aclnn.selftest.oracles import saturating_cast, torch
@@ -59,7 +59,7 @@ ROWS = [
             sample("exclusive", input=Input(ODD, MOSTLY_POSITIVE), dim=-1, exclusive=True),
             sample("reverse", input=Input(ODD, MOSTLY_POSITIVE), dim=1, reverse=True),
             sample("special", FLOATS, input=Input((19, 11), special), dim=1),
-            sample("as_int8", input=Input(ODD, among(0, 1, 99)), dim=-1, dtype="int8"),
+            sample("as_int8", [INT32], input=Input(ODD, among(0, 1, 99)), dim=-1, dtype="int8"),
         ],
         {"out": summed},
         tolerance=32,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from aclnn.dtypes import ALL, FLOAT32, FLOAT64, FLOATS
+from aclnn.dtypes import ALL, FLOAT32, FLOATS
 from aclnn.layout import Shape
 from aclnn.selftest.families.reductions import BLOCK, along_last, over_axes, reduce_sum
 from aclnn.selftest.oracles import torch
@@ -73,7 +73,7 @@ def _variances() -> list[Sample]:
         *over_axes(),
         sample("biased", input=Input(ODD), dim=(1,), correction=0),
         sample("fraction", input=Input(ODD), dim=(1,), correction=0.5),
-        sample("far", (FLOAT32, FLOAT64), input=Input(ODD, between(999, 1001)), dim=(-1,)),
+        sample("far", [FLOAT32], input=Input(ODD, between(999, 1001)), dim=(-1,)),
         sample("of_nothing", input=Input((3, 0)), dim=(1,)),
     ]
 
