@@ -38,6 +38,8 @@ def ours(job, expected):
     is_composed = not isinstance(job.operator, str)
     operator = job.operator if is_composed else aclnn.operators[job.operator]
     result = operator(*job.arguments)
+    if isinstance(result, np.ndarray):  # of a job that takes no tensor
+        result = torch.from_numpy(result)
     outputs = {name: each for (name, _), each in zip(operator._outputs, as_list(result))}
     if is_composed or isinstance(result, list):
         outputs = {"out": result}

@@ -4,6 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
+import torch
 
 import aclnn
 from aclnn import TensorSpec
@@ -189,3 +190,48 @@ def test_counts_that_do_not_fit_are_reported():
         aclnn.adaptive_max_pool2d_backward(
             x[None, None], x[None, None], array([[[0, 3, 1]]], "int64")
         )
+
+
+def test_a_fill_of_many_rows_runs_along_them():
+    x, index = TensorSpec((64, 1024), "float32"), TensorSpec((4096,), "int64")
+    _, executor = aclnn.index_fill.get_workspace_size(x, 0, index, 0, out=x)
+    assert "x = 1024" in executor.plan.launches[-1].loops
+
+
+def _joined(library, x, index):
+    """The pieces lie along the axis whose order matters, and then along the other."""
+    wide, tall = library.cat([x, x * 2], 1), library.cat([x, x * 2], 0)
+    first = library.scatter(x, 1, library.cat([index, index], 1), wide)
+    return first, library.scatter_add(tall, 1, library.cat([index, index], 0), tall)
+
+
+# Each takes aclnn or torch.
+NEIGHBOURS = {
+    "joined": _joined,
+    "reshaped": lambda library, x, i: [
+        library.scatter(x.reshape(-1), 0, i.T.reshape(-1), x.T.reshape(-1)).reshape(4, 6).T
+    ],
+    "reduced": lambda library, x, i: [library.gather(library.scatter_add(x, 0, i, x), 1, i).sum(0)],
+    "padded": lambda library, x, i: [library.constant_pad_nd(library.gather(x * 2, 0, i), (1, 2))],
+    "counted": lambda library, x, i: [library.index_select(x, 0, library.cumsum(i[0] % 2, 0))],
+    "rearranged": lambda library, x, i: [
+        library.roll(library.repeat_interleave(library.flip(x, (1,)), 2, 1), (3,), (1,)).sum(1)
+    ],
+}
+
+
+@pytest.mark.parametrize("name", NEIGHBOURS)
+def test_beside_other_steps(name, device):
+    x, index = noise((6, 4)).round(), indices(4, 6, 4)
+    composed = aclnn.compose(lambda x, index: NEIGHBOURS[name](aclnn, x, index))
+    expected = NEIGHBOURS[name](torch, torch.tensor(x), torch.tensor(index))
+    for fuse in (True, False) if device == "cpu" else (True,):
+        found = run(composed, device, x, index, layout="transposed", fuse=fuse)
+        for ours, theirs in zip(found, expected, strict=True):
+            assert np.array_equal(ours, theirs.numpy())
+
+
+def test_autograd_through_a_list_with_a_whole_axis():
+    x, index = torch.ones(2, 3, requires_grad=True), torch.tensor([-1, 2, 0])
+    aclnn.index(x, [None, index]).sum().backward()
+    assert x.grad.tolist() == [[1, 0, 2]] * 2

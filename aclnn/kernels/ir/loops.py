@@ -309,11 +309,16 @@ class Nest:
     def in_memory_order(self) -> Nest:
         """With the axes that move least through memory innermost, among rows and within one."""
         stored = {store.access for store in self.body.stores}
+        sizes = list(map(self.footprint, self.accesses))
+        for store in (each for each in self.body.stores if len(each.operands) > 1):
+            sizes[store.access] = (
+                math.prod(self.extents) * self.accesses[store.access].dtype.itemsize
+            )
 
         def distance(axis: int) -> tuple[bool, int, int]:
             # A strided store costs more than a strided load, so it counts twice.
             contiguous = sum(
-                self.footprint(access) * (2 if number in stored else 1)
+                sizes[number] * (2 if number in stored else 1)
                 for number, access in enumerate(self.accesses)
                 if access.strides[axis] == 1
             )
