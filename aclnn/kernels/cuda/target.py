@@ -51,7 +51,7 @@ MAX_NESTS = 32
 MAX_BODIES = 8
 MAX_INSTRUCTIONS = 400
 # Spare capacity can double this, and a kernel's parameters end at 32,764 bytes.
-MAX_ARGUMENT_BYTES = 8 << 10
+MAX_ARGUMENT_BYTES = 12 << 10
 
 
 @frozen
