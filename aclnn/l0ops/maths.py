@@ -113,8 +113,8 @@ def logit(x: Value, *, eps: Number | None) -> Value:
 @rounded_once("LogitGrad")
 def logit_grad(grad: Value, x: Value, *, eps: Number | None) -> Value:
     low, high = _logit_bounds(x, 0 if eps is None else eps)
-    outside = less(x, low) + greater(x, high)
-    return select(outside, math.nan if eps is None else 0, grad / (x * (1 - x)))
+    inside = less_equal(low, x) * less_equal(x, high)
+    return select(inside, grad / (x * (1 - x)), math.nan if eps is None else 0)
 
 
 @rounded_once("Xlogy")

@@ -15,6 +15,7 @@ from aclnn.l0ops.pointwise import (
     fma,
     greater,
     greater_equal,
+    less,
     less_equal,
     maximum,
     minimum,
@@ -34,8 +35,8 @@ def _like(x: Value, *numbers: Number) -> Iterator[Value]:
 @rounded_once("Elu")
 def elu(x: Value, *, alpha: Number, scale: Number, input_scale: Number) -> Value:
     depth, slope, rate = _like(x, alpha, scale, input_scale)
-    is_positive = greater(x, 0)
-    return select(is_positive, x * slope, expm1(select(is_positive, 0, x) * rate) * (depth * slope))
+    is_negative = less(x, 0)
+    return select(is_negative, expm1(select(is_negative, x, 0) * rate) * (depth * slope), x * slope)
 
 
 @rounded_once("EluGrad")
@@ -43,9 +44,11 @@ def elu_grad(
     grad: Value, x: Value, *, alpha: Number, scale: Number, input_scale: Number, is_result: bool
 ) -> Value:
     depth, slope, rate = _like(x, alpha, scale, input_scale)
-    is_low = less_equal(x, 0)
-    height = x + depth * slope if is_result else exp(select(is_low, x, 0) * rate) * (depth * slope)
-    return grad * select(is_low, height * rate, slope)
+    is_positive, reach = greater(x, 0), depth * slope
+    if is_result:
+        return select(is_positive, grad * slope, grad * rate * (x + reach))
+    decay = exp(select(is_positive, 0, x) * rate)
+    return select(is_positive, grad * slope, grad * rate * reach * decay)
 
 
 @rounded_once("LeakyRelu")

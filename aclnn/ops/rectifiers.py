@@ -184,7 +184,7 @@ def log_sigmoid_backward(
     return rectifiers.log_sigmoid_grad(*call.broadcast(grad_out=grad_out, input=input))
 
 
-@operator("Hardtanh", dtypes=NUMBERS, relation=same, aten="hardtanh")
+@operator("Hardtanh", dtypes=NUMBERS, relation=same)
 def hardtanh(
     call: Call, input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0, out: Output = REQUIRED
 ) -> Tensor:
@@ -213,7 +213,7 @@ def hardtanh_backward(
     return rectifiers.hardtanh_grad(grad, x, low=min_val, high=max_val)
 
 
-@operator("Threshold", dtypes=NUMBERS, relation=same, aten="threshold")
+@operator("Threshold", dtypes=NUMBERS, relation=same)
 def threshold(
     call: Call, input: Tensor, threshold: Number, value: Number, out: Output = REQUIRED
 ) -> Tensor:

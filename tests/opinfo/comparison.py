@@ -40,7 +40,9 @@ ELEMENTWISE = EXACT | CHOOSING | APPROXIMATE
 # Far below 0 PyTorch's formula cancels, and in float64 nothing wider tells what is right.
 CANCELLING = {"gelu", "gelu_backward"}
 # At a NaN, PyTorch's vector loop and its scalar loop give different gradients.
-UNDECIDED_AT_NAN = {"hardtanh_backward", "hardswish_backward"}
+UNDECIDED_AT_NAN = {"hardtanh_backward", "hardswish_backward", "elu_backward", "logit_backward"}
+# Where a quotient overflows, its vector loop gives NaN and its scalar loop the true remainder.
+UNDECIDED_AT_OVERFLOW = {"fmod", "remainder"}
 # PyTorch updates a running mean, or folds it into a scale and a shift. Whether an infinity then
 # stays one or becomes NaN depends on where it stands, so any value that is not finite will do.
 NORMS = {
@@ -79,6 +81,8 @@ def difference(found, expected, precise, ops, *, strides=True, unit=0):
     elif found.is_floating_point() and not ops <= EXACT | CHOOSING and wrong.any():
         cancels = found.dtype is torch.float64 and ops & CANCELLING
         wrong &= ~_close(found, expected, precise(), ops <= ELEMENTWISE and not cancels, unit)
+    if ops & UNDECIDED_AT_OVERFLOW:
+        wrong &= ~(expected.isnan() & found.isfinite())
     if ops & NORMS:
         wrong &= found.isfinite() | expected.isfinite()
     if not wrong.any():

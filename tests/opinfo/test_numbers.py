@@ -46,7 +46,8 @@ CALLS = [
     *(call(f"{name}.Scalar", X, N) for name in ("fmod", "remainder", "floor_divide", *BITWISE)),
     *(call(f"bitwise_{side}_shift.Tensor_Scalar", X, N) for side in ("left", "right")),
     *(call(name, N, X) for name in ("remainder.Scalar_Tensor", "xlogy.Scalar_Self")),
-    *(call("div.Scalar_mode", X, N, rounding_mode=mode) for mode in ("floor", "trunc")),
+    # With "trunc", eager mode ends the process when it divides the least integer by -1.
+    call("div.Scalar_mode", X, N, rounding_mode="floor"),
     *(call(name, X, N) for name in ("xlogy.Scalar_Other", "elu", "celu", "softplus")),
     *(call("threshold", X, *numbers) for numbers in ((N, 5), (1, N))),
     call("lerp.Scalar", X, Y, N),

@@ -17,6 +17,7 @@ from tests.opinfo.comparison import (
     ELEMENTWISE,
     EXACT,
     UNDECIDED_AT_NAN,
+    UNDECIDED_AT_OVERFLOW,
     difference,
     without_ties,
 )
@@ -237,6 +238,8 @@ def run_trial(case, variant, choices, tally):
         for filling in FLOAT_FILLINGS if any(map(torch.is_floating_point, tensors)) else ():
             if filling == "special" and taken(reports) & UNDECIDED_AT_NAN:
                 filling = "infinite"
+            elif filling == "special" and taken(reports) & UNDECIDED_AT_OVERFLOW:
+                filling = "not tiny"
             given = [refilled(x, filling, choices) if x.is_floating_point() else x for x in tensors]
             compare(given, filling)
         # A sum of these depends on its order, and an integer may be an index to PyTorch's ops.

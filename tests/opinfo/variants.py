@@ -49,6 +49,8 @@ def _values(dtype, filling):
         return special_values(dtype)
     if filling == "infinite":
         return [each for each in special_values(dtype) if not math.isnan(each)]
+    if filling == "not tiny":
+        return [each for each in special_values(dtype) if not 0 < abs(each) < 1]
     narrows = filling == "extreme in float32" and dtype is torch.float64
     return extreme_values(torch.float32 if narrows else dtype)
 

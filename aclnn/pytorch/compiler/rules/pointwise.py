@@ -207,6 +207,16 @@ def _clamp(dtype: DType, x: Traced, low: Operand | None, high: Operand | None = 
 rule("clamp_max clamp_max.Tensor")(lambda dtype, x, high: _clamp(dtype, x, None, high))
 
 
+@rule("hardtanh")
+def _hardtanh(dtype: DType, x: Traced, *bounds: Number) -> Any:
+    return ops.hardtanh(x, *(rounded(checked(each, dtype), dtype) for each in bounds))
+
+
+@rule("threshold")
+def _threshold(dtype: DType, x: Traced, threshold: Number, value: Number) -> Any:
+    return ops.threshold(x, checked(threshold, dtype), rounded(checked(value, dtype), dtype))
+
+
 @rule("hardtanh_backward")
 def _hardtanh_backward(dtype: DType, grad: Traced, x: Traced, low: Number, high: Number) -> Any:
     wide, low, high = to(x, dtype.compute), checked(low, dtype), checked(high, dtype)
