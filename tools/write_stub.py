@@ -82,7 +82,7 @@ def stub():
     text += "".join(map(declare, REGISTRY.values()))
     twins = (name for name in aclnn.operators if name.startswith("inplace_"))
     text += "\n" + "".join(f"{name}: Any\n" for name in twins if name not in REGISTRY)
-    for words in (["format"], ["check", "--select", "I", "--fix-only"]):
+    for words in (["format"], ["check", "--select", "I,RUF022", "--fix-only"]):
         command = [sys.executable, "-m", "ruff", *words, "--stdin-filename", str(TARGET)]
         text = subprocess.check_output(command, input=text, text=True)
     return text
