@@ -336,6 +336,9 @@ class _Lowering:
         address = combine(steps, offset, len(self.extents))
         access = Access(buffer.number, root.dtype, address[0], address[1:])
         kind = StoreKind(attrs.get("combine", "write"))
+        if kind.is_ordered:
+            _, limits, distances = zip(*moves)
+            access = access._replace(span=bounds((0, *distances), limits))
         builder.store(access, self.ask(source, index), operands, kind)
         return builder.finish(self.extents, sum(self.region.reduced)).collapsed()
 

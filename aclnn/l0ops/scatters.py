@@ -13,11 +13,11 @@ from typing import Any
 
 from aclnn.dtypes import INT64
 from aclnn.l0ops.bounds import Bound, bounds_of
-from aclnn.l0ops.graph import Value, composite, constant, scalar, vjp_of
+from aclnn.l0ops.graph import CONSTANT, Value, composite, constant, scalar, vjp_of
 from aclnn.l0ops.indexing import GATHER, Places, gather, gather_at, index_dtype, position, rows_at
 from aclnn.l0ops.movement import broadcast_to, contiguous, reshape
 from aclnn.l0ops.pointwise import convert, equal, greater, maximum, select, widen
-from aclnn.l0ops.updates import Combine, Part, Target, private, scatter, target_of
+from aclnn.l0ops.updates import Combine, Part, Target, private, scatter, target_of, unset
 from aclnn.layout import Shape, with_extent
 
 
@@ -109,13 +109,28 @@ def _moves_slices(x: Value, indices: Sequence[Value], places: Places) -> bool:
 
 
 def _add_few(x: Value, source: Value, index: Value, places: Places) -> Value:
-    """Without a float32 copy of `x`. Each slice's terms are summed in the place of its last."""
+    """Without a float32 copy of `x`. Only a slice that gets several terms has a float32 sum.
+
+    That lies in the place of its last term. The other places are neither written nor read.
+    """
     own, last = _last_writers(x.shape, [index], places)
-    homes = gather_at(last, [index], places._replace(shape=own.shape)) - 1
-    wide = widen(source)
-    sums = scattered(_filled(0, wide), wide, [homes], places, "add")
-    total = widen(x) + gather_at(sums, [last - 1], places._replace(shape=x.shape))
-    return select(greater(broadcast_to(last, x.shape), 0), convert(total, x.dtype), x)
+    each = places._replace(shape=own.shape)
+    counts = scattered(_filled(0, last), _filled(1, own), [index], each, "add")
+    home, count = (gather_at(table, [index], each) for table in (last, counts))
+    is_last, is_shared, dim = equal(home, own), greater(count, 1), places.indexed[0]
+    wide, whole = widen(source), Part.whole(source.shape)
+    total_at = select(is_last * is_shared, own - 1, -1)
+    sums = scatter(Target(unset(wide), whole), _filled(0, wide), places.dims, {dim: total_at})
+    homes = {dim: select(is_shared, home - 1, -1)}
+    sums = scatter(Target(sums, whole), wide, places.dims, homes, "add")
+    terms = select(broadcast_to(is_shared, wide.shape), gather_at(sums, [total_at], places), wide)
+    if x.node.op is CONSTANT:
+        terms += x.node.attrs["value"]
+    else:
+        terms += widen(gather_at(x, [index], places))
+    starts = {dim: select(is_last, reshape(index, own.shape), -1)}
+    target = Target(private(x), Part.whole(x.shape))
+    return contiguous(scatter(target, convert(terms, x.dtype), places.dims, starts))
 
 
 def _varying(indices: Sequence[Value], places: Places) -> Shape:

@@ -21,6 +21,7 @@ from aclnn.l0ops.graph import (
     Value,
     View,
     composite,
+    constant,
     scalar,
 )
 from aclnn.l0ops.integers import floor_div, floor_mod
@@ -68,6 +69,12 @@ class Target(NamedTuple):
 
 def private(x: Value) -> Value:
     return Value(Node(PRIVATE, (x,), {}), x.shape, x.dtype)
+
+
+def unset(like: Value) -> Value:
+    """A first version that nothing fills. No element may be read before it is written."""
+    zeros = constant(0, like.shape, like.dtype)
+    return Value(Node(PRIVATE, (zeros,), {"unset": True}), like.shape, like.dtype)
 
 
 def is_version(x: Value) -> bool:

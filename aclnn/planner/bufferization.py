@@ -131,7 +131,7 @@ def _lower(
         buffer = buffers.by_value.get(value)
         if value in graph.checks:
             nests = lower_check(value, graph.checks[value], storage)
-        elif value in in_place or value.node.op is INPUT:
+        elif value in in_place or value.node.op is INPUT or "unset" in value.node.attrs:
             continue
         elif buffer is not None and buffer.number in wanted:
             nests = lower(value, buffer, storage)

@@ -78,7 +78,7 @@ def test_elements_that_meet_take_effect_in_order(name, reduce, combine, engine):
 def test_slices_are_summed_in_float32_and_a_bad_index_adds_to_none(dtype, rows, engine):
     x, source = array(np.zeros((rows, 75)), dtype), noise((140, 75), dtype, seed=1)
     index = indices(5, 140)
-    index[[3, 50, 139]] = rows, -1, 1 << 62
+    index[[3, 50, 139, 7]] = rows, -1, 1 << 62, min(rows - 1, 9)
     kept = (index >= 0) & (index < rows)
     sums = in_order(array(x), index[kept], array(source[kept]), np.add)
     result, failed = two_phases(aclnn.index_add, engine, x, x, 0, index, source)

@@ -254,6 +254,16 @@ class Write(Statement):
 
 
 @frozen
+class Where(Statement):
+    """Skips its body unless a bool holds, which no loop within changes."""
+
+    value: int
+
+    def heading(self) -> str:
+        return f"where v{self.value}"
+
+
+@frozen
 class PartialSums(Statement):
     """Turns those stores to the sums of this call's rows. Its body clears them."""
 

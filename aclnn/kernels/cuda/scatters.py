@@ -9,14 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from aclnn.dtypes import BOOL, INT8, INT64
 from aclnn.kernels.contiguity import contiguity
 from aclnn.kernels.cuda import instructions
 from aclnn.kernels.cuda.packs import PackWriter
 from aclnn.kernels.cuda.schedule import Style
-from aclnn.kernels.ir.builder import NestBuilder
-from aclnn.kernels.ir.loops import POSITION, Access, Axis, Instruction, Nest, Scalar
-from aclnn.kernels.scatters import moves_together
+from aclnn.kernels.ir.loops import Axis, Instruction, Nest
+from aclnn.kernels.scatters import in_storing_order, moves_together, with_owners_by_hash
 from aclnn.opcodes import Opcode
 
 WARP = 32
@@ -27,8 +25,6 @@ WANTED_THREADS = 1 << 16
 MAX_OWNERS = {Style.SCATTER: 32, Style.WARP_SCATTER: 256}
 # What each owner should have to do, in steps.
 MIN_STEPS = 32
-# 2^64 over the golden ratio. The high bits of a product with it deal out any evenly spaced numbers.
-_MIXER = 0x9E3779B97F4A7C15
 
 
 def team_of(style: Style) -> int:
@@ -37,18 +33,15 @@ def team_of(style: Style) -> int:
 
 def arranged_for_scatter(nest: Nest) -> tuple[Nest, Style]:
     """With an axis of each kind at least, and with owners if it gains by them."""
-    strides = nest.stores[0].strides
-    order = sorted(range(nest.parallel), key=lambda axis: -abs(strides[axis]))
-    nest = nest.collapsed([*order, *range(nest.parallel, len(nest.extents))])
+    nest = in_storing_order(nest)
     style = Style.WARP_SCATTER if _suits_a_warp(nest) else Style.SCATTER
     team = team_of(style)
     wanted = min(WANTED_THREADS // nest.rows, nest.row_length // MIN_STEPS) // team
     bits = min(wanted, MAX_OWNERS[style]).bit_length() - 1
+    nest = with_owners_by_hash(nest, bits) if bits > 0 else nest
     axes = [Axis(extent, axis, 1) for axis, extent in enumerate(nest.extents)]
-    before = [Axis(1 << max(bits, 0), None, 0)] * (bits > 0 or not nest.parallel)
-    after = [Axis(1, None, 0)] * (not nest.reduced)
-    nest = nest.with_axes([*before, *axes, *after], max(nest.reduced, 1))
-    return _with_owners(nest, bits) if bits > 0 else nest, style
+    before, after = ([Axis(1, None, 0)] * (not count) for count in (nest.parallel, nest.reduced))
+    return nest.with_axes([*before, *axes, *after], max(nest.reduced, 1)), style
 
 
 def _suits_a_warp(nest: Nest) -> bool:
@@ -60,24 +53,6 @@ def _suits_a_warp(nest: Nest) -> bool:
     along, across = contiguity(nest, {each: nest.footprint(each) for each in nest.loads}, (1,))
     is_dense = nest.stores[0].strides[nest.parallel - 1] == 1
     return along > across and not (is_dense and moves_together(nest, nest.parallel - 1))
-
-
-def _with_owners(nest: Nest, bits: int) -> Nest:
-    """The first axis counts them. Within a row, an element is known by its displacement."""
-    builder, (store,) = NestBuilder(), nest.body.stores
-    store = store.renumbered(builder.take(nest, store.inputs))
-    guard, distance = store.operands
-    mixed = builder.emit(
-        Opcode.MUL, INT64, (distance, builder.emit(Opcode.CONSTANT, INT64, (), _MIXER))
-    )
-    shift = builder.scalar(Scalar(-1 << 62, INT64, 64 - bits))
-    owner = builder.emit(Opcode.SHIFT_RIGHT, INT64, (mixed, shift))
-    # The shift keeps the sign, so owners count from below zero.
-    own = Access(POSITION, INT8, -1 << bits - 1, (1, *[0] * (len(nest.extents) - 1)))
-    is_own = builder.emit(Opcode.EQ, BOOL, (owner, builder.index(own, INT64)))
-    operands = builder.emit(Opcode.MUL, BOOL, (guard, is_own)), distance
-    builder.store(nest.stores[0], store.value, operands, store.kind)
-    return builder.finish(nest.extents, nest.reduced)
 
 
 class ScatterWriter(PackWriter):

@@ -127,6 +127,7 @@ class Access(NamedTuple):
     offset: int
     strides: Shape
     # Of a guarded load: the tensor's first and last element, counted from `offset`.
+    # Of an ordered store: its least and its greatest displacement.
     span: tuple[int, int] | None = None
     # Of a partial sum. That of the k-th run of so many rows lies `k * Nest.row_length` further on.
     rows_per_sum: int = 0

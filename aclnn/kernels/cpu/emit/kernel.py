@@ -44,6 +44,7 @@ from aclnn.kernels.cpu.schedule import (
     Strip,
     Tabulate,
     Totals,
+    Where,
     Write,
     X,
     Y,
@@ -137,6 +138,8 @@ class _Emitter:
                     self._vectors(statement, place)
                 case Branch():
                     self._branch(statement, place)
+                case Where():
+                    self._where(statement, place)
                 case Stage():
                     self._stage(statement, place)
                 case Tabulate():
@@ -256,6 +259,11 @@ class _Emitter:
         for holds in self._cases(self._hold(branch.bounds, evaluator)):
             inner = evaluator.unrolled(unrolling._replace(holding=holding) if holds else unrolling)
             self.write(branch.body if holds else branch.otherwise, place.within(inner))
+
+    def _where(self, where: Where, place: _Place) -> None:
+        (holds,) = place.evaluator.evaluate([where.value]).values()
+        with self.function.when(holds.lane(self.function.constant(0))):
+            self.write(where.body, place.within(place.evaluator.inner()))
 
     def _hold(self, bounds: Sequence[Bound], evaluator: Evaluator) -> list[Register]:
         """The conditions for those bounds to hold in a strip: at its first row, and at its last."""

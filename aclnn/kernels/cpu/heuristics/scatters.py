@@ -3,45 +3,55 @@
 from __future__ import annotations
 
 from aclnn.kernels.contiguity import contiguity
-from aclnn.kernels.cpu.heuristics.section import TASK_WORK, Draft, Section, nested, work_of
+from aclnn.kernels.cpu.heuristics.section import (
+    MIN_PARALLEL_WORK,
+    TASK_WORK,
+    Draft,
+    Section,
+    nested,
+    work_of,
+)
 from aclnn.kernels.cpu.heuristics.traffic import REGISTERS
 from aclnn.kernels.cpu.machine import CACHE_LINE, Machine
-from aclnn.kernels.cpu.schedule import Loop, LoopKind, Tail, Write, X, Y
+from aclnn.kernels.cpu.schedule import Loop, LoopKind, Tail, Where, Write, X, Y
 from aclnn.kernels.ir.loops import Nest
-from aclnn.kernels.scatters import moves_together
+from aclnn.kernels.scatters import in_storing_order, moves_together, with_owners_by_range
 
 MIN_VECTOR = 4
-# Of each row that a thread updates. Memory serves shorter pieces slowly.
-MIN_BLOCK_BYTES = 4 * CACHE_LINE
+# Threads divide a run only into pieces this long. Each one's prefetcher reads on into the next.
+BLOCK_BYTES = 16 << 10
+# Every owner tests every index, which must cost little beside its share of the runs.
+BYTES_PER_OWNER = 2 * CACHE_LINE
 
 
 def schedule_scatter(nest: Nest, machine: Machine, threads: int) -> Section:
     """The number of `threads` sizes the tasks, which changes no result."""
-    strides = nest.stores[0].strides
-    order = sorted(range(nest.parallel), key=lambda axis: -abs(strides[axis]))
-    nest = nest.collapsed([*order, *range(nest.parallel, len(nest.extents))])
+    nest = in_storing_order(nest)
     x = nest.parallel - 1
     is_dense = x >= 0 and nest.stores[0].strides[x] == 1 and nest.extents[x] >= MIN_VECTOR
     if is_dense and moves_together(nest, x):
-        return _in_vectors(Draft(nest, machine, x, range(x)), threads)
+        run_bytes = nest.extents[x] * nest.stores[0].dtype.itemsize
+        tasks = nest.rows // nest.extents[x] * -(-run_bytes // BLOCK_BYTES)
+        owners = min(threads // tasks, run_bytes // BYTES_PER_OWNER, nest.row_length)
+        if owners > 1 and work_of(nest) >= MIN_PARALLEL_WORK:
+            nest, x = with_owners_by_range(nest, owners), x + 1
+        return _in_vectors(Draft(nest, machine, x, range(x)))
     return _point_by_point(Draft(nest, machine, None, range(nest.parallel)), threads)
 
 
-def _in_vectors(draft: Draft, threads: int) -> Section:
+def _in_vectors(draft: Draft) -> Section:
     """One index moves a whole run of elements, as in an embedding's gradient."""
     nest, length, lanes = draft.nest, draft.extents[X], draft.machine.lanes
     gathers = sum(strides[X] not in (0, 1) for strides in draft.strides)
-    blocks, multiple = (
-        -(-threads // draft.units()),
-        MIN_BLOCK_BYTES // nest.stores[0].dtype.itemsize,
-    )
-    block = min(length, -(-length // (blocks * multiple)) * multiple)
+    block = min(length, BLOCK_BYTES // nest.stores[0].dtype.itemsize)
     write = (Write(nest.body.stores),)
     if gathers or length < REGISTERS * lanes:
         vectors = Loop(X, LoopKind.VECTOR, lanes, body=write)
     else:
         vectors = Loop(X, LoopKind.VECTOR, REGISTERS * lanes, Tail.REGISTERS, body=write)
-    tasks = draft.tasks(nested([Y, *draft.reduced], vectors), block)
+    (store,) = nest.body.stores
+    points = nested([Y, *draft.reduced], Where(store.operands[0], body=(vectors,)))
+    tasks = draft.tasks(points, block)
     return _section(draft, tasks, draft.units(block), work_of(nest, gathers))
 
 
