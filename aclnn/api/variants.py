@@ -10,6 +10,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from aclnn.api.checks import boolean, check_shape
@@ -25,6 +26,8 @@ from aclnn.platform.ascend.facts import document
 from aclnn.platform.profile import Profile
 
 _TWIN = "aclnnInplace"
+# Not a dict, which Dynamo would copy before it is filled.
+_FOUND = SimpleNamespace()
 
 
 class Variant(BuiltIn):
@@ -134,21 +137,36 @@ def _makers() -> dict[str, Callable[[], BuiltIn]]:
     return makers
 
 
+def _has(name: str) -> bool:
+    """If so, that operator is now an attribute of `_FOUND`."""
+    if name not in vars(_FOUND):
+        if make := _makers().get(name) if name not in REGISTRY else None:
+            operator: BuiltIn | None = make()
+        else:
+            owners = (each for each in REGISTRY.values() if name in each.aclnn_names)
+            operator = REGISTRY.get(name) or next(owners, None)
+        if operator is None:
+            return False
+        vars(_FOUND).setdefault(name, operator)
+    return True
+
+
+# What torch.compiler.assume_constant_result does: Dynamo runs the function, and does not trace it.
+_has._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _find(name: str) -> BuiltIn:
+    if not _has(name):
+        raise KeyError(name)
+    operator: BuiltIn = getattr(_FOUND, name)
+    return operator
+
+
 class _Operators(Mapping[str, BuiltIn]):
     """`aclnn.operators`."""
 
-    def __init__(self) -> None:
-        self._made: dict[str, BuiltIn] = {}
-
     def __getitem__(self, name: str) -> BuiltIn:
-        if found := REGISTRY.get(name) or self._made.get(name):
-            return found
-        if make := _makers().get(name):
-            return self._made.setdefault(name, make())
-        for each in REGISTRY.values():
-            if name in each.aclnn_names:
-                return self._made.setdefault(name, each)
-        raise KeyError(name)
+        return _find(name)
 
     def __iter__(self) -> Iterator[str]:
         own = (name for each in REGISTRY.values() for name in (each.name, *each.aclnn_names))
@@ -162,7 +180,3 @@ class _Operators(Mapping[str, BuiltIn]):
 
 
 OPERATORS: Mapping[str, BuiltIn] = _Operators()
-
-
-def _find(name: str) -> BuiltIn:
-    return OPERATORS[name]

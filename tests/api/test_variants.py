@@ -2,12 +2,14 @@
 
 import inspect
 import pickle
+import types
 
 import numpy as np
 import pytest
 import torch
 
 import aclnn
+from aclnn.api import variants
 from aclnn.api.variants import Variant, base_of
 from aclnn.dtypes import FLOAT32
 from aclnn.platform.ascend.facts import document
@@ -122,3 +124,13 @@ def test_integer_enums_do_beside_strings_in_cold_and_warm_calls():
     for wrong in (2, -1, True, 1.0, None):
         with pytest.raises(aclnn.AclnnError, match="0 for 'none', 1 for 'tanh'"):
             aclnn.gelu(x, wrong)
+
+
+def test_a_first_lookup_does_not_end_a_graph_of_torch_compile(monkeypatch):
+    monkeypatch.setattr(variants, "_FOUND", types.SimpleNamespace())
+
+    @torch.compile(backend="eager", fullgraph=True)
+    def function(x):
+        return aclnn.operators["aclnnClampMax"](aclnn.operators["aclnnAdds"](x, 2), 3)
+
+    assert function(torch.arange(3.0)).tolist() == [2, 3, 3]
