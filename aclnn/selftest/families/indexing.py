@@ -167,6 +167,7 @@ ROWS = [
         call=lambda shape, dtype: _summed_rows(5, shape),
         least_rank=None,
         gradients=[Sample("small", _summed_rows(5, (9, 3)))],
+        shares_schedules=True,
     ),
     Row(
         "gather",
@@ -190,6 +191,7 @@ ROWS = [
         call=lambda shape, dtype: slices_call(shape),
         least_rank=1,
         gradients=[Sample("small", slices()["middle"])],
+        shares_schedules=True,
     ),
     Row(
         "index",
@@ -202,6 +204,7 @@ ROWS = [
         call=brackets_call,
         least_rank=1,
         gradients=[Sample("small", brackets()["apart"][0])],
+        shares_schedules=True,
     ),
     Row(
         "one_hot",
@@ -220,6 +223,7 @@ ROWS = [
         call=lambda shape, dtype: _classes(shape, 3),
         least_rank=None,
         gradients=[],
+        shares_schedules=True,
     ),
     Row(
         "constant_pad_nd",

@@ -77,6 +77,7 @@ def _triangle(name: str, excluded: str) -> Row:
         call=lambda shape, dtype: {"input": Input(shape)},
         least_rank=2,
         gradients=[sample("small", input=SMALL, diagonal=1)],
+        shares_schedules=True,
     )
 
 
@@ -104,6 +105,7 @@ def _border_pad(kind: str, rank: int, chips: Chips) -> Row:
         oracle=lambda input, padding: getattr(torch.ops.aten, name)(input, padding),
         chips=chips,
         call=call,
+        shares_schedules=True,
         least_rank=None,
         gradients=[cropping]
         if rank < 3
@@ -133,6 +135,7 @@ ROWS = [
         call=lambda shape, dtype: {"start": shape[0] * 3, "dtype": str(dtype)},
         least_rank=None,
         gradients=[],
+        shares_schedules=True,
     ),
     Row(
         "stack",
@@ -149,6 +152,7 @@ ROWS = [
         chips=Chips("all", "cast", excluded="310b"),
         least_rank=None,
         gradients=[sample("small", tensors=[SMALL] * 2, dim=1)],
+        shares_schedules=True,
     ),
     Row(
         "flip",
@@ -179,6 +183,7 @@ ROWS = [
             "H I bool", "same", excluded="310b", own={"310p": "f16 f32 i8 u8 i32 i64 bool"}
         ),
         gradients=[sample("small", input=SMALL, shifts=(1, -2), dims=(0, 1))],
+        shares_schedules=True,
     ),
     Row(
         "repeat",
@@ -193,6 +198,7 @@ ROWS = [
         chips=Chips("all", "same", excluded="310b"),
         call=lambda shape, dtype: {"input": Input(shape), "repeats": (2,) * len(shape)},
         gradients=[sample("small", input=SMALL, repeats=(2, 1, 3))],
+        shares_schedules=True,
     ),
     Row(
         "repeat_interleave",
@@ -225,6 +231,7 @@ ROWS = [
                 output_size=8,
             ),
         ],
+        shares_schedules=True,
     ),
     _triangle("tril", "310p 310b"),
     _triangle("triu", "310b"),

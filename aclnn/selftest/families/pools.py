@@ -309,6 +309,7 @@ def _line_pool(
         least_rank=None,
         gradients=[sample("small", input=Input((3, 11)), **first)],
         sums="avg" in kind,
+        shares_schedules=True,
         **{"oracle": in_torch(f"nn.functional.{kind}_pool1d"), **fields},
     )
 
@@ -433,6 +434,7 @@ ROWS = [
         ),
         least_rank=None,
         gradients=[Sample("small", _from_maxima((3, 4, 6), (2, 3), kernel_size=2))],
+        shares_schedules=True,
     ),
     Row(
         "adaptive_max_pool2d",
@@ -461,6 +463,7 @@ ROWS = [
         call=lambda shape, dtype: _from_maxima(maps_like(shape).shape, (3, 5)),
         least_rank=None,
         gradients=[Sample("small", _from_maxima((3, 4, 6), (2, 3)))],
+        shares_schedules=True,
     ),
     _line_pool(
         "max",

@@ -132,6 +132,7 @@ ROWS = [
         chips=_ON_NEW_CHIPS,
         call=lambda shape, dtype: _with_src(elements_call(shape)),
         gradients=[Sample("small", _with_src(_PERMUTED))],
+        shares_schedules=True,
     ),
     Row(
         "scatter_add",
@@ -162,6 +163,7 @@ ROWS = [
             Sample("prod", _with_src(_SMALL, reduce="prod")),
             Sample("mean", _with_src(_SMALL, reduce="mean", include_self=False)),
         ],
+        shares_schedules=True,
     ),
     Row(
         "index_add",
@@ -187,6 +189,7 @@ ROWS = [
         chips=_ON_NEW_CHIPS,
         call=lambda shape, dtype: _with_source(slices_call(shape)),
         gradients=[Sample("small", _with_source(_distinct(_SLICES["middle"])))],
+        shares_schedules=True,
     ),
     Row(
         "index_fill",
@@ -204,6 +207,7 @@ ROWS = [
         chips=Chips("all", "same", excluded="old", own={"A2": "H i32 i64 bool"}),
         call=lambda shape, dtype: {**slices_call(shape), "value": 1},
         gradients=[Sample("small", {**_SLICES["middle"], "value": 2.5})],
+        shares_schedules=True,
     ),
     Row(
         "index_put",
@@ -223,6 +227,7 @@ ROWS = [
         gradients=[
             Sample("small", {**_BRACKETS["apart"][0], "values": Input((4,)), "accumulate": True})
         ],
+        shares_schedules=True,
     ),
     Row(
         "masked_scatter",

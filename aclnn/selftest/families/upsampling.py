@@ -78,6 +78,7 @@ def _rows(kind: str, rank: int, forward: Chips, backward: Chips) -> list[Row]:
             call=call,
             least_rank=None,
             gradients=[Sample(*each) for each in small.items()],
+            shares_schedules=rank == 1,
         ),
         Row(
             f"{name}_backward",
@@ -96,6 +97,7 @@ def _rows(kind: str, rank: int, forward: Chips, backward: Chips) -> list[Row]:
             least_rank=None,
             gradients=[Sample("ragged", undone(small["ragged"]))],
             sums=True,
+            shares_schedules=rank == 1,
         ),
     ]
 

@@ -134,3 +134,18 @@ def test_a_key_value_cache_keeps_its_length():
 def test_a_backward_pass_that_saves_its_own_tensors_at_dynamic_sizes():
     report = aclnn.explain(torch.nn.LayerNorm(4), torch.randn(3, 4), backward=True, dynamic=True)
     assert [each.kind for each in report.graphs] == ["forward", "backward"]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_interpolate_is_whole_at_static_sizes_and_ours_at_any(dynamic):
+    def function(x):
+        return torch.nn.functional.interpolate(x, scale_factor=1.5, mode="bilinear")
+
+    x, kernels = torch.rand(2, 3, 4, 6), torch.ops.aten.upsample_bilinear2d.vec.py_kernels
+    before = dict(kernels)
+    report = str(aclnn.explain(function, x, dynamic=dynamic))
+    assert ("upsample_bilinear2d" in report) != dynamic
+    assert ("_unsafe_index" in report) == dynamic and "mostly copies" not in report
+    compiled = torch.compile(function, backend="aclnn", dynamic=dynamic)
+    torch.testing.assert_close(compiled(x), function(x))
+    assert kernels == before
