@@ -163,8 +163,10 @@ def clamp(
     """min(max(input, `min`), `max`), so `max` wins where the bounds cross."""
     if min is None and max is None:
         raise invalid("min", "or `max` must be a number or a tensor", "None for both")
-    dtype, operands = call.working_dtype(), dict(call.operands)
-    for name, each in () if dtype.is_float else call.operands.items():
+    given = {"input": input, "min": min, "max": max}
+    dtype = call.working_dtype()
+    operands = {name: each for name, each in given.items() if each is not None}
+    for name, each in () if dtype.is_float else list(operands.items()):
         # An integer bound that wrapped would cut values that lie inside it.
         if not isinstance(each, Value):
             operands[name] = sorted((dtype.lowest, each, dtype.highest))[1]
