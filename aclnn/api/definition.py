@@ -8,7 +8,6 @@ each output's dtype. `preparation` then checks the outputs' shapes.
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -30,7 +29,7 @@ from aclnn.api.parameters import (
     tensor_list,
 )
 from aclnn.api.preparation import Output, misused_weight
-from aclnn.api.signatures import subclass_with_methods
+from aclnn.api.signatures import positional_parameters, subclass_with_methods
 from aclnn.dtypes import DType
 from aclnn.errors import AclnnError, Refusal, brief, invalid, missing
 from aclnn.l0ops.graph import Value
@@ -306,7 +305,7 @@ def operator(
 
     def register(definition: Callable[..., Any]) -> BuiltIn:
         public = name or definition.__name__
-        _, *parameters = inspect.signature(definition).parameters.values()
+        _, *parameters = positional_parameters(definition)
         kinds = {each.name: each.annotation for each in parameters}
         for parameter, kind in kinds.items():
             if kind not in KINDS:

@@ -38,6 +38,7 @@ def by_position(function: Callable[..., Any], signature: inspect.Signature) -> C
 
 
 _CALL_OPTIONS, _PLAN_OPTIONS = keywords("stream", "platform", "fuse"), keywords("platform", "fuse")
+_PHASE_ONE = "Phase 1: validate and plan. Returns the workspace's size in bytes, and an executor."
 _OUT = keywords("out")
 
 
@@ -74,6 +75,30 @@ def _method(
     return method
 
 
+class _OnFirstUse:
+    """A method that is made when it is first looked up."""
+
+    def __init__(self, make: Callable[[], FunctionType]) -> None:
+        self._make = make
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        method = self._make()
+        setattr(owner, method.__name__, method)
+        return method.__get__(instance, owner)
+
+
+def positional_parameters(function: Callable[..., Any]) -> list[Parameter]:
+    """Of a plain function that has no others, in a fraction of the time that `inspect` takes."""
+    code, defaults = function.__code__, function.__defaults__ or ()
+    assert not code.co_kwonlyargcount
+    kind, annotations = Parameter.POSITIONAL_OR_KEYWORD, function.__annotations__
+    filled = (Parameter.empty,) * (code.co_argcount - len(defaults)) + defaults
+    return [
+        Parameter(name, kind, default=default, annotation=annotations.get(name))
+        for name, default in zip(code.co_varnames, filled)
+    ]
+
+
 def subclass_with_methods(
     base: type[Base],
     name: str,
@@ -104,12 +129,14 @@ def subclass_with_methods(
             f"self._call({arguments}, {out}, stream, platform, fuse)",
             doc,
         ),
-        "get_workspace_size": _method(
-            f"{name}.get_workspace_size",
-            [*phase_one, *_PLAN_OPTIONS],
-            aliases,
-            f"self._plan({arguments}, {tuple_of(outputs)}, platform, fuse)",
-            "Phase 1: validate and plan. Returns the workspace's size in bytes, and an executor.",
+        "get_workspace_size": _OnFirstUse(
+            lambda: _method(
+                f"{name}.get_workspace_size",
+                [*phase_one, *_PLAN_OPTIONS],
+                aliases,
+                f"self._plan({arguments}, {tuple_of(outputs)}, platform, fuse)",
+                _PHASE_ONE,
+            )
         ),
     }
     return type(name, (base,), methods)
