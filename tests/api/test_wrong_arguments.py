@@ -197,7 +197,7 @@ def test_junk_around_a_pytorch_model(function):
 
 
 WORDS = [
-    *(each for each in TEXTS if type(each) is str),
+    *(each for each in TEXTS if type(each) is str and "\0" not in each),  # no argv has a NUL
     *map(str, EDGES),
     *("f32[2,4]", "f16[4]", "i8[]", "f32[2,4][1,2]", "f32[-1]", "f32[2][1,2]", "f32[1e3]", "q[2]"),
     *("f32[f32[2]]", "f32[2][2][2]", "f32[9999999999,9999999999]", "[f32[2],f32[2]]", "[1,2]"),

@@ -20,7 +20,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 aten = torch.ops.aten
 # Stand for the number, for tensors of the dtype under test, and for that dtype.
 N, X, Y, MASK, SQUARE, ROW, DTYPE = "N", "X", "Y", "MASK", "SQUARE", "ROW", "DTYPE"
-BATCH = "BATCH"
+BATCH, INDEX, SORTED = "BATCH", "INDEX", "SORTED"
+NAMES = X, Y, MASK, SQUARE, BATCH, INDEX, SORTED, N  # those of `tensors_of`, and the number
 COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge"
 BITWISE = "bitwise_and", "bitwise_or", "bitwise_xor", "__lshift__", "__rshift__"
 ARITHMETIC = "add", "sub", "mul", "div"
@@ -62,8 +63,17 @@ CALLS = [
     call("new_full", X, [3], N),
     call("full", [3], N, dtype=DTYPE),
     call("scalar_tensor", N, dtype=DTYPE),
-    call("var.correction", SQUARE, [1], correction=N),
-    call("var_mean.correction", SQUARE, [1], correction=N),
+    *(
+        call(f"{name}.correction", SQUARE, [1], correction=N)
+        for name in ("var", "var_mean", "std", "std_mean")
+    ),
+    *(call(name, X, 0, INDEX, N) for name in ("scatter.value", "index_fill.int_Scalar")),
+    call("scatter.value_reduce", X, 0, INDEX, N, reduce="add"),
+    call("index_add", X, 0, INDEX, Y, alpha=N),
+    call("searchsorted.Scalar", SORTED, N),
+    call("bucketize.Scalar", N, SORTED),
+    call("histc", SORTED, 4, -7, N),
+    call("linalg_vector_norm", SQUARE, N, [1]),
     call("arange.start_step", N, N, 2, dtype=DTYPE),
 ]
 PAIRS = [
@@ -164,6 +174,8 @@ def tensors_of(dtype):
         sample(torch.bool, 1) ^ (sample(torch.int8, 2) > 0),
         sample(dtype, 0)[-16:].view(4, 4),
         sample(dtype, 0)[-32:].view(2, 4, 4),
+        torch.arange(LENGTH) * 5 % LENGTH,
+        sample(dtype, 0)[-32:].sort().values,
     ]
 
 
@@ -188,10 +200,11 @@ def compiled_if_valid(function, values):
 
 @pytest.mark.parametrize("entry", share(CALLS, 8, "numbers"), ids=label)
 def test_numbers_at_the_edges(entry, tally):
-    dtypes = [torch.float32, *share(DTYPES[1:], 2, label(entry))]
+    # Some ops take only integers.
+    dtypes = dict.fromkeys([torch.float32, torch.int32, *share(DTYPES[1:], 1, label(entry))])
     for dtype, numbers in itertools.product(dtypes, EDGE_NUMBERS.values()):
         function, tensors = (
-            as_function(entry, dtype, (X, Y, MASK, SQUARE, BATCH, N)),
+            as_function(entry, dtype, NAMES),
             tensors_of(dtype),
         )
         if made := compiled_if_valid(function, [*tensors, numbers[0]]):
@@ -226,7 +239,7 @@ def test_numbers_that_change_under_torch_compile(entry, tally):
     for kind, dtypes in ((int, (torch.float16, *DTYPES[5:9])), (float, FLOATS[:3])):
         dtype, reports = choices.choice(dtypes), []
         function, tensors = (
-            as_function(entry, dtype, (X, Y, MASK, SQUARE, BATCH, N)),
+            as_function(entry, dtype, NAMES),
             tensors_of(dtype),
         )
         backend = functools.partial(compile_graph, settings=read_options(None), reports=reports)

@@ -259,6 +259,8 @@ def _unit(tensors, filling, ops):
     scale = scale_of(next(each.dtype for each in tensors if each.is_floating_point()), filling)
     if "binary_cross_entropy_with_logits" in ops:
         return scale * max(scale, 1)  # it sums products of inputs and targets, of either sign
+    if "native_batch_norm_backward" in ops and scale > 1:
+        return 1  # a large weight over a large deviation, and in a batch of two all of it cancels
     return 0 if ops - EXACT - CHOOSING - {"sum", "mean"} else scale
 
 
