@@ -125,8 +125,9 @@ def is_optional(row, key):
 
 
 def outputs_that_need(row, key):
-    """Those that every sample without that input leaves out."""
-    calls = [each.arguments for each in row.samples if key not in each.arguments]
+    """Those that every sample without that input leaves out, other than by a mask."""
+    calls = [each.arguments for each in row.samples]
+    calls = [call for call in calls if key not in call and "output_mask" not in call]
     if key in row.outputs or not calls:
         return []
     return [each for each in row.outputs if all(call.get(each, ...) is None for call in calls)]
