@@ -86,8 +86,9 @@ def selftest(
     choices = {Fusion.ON: [True], Fusion.OFF: [False], Fusion.BOTH: [True, False]}
     runs = [(case, fused) for case in cases for fused in choices.get(fuse, [profile.fuse])]
     errors = Console(stderr=True)
-    progress = track(
-        runs, "Testing", console=errors, transient=True, disable=not errors.is_terminal
+    # Older releases of rich print an empty line even for a disabled bar.
+    progress = (
+        track(runs, "Testing", console=errors, transient=True) if errors.is_terminal else runs
     )
     results = [run_case(case, device, platform, fused) for case, fused in progress]
     report = Report(device, profile.name, results)
