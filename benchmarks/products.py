@@ -49,6 +49,7 @@ ROTATION_BYTES = max(128 << 20, 4 * host().usable_cache_bytes)
 # A tiny weight would need thousands, and is a small part of what its layer reads.
 MAX_COPIES = 64
 GROUP = 32
+INT4 = "int4 along N", "int4 along K"  # the axis along which an int32 holds eight
 PROJECTOR_WIDTH = 2048
 
 
@@ -197,11 +198,12 @@ def in_format(name, depth, columns):
             return [(x, each) for each in packed], (x.float() @ weight.float()).to(x.dtype)
 
         return aclnn.matmul, calls, weight.nbytes
-    codes, group = (
-        torch.randint(-8, 8, (depth, columns), dtype=torch.int8),
-        GROUP * (name == "int4"),
-    )
-    weight = aclnn.convert_weight_to_int4_pack(codes.int()) if group else codes
+    weight = codes = torch.randint(-8, 8, (depth, columns), dtype=torch.int8)
+    group = GROUP * name.startswith("int4")
+    if name == "int4 along N":
+        weight = aclnn.convert_weight_to_int4_pack(codes)
+    elif name == "int4 along K":
+        weight = aclnn.convert_weight_to_int4_pack(codes.T.contiguous()).T
     scale = torch.rand(depth // group if group else 1, columns).half()
     stored = [(aclnn.pack(each), scale.clone()) for each in copies_of(weight, ROTATION_BYTES)]
     plain = codes * scale.float().repeat_interleave(group or depth, 0)
@@ -217,13 +219,13 @@ def in_format(name, depth, columns):
 
 
 def formats(wanted):
-    names = "float32", "float16", "bfloat16", "int8", "int4", "int8 by int8"
+    names = "float32", "float16", "bfloat16", "int8", *INT4, "int8 by int8"
     print("\n### Packed formats, as speed-ups over float32\n")
     print("At one row, the share of the machine's read bandwidth is in brackets.\n")
     print(f"| layer | {' | '.join(names)} |\n|---|" + "--:|" * len(names))
     read, size = limits.reading(ROTATION_BYTES)
     ratios = {f"one row of {name}, of read bandwidth": [] for name in names}
-    ratios |= {name: [] for name in ("one row, int4 / int8", "16 bits / float32")}
+    ratios |= {f"one row, {name} / int8": [] for name in INT4} | {"16 bits / float32": []}
     ratios |= {"128 rows, int8 by int8 / float32": [], "read bandwidth in GB/s": []}
     for layer in filter(wanted, ("BERT up", "BERT down", "TinyLlama attention")):
         depth, columns = LAYERS[layer]
@@ -240,7 +242,8 @@ def formats(wanted):
             if rows == 128:
                 ratios["128 rows, int8 by int8 / float32"].append(speeds["int8 by int8"])
             if rows == 1:
-                ratios["one row, int4 / int8"].append(speeds["int4"] / speeds["int8"])
+                for name in INT4:
+                    ratios[f"one row, {name} / int8"].append(speeds[name] / speeds["int8"])
                 ratios["read bandwidth in GB/s"].append(size / times["read"] / 1e9)
                 for name, (*_, moved) in stored.items():
                     share = moved / times[name] / (size / times["read"])

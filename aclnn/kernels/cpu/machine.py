@@ -19,7 +19,7 @@ _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 class Tuning:
     """How a family of processors behaves past the cache, which no feature flag tells.
 
-    A number is here only if the wrong one costs a kernel half as much time again, or more.
+    A number is here only if the wrong one slows a class of kernels by more than the noise.
     """
 
     # The most of the last level that a kernel counts on. A Xeon reports hundreds of megabytes, but
@@ -31,11 +31,13 @@ class Tuning:
     # Two streaming stores must not run this closely ahead of a load, counted within a page. Zen 3
     # then takes three times as long, and the precaution costs Zen 4 half as much time again.
     aliasing_bytes: int = 0
+    # On Zen, the loads of a plain sum run far ahead unaided, and prefetches cost a quarter more.
+    prefetches_sums: bool = True
 
 
 GENERIC = Tuning()
-ZEN3 = Tuning(cache_share_bytes=1 << 30, fill_caches=4, aliasing_bytes=256)
-ZEN4 = Tuning(cache_share_bytes=1 << 30, fill_caches=4)
+ZEN3 = Tuning(cache_share_bytes=1 << 30, fill_caches=4, aliasing_bytes=256, prefetches_sums=False)
+ZEN4 = Tuning(cache_share_bytes=1 << 30, fill_caches=4, prefetches_sums=False)
 # By LLVM's name for the processor. Any other is `GENERIC`.
 TUNINGS = {"znver1": ZEN3, "znver2": ZEN3, "znver3": ZEN3, "znver4": ZEN4, "znver5": ZEN4}
 

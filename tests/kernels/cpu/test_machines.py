@@ -73,3 +73,13 @@ def test_a_fill_streams_once_the_cache_stops_absorbing_it(tuning, caches, expect
         aclnn.inplace_fill_scalar.run(None, executor)
     assert streams(executor) == expected
     assert (out == 3).all()
+
+
+@pytest.mark.parametrize(("tuning", "expected"), [(GENERIC, True), (ZEN3, False)])
+def test_a_plain_sum_past_the_cache_prefetches_only_where_that_helps(tuning, expected):
+    x, out = np.ones((64, 4096), np.float32), np.empty(64, np.float32)
+    with planning_for(evolve(host(), tuning=tuning, cache_bytes=4 << 10)):
+        _, executor = aclnn.reduce_sum.get_workspace_size(x, [1], out=out)
+        aclnn.reduce_sum.run(aclnn.empty_workspace(executor), executor)
+    assert ("prefetch" in executor.plan.launches[0].loops) == expected
+    assert (out == 4096).all()

@@ -211,13 +211,27 @@ class _Rows:
         # The others are computed before anything is written, since an output may be an input.
         return (Compute(tuple(inputs_of(once))), *in_row, Write(once)) if once else in_row
 
+    def _sums_one_stream(self) -> bool:
+        """Whether it only adds up what it loads, from rows that lie end to end."""
+        draft, instructions = self.draft, self.body.instructions
+        totals = [instructions[number] for each in self.passes for number in each]
+        only_sums = all(
+            each.op is Opcode.REDUCE_SUM and instructions[each.operands[0]].op is Opcode.LOAD
+            for each in totals
+        )
+        return only_sums and all(
+            draft.stride_bytes(access, Y) == draft.extents[X] * draft.stride_bytes(access, X)
+            for access in self.traffic.fresh
+        )
+
     def _prefetch(self, sweep: int) -> Statements:
         """The first sweep waits for memory. The second keeps it busy with the next batch."""
         draft, traffic, nest = self.draft, self.traffic, self.draft.nest
         if draft.reduced or sweep != min(1, self.sweeps - 1):
             return ()
         if self.sweeps == 1:
-            return traffic.prefetch_ahead(draft.extents[X])
+            is_unaided = not draft.machine.tuning.prefetches_sums and self._sums_one_stream()
+            return () if is_unaided else traffic.prefetch_ahead(draft.extents[X])
         is_vast = nest.bytes_moved > BATCH_BYTES * math.prod(nest.extents[:-1])
         if is_vast and not (self.is_short or traffic.past_cache):
             return ()  # it would only evict this row
