@@ -14,7 +14,7 @@ test: .venv/test-installed test-arm
 
 # Arm's reference model pins an older NumPy, so this also tests on that one, without torch.
 test-arm: .venv-arm/installed
-	.venv-arm/bin/python -m pytest -q tests/tosa --arm-tools
+	.venv-arm/bin/python -m pytest -q -n auto tests/tosa --arm-tools
 
 # All of PyTorch's OpInfo and ModuleInfo samples, of which `make test` runs a seeded slice.
 test-opinfo: .venv/test-installed

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import os
 from pathlib import Path
 
@@ -14,6 +15,10 @@ from tests.support.passes import verify_between_passes
 
 os.environ["ACLNN_CACHE_DIR"] = str(Path(__file__).resolve().parents[1] / ".cache" / "kernels")
 os.environ.pop("ACLNN_PLATFORM", None)
+# Before torch loads: threads that spin would take the cores of the other test workers.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Without bytecode, each program that a test starts would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile(
     "quick",
@@ -44,6 +49,11 @@ def pytest_configure():
     if cuda_driver() == "standin":
         # For the whole session, since plans remember whether there was a cuBLAS.
         cublas._locate = standin.cublas_path
+
+
+def pytest_collection_finish():
+    """Dynamo collects garbage after each compilation, which would walk every collected test."""
+    gc.freeze()
 
 
 def pytest_report_header():
