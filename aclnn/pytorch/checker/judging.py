@@ -1,0 +1,223 @@
+"""The one judge of aten ops. A check, `enforce_platform` and the simulated device all ask it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from aclnn.errors import AclnnError, Status
+from aclnn.lru import LruCache
+from aclnn.platform.ascend.torch_npu import Chip
+from aclnn.pytorch.checker import overrides, routing
+from aclnn.pytorch.checker.attention import why_not_fused
+from aclnn.pytorch.checker.calls import NO_SOURCE, AtenCall, DTypeArgument, Judgement, Spec, specs
+from aclnn.pytorch.checker.report import Report
+from aclnn.pytorch.checker.rules import TRY_IT
+from aclnn.pytorch.checker.sources import Sources
+
+_ATEN = torch.ops.aten
+
+
+class Judge:
+    """Serves one thread. Its chips must agree on having fused attention, which changes what runs.
+
+    Its owner knows where tensors are, and passes on only the ops that would run on the chip.
+    """
+
+    def __init__(
+        self,
+        chips: Sequence[Chip],
+        report: Report,
+        sources: Sources,
+        is_host_scalar: Callable[[Any], bool],
+        *,
+        raises: bool = False,
+    ) -> None:
+        self.chips = chips
+        self.report = report
+        self.sources = sources
+        self._is_host_scalar = is_host_scalar
+        self._raises = raises
+        self._known: LruCache[list[Judgement]] = LruCache(8192)
+        self.quiet = 0  # above 0, ops pass unjudged
+        self._quiet_node: int | None = None
+
+    @contextlib.contextmanager
+    def quietly(self, change: int = 1) -> Iterator[None]:
+        self.quiet += change
+        try:
+            yield
+        finally:
+            self.quiet -= change
+
+    def is_quiet(self) -> bool:
+        node = torch._C._current_autograd_node()
+        return self.quiet > 0 or (node is not None and node._sequence_nr() == self._quiet_node)
+
+    def run(
+        self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], kernel: Callable[..., Any]
+    ) -> Any:
+        """Judge an op that launches something, and compute it as `kernel(*args, **kwargs)`."""
+        call = self.describe(op, args, kwargs)
+        if routing.needs_result(self.chips[0], call.name):
+            result = kernel(*args, **kwargs)
+            arguments = {**call.arguments, "result": self._plain(result)}
+            self.judge(str(op), call._replace(arguments=arguments))
+            return result
+        if routing.yields_float32(call):
+            if torch._C._current_autograd_node() is not None:
+                # Autograd insists on a float64 leaf's dtype.
+                call = call._replace(arguments={**call.arguments, "layout": "strided"})
+            else:
+                kwargs = {**kwargs, "dtype": torch.float32}
+                if self._raises:
+                    warnings.warn("as on the chip, this conversion gives float32", stacklevel=2)
+        self.judge(str(op), call)
+        return kernel(*args, **kwargs)
+
+    def run_whole(
+        self,
+        op: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        decompose: Callable[..., Any] = overrides.decompose,
+    ) -> Any:
+        """Judge a composite op as one call, and neither its decomposition nor that's gradient."""
+        given = bind(op, args, kwargs)
+        if op in overrides.DROPOUT and not (given["train"] and given["p"]):
+            return overrides.decompose(op, *args, **kwargs)
+        call = self.describe(op, args, kwargs)
+        self.judge(str(op), call)
+        if op is overrides.ATTENTION and why_not_fused(self.chips[0], call):
+            return _math_attention(**given)
+        first_node = torch.autograd._get_sequence_nr()
+        with self.quietly():
+            result = decompose(op, *args, **kwargs)
+        self.sources.note_nodes()
+        wanted = [each.requires_grad for each in args if isinstance(each, torch.Tensor)]
+        arguments = {**call.arguments, "needs_gradient": wanted}
+        backward = call._replace(name=f"{call.name}_backward", arguments=arguments)
+        self._stand_in_for(result, first_node, backward)
+        return result
+
+    def _stand_in_for(self, result: Any, first_node: int, backward: AtenCall) -> None:
+        def before(number: int, is_last: bool, gradients: Any) -> None:
+            if is_last and self.quiet <= 0:
+                self.judge(f"aten.{backward.name}", backward)
+            self._quiet_node = number
+
+        def after(*gradients: Any) -> None:
+            # What follows adds the gradients to others, which the chip does too.
+            self._quiet_node = None
+
+        pending = [each.grad_fn for each in tree_leaves(result)]
+        end = torch.autograd._get_sequence_nr()
+        seen: set[Any] = set()
+        while pending:
+            node = pending.pop(0)
+            if node is None or node in seen or not first_node <= node._sequence_nr() < end:
+                continue
+            node.register_prehook(functools.partial(before, node._sequence_nr(), not seen))
+            node.register_hook(after)
+            seen.add(node)
+            pending.extend(earlier for earlier, _ in node.next_functions)
+
+    def describe(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> AtenCall:
+        arguments = {name: self._plain(value) for name, value in bind(op, args, kwargs).items()}
+        in_place = op.overloadpacket.__name__ != op_name(op) and op.namespace == "aten"
+        return AtenCall(op_name(op), op._overloadname, in_place, arguments)
+
+    def _plain(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            if value.layout is not torch.strided or value.is_nested:
+                return Spec((), "nested" if value.is_nested else _word(value.layout))
+            return Spec(tuple(value.shape), _word(value.dtype), self._is_host_scalar(value))
+        if isinstance(value, list | tuple):
+            return tuple(map(self._plain, value))
+        if isinstance(value, torch.dtype):
+            return DTypeArgument(_word(value))
+        return value if value is None or isinstance(value, int | float | complex) else _word(value)
+
+    def judge(self, aten_op: str, call: AtenCall) -> None:
+        # As text, because 1, 1.0 and True are equal and yet are judged differently.
+        text = repr(call)
+        for chip in self.chips:
+            found = self._known.get((chip, text)) or self._known.put(
+                (chip, text), _judgements(chip, call)
+            )
+            self.record(chip, aten_op, found)
+
+    def record(self, chip: Chip, aten_op: str, judgements: Iterable[Judgement]) -> None:
+        """Add them to the report, at the user's line."""
+        place = self.sources.here()
+        direction = "forward" if torch._C._current_autograd_node() is None else "backward"
+        for each in judgements:
+            self.report._add(chip.profile.name, aten_op, direction, each, *place)
+            if self._raises and each.verdict == "refused":
+                error = AclnnError(Status.PARAM_INVALID, f"{each.reason}. {each.fix}")
+                error.locate(each.aclnn_op or aten_op, chip.profile.name)
+                error.add_note(f"for the {direction} op {aten_op} of {place.source}")
+                raise error
+
+
+def _judgements(chip: Chip, call: AtenCall) -> list[Judgement]:
+    for each in specs(tuple(call.arguments.values())):
+        if each.dtype.startswith(("sparse", "nested", "_mkldnn")):
+            reason = f"what torch_npu does with {each.dtype} tensors is not recorded"
+            return [Judgement("unknown", None, reason, TRY_IT, NO_SOURCE)]
+    return routing.judgements(chip, call)
+
+
+def _word(value: Any) -> str:
+    simple = isinstance(value, str | torch.dtype | torch.layout | torch.memory_format)
+    return str(value).removeprefix("torch.") if simple else type(value).__name__
+
+
+@functools.cache
+def op_name(op: Any) -> str:
+    name: str = op.overloadpacket.__name__
+    if op.namespace != "aten":
+        return f"{op.namespace}::{name}"
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+def is_free(op: Any) -> bool:
+    """Whether it launches nothing, so that there is nothing to judge."""
+    return bool(
+        op.is_view or torch.Tag.inplace_view in op.tags or routing.launches_nothing(op_name(op))
+    )
+
+
+@functools.cache
+def is_composite(op: Any) -> bool:
+    def has(key: str) -> bool:
+        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+
+    return (
+        torch._C._dispatch_has_kernel(op.name())
+        and has("CompositeImplicitAutograd")
+        and not (has("CPU") or has("CompositeExplicitAutograd"))
+    )
+
+
+def bind(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Every argument, under its name in the schema."""
+    declared = op._schema.arguments
+    given = {each.name: kwargs.get(each.name, each.default_value) for each in declared}
+    given.update(zip((each.name for each in declared), args))
+    return given
+
+
+def _math_attention(query: Any, key: Any, value: Any, attn_mask: Any, **options: Any) -> Any:
+    """The ops of PyTorch's math path, where the CPU would pick a fused kernel of its own."""
+    if attn_mask is not None and attn_mask.dtype is torch.bool:
+        like = {"dtype": query.dtype, "device": query.device}
+        kept, hidden = (torch.scalar_tensor(each, **like) for each in (0, -torch.inf))
+        attn_mask = torch.where(attn_mask, kept, hidden)
+    return _ATEN._scaled_dot_product_attention_math(query, key, value, attn_mask, **options)[0]
