@@ -202,7 +202,7 @@ def test_every_aclnn_name_has_a_vendor_row():
 
 def test_the_vendor_rows_name_real_chips_and_known_keys():
     general = "like dtypes exempt_dtypes min_rank max_rank lacking excluded on aten with_scalar"
-    general += " judged_as name index tested unsupported doubt"
+    general += " judged_as name index tested unsupported ranks unread"
     for name in facts.row_names():
         row, operator = facts.document("operators")[name], aclnn.operators.get(f"aclnn{name}")
         rules = loading.built_in("native").operators

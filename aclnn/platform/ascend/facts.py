@@ -14,7 +14,7 @@ from aclnn.platform.declarations import DECLARATIONS, Declaration
 # The keys that say nothing to phase 1, or that a profile spells in another way.
 _NOT_RULES = (
     *("lacking", "excluded", "aten", "with_scalar", "judged_as", "name"),
-    *("index", "tested", "unsupported", "doubt"),
+    *("index", "tested", "unsupported"),
 )
 
 
@@ -27,9 +27,10 @@ def row_names() -> list[str]:
     return [name for name in document("operators") if name != "groups"]
 
 
-def _expanded(words: str, kind: str) -> list[str]:
+@functools.cache
+def _expanded(words: str, kind: str) -> tuple[str, ...]:
     groups = document("operators")["groups"][kind]
-    return [each for word in words.split() for each in groups.get(word, word).split()]
+    return tuple(each for word in words.split() for each in groups.get(word, word).split())
 
 
 def dtypes_in(words: str) -> list[str]:
@@ -42,16 +43,16 @@ def chips_in(words: str) -> list[str]:
     return [f"ascend{each}" for each in _expanded(words, "chips")]
 
 
-def facts(name: str, chip: str) -> dict[str, Any]:
+def facts(name: str, chip: str, table: str = "operators") -> dict[str, Any]:
     """A row's keys on one chip. A list of chips becomes whether this one is in it."""
-    own = dict(document("operators")[name])
+    own = dict(document(table)[name])
     inherited = facts(own.pop("like"), chip) if "like" in own else {}
     for key in ("aten", "with_scalar"):
         inherited.pop(key, None)
     for chips, differences in own.pop("on", {}).items():
         if chip in chips_in(chips):
             own.update(differences)
-    for key in own.keys() & ("lacking", "excluded", "unsupported"):
+    for key in own.keys() & ("lacking", "excluded", "unsupported", "unread"):
         own[key] = chip in chips_in(own[key])
     return inherited | own
 

@@ -46,38 +46,66 @@ def why_not_fused(chip: Chip, call: AtenCall) -> str | None:
 
 
 def forward(chip: Chip, call: AtenCall) -> Iterator[AclnnCall | Judgement]:
-    limits = document("routes")["attention"]
-    query, key, value = operands = _operands(call)
+    query, key, value = _operands(call)
     mask = call.arguments["attn_mask"]
     if not query.dtype == key.dtype == value.dtype:
-        received = ", ".join(each.dtype for each in operands)
-        reason = f"the query, key and value must share a dtype; got {received}"
+        reason = "the query, key and value must share a dtype"
         yield Judgement("refused", None, reason, "Convert them to one dtype.", SOURCE_CODE)
     elif mask and mask.dtype not in ("bool", query.dtype):
-        reason = f"`attn_mask` must be bool or {query.dtype}, as the query is; got {mask.dtype}"
+        reason = "`attn_mask` must be bool, or have the query's dtype"
         fix = "Pass a bool mask, which also allows the fused kernel."
         yield Judgement("refused", None, reason, fix, SOURCE_CODE)
     elif why := why_not_fused(chip, call):
         reason = f"attention takes PyTorch's math path, which stores every score, as {why}"
         yield Judgement("ok", None, reason, "", SOURCE_CODE)
+    elif mask and call.arguments["is_causal"]:
+        reason = "`attn_mask` and `is_causal` exclude each other"
+        fix = "Put the causal triangle into the mask."
+        yield Judgement("refused", None, reason, fix, SOURCE_CODE)
     else:
-        if mask:
-            yield AclnnCall("LogicalNot", (mask,))
-        elif call.arguments["is_causal"]:
-            triangle = (Spec((limits["causal_mask"],) * 2, "bool"),)
-            yield AclnnCall("InplaceOne", triangle)
-            yield AclnnCall("Triu", triangle)
-        yield AclnnCall(chip.attention[0], operands)
-        batch, length = limits["tested_batch"], limits["tested_length"]
-        for exceeded, rule in (
-            (query.shape[0] > batch, f"a batch of at most {batch}"),
-            (max(query.shape[2], key.shape[2]) > length, f"lengths of at most {length}"),
-            (value.shape[3] != query.shape[3], "a value with the query's head size"),
-        ):
-            if exceeded:
-                reason = f"torch_npu calls it, but its support list asks for {rule}"
-                name = f"aclnn{chip.rows[chip.attention[0]].name}"
-                yield Judgement("doubtful", name, reason, TRY_IT, SUPPORT_LIST)
+        yield from _fused(chip, call)
+
+
+def _fused(chip: Chip, call: AtenCall) -> Iterator[AclnnCall | Judgement]:
+    limits = document("routes")["attention"]
+    query, key, _ = operands = _operands(call)
+    mask, name = call.arguments["attn_mask"], f"aclnn{chip.rows[chip.attention[0]].name}"
+    if mask:
+        yield AclnnCall("LogicalNot", (mask,))
+    elif call.arguments["is_causal"]:
+        triangle = (Spec((limits["causal_mask"],) * 2, "bool"),)
+        yield AclnnCall("InplaceOne", triangle)
+        yield AclnnCall("Triu", triangle)
+    yield AclnnCall(chip.attention[0], operands)
+    if mask and (reason := _doubt_about_mask(mask, query, key)):
+        fix = "Expand the mask to [B, 1, Sq, Sk], which every release takes."
+        yield Judgement("doubtful", name, reason, fix, SOURCE_CODE)
+    batch, length = limits["tested_batch"], limits["tested_length"]
+    for exceeded, rule in (
+        (query.shape[0] > batch, f"a batch of at most {batch}"),
+        (max(query.shape[2], key.shape[2]) > length, f"lengths of at most {length}"),
+    ):
+        if exceeded:
+            reason = f"torch_npu calls it, but its support list asks for {rule}"
+            yield Judgement("doubtful", name, reason, TRY_IT, SUPPORT_LIST)
+
+
+def _doubt_about_mask(mask: Spec, query: Spec, key: Spec) -> str | None:
+    """The kernel broadcasts only over all the heads, and then perhaps over the batch."""
+    batch, heads, queries, _ = query.shape
+    leading = (), (1, 1), (batch, 1), (batch, heads)
+    if mask.shape in [(*each, queries, key.shape[2]) for each in leading]:
+        return None
+    release = document("routes")["attention"]["expands_masks_from"]
+    if mask.shape == (batch, 1, 1, key.shape[2]):
+        return (
+            f"the fused kernel refuses a padding mask [B, 1, 1, Sk]. torch_npu {release} and newer "
+            "expand it, and with older releases the call fails"
+        )
+    return (
+        f"the fused kernel refuses a mask that is broadcast in this way. torch_npu {release} and "
+        "newer expand padding masks, and whether any release handles this one is not recorded"
+    )
 
 
 def backward(chip: Chip, call: AtenCall) -> Iterator[AclnnCall | Judgement]:

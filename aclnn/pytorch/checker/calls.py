@@ -12,6 +12,9 @@ VERDICTS: tuple[Verdict, ...] = ("refused", "unknown", "host", "differs", "doubt
 SOURCE_CODE = "torch_npu's source"
 SUPPORT_LIST = "torch_npu's support list"
 MANUAL = "CANN 9.1's operator manual"
+PAGE = "CANN 9.1's operator manual, machine-extracted"
+OPERATOR_CODE = "CANN 9.1's checks"
+PYTORCH = "PyTorch's own checks"
 NO_SOURCE = "none"
 
 
@@ -36,6 +39,11 @@ class AtenCall(NamedTuple):
     overload: str
     in_place: bool
     arguments: Mapping[str, Any]
+
+    @property
+    def key(self) -> str:
+        """As in `add_.Tensor`. A default overload has its op's name alone."""
+        return f"{self.name}{'_' * self.in_place}.{self.overload}".removesuffix(".default")
 
 
 class AclnnCall(NamedTuple):

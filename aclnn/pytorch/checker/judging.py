@@ -14,11 +14,12 @@ from torch.utils._pytree import tree_leaves
 from aclnn.errors import AclnnError, Status
 from aclnn.lru import LruCache
 from aclnn.platform.ascend.torch_npu import Chip
-from aclnn.pytorch.checker import overrides, routing
+from aclnn.pytorch.checker import eager, overrides, routing
 from aclnn.pytorch.checker.attention import why_not_fused
-from aclnn.pytorch.checker.calls import NO_SOURCE, AtenCall, DTypeArgument, Judgement, Spec, specs
+from aclnn.pytorch.checker.branches import yields_float32
+from aclnn.pytorch.checker.calls import AtenCall, Judgement, specs
+from aclnn.pytorch.checker.describing import bind, describe, plain
 from aclnn.pytorch.checker.report import Report
-from aclnn.pytorch.checker.rules import TRY_IT
 from aclnn.pytorch.checker.sources import Sources
 
 _ATEN = torch.ops.aten
@@ -65,12 +66,7 @@ class Judge:
     ) -> Any:
         """Judge an op that launches something, and compute it as `kernel(*args, **kwargs)`."""
         call = self.describe(op, args, kwargs)
-        if routing.needs_result(self.chips[0], call.name):
-            result = kernel(*args, **kwargs)
-            arguments = {**call.arguments, "result": self._plain(result)}
-            self.judge(str(op), call._replace(arguments=arguments))
-            return result
-        if routing.yields_float32(call):
+        if yields_float32(call):
             if torch._C._current_autograd_node() is not None:
                 # Autograd insists on a float64 leaf's dtype.
                 call = call._replace(arguments={**call.arguments, "layout": "strided"})
@@ -79,7 +75,7 @@ class Judge:
                 if self._raises:
                     warnings.warn("as on the chip, this conversion gives float32", stacklevel=2)
         self.judge(str(op), call)
-        return kernel(*args, **kwargs)
+        return self._try_eagerly(op, call, kernel(*args, **kwargs))
 
     def run_whole(
         self,
@@ -104,6 +100,14 @@ class Judge:
         arguments = {**call.arguments, "needs_gradient": wanted}
         backward = call._replace(name=f"{call.name}_backward", arguments=arguments)
         self._stand_in_for(result, first_node, backward)
+        return self._try_eagerly(op, call, result)
+
+    def _try_eagerly(self, op: Any, call: AtenCall, result: Any) -> Any:
+        """A judge that raises has real tensors, whose kernels have spoken for themselves."""
+        if not self._raises and torch._C._current_autograd_node() is None:
+            error = eager.error_of(call, specs(plain(result, self._is_host_scalar)))
+            for chip in self.chips if error else ():
+                self.record(chip, str(op), eager.objections(error, routing.judgements(chip, call)))
         return result
 
     def _stand_in_for(self, result: Any, first_node: int, backward: AtenCall) -> None:
@@ -129,27 +133,14 @@ class Judge:
             pending.extend(earlier for earlier, _ in node.next_functions)
 
     def describe(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> AtenCall:
-        arguments = {name: self._plain(value) for name, value in bind(op, args, kwargs).items()}
-        in_place = op.overloadpacket.__name__ != op_name(op) and op.namespace == "aten"
-        return AtenCall(op_name(op), op._overloadname, in_place, arguments)
-
-    def _plain(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            if value.layout is not torch.strided or value.is_nested:
-                return Spec((), "nested" if value.is_nested else _word(value.layout))
-            return Spec(tuple(value.shape), _word(value.dtype), self._is_host_scalar(value))
-        if isinstance(value, list | tuple):
-            return tuple(map(self._plain, value))
-        if isinstance(value, torch.dtype):
-            return DTypeArgument(_word(value))
-        return value if value is None or isinstance(value, int | float | complex) else _word(value)
+        return describe(op, args, kwargs, self._is_host_scalar)
 
     def judge(self, aten_op: str, call: AtenCall) -> None:
         # As text, because 1, 1.0 and True are equal and yet are judged differently.
         text = repr(call)
         for chip in self.chips:
             found = self._known.get((chip, text)) or self._known.put(
-                (chip, text), _judgements(chip, call)
+                (chip, text), routing.judgements(chip, call)
             )
             self.record(chip, aten_op, found)
 
@@ -164,54 +155,6 @@ class Judge:
                 error.locate(each.aclnn_op or aten_op, chip.profile.name)
                 error.add_note(f"for the {direction} op {aten_op} of {place.source}")
                 raise error
-
-
-def _judgements(chip: Chip, call: AtenCall) -> list[Judgement]:
-    for each in specs(tuple(call.arguments.values())):
-        if each.dtype.startswith(("sparse", "nested", "_mkldnn")):
-            reason = f"what torch_npu does with {each.dtype} tensors is not recorded"
-            return [Judgement("unknown", None, reason, TRY_IT, NO_SOURCE)]
-    return routing.judgements(chip, call)
-
-
-def _word(value: Any) -> str:
-    simple = isinstance(value, str | torch.dtype | torch.layout | torch.memory_format)
-    return str(value).removeprefix("torch.") if simple else type(value).__name__
-
-
-@functools.cache
-def op_name(op: Any) -> str:
-    name: str = op.overloadpacket.__name__
-    if op.namespace != "aten":
-        return f"{op.namespace}::{name}"
-    return name if name.endswith("__") else name.removesuffix("_")
-
-
-def is_free(op: Any) -> bool:
-    """Whether it launches nothing, so that there is nothing to judge."""
-    return bool(
-        op.is_view or torch.Tag.inplace_view in op.tags or routing.launches_nothing(op_name(op))
-    )
-
-
-@functools.cache
-def is_composite(op: Any) -> bool:
-    def has(key: str) -> bool:
-        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
-
-    return (
-        torch._C._dispatch_has_kernel(op.name())
-        and has("CompositeImplicitAutograd")
-        and not (has("CPU") or has("CompositeExplicitAutograd"))
-    )
-
-
-def bind(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """Every argument, under its name in the schema."""
-    declared = op._schema.arguments
-    given = {each.name: kwargs.get(each.name, each.default_value) for each in declared}
-    given.update(zip((each.name for each in declared), args))
-    return given
 
 
 def _math_attention(query: Any, key: Any, value: Any, attn_mask: Any, **options: Any) -> Any:

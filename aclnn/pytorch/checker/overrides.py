@@ -20,17 +20,27 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
+from aclnn.platform.ascend.facts import document
+from aclnn.platform.ascend.torch_npu import registrations
+from aclnn.pytorch.checker.describing import aten_op, is_composite
+
 _ATEN = torch.ops.aten
 _KEY = "AutogradCPU"
-# The CPU decomposes these in ways of its own, which say nothing about the chip.
-RECURRENT = tuple(
-    overload
-    for packet in (_ATEN.lstm, _ATEN.gru, _ATEN.rnn_tanh, _ATEN.rnn_relu)
-    for overload in (packet.input, packet.data)
-)
 DROPOUT = _ATEN.dropout.default, _ATEN.dropout_.default
 ATTENTION = _ATEN.scaled_dot_product_attention.default
-WHOLE = frozenset((_ATEN.matmul.default, ATTENTION, *DROPOUT, *RECURRENT))
+
+
+def _whole_ops() -> Iterator[Any]:
+    listed = document("routes")
+    yield from map(aten_op, listed["also_whole"])
+    for name, registration in registrations().items():
+        if registration.kind in ("aclnn", "legacy", "host") and name not in listed["not_whole"]:
+            op = aten_op(name)
+            if op is not None and is_composite(op):
+                yield op
+
+
+WHOLE = frozenset(_whole_ops())
 TO_DEVICE = frozenset((_ATEN.to.device, _ATEN.to.dtype_layout, _ATEN.to.other))
 
 _lock = threading.Lock()
@@ -41,8 +51,10 @@ _retired: deque[Any] = deque(maxlen=1024)
 
 
 def decompose(op: Any, *args: Any, **kwargs: Any) -> Any:
-    """PyTorch's own definition of a composite op."""
-    return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+    """What PyTorch itself does with one of these ops, at the autograd key."""
+    keys = torch._C.DispatchKey
+    key = keys.CompositeImplicitAutograd if is_composite(op) else keys.Autograd
+    return op._op_dk(key, *args, **kwargs)
 
 
 def _watcher() -> Any:

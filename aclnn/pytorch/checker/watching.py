@@ -13,7 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 from aclnn.platform.ascend.torch_npu import Chip
 from aclnn.pytorch.checker import overrides, routing
 from aclnn.pytorch.checker.calls import AtenCall
-from aclnn.pytorch.checker.judging import Judge, is_composite, is_free
+from aclnn.pytorch.checker.describing import is_composite, is_free
+from aclnn.pytorch.checker.judging import Judge
 from aclnn.pytorch.checker.placement import Host
 from aclnn.pytorch.checker.report import Report
 from aclnn.pytorch.checker.sources import Sources

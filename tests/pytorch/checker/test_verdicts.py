@@ -61,8 +61,8 @@ WIDE, BRAIN, LONG = (tensor(4, 8, dtype=each) for each in ("float32", "bfloat16"
         ("910b", torch.exp, [tensor(2, dtype="complex64")], ["ok Exp"]),
         ("910b", torch.tanh, [tensor(2, dtype="complex64")], ["refused Tanh"]),
         ("910b", torch.tanh, [tensor(2, dtype="float64")], ["refused Tanh"]),
-        ("950", torch.neg, [tensor(2, dtype="float8_e5m2")], ["unknown Neg"]),
-        ("910b", torch.lgamma, [X], ["unknown aten.lgamma.default"]),
+        ("950", torch.neg, [tensor(2, dtype="float8_e5m2")], ["refused Neg"]),
+        ("910b", torch.lgamma, [X], ["host aten.lgamma.default"]),
         ("910b", lambda x: x.clamp(min=x), [X], ["ok ClampTensor"]),
         ("910b", lambda x: torch.fmax(x, x), [X], ["host aten.fmax.default"]),
         ("310p", torch.logit, [X], ["host aten.logit.default"]),
@@ -93,11 +93,10 @@ WIDE, BRAIN, LONG = (tensor(4, 8, dtype=each) for each in ("float32", "bfloat16"
         ("310p", lambda x: F.conv2d(x, x, padding=256), [MAP], ["doubtful Convolution"]),
         ("310p", F.conv2d, [tensor(1, 1, 3, 3, dtype="bfloat16")] * 2, ["refused Convolution"]),
         ("910b", lambda x: torch.stack([x, x]), [tensor(*[1] * 8)], ["refused Stack"]),
-        ("910b", lambda x: torch.stack([x, x]), [tensor()], ["doubtful Stack"]),
+        ("910b", lambda x: torch.stack([x, x]), [tensor()], ["ok Stack"]),
         ("910b", lambda x, m: x[m], [X, tensor(4, dtype="bool")], ["ok NonzeroV2", "ok Index"]),
         ("910b", lambda x: x.to(memory_format=NHWC), [MAP], ["refused aten._to_copy.default"]),
-        # The two lists conflict, in either direction.
-        ("910b", lambda x: torch.mm(x, x.t()), [BRAIN], ["doubtful Mm"]),
+        ("910b", lambda x: torch.mm(x, x.t()), [BRAIN], ["ok Mm"]),  # the support list omits it
         ("910b", lambda x: x.cumsum(0), [tensor(2, dtype="bool")], ["doubtful Cumsum"]),
         ("310b", torch.relu, [X], ["doubtful Relu"]),
         ("310p", torch.tril, [X], ["doubtful Tril"]),
@@ -144,11 +143,6 @@ def test_the_encoder_layers_fast_path_runs_on_the_host():
     x = tensor(2, 4, 8)
     assert verdicts(layer.eval(), x) == ["host aten._transformer_encoder_layer_fwd.default"]
     assert "ok FlashAttentionScore" in verdicts(layer.train(), x)
-
-
-def test_a_recurrent_layer_is_unknown_though_the_cpu_decomposes_it():
-    found = verdicts(torch.nn.GRU(8, 4), tensor(3, 2, 8, dtype="float32"), backward=True)
-    assert found[:2] == ["unknown aten.gru.input", "unknown aten.gru_backward"]
 
 
 @pytest.mark.parametrize(
@@ -199,19 +193,26 @@ def test_inference_mode_changes_no_route():
 def test_the_data_names_real_ops_arguments_and_dtypes(name):
     chip = chip_for(built_in(name))
     for row in chip.rows.values():
-        assert row.operator in REGISTRY if row.operator else row.dtypes or row.tested
-        for dtype in (*row.dtypes, *row.tested, *row.index):
+        assert (
+            row.operator in REGISTRY if row.operator else row.dtypes or row.parameters or row.tested
+        )
+        listed = (dtype for each in row.parameters for dtype in each.dtypes)
+        for dtype in (*row.dtypes, *row.tested, *row.index, *listed):
             assert isinstance(getattr(torch, dtype), torch.dtype)
     for key, steps in chip.routes.items():
-        packet = getattr(torch.ops.aten, key.partition(".")[0].replace("_impl", "_impl_"))
+        op = key.partition(".")[0]
+        # Some ops only work in place, and a whole op's gradient has that op's arguments.
+        names = op, f"{op}_", op.removesuffix("_backward")
+        packets = [getattr(torch.ops.aten, each) for each in names if hasattr(torch.ops.aten, each)]
         declared = {
             each.name
+            for packet in packets
             for overload in packet.overloads()
             for each in getattr(packet, overload)._schema.arguments
         }
         for step in steps:
             assert step.row in chip.rows
-            assert {*step.arguments, *step.keywords.values()} <= {*declared, "result"}
+            assert {*step.arguments, *step.keywords.values()} <= {*declared, "result", "_"}, key
     assert {row for pair in chip.binary.values() for row in pair} <= set(chip.rows)
 
 
