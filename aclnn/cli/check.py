@@ -67,7 +67,7 @@ def check(
         from aclnn.pytorch.checker.tracing import trace
 
         report = Report(target, profiles, backward, subject.notes)
-        trace(subject.model, subject.args, subject.kwargs, list(map(chip_for, profiles)), report)
+        trace(subject, list(map(chip_for, profiles)), report)
         if html is not None:
             write_file("--html", html, report.to_html().encode(errors="replace"))
     typer.echo(report.to_json() if json else str(report))

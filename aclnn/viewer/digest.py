@@ -22,10 +22,11 @@ class Place(NamedTuple):
     short_source: str
     calls: int
     details: str
+    call: str  # the first of them, with its dtypes and shapes
 
 
 class Group(NamedTuple):
-    """The operators that got one verdict for one reason on the same chips."""
+    """The calls that have one cause."""
 
     verdict: str
     reason: str
@@ -47,7 +48,10 @@ class Digest(NamedTuple):
     passes: str  # "forward", or "forward and backward"
     verdicts: Sequence[str]  # the gravest first
     chips: Sequence[Chip]
+    progress: str  # how far the trace got
     notes: Sequence[str]
+    assumptions: Sequence[str]
+    caveat: str  # the assumptions in brief
     groups: Sequence[Group]
     # For each operator and chip, the gravest verdict and how many calls got it.
     operators: Mapping[str, Mapping[str, tuple[str, int]]]

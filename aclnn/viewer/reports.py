@@ -25,7 +25,8 @@ def report_page(report: Digest, *, framed: bool = False) -> str:
         tag("h1", report.model),
         tag("p.muted", f"aclnn check, {report.passes}. The numbers count calls."),
         _table(["Chip", "Result", *report.verdicts], map(_summary, report.chips)),
-        tag("ul.muted", [tag("li", _prose(note)) for note in report.notes]),
+        tag("p", report.progress) if report.progress else None,
+        tag("ul.muted", [tag("li", _prose(note)) for note in (*report.notes, *report.assumptions)]),
         tag("h2", "Findings"),
         list(map(_group, report.groups)) or tag("p", "Every call is accepted."),
         tag("h2", "Operators"),
@@ -53,7 +54,13 @@ def _summary(chip: Chip) -> list[Content]:
 
 
 def _group(group: Group) -> Markup:
-    fields = {"On": ", ".join(group.chips), "Fix": _prose(group.fix), "Rule": group.rule}
+    call = next(iter(group.operators.values()))[0].call
+    fields = {
+        "On": ", ".join(group.chips),
+        "Call": call and tag("code", call),
+        "Fix": _prose(group.fix),
+        "Rule": group.rule,
+    }
     operators = [
         tag(
             "details",
@@ -77,7 +84,7 @@ def _group(group: Group) -> Markup:
 
 def _place(place: Place) -> Content:
     source = tag("code", place.short_source, title=place.source)
-    return [source, " ", tag("span.muted", place.details)]
+    return [source, " ", tag("span.muted", place.details, title=place.call or None)]
 
 
 def _badge(verdict: str, count: int = 0) -> Markup:

@@ -15,6 +15,7 @@ from aclnn.platform.loading import load_profile
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform, use_platform
 from aclnn.pytorch.checker.report import Report
+from aclnn.pytorch.checker.targets import Subject
 
 _Name: TypeAlias = str | os.PathLike[str]
 
@@ -39,7 +40,7 @@ def check(
     name = getattr(model, "__qualname__", type(model).__name__)
     report = Report(str(name), profiles, flag(backward, "backward", []))
     caller = users_line(frames(sys._getframe()))
-    trace(model, args, kwargs, list(map(chip_for, profiles)), report, caller)
+    trace(Subject(model, args, kwargs), list(map(chip_for, profiles)), report, caller)
     return report
 
 

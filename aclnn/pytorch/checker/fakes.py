@@ -1,4 +1,4 @@
-"""Fake tensors for a model and its arguments, and the few values that control flow may need."""
+"""The mode that runs ops on fake tensors, and follows the few values that control flow may need."""
 
 from __future__ import annotations
 
@@ -9,27 +9,24 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
+from aclnn.pytorch.checker import shapes
+from aclnn.pytorch.checker.guards import PASSED_GUARD, PLACEHOLDER, NeedsValues, passing_answer
+from aclnn.pytorch.checker.stand_ins import ASSUMED_MASK, ASSUMED_SIZE, FINITE, called_by, stand_in
+from aclnn.pytorch.checker.values import Values, is_small
 from aclnn.runtime.tensor import TensorSpec
 
 _ATEN = torch.ops.aten
 _CPU = torch.device("cpu")
-# Values are followed only in tensors this small, so memory does not grow with the model.
-_MAX_KNOWN_BYTES = 4 << 20
 _MASKS = (torch.bool, torch.uint8)
-
-READ_VALUES = (
-    "The model read the values of integer tensors or constants. Other inputs may take other paths."
-)
-ASSUMED_MASK = "A mask whose values are not known was taken to select every element."
-
-
-class NeedsValues(Exception):
-    """The model asked for data that a fake tensor does not have."""
+_MADE_UP_SIZE = 16
+_NEEDS_VALUES = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
+_READS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
 class Fakes(TorchDispatchMode):  # type: ignore[misc]
@@ -43,77 +40,69 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self.notes: list[str] = []
-        self.layer_names: dict[int, str] = {}
+        self.values = Values()
+        self.used: set[int] = set()  # the ids of the parameters that an op in a module has read
+        self.open_modules = 0
+        self.undo = contextlib.ExitStack()
+        self.in_op = False
+        self.takes_sizes = True  # off while Python asks, since it might branch on the answer
+        self.next_constant_is_known = True
         self._mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
         self._fakes = WeakIdKeyDictionary()
-        self._values = WeakIdKeyDictionary()  # a real storage for each fake one that is known
-        self._undo = contextlib.ExitStack()
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """Modules that are called inside hold fake tensors, and are as they were afterwards."""
         thread = threading.get_ident()
-
-        def on_call(module: Any, arguments: Any) -> None:
-            if threading.get_ident() == thread and id(module) not in self.layer_names:
-                self.adopt(module)
-
         # It logs a traceback for each failure, which the report already gives.
         logger = logging.getLogger(FakeTensor.__module__)
         logger.addFilter(silence := lambda record: record.thread != thread)
-        hook = torch.nn.modules.module.register_module_forward_pre_hook(on_call)
-        try:
-            with self._undo, self._mode, self:
-                yield
-        finally:
-            hook.remove()
-            logger.removeFilter(silence)
+        self.undo.callback(logger.removeFilter, silence)
+        with self.undo, self._mode, self:
+            yield
 
-    def adopt(self, root: Any) -> None:
-        for name, module in root.named_modules():
-            if id(module) in self.layer_names:
-                continue
-            self.layer_names[id(module)] = name
-            state = vars(module)
-            # A model may cache a tensor in any attribute, and must not keep a fake one.
-            for held in (state, *state.values()):
-                if isinstance(held, dict | list):
-                    self._undo.callback(_restore, held, held.copy())
-            for held in (state, module._parameters, module._buffers):
-                for key, value in list(held.items()) if isinstance(held, dict) else ():
-                    if isinstance(value, torch.Tensor):
-                        held[key] = self.convert(value)
+    def owns(self, tensor: Any) -> bool:
+        return bool(self._mode.is_our_fake(tensor))
 
     def convert(self, value: Any, *, constant: bool = False) -> Any:
         if isinstance(value, TensorSpec):
             return self._empty(value.shape, value.strides, getattr(torch, value.dtype))
-        if not isinstance(value, torch.Tensor) or self._mode.is_our_fake(value):
+        if not isinstance(value, torch.Tensor) or self.owns(value):
             return value
         if value not in self._fakes:
             if value.layout is not torch.strided or value.is_quantized or value.is_nested:
                 raise TypeError("only dense tensors can be checked, not sparse or quantised ones")
-            fake = self._empty(value.shape, value.stride(), value.dtype)
+            fake = self._like(value)
             exact = not (value.is_floating_point() or value.is_complex())
             if (exact or constant) and not (value.is_meta or isinstance(value, FakeTensor)):
-                self._remember(fake, value)
+                self.values.remember(fake, value)
             fake.requires_grad = value.requires_grad
             if isinstance(value, torch.nn.Parameter):
                 fake._is_param = True
             self._fakes[value] = fake
         return self._fakes[value]
 
+    def _like(self, real: Any) -> Any:
+        return self._empty(real.shape, real.stride(), real.dtype)
+
     def _empty(self, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
         with _disable_current_modes(), torch.inference_mode(False), self._mode:
             return torch.empty_strided(shape, list(map(abs, strides)), dtype=dtype, device=_CPU)
 
+    def set_gradient_aside(self, tensor: Any) -> None:
+        """A real tensor may get a fake gradient, which it must not keep."""
+        if tensor.requires_grad and tensor.is_leaf and not self.owns(tensor):
+            self.undo.callback(setattr, tensor, "grad", tensor.grad)
+            tensor.grad = None
+
     def _captured(self, tensor: Any) -> Any:
-        """A real tensor that a function closed over. Autograd will give it a fake gradient."""
-        if tensor not in self._fakes and not self._mode.is_our_fake(tensor):  # noqa: SIM102
-            if tensor.requires_grad and tensor.is_leaf:
-                self._undo.callback(setattr, tensor, "grad", tensor.grad)
-                tensor.grad = None
-        return self.convert(tensor)
+        """It may be a real tensor that a function closed over."""
+        if not self.owns(tensor):
+            if tensor not in self._fakes:
+                self.set_gradient_aside(tensor)
+            tensor = self.convert(tensor)
+        if self.open_modules and "_is_param" in vars(tensor):
+            self.used.add(id(tensor))
+        return tensor
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -122,93 +111,140 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
         if op.namespace == "prim":
             return op(*args, **kwargs)
         if op is _ATEN.lift_fresh.default:
-            return self.convert(args[0], constant=True)
+            known, self.next_constant_is_known = self.next_constant_is_known, True
+            fake = self.convert(args[0], constant=True)
+            if not known:
+                self.values.forget(fake)
+            return fake
         if kwargs.get("device") is not None:
             kwargs = {**kwargs, "device": _CPU}
         args, kwargs = tree_map_only(torch.Tensor, self._captured, (args, kwargs))
+        outer, self.in_op = self.in_op, True
+        try:
+            return self._run(op, args, kwargs)
+        finally:
+            self.in_op = outer
+
+    def _run(self, op: Any, args: Any, kwargs: Any) -> Any:
         if not hasattr(op, "_schema") or op.is_view:
             return op(*args, **kwargs)
-        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
-        known = all(each.untyped_storage() in self._values for each in tensors)
-        if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags):
-            if known and op is not _ATEN.index.Tensor:
-                self._note(READ_VALUES)
-                result = self._really(op, args, kwargs)
-                return tree_map(lambda each: self.convert(each, constant=True), result)
-            if op is _ATEN.nonzero.default:
-                return self._empty(
-                    (self._selected(args[0]), args[0].dim()), (args[0].dim(), 1), torch.int64
-                )
-            if op is _ATEN.index.Tensor:
-                result = op(args[0], [each for index in args[1] for each in self._positions(index)])
-                self._follow(op, args, kwargs, result, known)
-                return result
-        try:
-            result = op(*args, **kwargs)
-        except (
-            torch._subclasses.fake_tensor.DataDependentOutputException,
-            torch._subclasses.fake_tensor.DynamicOutputShapeException,
-        ):
-            raise NeedsValues(
-                f"{op} needs a tensor's values, which a check does not have"
-            ) from None
-        except torch._subclasses.fake_tensor.UnsupportedOperatorException:
-            if op is not _ATEN._transformer_encoder_layer_fwd.default:
-                raise
-            result = args[0].new_empty(args[0].shape)  # torch 2.11 has no fake kernel for it
-        self._follow(op, args, kwargs, result, known)
+        tensors = _tensors((args, kwargs))
+        if op is _ATEN.index.Tensor:
+            result = op(args[0], [each for index in args[1] for each in self._positions(index)])
+        elif not _READS.isdisjoint(op.tags):
+            return self._read(op, args, kwargs, tensors)
+        elif op in shapes.KERNELS:
+            result = shapes.KERNELS[op](*args, **kwargs)
+        else:
+            try:
+                result = op(*args, **kwargs)
+            except _NEEDS_VALUES:
+                return self._read(op, args, kwargs, tensors)
+            except Exception:
+                # A fake kernel may be missing, or stricter than the real one, which decides.
+                if not shapes.can_probe(op, args, kwargs):
+                    raise
+                real = shapes.probe(op, args, kwargs, self.values)
+                result = tree_map_only(torch.Tensor, self._like, real)
+        self._follow(op, args, kwargs, tensors, _tensors(result))
         return result
 
-    def _follow(self, op: Any, args: Any, kwargs: Any, result: Any, known: bool) -> None:
-        """Compute the result's values too, or forget those that it overwrote."""
-        results = [each for each in tree_leaves(result) if isinstance(each, torch.Tensor)]
-        repeatable = (
-            op.namespace == "aten"
-            and torch.Tag.nondeterministic_seeded not in op.tags
-            and "empty" not in op.name()
+    def _read(self, op: Any, args: Any, kwargs: Any, tensors: Sequence[Any]) -> Any:
+        """An op whose result is a Python value, or has a shape that depends on values."""
+        values = self.values
+        unknown = [each for each in tensors if each not in values]
+        if not unknown:
+            if values.assumptions(tensors) or not called_by("torch.optim."):
+                values.note_reading(tensors)
+            result = values.compute(op, args, kwargs)
+            return tree_map(lambda each: self._known(each, values.assumptions(tensors)), result)
+        if op is _ATEN.nonzero.default:
+            rank = args[0].dim()
+            result = self._empty((self._selected(args[0]), rank), (rank, 1), torch.int64)
+            if is_small(result):
+                with _disable_current_modes():
+                    every = torch.ones(args[0].shape, dtype=torch.bool, device=_CPU).nonzero()
+                values.remember(result, every[: len(result)], [ASSUMED_MASK])
+            return result
+        if torch.Tag.data_dependent_output in op.tags:
+            return self._answer(op, unknown[0])
+        if all(each.is_floating_point() or each.dtype is torch.bool for each in unknown):  # noqa: SIM102
+            if shapes.can_probe(op, args, kwargs):
+                if op.overloadpacket not in (_ATEN._ctc_loss, _ATEN._pack_padded_sequence):
+                    values.notes[ASSUMED_MASK] = None
+                real = shapes.probe(op, args, kwargs, values)
+                if op.overloadpacket is _ATEN._pack_padded_sequence:
+                    return self._like(real[0]), self.convert(real[1])
+                return tree_map_only(torch.Tensor, self._like, real)
+        try:
+            return op(*args, **kwargs)
+        except _NEEDS_VALUES:
+            raise NeedsValues(op) from None
+
+    def _known(self, real: Any, assumptions: frozenset[str]) -> Any:
+        if not isinstance(real, torch.Tensor):
+            return real
+        self.values.remember(fake := self._like(real), real, assumptions)
+        return fake
+
+    def _answer(self, op: Any, tensor: Any) -> Any:
+        """A Python value from an unknown tensor. Reads that Python spells out are seen earlier."""
+        if op is not _ATEN._local_scalar_dense.default or tensor.dtype is torch.bool:
+            if (answer := passing_answer()) is not None:
+                self.values.notes[PASSED_GUARD] = None
+                return answer
+        elif self.takes_sizes and tensor.dtype in (torch.int32, torch.int64):
+            self.values.notes[ASSUMED_SIZE] = None
+            return _MADE_UP_SIZE
+        raise NeedsValues(op)
+
+    def _follow(
+        self, op: Any, args: Any, kwargs: Any, tensors: Sequence[Any], results: Sequence[Any]
+    ) -> None:
+        """Compute the result's values too, or assume them, or forget those that it overwrote."""
+        values, written = self.values, _written(op, args, kwargs)
+        assumptions = values.assumptions(tensors)
+        masks = [values.uniform(each) for each in tensors]
+        if masks and None not in masks and not written and _keeps_uniform(op, tensors, results):
+            with _disable_current_modes():
+                ones = [torch.full((1,) * each.dim(), mask) for each, mask in zip(tensors, masks)]
+                answer = bool(op(*ones, *args[len(ones) :], **kwargs))
+            values.remember(results[0], answer, assumptions)
+            return
+        known = all(each in values for each in tensors) and not any(
+            isinstance(each, float) and float(each) == PLACEHOLDER for each in tree_leaves(args)
         )
-        if known and repeatable and all(map(_is_small, results)):
+        if known and _is_repeatable(op) and all(map(is_small, results)):
             # What fails on real values, such as an index out of range, merely stays unknown.
             with contextlib.suppress(RuntimeError, IndexError):
-                values = tree_leaves(self._really(op, args, kwargs))
-                for fake, value in zip(results, values):
-                    if fake.untyped_storage() not in self._values:
-                        self._remember(fake, value)
+                computed = _tensors(values.compute(op, args, kwargs))
+                for each in written:
+                    values.rest_on(each, assumptions)
+                for fake, value in zip(results, computed):
+                    if fake not in values:
+                        values.remember(fake, value, assumptions)
                 return
-        if op._schema.is_mutable:
-            declared = op._schema.arguments
-            given = {**dict(zip((each.name for each in declared), args)), **kwargs}
-            written = [given.get(each.name) for each in declared if each.is_write]
-            for each in tree_leaves(written):
-                if isinstance(each, torch.Tensor):
-                    self._values.pop(each.untyped_storage(), None)
-
-    def _really(self, op: Any, args: Any, kwargs: Any) -> Any:
-        with _disable_current_modes():
-            args, kwargs = tree_map_only(torch.Tensor, self._value, (args, kwargs))
-            return op(*args, **kwargs)
-
-    def _value(self, fake: Any) -> Any:
-        storage = self._values[fake.untyped_storage()]
-        real = torch.empty(0, dtype=fake.dtype, device=_CPU)
-        return real.set_(storage, fake.storage_offset(), fake.shape, fake.stride())
-
-    def _remember(self, fake: Any, value: Any) -> None:
-        if _is_small(fake):
-            storage = fake.untyped_storage()
-            with _disable_current_modes(), torch.no_grad():
-                self._values[storage] = torch.UntypedStorage(storage.nbytes(), device=_CPU)
-                real = self._value(fake)
-                # An expanded tensor cannot be written as a whole.
-                once = tuple(slice(None if stride else 1) for stride in real.stride())
-                real[once].copy_(value[once])
+        if op is _ATEN._amp_foreach_non_finite_check_and_unscale_.default and args[1] in values:
+            values.rest_on(args[1], frozenset([FINITE]))
+            written = [each for each in written if each is not args[1]]
+        for each in written:
+            values.forget(each)
+        if not written and results:
+            with _disable_current_modes():
+                usual = stand_in(op, args, kwargs, results)
+            if usual:
+                position, value, assumption = usual
+                values.remember(results[position], value, [assumption])
 
     def _selected(self, mask: Any) -> int:
-        if mask.untyped_storage() in self._values:
-            self._note(READ_VALUES)
+        if (uniform := self.values.uniform(mask)) is not None:
+            self.values.note_reading([mask])
+            return int(mask.numel()) * uniform
+        if mask in self.values:
+            self.values.note_reading([mask])
             with _disable_current_modes():
-                return int(self._value(mask).count_nonzero())
-        self._note(ASSUMED_MASK)
+                return int(self.values.of(mask).count_nonzero())
+        self.values.notes[ASSUMED_MASK] = None
         return int(mask.numel())
 
     def _positions(self, index: Any) -> list[Any]:
@@ -216,19 +252,31 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
             return [index]
         return [self._empty((self._selected(index),), (1,), torch.int64)] * int(index.dim())
 
-    def _note(self, note: str) -> None:
-        if note not in self.notes:
-            self.notes.append(note)
+
+def _tensors(tree: Any) -> list[Any]:
+    return [each for each in tree_leaves(tree) if isinstance(each, torch.Tensor)]
 
 
-def _is_small(fake: Any) -> bool:
-    return fake.layout is torch.strided and fake.untyped_storage().nbytes() <= _MAX_KNOWN_BYTES
+def _written(op: Any, args: Any, kwargs: Any) -> list[Any]:
+    if not op._schema.is_mutable:
+        return []
+    declared = op._schema.arguments
+    given = {**dict(zip((each.name for each in declared), args)), **kwargs}
+    return _tensors([given.get(each.name) for each in declared if each.is_write])
 
 
-def _restore(held: Any, saved: Any) -> None:
-    if isinstance(held, list):
-        held[:] = saved
-    else:
-        for key in held.keys() - saved.keys():
-            del held[key]
-        held.update(saved)
+def _is_repeatable(op: Any) -> bool:
+    return (
+        op.namespace == "aten"
+        and torch.Tag.nondeterministic_seeded not in op.tags
+        and "empty" not in op.name()
+    )
+
+
+def _keeps_uniform(op: Any, tensors: Sequence[Any], results: Sequence[Any]) -> bool:
+    """Whether masks that each hold one value give another such mask."""
+    return (
+        (torch.Tag.pointwise in op.tags or op.overloadpacket in (_ATEN.all, _ATEN.any))
+        and [each.dtype for each in results] == [torch.bool]
+        and all(each.numel() for each in tensors)
+    )

@@ -1,14 +1,15 @@
-"""One finding, and the groupings that the table and the page show."""
+"""One finding: some calls from one line, and what was said of them."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from attrs import frozen
 
-from aclnn.pytorch.checker.calls import NO_SOURCE, VERDICTS, Verdict
-from aclnn.viewer.digest import Accepted, Group, Place
+from aclnn.pytorch.checker.calls import VERDICTS, AtenCall, Spec, Verdict
+
+_MAX_LISTED = 3
 
 
 @frozen(kw_only=True)
@@ -26,60 +27,63 @@ class Finding:
     layer: str  # the module that made the first of the calls
     direction: str  # "forward" or "backward"
     count: int
+    call: str = ""  # the first of the calls, with its dtypes and shapes
 
     @property
     def blocks(self) -> bool:
         return self.verdict in ("refused", "unknown")
 
 
-def noteworthy(findings: Iterable[Finding]) -> list[Group]:
-    """All but the calls that an ACLNN operator simply accepts."""
-    by_reason: dict[tuple[str, str, str], list[Finding]] = {}
-    for each in findings:
-        if each.verdict != "ok" or not each.aclnn_op:
-            title = f"{each.aten_op} -> {each.aclnn_op}" if each.aclnn_op else each.aten_op
-            by_reason.setdefault((each.verdict, each.reason, title), []).append(each)
-    groups: dict[tuple[str, ...], dict[str, list[Finding]]] = {}
-    for (verdict, reason, title), alike in by_reason.items():
-        platforms = dict.fromkeys(each.platform for each in alike)
-        # Where chips make different numbers of calls from one line, the most is shown.
-        places: dict[tuple[str, str], Finding] = {}
-        for each in alike:
-            key = each.source, each.direction
-            places[key] = max(places.get(key, each), each, key=lambda finding: finding.count)
-        groups.setdefault((verdict, reason, *platforms), {})[title] = list(places.values())
-    return [_group(key[2:], rows) for key, rows in groups.items()]
+@frozen(kw_only=True)
+class Coverage:
+    """How far a trace got. A layer is a module with parameters of its own."""
+
+    layers: int
+    ran: int
+    stopped_in: str | None = None  # "forward" or "backward"
+    not_run: tuple[str, ...] = ()  # the parts that are unchecked
+    idle: tuple[str, ...] = ()  # those that did not run either, but are like others that did
+
+    def __str__(self) -> str:
+        share = f"{self.ran} of {self.layers} layers"
+        if self.stopped_in:
+            after = f", after reaching {share}" * bool(self.layers)
+            return f"The trace stopped in the {self.stopped_in} pass{after}."
+        if self.not_run:
+            return f"Only {share} ran. These parts did not: {listed(self.not_run)}."
+        if self.idle:
+            return (
+                f"Traced to the end. {share} ran, and the rest are like them: {listed(self.idle)}."
+            )
+        return f"Traced to the end{', through every layer' * bool(self.layers)}."
 
 
-def _group(platforms: Sequence[str], operators: Mapping[str, Sequence[Finding]]) -> Group:
-    first = next(iter(operators.values()))[0]
-    rule = "" if first.origin == NO_SOURCE else first.origin
-    places = {title: list(map(_place, findings)) for title, findings in operators.items()}
-    return Group(first.verdict, first.reason, platforms, first.fix, rule, places)
+def listed(words: Sequence[str]) -> str:
+    rest = len(words) - _MAX_LISTED
+    return ", ".join(words) if rest < 2 else f"{', '.join(words[:_MAX_LISTED])} and {rest} more"
 
 
-def accepted(findings: Iterable[Finding]) -> list[Accepted]:
-    """The calls that are not `noteworthy`."""
-    return [
-        Accepted(each.aclnn_op, each.aten_op, each.platform, _place(each))
-        for each in findings
-        if each.verdict == "ok" and each.aclnn_op
-    ]
-
-
-def _place(finding: Finding) -> Place:
-    within_package = re.split(r"[/\\](?:site|dist)-packages[/\\]", finding.source)[-1]
-    return Place(finding.source, within_package, finding.count, _details(finding))
-
-
-def _details(finding: Finding) -> str:
-    several = finding.count > 1
+def spelled(call: AtenCall | None) -> str:
+    """As in `sum(float16[4, 8], dim=[1])`. Arguments that are None or False are left out."""
+    if call is None or not call.arguments:
+        return ""
     words = [
-        f"{finding.count} {'backward ' * (finding.direction == 'backward')}call{'s' * several}"
+        _spelled(value) if isinstance(value, Spec) and position < 2 else f"{name}={_spelled(value)}"
+        for position, (name, value) in enumerate(call.arguments.items())
+        if value is not None and value is not False and name not in ("device", "layout")
     ]
-    if finding.layer:
-        words.append(f"{'the first ' * several}in {finding.layer}")
-    return ", ".join(words)
+    return f"{call.name}{'_' * call.in_place}({', '.join(words)})"
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, Spec):
+        return f"{value.dtype}{list(value.shape)}"
+    if isinstance(value, list | tuple):
+        words = list(map(_spelled, value))
+        if len(value) > _MAX_LISTED + 1 and (isinstance(value[0], Spec) or len(value) > 12):
+            words[_MAX_LISTED:] = [f"and {len(value) - _MAX_LISTED} more"]
+        return f"[{', '.join(words)}]"
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def by_operator(findings: Iterable[Finding]) -> dict[str, dict[str, tuple[Verdict, int]]]:

@@ -142,14 +142,20 @@ class Judge:
             found = self._known.get((chip, text)) or self._known.put(
                 (chip, text), routing.judgements(chip, call)
             )
-            self.record(chip, aten_op, found)
+            self.record(chip, aten_op, found, call)
 
-    def record(self, chip: Chip, aten_op: str, judgements: Iterable[Judgement]) -> None:
+    def record(
+        self,
+        chip: Chip,
+        aten_op: str,
+        judgements: Iterable[Judgement],
+        call: AtenCall | None = None,
+    ) -> None:
         """Add them to the report, at the user's line."""
         place = self.sources.here()
         direction = "forward" if torch._C._current_autograd_node() is None else "backward"
         for each in judgements:
-            self.report._add(chip.profile.name, aten_op, direction, each, *place)
+            self.report._add(chip.profile.name, aten_op, direction, each, *place, call)
             if self._raises and each.verdict == "refused":
                 error = AclnnError(Status.PARAM_INVALID, f"{each.reason}. {each.fix}")
                 error.locate(each.aclnn_op or aten_op, chip.profile.name)

@@ -10,8 +10,9 @@ from attrs import asdict, frozen
 
 from aclnn.platform.profile import Profile
 from aclnn.pytorch.checker import table
-from aclnn.pytorch.checker.calls import VERDICTS, Judgement
-from aclnn.pytorch.checker.findings import Finding, accepted, by_operator, conclusion, noteworthy
+from aclnn.pytorch.checker.calls import VERDICTS, AtenCall, Judgement
+from aclnn.pytorch.checker.causes import Cause, accepted, group, grouped
+from aclnn.pytorch.checker.findings import Coverage, Finding, by_operator, conclusion, spelled
 from aclnn.viewer.digest import Chip, Digest
 from aclnn.viewer.reports import for_notebook, report_page
 
@@ -24,6 +25,11 @@ _ASSUMPTIONS = (
     "releases fail on the chip whatever it says.",
     "The rules were read from torch_npu (August 2026) and CANN 9.1, and never run on a chip.",
 )
+_CAVEAT = (
+    "The check assumes that torch_npu's JIT is off, and cannot see an installation. Its rules were "
+    "never run on a chip."
+)
+_Key = tuple[str, str, str, Judgement, str]
 
 
 @frozen
@@ -46,16 +52,29 @@ class Report:
         )
         self.backward = backward
         self.error: str | None = None  # why tracing stopped early
+        self.coverage: Coverage | None = None  # a block of eager code has none
+        self._lacking = {profile.name: profile.refused_dtypes for profile in profiles}
         self._notes = dict.fromkeys(notes)
-        self._counts: dict[tuple[str, str, str, Judgement, str], int] = {}
-        self._layers: dict[tuple[str, str, str, Judgement, str], str] = {}
+        self._counts: dict[_Key, int] = {}
+        self._firsts: dict[_Key, tuple[str, AtenCall | None]] = {}
 
     def _add(
-        self, platform: str, op: str, direction: str, judgement: Judgement, source: str, layer: str
+        self,
+        platform: str,
+        op: str,
+        direction: str,
+        judgement: Judgement,
+        source: str,
+        layer: str,
+        call: AtenCall | None = None,
     ) -> None:
         key = platform, op, direction, judgement, source
         self._counts[key] = self._counts.get(key, 0) + 1
-        self._layers.setdefault(key, layer)
+        self._firsts.setdefault(key, (layer, call))
+
+    def _forget_findings(self) -> None:
+        self._counts.clear()
+        self._firsts.clear()
 
     def _note(self, note: str) -> None:
         self._notes[note] = None
@@ -70,13 +89,15 @@ class Report:
         found = []
         for key, count in self._counts.items():
             platform, op, direction, judgement, source = key
+            layer, call = self._firsts[key]
             found.append(
                 Finding(
                     platform=platform,
                     aten_op=op,
                     direction=direction,
                     source=source,
-                    layer=self._layers[key],
+                    layer=layer,
+                    call=spelled(call),
                     count=count,
                     **judgement._asdict(),
                 )
@@ -84,6 +105,11 @@ class Report:
         names = [each.name for each in self.platforms]
         found.sort(key=lambda each: (VERDICTS.index(each.verdict), names.index(each.platform)))
         return found
+
+    @property
+    def causes(self) -> Sequence[Cause]:
+        """The findings that need attention, grouped by the change that would mend them."""
+        return grouped(self.findings, self._lacking)
 
     @property
     def ok(self) -> bool:
@@ -100,7 +126,9 @@ class Report:
         return counts
 
     def to_json(self) -> str:
-        failed = {each.platform for each in self.findings if each.blocks}
+        findings = self.findings
+        failed = {each.platform for each in findings if each.blocks}
+        positions = {id(each): position for position, each in enumerate(findings)}
         counts = self.summary()
         document: dict[str, Any] = {
             "format": FORMAT,
@@ -113,7 +141,19 @@ class Report:
                 for each in self.platforms
             ],
             "notes": self.notes,
-            "findings": list(map(asdict, self.findings)),
+            "coverage": self.coverage and asdict(self.coverage),
+            "causes": [
+                {
+                    "verdict": each.verdict,
+                    "reason": each.reason,
+                    "fix": each.fix,
+                    "platforms": each.platforms,
+                    "call": each.example.call,
+                    "findings": [positions[id(finding)] for finding in each.findings],
+                }
+                for each in grouped(findings, self._lacking)
+            ],
+            "findings": list(map(asdict, findings)),
         }
         return json.dumps(document, indent=2)
 
@@ -128,8 +168,11 @@ class Report:
             passes="forward and backward" if self.backward else "forward",
             verdicts=VERDICTS,
             chips=chips,
-            notes=self.notes,
-            groups=noteworthy(findings),
+            progress=str(self.coverage or ""),
+            notes=list(self._notes),
+            assumptions=_ASSUMPTIONS,
+            caveat=_CAVEAT,
+            groups=list(map(group, grouped(findings, self._lacking))),
             operators=by_operator(findings),
             accepted=accepted(findings),
         )

@@ -1,14 +1,16 @@
-"""A report as text."""
+"""A report as text: the result first, and then each cause with one call that shows it."""
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from aclnn.viewer.digest import Digest, Group
+from aclnn.viewer.digest import Chip, Digest, Group
 
 _WIDTH = 100
 _INDENT = " " * 10
+_MAX_LINES = 4
+_MAX_OPERATORS = 12
 
 
 def render(report: Digest) -> str:
@@ -18,52 +20,55 @@ def render(report: Digest) -> str:
 
 
 def _lines(report: Digest) -> Iterator[str]:
-    names = [chip.name for chip in report.chips]
     yield f"{report.model}, {report.passes}"
-    for each in report.chips:
-        if each.requested != each.name:
-            yield f"{each.requested} resolved to {each.name}: {each.description}"
+    width = max(len(chip.name) for chip in report.chips)
+    for chip in report.chips:
+        yield f"  {chip.name:{width}}  {_result(chip)}"
+    yield from textwrap.wrap(report.progress, _WIDTH)
     for group in report.groups:
         yield ""
-        yield from _group(group, len(names) > 1)
-
-    operators = [
-        [name, *("{} {}".format(*row[each]) if each in row else "-" for each in names)]
-        for name, row in report.operators.items()
+        yield from _group(group, len(report.chips) > 1)
+    yield ""
+    resolved = [
+        f"{each.requested} resolved to {each.name}: {each.description}"
+        for each in report.chips
+        if each.requested != each.name
     ]
-    if operators:
-        yield ""
-        yield from _columns([["operator", *names], *operators])
-    yield ""
-    for note in report.notes:
+    for note in (*resolved, *report.notes, report.caveat):
         yield from textwrap.wrap(note, _WIDTH, initial_indent="- ", subsequent_indent="  ")
-    yield ""
-    totals = [[chip.name, *map(str, chip.calls.values()), chip.conclusion] for chip in report.chips]
-    yield from _columns([["calls on", *report.verdicts, "result"], *totals])
+
+
+def _result(chip: Chip) -> str:
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in chip.calls.items() if count)
+    return f"{chip.conclusion}  (calls: {counts or 'none'})"
 
 
 def _group(group: Group, names_chips: bool) -> Iterator[str]:
-    yield from _field(group.verdict.upper(), group.reason)
+    yield from _field("NOTE" if group.verdict == "ok" else group.verdict.upper(), group.reason)
     yield from _field("  on", ", ".join(group.chips) * names_chips)
+    if group.verdict == "ok":
+        return
+    places = [place for each in group.operators.values() for place in each]
+    yield from _field("  call", places[0].call)
+    yield from _field("  ops", _operators(list(group.operators)))
+    # Each line of a short list may need an edit. A long one is mended in another way.
+    shown = places if len(places) <= _MAX_LINES else places[:1]
+    for index, each in enumerate(shown):
+        yield f"{'' if index else '  at':{len(_INDENT)}}{each.short_source}  {each.details}"
+    if rest := places[len(shown) :]:
+        calls = sum(each.calls for each in rest)
+        yield f"{_INDENT}and {calls} calls in {len(rest)} more places (see the JSON or the page)"
     yield from _field("  fix", group.fix)
     yield from _field("  rule", group.rule)
-    for title, places in group.operators.items():
-        yield f"  {title}"
-        # On some chips nearly every call is doubtful, and the lines would bury all else.
-        shown = places[:1] if group.verdict == "doubtful" and len(places) > 2 else places
-        for each in shown:
-            yield f"{_INDENT}{each.short_source}  {each.details}"
-        if rest := places[len(shown) :]:
-            calls = sum(each.calls for each in rest)
-            yield f"{_INDENT}and {calls} calls in {len(rest)} more places (see the JSON or HTML)"
+
+
+def _operators(titles: Sequence[str]) -> str:
+    """ACLNN's names, which its error messages show. A title in brackets is no op."""
+    names = list(dict.fromkeys(each.split()[-1] for each in titles if not each.startswith("(")))
+    rest = len(names) - _MAX_OPERATORS
+    return ", ".join(names[:_MAX_OPERATORS]) + f" and {rest} more" * (rest > 0)
 
 
 def _field(label: str, text: str) -> list[str]:
     first = label.ljust(len(_INDENT))
     return textwrap.wrap(text, _WIDTH, initial_indent=first, subsequent_indent=_INDENT)
-
-
-def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    for row in rows:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths))

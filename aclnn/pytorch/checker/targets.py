@@ -21,6 +21,10 @@ class Subject(NamedTuple):
     args: Any = ()
     kwargs: Any = None
     notes: tuple[str, ...] = ()
+    made_up: bool = False  # whether the arguments are ours, and so may be to blame for an error
+    # Calls of the parts that the model's own forward pass never reaches: (part, args, kwargs).
+    apart: tuple[tuple[Any, Any, Any], ...] = ()
+    left_out: tuple[str, ...] = ()  # inputs that the model takes, and that could not be made up
 
 
 def names_function(target: str) -> bool:

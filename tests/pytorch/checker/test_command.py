@@ -65,7 +65,7 @@ def test_an_exported_file():
     torch.export.save(program, "model.pt2")
     result = check("model.pt2", "--backward")
     assert result.exit_code == 0 and "DIFFERS" in result.stdout
-    assert "aclnnGeluBackwardV2" in result.stdout
+    assert "aclnnGeluBackward" in result.stdout
 
 
 @pytest.mark.parametrize(
