@@ -4,7 +4,7 @@ OLDEST_PYTHON ?= python3.11
 FREE_THREADED_PYTHON ?= python3.14t
 BIN := .venv/bin
 
-.PHONY: run test test-arm test-opinfo test-oldest test-free-threaded test-aarch64 lint bench derived clean
+.PHONY: run test test-arm test-opinfo test-oldest test-free-threaded test-aarch64 lint bench sweep derived clean
 
 run: .venv-run/installed
 	.venv-run/bin/python examples/glu_backward.py
@@ -39,6 +39,10 @@ lint: .venv/test-installed
 # For example: make bench ARGS="--suite glu"
 bench: .venv/bench-installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Writes docs/models.md. For example: make sweep ARGS="llava whisper"
+sweep: .venv/sweep-installed
+	$(BIN)/python -m tools.sweep $(ARGS)
 
 # What follows from the operators' definitions and the vendor's rows.
 derived: .venv/test-installed
