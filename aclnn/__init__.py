@@ -33,6 +33,7 @@ _LAZY = {
     "explain": "aclnn.pytorch.compiler",
     "profile": "aclnn.runtime.profiling",
     "quantize": "aclnn.ops.quantized",
+    "simulate_npu": "aclnn.pytorch.npu",
     "synchronize": "aclnn.runtime.cuda.status",
     "vjp": "aclnn.api.gradients",
 }

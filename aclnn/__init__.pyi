@@ -14,6 +14,7 @@ from aclnn.ops.quantized import quantize
 from aclnn.platform.selection import use_platform
 from aclnn.pytorch.checker import check, enforce_platform
 from aclnn.pytorch.compiler import explain
+from aclnn.pytorch.npu import simulate_npu
 from aclnn.runtime.cache import cache_info
 from aclnn.runtime.cuda.status import synchronize
 from aclnn.runtime.executor import Executor, empty_workspace
@@ -256,6 +257,7 @@ __all__ = [
     "sign",
     "silu",
     "silu_backward",
+    "simulate_npu",
     "sin",
     "sinh",
     "smooth_l1_loss",

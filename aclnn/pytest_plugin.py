@@ -7,6 +7,7 @@ test that neither asks for a profile nor is given one on the command line.
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import warnings
 import weakref
@@ -23,6 +24,8 @@ from aclnn.platform.selection import resolve_platform, use_platform
 _MARKER = "aclnn_platform"
 _ACTIVE = "_aclnn_active_platform"
 _CHOSEN: weakref.WeakKeyDictionary[pytest.Config, dict[Any, str]] = weakref.WeakKeyDictionary()
+_NPU_REPORT: weakref.WeakKeyDictionary[pytest.Config, Any] = weakref.WeakKeyDictionary()
+_DEFAULT_CHIP = "ascend910b"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -40,6 +43,36 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="In tests that run under a chip, make PyTorch's ops raise what the chip would.",
     )
+    group.addoption(
+        "--aclnn-npu",
+        action="store_true",
+        help="Simulate the device npu and torch_npu. It behaves as the chip that a test runs "
+        f"under, and otherwise as {_DEFAULT_CHIP}.",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest.py may import torch_npu."""
+    _simulate_if_asked(early_config, early_config.known_args_namespace)
+
+
+def _simulate_if_asked(config: pytest.Config, options: Any) -> None:
+    if not options.aclnn_npu or config in _NPU_REPORT:
+        return
+    from aclnn.platform.ascend.torch_npu import chip_names
+    from aclnn.pytorch.npu import simulate_npu
+
+    try:
+        asked = [*_resolved(_names(options)), os.environ.get("ACLNN_PLATFORM", "").strip()]
+        chips = (each for each in asked if each and load_profile(each).family in chip_names())
+        _NPU_REPORT[config] = simulate_npu(next(chips, _DEFAULT_CHIP))
+    except AclnnError as error:
+        raise pytest.UsageError(f"--aclnn-npu: {error.detail}") from None
+
+
+def _names(options: Any) -> list[str]:
+    return [name for each in options.aclnn_platform for name in each.split(",")]
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -48,13 +81,29 @@ def pytest_configure(config: pytest.Config) -> None:
         f"{_MARKER}(*names, enforce=False): run the test under each of these aclnn profiles. With "
         "enforce=True, PyTorch's ops raise what the chip would.",
     )
-    names = [name for each in config.getoption("aclnn_platform") for name in each.split(",")]
+    names = _names(config.option)
     try:
         _CHOSEN[config] = _resolved(names)
     except AclnnError as error:
         raise pytest.UsageError(f"--aclnn-platform: {error.detail}") from None
     if config.getoption("aclnn_enforce") and not names:
         raise pytest.UsageError("--aclnn-enforce needs --aclnn-platform")
+    _simulate_if_asked(config, config.option)  # if a conftest.py loaded this plugin
+    if journal := getattr(config, "workerinput", {}).get("aclnn_journal"):
+        _NPU_REPORT[config].write_to(journal)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """What the device finds in a worker of pytest-xdist belongs in the one report."""
+    if node.config in _NPU_REPORT:
+        node.workerinput["aclnn_journal"] = _NPU_REPORT[node.config].journal()
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    if config in _NPU_REPORT and _NPU_REPORT[config].findings:
+        terminalreporter.section("aclnn")
+        terminalreporter.line(str(_NPU_REPORT[config]))
 
 
 def _resolved(names: Iterable[Any]) -> dict[Any, str]:

@@ -6,6 +6,7 @@ from aclnn.cli.check import check
 from aclnn.cli.info import info
 from aclnn.cli.ops import ops
 from aclnn.cli.plan import plan
+from aclnn.cli.run import run
 from aclnn.cli.selftest import selftest
 
 app = typer.Typer(
@@ -19,6 +20,8 @@ app = typer.Typer(
 app.command(context_settings={"ignore_unknown_options": True})(plan)
 app.command()(ops)
 app.command()(check)
+# Whatever follows the script is its own.
+app.command(context_settings={"allow_interspersed_args": False})(run)
 app.command()(selftest)
 app.command()(info)
 

@@ -21,6 +21,7 @@ from aclnn.pytorch.checker.calls import AtenCall, Judgement, specs
 from aclnn.pytorch.checker.describing import bind, describe, plain
 from aclnn.pytorch.checker.report import Report
 from aclnn.pytorch.checker.sources import Sources
+from aclnn.pytorch.checker.stand_ins import called_by
 
 _ATEN = torch.ops.aten
 
@@ -46,8 +47,10 @@ class Judge:
         self._is_host_scalar = is_host_scalar
         self._raises = raises
         self._known: LruCache[list[Judgement]] = LruCache(8192)
+        self._warned: dict[Any, Any] = {}
         self.quiet = 0  # above 0, ops pass unjudged
         self._quiet_node: int | None = None
+        self.latest_op = ""  # the one that was judged last, of which a quiet op is a part
 
     @contextlib.contextmanager
     def quietly(self, change: int = 1) -> Iterator[None]:
@@ -70,10 +73,17 @@ class Judge:
             if torch._C._current_autograd_node() is not None:
                 # Autograd insists on a float64 leaf's dtype.
                 call = call._replace(arguments={**call.arguments, "layout": "strided"})
+            elif called_by("torch.amp.grad_scaler"):
+                # It inverts its scale, for which float32 does as well, and users cannot change it.
+                return self.run(op, args, {**kwargs, "dtype": torch.float32}, kernel)
             else:
                 kwargs = {**kwargs, "dtype": torch.float32}
                 if self._raises:
-                    warnings.warn("as on the chip, this conversion gives float32", stacklevel=2)
+                    file, _, line = self.sources.here().source.rpartition(":")
+                    message = "as on the chip, this conversion gives float32"
+                    warnings.warn_explicit(
+                        message, UserWarning, file, int(line), file, self._warned
+                    )
         self.judge(str(op), call)
         return self._try_eagerly(op, call, kernel(*args, **kwargs))
 
@@ -137,7 +147,7 @@ class Judge:
 
     def judge(self, aten_op: str, call: AtenCall) -> None:
         # As text, because 1, 1.0 and True are equal and yet are judged differently.
-        text = repr(call)
+        text, self.latest_op = repr(call), aten_op
         for chip in self.chips:
             found = self._known.get((chip, text)) or self._known.put(
                 (chip, text), routing.judgements(chip, call)

@@ -57,19 +57,19 @@ def decompose(op: Any, *args: Any, **kwargs: Any) -> Any:
     return op._op_dk(key, *args, **kwargs)
 
 
-def _watcher() -> Any:
+def innermost_watcher() -> Any:
     modes = reversed(_get_current_dispatch_mode_stack())
     return next((mode for mode in modes if hasattr(mode, "run_composite")), None)
 
 
 def _kernel(op: Any, *args: Any, **kwargs: Any) -> Any:
-    watcher = _watcher()
+    watcher = innermost_watcher()
     return watcher.run_composite(op, args, kwargs) if watcher else decompose(op, *args, **kwargs)
 
 
 def _cpu(tensor: Any, *args: Any, **kwargs: Any) -> Any:
     result = torch._C.TensorBase.cpu(tensor, *args, **kwargs)
-    watcher = _watcher()
+    watcher = innermost_watcher()
     return watcher.moved_to_host(result) if watcher else result
 
 

@@ -17,18 +17,6 @@ from aclnn.viewer.digest import Chip, Digest
 from aclnn.viewer.reports import for_notebook, report_page
 
 FORMAT = 1
-_ASSUMPTIONS = (
-    "This assumes that torch_npu's JIT is off. On ascend910 and ascend310p it is on until you "
-    "call `torch_npu.npu.set_compile_mode(jit_compile=False)`.",
-    "Every tensor counts as being on the chip, except after `.cpu()`.",
-    "It cannot see an installation: a broken driver, missing kernel packages or mismatched "
-    "releases fail on the chip whatever it says.",
-    "The rules were read from torch_npu (August 2026) and CANN 9.1, and never run on a chip.",
-)
-_CAVEAT = (
-    "The check assumes that torch_npu's JIT is off, and cannot see an installation. Its rules were "
-    "never run on a chip."
-)
 _Key = tuple[str, str, str, Judgement, str]
 
 
@@ -41,6 +29,19 @@ class Platform:
 
 class Report:
     """`ok` is False if any finding is refused or unknown, and so is the report's truth value."""
+
+    _assumptions: Sequence[str] = (
+        "This assumes that torch_npu's JIT is off. On ascend910 and ascend310p it is on until "
+        "you call `torch_npu.npu.set_compile_mode(jit_compile=False)`.",
+        "Every tensor counts as being on the chip, except after `.cpu()`.",
+        "It cannot see an installation: a broken driver, missing kernel packages or mismatched "
+        "releases fail on the chip whatever it says.",
+        "The rules were read from torch_npu (August 2026) and CANN 9.1, and never run on a chip.",
+    )
+    _caveat = (
+        "The check assumes that torch_npu's JIT is off, and cannot see an installation. Its rules "
+        "were never run on a chip."
+    )
 
     def __init__(
         self, model: str, profiles: Mapping[Profile, str], backward: bool, notes: Sequence[str] = ()
@@ -81,7 +82,7 @@ class Report:
 
     @property
     def notes(self) -> Sequence[str]:
-        return (*self._notes, *_ASSUMPTIONS)
+        return (*self._notes, *self._assumptions)
 
     @property
     def findings(self) -> Sequence[Finding]:
@@ -170,8 +171,8 @@ class Report:
             chips=chips,
             progress=str(self.coverage or ""),
             notes=list(self._notes),
-            assumptions=_ASSUMPTIONS,
-            caveat=_CAVEAT,
+            assumptions=self._assumptions,
+            caveat=self._caveat,
             groups=list(map(group, grouped(findings, self._lacking))),
             operators=by_operator(findings),
             accepted=accepted(findings),
