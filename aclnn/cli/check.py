@@ -16,6 +16,7 @@ from aclnn.platform.ascend.torch_npu import chip_for
 from aclnn.pytorch.checker import chosen_profiles, targets
 from aclnn.pytorch.checker.huggingface import from_configuration
 from aclnn.pytorch.checker.report import Report
+from aclnn.pytorch.npu.checking import device_if_used
 
 _HUB = "For a Hugging Face model:"
 
@@ -54,7 +55,11 @@ def check(
             options = {"dtype": dtype, "batch": batch, "tokens": tokens, "attention": attention}
             for name in (name for name, value in options.items() if value is not None):
                 raise invalid(f"--{name}", "is for a Hugging Face model", brief(target))
-            subject = (targets.from_function if is_function else targets.from_export)(target)
+            if is_function:
+                with device_if_used(target.rpartition(":")[0], next(iter(profiles.values()))):
+                    subject = targets.from_function(target)
+            else:
+                subject = targets.from_export(target)
         else:
             subject = from_configuration(
                 target,

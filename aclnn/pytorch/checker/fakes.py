@@ -17,6 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from aclnn.pytorch.checker import shapes
 from aclnn.pytorch.checker.guards import PASSED_GUARD, PLACEHOLDER, NeedsValues, passing_answer
+from aclnn.pytorch.checker.placement import Device
 from aclnn.pytorch.checker.stand_ins import ASSUMED_MASK, ASSUMED_SIZE, FINITE, called_by, stand_in
 from aclnn.pytorch.checker.values import Values, is_small
 from aclnn.runtime.tensor import TensorSpec
@@ -32,15 +33,21 @@ _READS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 class Fakes(TorchDispatchMode):  # type: ignore[misc]
     """Turns every tensor that it meets into a fake one on the CPU, which stands for the chip.
 
+    With a `device` for the chip, each is where the code put it, and meta tensors are on the device.
+
     Small integer and bool inputs keep their values on the side, as does what is computed from them
     and from constants alone. Masks, lengths and grids can then steer the model as they really do.
     """
 
     supports_higher_order_operators = True
 
-    def __init__(self) -> None:
+    def __init__(self, device: Device | None = None) -> None:
         super().__init__()
         self.values = Values()
+        self._device = device
+        self._home = device.home if device else _CPU
+        self.uploaded = WeakIdKeyDictionary()  # host tensors that count as being on the device
+        self._place = self._home  # that of the results of the op that is running
         self.used: set[int] = set()  # the ids of the parameters that an op in a module has read
         self.open_modules = 0
         self.undo = contextlib.ExitStack()
@@ -71,7 +78,8 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
         if value not in self._fakes:
             if value.layout is not torch.strided or value.is_quantized or value.is_nested:
                 raise TypeError("only dense tensors can be checked, not sparse or quantised ones")
-            fake = self._like(value)
+            stays = value.is_cpu and value not in self.uploaded
+            fake = self._like(value, _CPU if stays else self._home)
             exact = not (value.is_floating_point() or value.is_complex())
             if (exact or constant) and not (value.is_meta or isinstance(value, FakeTensor)):
                 self.values.remember(fake, value)
@@ -81,12 +89,15 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
             self._fakes[value] = fake
         return self._fakes[value]
 
-    def _like(self, real: Any) -> Any:
-        return self._empty(real.shape, real.stride(), real.dtype)
+    def _like(self, real: Any, device: Any = None) -> Any:
+        return self._empty(real.shape, real.stride(), real.dtype, device)
 
-    def _empty(self, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
+    def _empty(
+        self, shape: Sequence[int], strides: Sequence[int], dtype: Any, device: Any = None
+    ) -> Any:
+        options = {"dtype": dtype, "device": device or self._place}
         with _disable_current_modes(), torch.inference_mode(False), self._mode:
-            return torch.empty_strided(shape, list(map(abs, strides)), dtype=dtype, device=_CPU)
+            return torch.empty_strided(shape, list(map(abs, strides)), **options)
 
     def set_gradient_aside(self, tensor: Any) -> None:
         """A real tensor may get a fake gradient, which it must not keep."""
@@ -104,6 +115,11 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
             self.used.add(id(tensor))
         return tensor
 
+    def locate(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
+        """The device's answer, for a call that may hold real tensors."""
+        assert self._device
+        return self._device.locate(op, *tree_map_only(torch.Tensor, self._captured, (args, kwargs)))
+
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
@@ -116,14 +132,17 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
             if not known:
                 self.values.forget(fake)
             return fake
-        if kwargs.get("device") is not None:
-            kwargs = {**kwargs, "device": _CPU}
+        if (asked := kwargs.get("device")) is not None and asked.type != "cpu":
+            kwargs = {**kwargs, "device": self._home}
         args, kwargs = tree_map_only(torch.Tensor, self._captured, (args, kwargs))
-        outer, self.in_op = self.in_op, True
+        outer = self.in_op, self._place
+        if self._device and hasattr(op, "_schema"):
+            self._place = self._device.locate(op, args, kwargs)[0]
+        self.in_op = True
         try:
             return self._run(op, args, kwargs)
         finally:
-            self.in_op = outer
+            self.in_op, self._place = outer
 
     def _run(self, op: Any, args: Any, kwargs: Any) -> Any:
         if not hasattr(op, "_schema") or op.is_view:
@@ -174,7 +193,7 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
                     values.notes[ASSUMED_MASK] = None
                 real = shapes.probe(op, args, kwargs, values)
                 if op.overloadpacket is _ATEN._pack_padded_sequence:
-                    return self._like(real[0]), self.convert(real[1])
+                    return self._like(real[0]), self.convert(real[1], constant=True)
                 return tree_map_only(torch.Tensor, self._like, real)
         try:
             return op(*args, **kwargs)

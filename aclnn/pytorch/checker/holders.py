@@ -107,7 +107,7 @@ class Holders:
 
     def _fake(self, real: Any, constant: bool = False) -> Any:
         fake = self._fakes.convert(real, constant=constant and real.numel() == 1)
-        if fake is not real and real.requires_grad and real.is_leaf and not real.is_meta:
+        if fake is not real and real.requires_grad and real.is_leaf and real.device == fake.device:
             # A list of the real parameters, as for clipping, must see the gradients too.
             self._fakes.set_gradient_aside(real)
             fake.register_post_accumulate_grad_hook(lambda each: setattr(real, "grad", each.grad))

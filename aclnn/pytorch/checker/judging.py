@@ -50,7 +50,9 @@ class Judge:
         self._warned: dict[Any, Any] = {}
         self.quiet = 0  # above 0, ops pass unjudged
         self._quiet_node: int | None = None
-        self.latest_op = ""  # the one that was judged last, of which a quiet op is a part
+        # The op that was judged last, of which a quiet op is a part, and what was said of it.
+        self.latest_op = ""
+        self.latest: Sequence[Judgement] = ()
 
     @contextlib.contextmanager
     def quietly(self, change: int = 1) -> Iterator[None]:
@@ -152,6 +154,7 @@ class Judge:
             found = self._known.get((chip, text)) or self._known.put(
                 (chip, text), routing.judgements(chip, call)
             )
+            self.latest = found
             self.record(chip, aten_op, found, call)
 
     def record(

@@ -1,15 +1,37 @@
-"""Which tensors would be on the host. The CPU stands for the chip, so by default none is."""
+"""Which tensors would be on the host. Where the CPU stands for the chip, by default none is."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from aclnn.lru import Memo
+
+
+class Device(NamedTuple):
+    """A torch device that stands for the chip. With one, each tensor says where it is."""
+
+    home: Any
+    # For an op and its arguments, where the results go and whether the chip launches anything. It
+    # raises for tensors on several devices.
+    locate: Callable[[Any, Sequence[Any], Mapping[str, Any]], tuple[Any, bool]]
+
+
+_devices: list[Device] = []
+stand_for_chip = _devices.append
+
+
+def chip_device() -> Device | None:
+    return _devices[0] if _devices else None
+
+
+def is_host_scalar(tensor: Any) -> bool:
+    """Where there is such a device."""
+    return bool(tensor.is_cpu and tensor.dim() == 0)
 
 
 class Host:

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from aclnn.errors import brief, invalid
 from aclnn.platform.ascend.torch_npu import Chip
+from aclnn.platform.selection import use_platform
 from aclnn.pytorch.checker.calls import NO_SOURCE, Judgement
 from aclnn.pytorch.checker.coverage import Reached, reached
 from aclnn.pytorch.checker.fakes import Fakes
@@ -20,6 +21,7 @@ from aclnn.pytorch.checker.findings import Coverage, listed
 from aclnn.pytorch.checker.guards import NeedsValues
 from aclnn.pytorch.checker.holders import Holders
 from aclnn.pytorch.checker.patches import patched
+from aclnn.pytorch.checker.placement import Device, chip_device
 from aclnn.pytorch.checker.reading import reads_answered
 from aclnn.pytorch.checker.replay import Replay, inputs_of
 from aclnn.pytorch.checker.report import Report
@@ -39,8 +41,8 @@ class _NeedsGradients(BaseException):
 class Stage:
     """Inside `active`, every tensor is fake. Afterwards, `reached` says how far the code got."""
 
-    def __init__(self) -> None:
-        self.fakes = Fakes()
+    def __init__(self, device: Device | None = None) -> None:
+        self.fakes = Fakes(device)
         self.holders = Holders(self.fakes)
         self.reached = Reached(0, 0, {}, [])
 
@@ -80,8 +82,7 @@ def trace(subject: Subject, chips: Sequence[Chip], report: Report, caller: str =
     args = tuple(args) if isinstance(args, list | tuple) else (args,)
     subject = subject._replace(model=model, args=args, kwargs=kwargs)
     groups = [
-        [chip for chip in chips if bool(chip.attention) is fused]
-        for fused in dict.fromkeys(bool(chip.attention) for chip in chips)
+        [chip for chip in chips if _path(chip) == path] for path in dict.fromkeys(map(_path, chips))
     ]
     notes = dict(report._notes)
     try:
@@ -94,12 +95,20 @@ def trace(subject: Subject, chips: Sequence[Chip], report: Report, caller: str =
             _Trace(subject, group, report, caller).run()
 
 
+def _path(chip: Chip) -> tuple[Any, ...]:
+    """What decides which ops run. Code for the device may ask it which dtypes it has."""
+    return bool(chip.attention), chip_device() and chip.profile.refused_dtypes
+
+
 class _Trace:
     def __init__(
         self, subject: Subject, chips: Sequence[Chip], report: Report, caller: str
     ) -> None:
         self._subject, self._chips, self._report, self._caller = subject, chips, report, caller
-        self._stage = Stage()
+        # Only the user's own code can put its tensors on a device.
+        is_foreign = subject.made_up or isinstance(subject.model, torch.export.ExportedProgram)
+        self._device = None if is_foreign else chip_device()
+        self._stage = Stage(self._device)
         self._direction = "forward"
         self._differentiated = False
 
@@ -126,8 +135,15 @@ class _Trace:
         if isinstance(model, torch.export.ExportedProgram):
             model, args, kwargs = Replay(model, sources), inputs_of(model, args, kwargs), {}
             owner = model.module
-        watcher = Watcher(self._chips, report, sources)
+        device = self._device and self._device._replace(locate=stage.fakes.locate)
+        watcher = Watcher(self._chips, report, sources, device=device)
+        if device:
+            stage.fakes.uploaded.update((each, True) for each in _to_upload(owner, args, kwargs))
+        asked = {each.name: each.requested for each in report.platforms}[
+            self._chips[0].profile.name
+        ]
         with (
+            use_platform(asked) if device else contextlib.nullcontext(),
             stage.active(gradients=report.backward),
             patched(torch.autograd, "_engine_run_backward", self._run_backward),
         ):
@@ -209,6 +225,12 @@ class _Trace:
         for chip in self._chips:
             judgement = Judgement("unknown", None, reason, fix, NO_SOURCE)
             self._report._add(chip.profile.name, title, self._direction, judgement, *place)
+
+
+def _to_upload(owner: Any, args: Any, kwargs: Any) -> list[Any]:
+    """The arguments, and what `.to(device)` would move of a model that is all on the host."""
+    held = [*owner.parameters(), *owner.buffers()] if isinstance(owner, torch.nn.Module) else []
+    return _tensors((args, kwargs)) + held * all(each.is_cpu or each.is_meta for each in held)
 
 
 def _needing_gradient(tensor: Any) -> Any:

@@ -62,6 +62,8 @@ class Values:
 
     def compute(self, op: Any, args: Any, kwargs: Any) -> Any:
         args, kwargs = tree_map_only(torch.Tensor, self.of, (args, kwargs))
+        if kwargs.get("device") is not None:
+            kwargs = {**kwargs, "device": _CPU}
         with _disable_current_modes():
             return op(*args, **kwargs)
 

@@ -12,10 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 
 from aclnn.platform.ascend.torch_npu import Chip
 from aclnn.pytorch.checker import overrides, routing
-from aclnn.pytorch.checker.calls import AtenCall
+from aclnn.pytorch.checker.calls import AtenCall, leaves
 from aclnn.pytorch.checker.describing import is_composite, is_free
 from aclnn.pytorch.checker.judging import Judge
-from aclnn.pytorch.checker.placement import Host
+from aclnn.pytorch.checker.placement import Device, Host, is_host_scalar
 from aclnn.pytorch.checker.report import Report
 from aclnn.pytorch.checker.sources import Sources
 
@@ -53,12 +53,20 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
     def __init__(
-        self, chips: Sequence[Chip], report: Report, sources: Sources, *, raises: bool = False
+        self,
+        chips: Sequence[Chip],
+        report: Report,
+        sources: Sources,
+        *,
+        raises: bool = False,
+        device: Device | None = None,
     ) -> None:
         super().__init__()
         self._host = Host()
         self._sources = sources
-        self.judge = Judge(chips, report, sources, self._host.scalars.__contains__, raises=raises)
+        self._device = device
+        is_scalar = is_host_scalar if device else self._host.scalars.__contains__
+        self.judge = Judge(chips, report, sources, is_scalar, raises=raises)
         self.quietly = self.judge.quietly
         # Outside `watching`, the hooks that it left on autograd's nodes must say nothing.
         self.judge.quiet = 1
@@ -70,7 +78,8 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
             for mode in _get_current_dispatch_mode_stack():
                 if isinstance(mode, Watcher):
                     stack.enter_context(mode.quietly())
-            stack.enter_context(overrides.whole_ops_overridden())
+            if not self._device:  # which has kernels of its own for them
+                stack.enter_context(overrides.whole_ops_overridden())
             stack.enter_context(_uncompiled())
             stack.enter_context(self)
             stack.enter_context(self.quietly(-1))
@@ -91,6 +100,8 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
             with self:
                 return self.run_composite(op, args, kwargs)
         free = is_free(op)
+        if self._device and (free or not self._device.locate(op, args, kwargs)[1]):
+            return op(*args, **kwargs)
         if self._host.runs(args, kwargs):
             if not free:
                 self.judge.judge(str(op), routing.ON_HOST)
@@ -105,12 +116,17 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         return self.judge.run(op, args, kwargs, op)
 
     def moved_to_host(self, tensor: Any) -> Any:
-        if not self.judge.is_quiet() and tensor.layout is torch.strided:
+        if not (self.judge.is_quiet() or self._device) and tensor.layout is torch.strided:
             self._host.holds(tensor := tensor.view_as(tensor))
         return tensor
 
     def run_composite(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if not self.judge.is_quiet():
+        is_on_host = self._device and not any(
+            each.device.type == self._device.home.type
+            for each in leaves(args)
+            if isinstance(each, torch.Tensor)
+        )
+        if not (self.judge.is_quiet() or is_on_host):
             if op in overrides.TO_DEVICE and args[0] in self._host.moved:
                 return self._upload(op, args, kwargs)
             if op in overrides.WHOLE and not self._host.runs(args, kwargs):

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
 
 from aclnn.api.base import BaseOperator
 from aclnn.api.bridge.calls import Call, filled, hollowed, mapped
@@ -23,7 +22,7 @@ from aclnn.pytorch.checker.judging import Judge
 from aclnn.pytorch.checker.rules import TRY_IT
 from aclnn.pytorch.npu import placement, simulation
 from aclnn.pytorch.npu.devices import HOST, NAME
-from aclnn.pytorch.npu.memory import Aliases, host_side
+from aclnn.pytorch.npu.memory import Aliases, host_side, is_tracing
 from aclnn.runtime.prepared import Prepared, gather
 from aclnn.runtime.tensor import TensorSpec
 
@@ -54,10 +53,9 @@ class NpuOp(NamedTuple):
         arguments = tuple(given.get(name, declared[name].default) for name, _ in operator._inputs)
         tensors: list[Any] = []
         step = _Step(self, operator, hollowed(arguments, tensors))
-        if not any(isinstance(each, FakeTensor) for each in tensors):
-            written = tuple(given)  # so that no tensor passes for a number
-            if placement.common_device(self.name, given, written).type != NAME:
-                raise NotImplementedError(f"torch_npu.{self.name} takes only tensors on the npu")
+        written = tuple(given)  # so that no tensor passes for a number
+        if placement.common_device(self.name, given, written).type != NAME:
+            raise NotImplementedError(f"torch_npu.{self.name} takes only tensors on the npu")
         if not operator._writes:
             return _recorded(step, tensors)
         step.run(tensors)
@@ -78,7 +76,7 @@ class _Step(NamedTuple):
         return self.operator is not REGISTRY[self.op.operator]
 
     def run(self, tensors: Sequence[Any]) -> Any:
-        is_fake = any(isinstance(each, FakeTensor) for each in tensors)
+        is_fake = is_tracing()
         specs = filled(self.arguments, [_spec(each) for each in tensors])
         prepared = None
         for judge in _judges(is_fake):
@@ -88,7 +86,9 @@ class _Step(NamedTuple):
         if not is_fake:
             assert prepared is not None
             return self._computed(tensors, prepared)
-        # A check goes on past a refusal.
+        # A check goes on past a refusal. Its modes must hear of what the op reads.
+        for each in tensors:
+            each.detach()
         prepared = prepared or self._prepared(specs, built_in("native"))
         results = self._empty_results(prepared, tensors[0].device)
         return gather(prepared.results, [*[None] * prepared.input_count, *results])

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from aclnn.pytorch.npu import devices, generators, queries, simulation, streams
+from aclnn.pytorch.npu import devices, generators, guard, queries, simulation, streams
 from aclnn.pytorch.npu.devices import HOST, NAME
 
 
@@ -80,7 +80,12 @@ def _keep_backward_on_its_thread() -> None:
     @functools.wraps(run)
     def run_here(*args: Any, **kwargs: Any) -> Any:
         with torch.autograd.set_multithreading_enabled(False):
-            return run(*args, **kwargs)
+            try:
+                return run(*args, **kwargs)
+            except SystemError:  # for a failure without an exception
+                if not guard.has_set_aside():
+                    raise
+        guard.raise_what_was_set_aside()
 
     torch.autograd._engine_run_backward = torch.autograd.graph._engine_run_backward = run_here
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import multiprocessing.spawn
 import os
 import sys
@@ -13,7 +12,8 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 from aclnn.platform.loading import load_profile
 from aclnn.platform.profile import Profile
-from aclnn.pytorch.npu import autocast, gaps, hccl, kernels, modules, simulation
+from aclnn.pytorch.checker.placement import Device, stand_for_chip
+from aclnn.pytorch.npu import autocast, gaps, guard, hccl, kernels, modules, placement, simulation
 from aclnn.pytorch.npu.devices import NAME
 
 # A library's kernels last as long as it does.
@@ -25,15 +25,10 @@ _CACHED_ANSWERS = (
 )
 
 
-class _DeviceGuard(torch._C._acc.DeviceGuard):  # type: ignore[misc]
-    # C++ calls this where an exception ends the process. A builtin cannot be stopped by Ctrl-C.
-    type_ = itertools.repeat(torch._C._autograd.DeviceType.PrivateUse1).__next__
-
-
 def install(profile: Profile, requested: str) -> simulation.Simulation:
     running = simulation.start(profile, requested)
     npu = modules.npu_module()
-    _setup_privateuseone_for_python_backend(NAME, npu, device_guard=_DeviceGuard())
+    _setup_privateuseone_for_python_backend(NAME, npu, device_guard=guard.device_guard())
     aten, c10d, others = (torch.library.Library(name, "IMPL") for name in ("aten", "c10d", "_"))
     _libraries.extend((aten, c10d, others))
     kernels.register(aten, others)
@@ -41,6 +36,7 @@ def install(profile: Profile, requested: str) -> simulation.Simulation:
     hccl.register(c10d)
     gaps.fill(aten)
     modules.add_torch_npu(npu)
+    stand_for_chip(Device(torch.device(NAME, 0), placement.locate))
     for module, function in _CACHED_ANSWERS:
         if hasattr(cached := getattr(sys.modules.get(module), function, None), "cache_clear"):
             cached.cache_clear()  # type: ignore[union-attr]

@@ -12,7 +12,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
 
 from aclnn.pytorch.checker import overrides
 from aclnn.pytorch.checker.calls import leaves
@@ -20,7 +19,7 @@ from aclnn.pytorch.checker.describing import bind, is_composite, is_free, op_nam
 from aclnn.pytorch.checker.judging import Judge
 from aclnn.pytorch.npu import generators, numerics, placement, simulation
 from aclnn.pytorch.npu.devices import HOST, NAME
-from aclnn.pytorch.npu.memory import CPU_KEYS, Aliases, host_side
+from aclnn.pytorch.npu.memory import CPU_KEYS, Aliases, host_side, is_tracing
 
 KEY, AUTOGRAD_KEY = "PrivateUse1", "AutogradPrivateUse1"
 # On any other device than the CPU, PyTorch decomposes these into kernels that the CPU lacks.
@@ -28,6 +27,8 @@ _DECOMPOSED_ON_HOST = (
     *("lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell"),
     "scaled_dot_product_attention",
 )
+# They serve any device. A result that has been through Python can no longer become a Parameter.
+_LEFT_ALONE = ("aten::detach", "aten::alias")
 # For an op, which of its results stays on the host.
 _HOST_RESULTS = {"_pack_padded_sequence": 1}
 # Nothing is pending on a stream, and memory on a device is never pinned.
@@ -41,7 +42,7 @@ def register(aten: Any, others: Any) -> None:
         is_whole = not has_kernel(name, "CompositeImplicitAutograd") or has_kernel(name, "CPU")
         if name in _CONSTANTS:
             aten.impl(name, functools.partial(_constant, _CONSTANTS[name]), KEY)
-        elif name.startswith("aten::") and is_whole:
+        elif name.startswith("aten::") and is_whole and name not in _LEFT_ALONE:
             aten.impl(name, functools.partial(_named_kernel, name), KEY)
     others.fallback(_kernel, KEY)
     for op in overrides.WHOLE:
@@ -82,24 +83,15 @@ def _named_kernel(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return _kernel(overload_named(name), *args, **kwargs)
 
 
-@functools.cache
-def _written(op: Any) -> tuple[str, ...]:
-    return tuple(each.name for each in op._schema.arguments if each.is_write)
-
-
 def _kernel(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     running = simulation.current()
     judge = running.judge()
     judge.sources.note_nodes()
     if op.is_view and op.namespace == "aten":
         return op.redispatch(CPU_KEYS, *args, **kwargs)  # which only touches metadata
-    name, given = op_name(op), bind(op, args, kwargs)
-    device = placement.common_device(name, given, _written(op))
+    device, is_on_chip = placement.locate(op, args, kwargs)
     compute = functools.partial(_compute, op, device, judge)
-    if is_free(op) or judge.is_quiet() or device.type != NAME:
-        return compute(*args, **kwargs)
-    keeps_format = given.get("memory_format") not in (torch.channels_last, torch.channels_last_3d)
-    if keeps_format and placement.is_transfer(name, given, device):
+    if is_free(op) or judge.is_quiet() or not is_on_chip:
         return compute(*args, **kwargs)
     running.before_launch(judge)
     return judge.run(op, args, kwargs, compute)
@@ -136,8 +128,12 @@ def _compute(op: Any, device: Any, judge: Judge, /, *args: Any, **kwargs: Any) -
             {name: mapped(to_host, value) for name, value in kwargs.items()},
         )
         with _randomness(call, device):
-            result = numerics.compute(call) if device.type == NAME else call.run()
-        written = [call[name] for name in _written(op)]
+            if device.type == NAME:
+                is_accepted = not any(each.verdict in ("host", "unknown") for each in judge.latest)
+                result = numerics.compute(call, is_accepted=is_accepted)
+            else:
+                result = call.run()
+        written = [call[name] for name in placement.written_by(op)]
         for alias in leaves(written):
             aliases.follow(alias)
         stays = device.type != NAME or any(
@@ -160,14 +156,11 @@ def _randomness(call: numerics.HostCall, device: Any) -> contextlib.AbstractCont
 
 def _whole_kernel(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A check's tensors are fake, and only its watcher hears of them."""
+    run = _decompose if is_tracing() else _run_whole
     watcher = overrides.innermost_watcher()
-    if any(isinstance(each, FakeTensor) for each in leaves(args)):
-        if watcher is None:
-            return overrides.decompose(op, *args, **kwargs)
-        return watcher.run_composite(op, args, kwargs)
     if watcher is None or watcher.judge.is_quiet():
-        return _run_whole(op, *args, **kwargs)
-    return watcher.judge.run_whole(op, args, kwargs, _run_whole)
+        return run(op, *args, **kwargs)
+    return watcher.judge.run_whole(op, args, kwargs, run)
 
 
 def _run_whole(op: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -83,6 +83,11 @@ def host_side() -> Iterator[None]:
         yield
 
 
+def is_tracing() -> bool:
+    """Whether ops give fake tensors, as they do in a check."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
 def _copy_flags(tensor: Any, model: Any) -> Any:
     if model.is_conj():
         torch._C._set_conj(tensor, True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -14,6 +16,7 @@ from aclnn.pytorch.checker.calls import MANUAL, SOURCE_CODE, Judgement
 from aclnn.pytorch.checker.describing import bind, op_name
 
 _HALVES = torch.float16, torch.bfloat16
+_LACKS_DTYPE = re.compile(r"not implemented for '|[Uu]nsupported dtype|[Ll]ow precision")
 # The chips on which torch_npu calls GeluV2 and MaxPool2dWithIndices.
 _NEWEST = "ascend950"
 
@@ -26,19 +29,19 @@ class HostCall:
         self.profile = chip.profile
         self.args = args
         self.kwargs = kwargs
-        self._given = bind(op, args, kwargs)
-        self.get = self._given.get
+        self.given = bind(op, args, kwargs)
+        self.get = self.given.get
         # Each with the name of an event that is reported only the first time, or with None.
         self.remarks: list[tuple[str | None, Judgement]] = []
 
     def __getitem__(self, name: str) -> Any:
-        return self._given[name]
+        return self.given[name]
 
     def run(self, /, **changes: Any) -> Any:
         """The CPU's kernel, with other values for some arguments."""
         if not changes:
             return self.op(*self.args, **self.kwargs)
-        args = [changes.pop(name, value) for name, value in zip(self._given, self.args)]
+        args = [changes.pop(name, value) for name, value in zip(self.given, self.args)]
         return self.op(*args, **{**self.kwargs, **changes})
 
     def deliver(self, *results: Any) -> Any:
@@ -81,9 +84,37 @@ class HostCall:
 _Rule: TypeAlias = Callable[[HostCall], Any]
 
 
-def compute(call: HostCall) -> Any:
-    rule = _RULES.get(op_name(call.op))
-    return rule(call) if rule else call.run()
+def compute(call: HostCall, *, is_accepted: bool) -> Any:
+    """`is_accepted` says that the chip has a kernel for the call, which the CPU may lack."""
+    rule = _RULES.get(op_name(call.op), HostCall.run)
+    try:
+        return rule(call)
+    except RuntimeError as error:
+        if not (is_accepted and _LACKS_DTYPE.search(str(error))):
+            raise
+        # PyTorch's error stands if no wider kernel serves either.
+        with contextlib.suppress(RuntimeError):
+            return _in_a_wider_dtype(call)
+        raise
+
+
+def _in_a_wider_dtype(call: HostCall) -> Any:
+    tensors = {name: each for name, each in call.given.items() if isinstance(each, torch.Tensor)}
+    floats = (each.dtype for each in tensors.values() if each.is_floating_point())
+    narrow = next(floats, None) or next((each.dtype for each in tensors.values()), None)
+    if narrow is None or narrow.is_complex:
+        return call.run()
+    wide = torch.float32 if narrow in _HALVES else torch.float64
+    widened = {name: each.to(wide) for name, each in tensors.items() if each.dtype is narrow}
+    result = call.run(**widened)
+
+    def back(value: Any) -> Any:
+        for name, each in widened.items():
+            if value is each:  # it was written in place
+                return call[name].resize_(each.shape).copy_(each)
+        return value.to(narrow) if getattr(value, "dtype", None) is wide else value
+
+    return tuple(map(back, result)) if isinstance(result, tuple) else back(result)
 
 
 def _integers(tensor: Any, dtype: Any) -> Any:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from aclnn.pytorch.checker.calls import leaves
+from aclnn.pytorch.checker.describing import bind, op_name
 from aclnn.pytorch.npu import devices
 
-COPIES = ("copy", "_to_copy", "_foreach_copy")
+_COPIES = ("copy", "_to_copy", "_foreach_copy")
+_REFUSED_FORMATS = torch.channels_last, torch.channels_last_3d
 # The arguments that may be on the host. Others may only as 0-d tensors that are not written.
 _MAY_BE_ON_HOST = {
     **dict.fromkeys(("index", "index_put", "_index_put_impl"), ("indices",)),
@@ -42,7 +45,7 @@ def common_device(name: str, given: Mapping[str, Any], written: tuple[str, ...] 
     device = next(
         (each.device for _, each in held if each.device.type == devices.NAME), devices.HOST
     )
-    for argument, each in () if name in COPIES else held:
+    for argument, each in () if name in _COPIES else held:
         if each.device == device:
             continue
         is_number = isinstance(each, torch.Tensor) and each.dim() == 0 and argument not in written
@@ -54,9 +57,17 @@ def common_device(name: str, given: Mapping[str, Any], written: tuple[str, ...] 
     return device
 
 
-def is_transfer(name: str, given: Mapping[str, Any], device: Any) -> bool:
-    """A copy between the host and a device, or two devices, is plain memory and no operator."""
-    if name not in COPIES:
-        return False
-    places = {each.device for _, each in _held(given)}
-    return len(places | {device}) > 1 or not places
+@functools.cache
+def written_by(op: Any) -> tuple[str, ...]:
+    return tuple(each.name for each in op._schema.arguments if each.is_write)
+
+
+def locate(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, bool]:
+    """Where the op's results go, and whether it is the chip's to run."""
+    name, given = op_name(op), bind(op, args, kwargs)
+    device = common_device(name, given, written_by(op))
+    is_on_chip = device.type == devices.NAME
+    # A copy between the host and a device, or two devices, is plain memory and no operator.
+    if name in _COPIES and given.get("memory_format") not in _REFUSED_FORMATS:
+        is_on_chip &= {each.device for _, each in _held(given)} == {device}
+    return device, is_on_chip

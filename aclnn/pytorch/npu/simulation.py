@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import threading
-from typing import Any
 
 from attrs import evolve
 
@@ -14,6 +13,7 @@ from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
 from aclnn.pytorch.checker.calls import NO_SOURCE, SOURCE_CODE, Judgement
 from aclnn.pytorch.checker.judging import Judge
+from aclnn.pytorch.checker.placement import is_host_scalar
 from aclnn.pytorch.checker.sources import Sources
 from aclnn.pytorch.npu.reports import LiveReport
 
@@ -59,7 +59,7 @@ class Simulation:
         chip = self.chip()
         judge: Judge | None = getattr(self._threads, "judge", None)
         if judge is None:
-            judge = Judge([], self.report, Sources(), _is_host_scalar, raises=True)
+            judge = Judge([], self.report, Sources(), is_host_scalar, raises=True)
             self._threads.judge = judge
         if chip not in judge.chips:
             self.report.include(chip.profile)
@@ -79,10 +79,6 @@ class Simulation:
         is_new = key not in self._said
         self._said.add(key)
         return is_new
-
-
-def _is_host_scalar(tensor: Any) -> bool:
-    return bool(tensor.is_cpu and tensor.dim() == 0)
 
 
 @functools.lru_cache(64)

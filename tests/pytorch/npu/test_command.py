@@ -60,6 +60,20 @@ def test_the_manuals_script_fails_on_a_310p_until_it_is_mended(run):
     assert done.returncode == 0 and "JIT is on," not in done.stdout, done.stdout + done.stderr
 
 
+def test_a_check_starts_the_device_when_a_module_imports_it(run, tmp_path):
+    (tmp_path / "layers.py").write_text(
+        "import torch, torch_npu\n"
+        "def gate(x):\n"
+        "    return torch_npu.npu_swiglu(x)\n"
+        "x = torch.ones(2, 64).npu().bfloat16()\n"
+    )
+    source = "import layers\nbuild = lambda: (layers.gate, layers.x)"
+    done = run(source, "check", "script:build", "--platform", "310p,910b", "--json")
+    assert done.returncode == 1, done.stderr
+    found = [(x["platform"], x["verdict"]) for x in json.loads(done.stdout)["findings"]]
+    assert found == [("ascend310p", "refused"), ("ascend910b", "ok")]
+
+
 RANKS = """
     import os, torch, torch_npu
     import torch.distributed as dist

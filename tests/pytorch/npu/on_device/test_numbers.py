@@ -115,6 +115,13 @@ def test_batch_norm_saves_the_variance_and_still_has_the_right_gradient(aclnn_pl
     assert_matches(*[lambda *inputs: norm(*inputs)[0]] * 2, x, weight)
 
 
+def test_a_dtype_that_the_chip_takes_and_the_cpu_does_not():
+    counts = torch.histc(torch.tensor([0, 2, 2], dtype=torch.int32).npu(), 3, 0, 2)
+    assert counts.dtype is torch.int32 and counts.tolist() == [1, 0, 2]
+    pooled = F.avg_pool3d(torch.arange(8.0).half().view(1, 1, 2, 2, 2).npu(), 2)
+    assert pooled.dtype is torch.float16 and pooled.item() == 3.5
+
+
 def test_fused_adamw_ignores_an_infinite_gradient(found):
     def stepped(fused):
         weight = torch.ones(2, device="npu", requires_grad=True)
@@ -135,7 +142,7 @@ def test_the_device_and_a_check_give_the_same_verdicts(found):
         return {(x.verdict, x.aten_op, x.aclnn_op, x.direction, x.reason) for x in findings}
 
     layers = torch.nn.Linear(8, 8), torch.nn.GELU(), torch.nn.LayerNorm(8), torch.nn.Dropout()
-    model, x = torch.nn.Sequential(*layers), torch.ones(2, 4, 8).npu()
+    model, x = torch.nn.Sequential(*layers).npu(), torch.ones(2, 4, 8).npu()
     checked = aclnn.check(lambda x: step(model, x), x.requires_grad_(), "910b", backward=True)
-    step(model.npu(), x).backward(torch.ones(2, 4, 4).npu())
+    step(model, x).backward(torch.ones(2, 4, 4).npu())
     assert checked.ok and calls(found("ok", "doubtful", "differs")) == calls(checked.findings)

@@ -26,6 +26,7 @@ def test_every_way_onto_the_device():
         torch.arange(6.0, device="npu:0"),
         torch.empty(6, device="npu").copy_(x),
         torch.npu.FloatTensor(x.tolist()),
+        torch.nn.Parameter(x.npu()),
         in_block,
     ):
         assert y.is_npu and y.device == torch.device("npu:0") and y.tolist() == x.tolist()

@@ -81,6 +81,25 @@ def test_a_refusal_in_the_backward_pass_has_the_forward_line(found):
         assert finding.direction == "backward" and "x.sigmoid()" in file.readlines()[int(line) - 1]
 
 
+@pytest.mark.parametrize("kind", [ValueError, KeyboardInterrupt])
+def test_an_error_in_a_hook_reaches_the_caller(kind):
+    def fail(*args):
+        raise kind("from the hook")
+
+    x = torch.ones(2, 2).npu().requires_grad_()
+    with torch.autograd.graph.saved_tensors_hooks(lambda each: each, fail):
+        unpacked = x.sin()
+    hooked, before, after = x * 2, x @ x, x.exp()
+    hooked.register_hook(fail)
+    before.grad_fn.register_prehook(fail)
+    after.grad_fn.register_hook(fail)
+    for y in (unpacked, hooked, before, after):
+        with pytest.raises(kind, match="from the hook"):
+            y.sum().backward()
+    (x * 3).sum().backward()
+    assert x.grad.tolist() == [[3, 3]] * 2
+
+
 @pytest.fixture
 def llama():
     transformers = pytest.importorskip("transformers")
