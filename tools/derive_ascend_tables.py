@@ -37,8 +37,11 @@ OPERATORS_HEAD = """\
 #   takes    the dtypes of each
 #   ranks    the lowest and the highest rank of each, by default 0 and 8
 #   unread   the chips for which the page has a further rule on dtypes, which was not extracted
+#   excluded_in_place  the further chips that the page of its in-place twin leaves out
 #
 # Where a page tells 910b from 910_93, both get the wider list, as their code shares one.
+# The support list marks a fifth of its entries as unsupported on 950 alone, even `embedding` and
+# `mm`. That says only what has been tested, so such a mark is left out.
 """
 ROUTES_HEAD = """\
 # What torch_npu does with each aten overload.
@@ -112,7 +115,7 @@ def tensors(page):
     return places["in"] + places["out"][:1]
 
 
-def row(name, page, support):
+def row(name, page, twin, support):
     parameters = [page["params"][place] for place in tensors(page)]
     keys = {"tensors": " ".join(each["name"] for each in parameters)}
     by_lists = {}
@@ -127,10 +130,12 @@ def row(name, page, support):
         ranks[-1] = [0, 8]  # it follows from the inputs, and aten may return another tensor first
     keys["ranks"] = ranks if any(each != [0, 8] for each in ranks) else None
     keys["excluded"] = chip_words(set(CHIPS) - set(page["chips"]))
+    keys["excluded_in_place"] = chip_words(set(page["chips"]) - set(twin["chips"]))
     unread = set(page.get("unread_on", ()))
     keys["unread"] = chip_words(unread if set(A2) <= unread else unread - set(A2))
     keys["tested"] = dtype_words(support.get("dtypes", ()))
-    keys["unsupported"] = chip_words(support.get("unsupported", ()))
+    unsupported = support.get("unsupported", [])
+    keys["unsupported"] = chip_words(unsupported if unsupported != ["ascend950"] else ())
     for lists, chips in by_lists.items():
         for word in chip_words(chips).split() if lists != usual else ():
             keys[f"on.{word}.takes"] = lists
@@ -159,7 +164,11 @@ def operators_table(pages, routes):
                 if route["op"].split(".")[1].endswith("_") and name in support:
                     continue
                 support[name] = support.get(name) or entry
-    rows = (row(name, pages[name], support[name]) for name in sorted(support) if name in pages)
+    twins = {base_of(name): page for name, page in pages.items() if base_of(name) != name}
+    rows = (
+        row(name, pages[name], twins.get(name, pages[name]), support[name])
+        for name in sorted(support.keys() & pages.keys())
+    )
     return OPERATORS_HEAD + "".join(rows)
 
 

@@ -52,7 +52,7 @@ def facts(name: str, chip: str, table: str = "operators") -> dict[str, Any]:
     for chips, differences in own.pop("on", {}).items():
         if chip in chips_in(chips):
             own.update(differences)
-    for key in own.keys() & ("lacking", "excluded", "unsupported", "unread"):
+    for key in own.keys() & ("lacking", "excluded", "excluded_in_place", "unsupported", "unread"):
         own[key] = chip in chips_in(own[key])
     return inherited | own
 

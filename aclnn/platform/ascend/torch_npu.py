@@ -42,6 +42,7 @@ class Row:
     index: Sequence[str]
     lacking: bool
     excluded: bool | None  # None where the operator's phase 1 knows
+    excluded_in_place: bool
     unsupported: bool
     unread: bool
     min_rank: int
@@ -162,6 +163,9 @@ def _row(
     judge = operators.get(row.get("judged_as", name), "")
     # Which chips have an operator of ours comes through the profile, which a user may change.
     is_ours = name in operators and bool(judge)
+    excluded = row.get("excluded", False)
+    # Phase 1 reads the product table of the operator's main name, and a variant's may differ.
+    like_main = is_ours and excluded == _is_excluded(DECLARATIONS[judge].vendor_row, profile)
     lists = [dtypes_in(each) for each in page.get("takes", ())]
     dtypes = dtypes_in(written.get("dtypes", ""))
     by_page = not (judge or dtypes)
@@ -181,13 +185,18 @@ def _row(
         tested=dtypes_in((row if by_page else written).get("tested", "")),
         index=dtypes_in(row.get("index", "")),
         lacking=row.get("lacking", False) and not is_ours,
-        excluded=None if is_ours or (judge and not page) else row.get("excluded", False),
+        excluded=None if like_main or (judge and not (page or is_ours)) else excluded,
+        excluded_in_place=row.get("excluded_in_place", False),
         unsupported=row.get("unsupported", False),
         unread=row.get("unread", False),
         min_rank=row.get("min_rank", 0),
         max_rank=min(row.get("max_rank", profile.max_rank), profile.max_rank),
         max_dilation=row.get("max_dilation", 0),
     )
+
+
+def _is_excluded(name: str, profile: Profile) -> bool:
+    return bool(facts(name, profile.family).get("excluded"))
 
 
 def _steps(text: str) -> tuple[Step, ...]:

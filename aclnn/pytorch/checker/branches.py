@@ -192,6 +192,12 @@ def _max_pool(chip: Chip, call: AtenCall) -> Route:
     return filled(chip.routes[name], call, self=tensor)
 
 
+def _max_pool3d_backward(chip: Chip, call: AtenCall) -> Route:
+    """The chip's indices are int32, whatever the CPU's are."""
+    steps = extracted_steps(chip, call._replace(overload="default"))
+    return filled(steps, call, indices=call.arguments["indices"]._replace(dtype="int32"))
+
+
 def _kl_div_backward(chip: Chip, call: AtenCall) -> Route:
     given = call.arguments
     of_input, of_target = given["needs_gradient"]
@@ -332,6 +338,8 @@ BRANCHES: Mapping[str, Callable[[Chip, AtenCall], Route]] = {
     "repeat_interleave": _repeat_interleave,
     **dict.fromkeys(("max_pool1d", "max_pool1d_backward"), _max_pool),
     **dict.fromkeys(("max_pool2d", "max_pool2d_backward"), _max_pool),
+    "max_pool3d_with_indices_backward": _max_pool3d_backward,
+    "adaptive_max_pool3d_backward": _max_pool3d_backward,
     "kl_div_backward": _kl_div_backward,
     "binary_cross_entropy_with_logits_backward": _logits_loss_backward,
     "native_group_norm_backward": _group_norm_backward,

@@ -88,6 +88,14 @@ def _on_host(tensor: Any) -> bool:
     return not tensor.is_meta
 
 
+def _on_meta(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if torch.Tag.data_dependent_output in op.tags and args[0].is_meta:
+        return True  # a definition reads a value only to check its arguments, and true passes
+    if op is _ATEN.masked_select.default:
+        return args[0].new_empty(args[0].numel())
+    return op(*args, **kwargs) if op._schema.returns else None
+
+
 class _Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
@@ -101,9 +109,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
             with self:
                 return overrides.decompose(op, *args, **kwargs)
         call = describe(op, args, kwargs, _on_host)
-        # A definition reads a value only to check its arguments, and true passes.
-        reads = torch.Tag.data_dependent_output in op.tags and args[0].is_meta
-        result = True if reads else op(*args, **kwargs) if op._schema.returns else None
+        result = _on_meta(op, args, kwargs)
         tensors = (each for each in tree_leaves((args, result)) if isinstance(each, torch.Tensor))
         if not is_free(op) and not all(map(_on_host, tensors)):
             arguments = {**call.arguments, "result": plain(result, _on_host)}
@@ -182,6 +188,11 @@ def _nanmean(given: _Given) -> None:
     given.self.nansum(given.dim, given.keepdim, dtype=given.dtype).div_(counts)
 
 
+def _masked_scatter_backward(given: _Given) -> None:
+    selected = given.grad_output.masked_select(given.mask)
+    torch.cat([selected, selected.new_zeros(1)])
+
+
 def _pack_padded_sequence(given: _Given) -> None:
     given.input.flatten(0, 1).index_select(0, given.input.new_empty(1, dtype=torch.int64))
 
@@ -209,6 +220,7 @@ OUTLINES: Mapping[str, Callable[[_Given], object]] = {
     "affine_grid_generator_backward": _affine_grid_backward,
     "_thnn_fused_gru_cell": _gru_cell,
     "nanmean": _nanmean,
+    "masked_scatter_backward": _masked_scatter_backward,
     "_pack_padded_sequence": _pack_padded_sequence,
     "_copy_from_and_resize": lambda given: given.dst.copy_(given.self),
 }

@@ -1,7 +1,7 @@
 """Calls that a fake kernel lets through and that eager PyTorch refuses, found by trying them.
 
 The CPU's kernel runs on made-up values. A small call is tried as it is. A large one is shrunk,
-which may spoil its shapes, so only an error about its dtypes or its numbers counts.
+which may spoil its shapes, so only an error that does not depend on them counts.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import torch
 
 from aclnn.lru import LruCache
 from aclnn.pytorch.checker.calls import PYTORCH, AtenCall, Judgement, Spec, specs
-from aclnn.pytorch.checker.describing import aside, aten_op, in_order, rebuilt
+from aclnn.pytorch.checker.describing import aside, aten_op, in_order, plain, rebuilt
 
 _MAX_ELEMENTS = 1 << 16
 _MAX_SHRUNK_INTEGER = 8
@@ -24,24 +24,26 @@ _MAX_SHRUNK_INTEGER = 8
 _UNTRIED = re.compile(r"_(?!linalg_(det|eigh|slogdet|solve))|linalg_l[du]\w*solve|lu_|.*\.data$")
 # For these, zeros are valid in every integer tensor.
 _INDEXED = re.compile(r"index|scatter|gather|embedding$|nll_loss|put$|take$")
-_ABOUT_TYPES = re.compile(r"dtype|\btypes?\b|overflow|not implemented for", re.IGNORECASE)
+_AT_ANY_SIZE = re.compile(r"dtype|\btypes?\b|overflow|not implemented for|single memory", re.I)
 # What only the CPU lacks.
 _GAP = re.compile(r"not implemented|low precision|unsupported dtype|\bcpu\b(?! but)", re.IGNORECASE)
 _FAILURES = (RuntimeError, TypeError, ValueError, IndexError)
 _errors: LruCache[str] = LruCache(4096)
 
 
-def error_of(call: AtenCall, results: Sequence[Spec]) -> str:
+def error_of(call: AtenCall, result: Any) -> str:
     """For a forward call that its fake kernel took. It is empty where nothing speaks against it."""
     if not _may_try(call):
         return ""
+    results = specs(plain(result, lambda _: False))
     is_small = _elements(_tensors(call)) + _elements(results) <= _MAX_ELEMENTS
     tried = call if is_small else _shrunk(call)
     if _elements(_tensors(tried)) > _MAX_ELEMENTS:
         return ""
-    error = _errors.get(key := repr(tried))
-    error = _errors.put(key, _raised(tried)) if error is None else error
-    return error if _ABOUT_TYPES.search(error) or (is_small and _needs_no_values(call)) else ""
+    expanded = call.in_place and isinstance(result, torch.Tensor) and _is_expanded(result)
+    error = _errors.get(key := (repr(tried), expanded))
+    error = _errors.put(key, _raised(tried, expanded)) if error is None else error
+    return error if _AT_ANY_SIZE.search(error) or (is_small and _needs_no_values(call)) else ""
 
 
 def objections(error: str, said: Sequence[Judgement]) -> Iterator[Judgement]:
@@ -65,11 +67,16 @@ def _elements(tensors: Sequence[Spec]) -> int:
     return sum(math.prod(each.shape) for each in tensors)
 
 
+def _is_expanded(tensor: Any) -> bool:
+    pairs = zip(tensor.shape, tensor.stride()) if tensor.layout is torch.strided else ()
+    return any(extent > 1 and not stride for extent, stride in pairs)
+
+
 def _may_try(call: AtenCall) -> bool:
     op = None if "::" in call.name else aten_op(call.key)
     return (
         op is not None
-        and torch.Tag.nondeterministic_seeded not in op.tags
+        and (torch.Tag.nondeterministic_seeded not in op.tags or "generator" in call.arguments)
         and not _UNTRIED.match(call.key)
         and bool(_tensors(call) or call.name in ("full", "scalar_tensor"))
         and all(hasattr(torch, each.dtype) for each in _tensors(call))
@@ -106,11 +113,16 @@ def _made_up(spec: Spec) -> Any:
     return make(spec.shape, dtype=dtype, device="cpu")
 
 
-def _raised(call: AtenCall) -> str:
+def _raised(call: AtenCall, expanded: bool) -> str:
     """The first line of what the CPU's kernel raises, if anything."""
     op = aten_op(call.key)
     with aside(), warnings.catch_warnings(action="ignore"):
-        args, kwargs = in_order(op, rebuilt(call, _made_up, "cpu"))
+        given = rebuilt(call, _made_up, "cpu")
+        if "generator" in given:
+            given["generator"] = torch.Generator()  # the user's random numbers stay as they are
+        if expanded and "self" in given:
+            given["self"] = given["self"].new_ones(()).expand_as(given["self"])
+        args, kwargs = in_order(op, given)
         try:
             op(*args, **kwargs)
         except torch.linalg.LinAlgError:

@@ -89,6 +89,11 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
             self._fakes[value] = fake
         return self._fakes[value]
 
+    def certain_values(self, tensor: Any) -> Any:
+        """A real tensor, or None if its values are unknown or rest on an assumption."""
+        fake, values = self.convert(tensor), self.values
+        return values.of(fake) if fake in values and not values.assumptions([fake]) else None
+
     def _like(self, real: Any, device: Any = None) -> Any:
         return self._empty(real.shape, real.stride(), real.dtype, device)
 

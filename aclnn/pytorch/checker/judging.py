@@ -16,9 +16,10 @@ from aclnn.lru import LruCache
 from aclnn.platform.ascend.torch_npu import Chip
 from aclnn.pytorch.checker import eager, overrides, routing
 from aclnn.pytorch.checker.attention import why_not_fused
+from aclnn.pytorch.checker.bounds import out_of_range
 from aclnn.pytorch.checker.branches import yields_float32
-from aclnn.pytorch.checker.calls import AtenCall, Judgement, specs
-from aclnn.pytorch.checker.describing import bind, describe, plain
+from aclnn.pytorch.checker.calls import AtenCall, Judgement
+from aclnn.pytorch.checker.describing import bind, describe
 from aclnn.pytorch.checker.report import Report
 from aclnn.pytorch.checker.sources import Sources
 from aclnn.pytorch.checker.stand_ins import called_by
@@ -48,6 +49,8 @@ class Judge:
         self._raises = raises
         self._known: LruCache[list[Judgement]] = LruCache(8192)
         self._warned: dict[Any, Any] = {}
+        # Where tensors are fake, it gives a real one for each whose values are known, else None.
+        self.values_of: Callable[[Any], Any] | None = None
         self.quiet = 0  # above 0, ops pass unjudged
         self._quiet_node: int | None = None
         # The op that was judged last, of which a quiet op is a part, and what was said of it.
@@ -87,7 +90,9 @@ class Judge:
                         message, UserWarning, file, int(line), file, self._warned
                     )
         self.judge(str(op), call)
-        return self._try_eagerly(op, call, kernel(*args, **kwargs))
+        result = kernel(*args, **kwargs)
+        self._judge_as_eager(op, args, kwargs, call, result)
+        return result
 
     def run_whole(
         self,
@@ -112,15 +117,20 @@ class Judge:
         arguments = {**call.arguments, "needs_gradient": wanted}
         backward = call._replace(name=f"{call.name}_backward", arguments=arguments)
         self._stand_in_for(result, first_node, backward)
-        return self._try_eagerly(op, call, result)
-
-    def _try_eagerly(self, op: Any, call: AtenCall, result: Any) -> Any:
-        """A judge that raises has real tensors, whose kernels have spoken for themselves."""
-        if not self._raises and torch._C._current_autograd_node() is None:
-            error = eager.error_of(call, specs(plain(result, self._is_host_scalar)))
-            for chip in self.chips if error else ():
-                self.record(chip, str(op), eager.objections(error, routing.judgements(chip, call)))
+        self._judge_as_eager(op, args, kwargs, call, result)
         return result
+
+    def _judge_as_eager(
+        self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], call: AtenCall, result: Any
+    ) -> None:
+        """What the real kernel would have raised, where a fake one ran."""
+        if self.values_of is None or torch._C._current_autograd_node() is not None:
+            return
+        error = eager.error_of(call, result)
+        strays = list(out_of_range(call.name, bind(op, args, kwargs), self.values_of))
+        for chip in self.chips if error or strays else ():
+            found = strays or eager.objections(error, routing.judgements(chip, call))
+            self.record(chip, str(op), found, call)
 
     def _stand_in_for(self, result: Any, first_node: int, backward: AtenCall) -> None:
         def before(number: int, is_last: bool, gradients: Any) -> None:

@@ -6,10 +6,12 @@ from typing import Any
 
 from aclnn.platform.ascend.facts import dtypes_in
 from aclnn.platform.ascend.torch_npu import Chip
-from aclnn.pytorch.checker.calls import AclnnCall, AtenCall, Spec, specs
+from aclnn.pytorch.checker.calls import SOURCE_CODE, AclnnCall, AtenCall, Judgement, Spec, specs
 from aclnn.pytorch.checker.definitions import inner_calls
 from aclnn.pytorch.checker.rules import not_recorded
 from aclnn.pytorch.checker.steps import Route, registration
+
+_NOT_RECORDED = not_recorded("what torch_npu does with these lists is not recorded")
 
 
 def foreach(chip: Chip, call: AtenCall) -> Route:
@@ -17,12 +19,20 @@ def foreach(chip: Chip, call: AtenCall) -> Route:
     call = _distinct(call)
     lists = [value for value in call.arguments.values() if _is_list(value) and specs(value)]
     steps = registration(call).steps
-    if steps and _is_fused(chip, call, steps[-1].row, lists):
-        yield AclnnCall(steps[-1].row, tuple(lists[:1]))
-    elif (calls := inner_calls(call)) is not None:
-        yield from calls
-    else:
-        yield not_recorded("what torch_npu does with these lists is not recorded")
+    if steps and _suits_one_kernel(chip, call, row := steps[-1].row, lists):
+        dtype = lists[0][0].dtype
+        if dtype in dtypes_in("H"):
+            yield AclnnCall(row, tuple(lists[:1]))
+            return
+        if dtype not in chip.rows[row].parameters[0].dtypes:
+            reason = (
+                f"the kernel for whole lists takes no {dtype}, and not every release of torch_npu "
+                "tests the dtype before it calls one"
+            )
+            fix = "Loop over the tensors, or pass foreach=False."
+            yield Judgement("doubtful", f"aclnn{row}", reason, fix, SOURCE_CODE)
+    calls = inner_calls(call)
+    yield from [_NOT_RECORDED] if calls is None else calls
 
 
 def _is_list(value: Any) -> bool:
@@ -41,13 +51,12 @@ def _distinct(call: AtenCall) -> AtenCall:
     return call._replace(arguments=given | dict(zip(names, zip(*entries.values()))))
 
 
-def _is_fused(chip: Chip, call: AtenCall, row: str, lists: list[tuple[Spec, ...]]) -> bool:
+def _suits_one_kernel(chip: Chip, call: AtenCall, row: str, lists: list[tuple[Spec, ...]]) -> bool:
     dtypes = {each.dtype for each in specs(lists)}
     return (
         row in chip.rows
         and not chip.rows[row].excluded
         and len(dtypes) == 1
-        and dtypes <= set(dtypes_in("H"))
         and all(each == lists[0] for each in lists)
         and not any(isinstance(each, complex) for each in call.arguments.values())
         and call.arguments.get("ord", 2) in (1, 2)

@@ -77,11 +77,13 @@ def judge(chip: Chip, call: AclnnCall) -> list[Judgement]:
     dtypes = _dtypes(call.arguments)
     by = _by_phase_one if row.operator else _by_page if row.parameters else _by_row
     remarks = list(by(chip, row, call))
-    is_legacy = call.row in chip.legacy and not _lacking(chip, dtypes)
+    # No graph operator gives a chip a dtype that it lacks.
+    is_final = _lacking(chip, dtypes) and any(each[0] == "refused" for each in remarks)
+    is_legacy = call.row in chip.legacy and not is_final
     if is_legacy:
         remarks = _as_legacy(remarks)
     final = [each for each in remarks if each[0] in ("refused", "unknown")]
-    remarks = final[:1] or [*remarks, *(() if is_legacy else _conflicts(chip, row, dtypes))]
+    remarks = final[:1] or [*remarks, *(() if is_legacy else _conflicts(chip, row, call))]
     if not remarks:
         origin = PAGE if row.parameters else MANUAL if row.dtypes else SUPPORT_LIST
         origin = _profile_origin(row) if row.operator else origin
@@ -137,8 +139,8 @@ def _as_legacy(remarks: list[_Remark]) -> list[_Remark]:
     return [("doubtful", LEGACY + opinion, TRY_IT, SOURCE_CODE), *kept]
 
 
-def _conflicts(chip: Chip, row: Row, dtypes: Sequence[str]) -> Iterator[_Remark]:
-    if row.excluded:
+def _conflicts(chip: Chip, row: Row, call: AclnnCall) -> Iterator[_Remark]:
+    if row.excluded or (row.excluded_in_place and call.in_place):
         yield _excluded()
     if row.unsupported and chip.support_list:
         reason = "torch_npu calls it here, but its support list marks this chip as unsupported"
@@ -146,7 +148,7 @@ def _conflicts(chip: Chip, row: Row, dtypes: Sequence[str]) -> Iterator[_Remark]
     if row.operator or row.dtypes or row.parameters:
         return
     # Only the support list speaks of this operator, and only of its first operand.
-    if not (chip.support_list and dtypes[0] in row.tested):
+    if not (chip.support_list and _dtypes(call.arguments)[0] in row.tested):
         reason = "torch_npu calls it here, but no list that was read covers it on this chip"
         yield "doubtful", reason, TRY_IT, SOURCE_CODE
 
@@ -173,7 +175,7 @@ def _by_page(chip: Chip, row: Row, call: AclnnCall) -> Iterator[_Remark]:
 def _by_row(chip: Chip, row: Row, call: AclnnCall) -> Iterator[_Remark]:
     dtypes = _dtypes(call.arguments)
     if row.lacking:
-        yield "refused", "this chip lacks the operator", ANY_FIX, MANUAL
+        yield _no_operator(MANUAL)
     yield from map(_absent, _lacking(chip, dtypes))
     for dtype in dtypes if row.dtypes else ():
         yield from _by_list(chip, row, dtype, row.dtypes, MANUAL)
@@ -211,6 +213,11 @@ def _by_rank(rank: int, lowest: int, highest: int, origin: str) -> Iterator[_Rem
     elif rank < lowest:
         reason = f"the manual asks for rank {lowest} or more, and PyTorch passes a lower one"
         yield "doubtful", reason, "Add an axis with `unsqueeze`.", origin
+
+
+def _no_operator(origin: str) -> _Remark:
+    fix = "Write it with other ops. For an optimiser, pass fused=False."
+    return "refused", "this chip lacks the operator", fix, origin
 
 
 def _absent(dtype: str) -> _Remark:
@@ -272,6 +279,10 @@ def _refusal(chip: Chip, row: Row, error: AclnnError, lacking: Sequence[str]) ->
     """Without what was received, which a finding shows too, so that one cause has one text."""
     origin, accepted = _profile_origin(row), chip.profile.accepted_dtypes(row.operator)
     rule, _, received = error.reason.partition("; got ")
+    if not chip.profile.rule(row.operator, "available"):
+        return _no_operator(origin)
+    if error.kind is Refusal.CUBE_MATH_TYPE and "float32 operands" in rule:
+        rule = "this chip's matrix unit takes no float32 in the mode that torch_npu asks for"
     if lacking and (error.kind is Refusal.DTYPE or received in lacking):
         return _absent(lacking[0])
     if error.kind is Refusal.DTYPE and received in BY_NAME and received not in accepted:

@@ -38,6 +38,12 @@ def _like_input(input: Any, *args: Any, **kwargs: Any) -> Any:
 KERNELS: Mapping[Any, Callable[..., Any]] = {
     _ATEN._grouped_mm.default: _grouped_mm,
     _ATEN._transformer_encoder_layer_fwd.default: _like_input,  # torch 2.11 has none
+    # These have none either, and only write to their arguments.
+    **{
+        getattr(packet, overload): lambda *args, **kwargs: None
+        for packet in (_ATEN._fused_sgd_, _ATEN._fused_adagrad_)
+        for overload in packet.overloads()
+    },
 }
 
 

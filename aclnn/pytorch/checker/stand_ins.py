@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from aclnn.pytorch.checker.sources import frames
+from aclnn.pytorch.checker.values import is_small
 
 FINITE = "A test for NaN or infinity was taken to find none, so its other branch was not traced."
 CHOSEN = (
@@ -72,6 +73,7 @@ def _chosen(dim_at: int, default: int | None) -> _Rule:
         if (
             indices.dtype is not torch.int64
             or not source.numel()
+            or not is_small(indices)
             or not isinstance(dim, int | None)
         ):
             return None

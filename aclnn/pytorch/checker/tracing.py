@@ -142,6 +142,9 @@ class _Trace:
         asked = {each.name: each.requested for each in report.platforms}[
             self._chips[0].profile.name
         ]
+        # A model is not to blame for an index that comes of made-up inputs.
+        made_up = self._subject.made_up
+        watcher.judge.values_of = (lambda _: None) if made_up else stage.fakes.certain_values
         with (
             use_platform(asked) if device else contextlib.nullcontext(),
             stage.active(gradients=report.backward),

@@ -139,9 +139,24 @@ def test_an_optimisers_lists_are_fused_only_on_the_newer_chips(optimiser, chip):
 def test_fused_optimisers():
     assert "ok aclnnApplyAdamWV2" in stepped(torch.optim.AdamW, "910b", fused=True)
     assert "ok aclnnFusedSgd" in stepped(torch.optim.SGD, "910b", fused=True, momentum=0.9)
+    with pytest.raises(aclnn.AclnnError, match="momentum above 0"):
+        stepped(torch.optim.SGD, "910b", fused=True)
     assert "host aten._fused_adam_.default" in stepped(torch.optim.Adam, "910b", fused=True)
-    with pytest.raises(aclnn.AclnnError, match="aclnnApplyAdamWV2"):
+    with pytest.raises(aclnn.AclnnError, match=r"aclnnApplyAdamWV2.*lacks the operator"):
         stepped(torch.optim.AdamW, "310p", fused=True)
+
+
+@pytest.mark.parametrize("kind", ["SGD", "Adam", "AdamW", "Adagrad"])
+def test_a_fused_step_is_traced_to_its_end(kind):
+    layer, options = nn.Linear(8, 8), {"momentum": 0.9} if kind == "SGD" else {}
+    optimiser = getattr(torch.optim, kind)(layer.parameters(), fused=True, **options)
+
+    def step(x):
+        layer(x).sum().backward()
+        optimiser.step()
+
+    report = aclnn.check(step, WIDE, "910b", backward=True)
+    assert report.ok and any("_fused_" in each.aten_op for each in report.findings)
 
 
 def test_fused_adamw_ignores_a_grad_scaler():
@@ -157,6 +172,28 @@ def test_fused_adamw_ignores_a_grad_scaler():
 
 def test_a_list_that_is_not_fused_is_judged_tensor_by_tensor():
     assert "refused Tanh" in verdicts(lambda *given: torch._foreach_tanh(given), X, DOUBLE)
+    assert verdicts(lambda *given: torch._foreach_neg(given), DOUBLE, DOUBLE) == [
+        "doubtful ForeachNeg",
+        "ok Neg",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: x.lerp(x, x), "ok Lerp"),
+        (lambda x: x.lerp(x, 0.5), "doubtful Lerps"),
+        (lambda x: x + 1, "ok Adds"),
+        (lambda x: x.add_(1), "doubtful InplaceAdds"),
+    ],
+)
+def test_a_variant_has_its_own_product_table(function, expected):
+    assert verdicts(function, X, chip="310p") == [expected]
+
+
+def test_the_gradients_that_pytorch_writes_in_other_ops_are_known():
+    found = verdicts(lambda x, mask: x.masked_scatter(mask, x), X, MASK, backward=True)
+    assert "ok MaskedSelect" in found and not [each for each in found if "unknown" in each]
 
 
 def reduced(how):
@@ -228,6 +265,10 @@ def test_a_full_mask_suits_every_release(shape):
     assert gravest(ATTEND, HEADS, HEADS, HEADS, tensor(*shape, dtype="bool")).verdict == "ok"
 
 
+def test_the_support_list_alone_raises_no_doubt_on_950():
+    assert verdicts(F.embedding, LONG, X, chip="950") == ["ok Embedding"]
+
+
 def test_bfloat16_training_raises_no_doubt_where_cann_takes_it():
     model = nn.Sequential(
         *(nn.Embedding(9, 8), nn.TransformerEncoderLayer(8, 2, 16), nn.BatchNorm1d(5)),
@@ -254,6 +295,15 @@ def test_no_convolution_is_plainly_ok_on_the_older_chips(kind, chip):
     assert verdict != "ok" if chip in OLD else verdict in ("ok", "doubtful")
 
 
+def test_bfloat16_does_not_hide_the_doubt_about_a_convolution():
+    assert verdicts(F.conv2d, *[HEADS.bfloat16()] * 2, chip="310b") == ["doubtful Convolution"]
+
+
+@pytest.mark.parametrize("pool", [nn.MaxPool3d(2), nn.AdaptiveMaxPool3d(2)])
+def test_a_pools_gradient_reads_the_chips_own_indices(pool):
+    assert gravest(pool, VOLUME, backward=True).verdict == "ok"
+
+
 def assign(x, index, values):
     x[index] = values
 
@@ -272,6 +322,11 @@ def assign(x, index, values):
         (lambda x, i, y: x.index_copy(0, i[0], y), "float32 int64 float16"),
         (lambda x, mask: x.masked_fill(mask, -1e9), "float16 bool"),
         (lambda x: torch.full_like(x, 1e9), "float16"),
+        (lambda x: x[0].expand_as(x).add_(x), "float16"),
+        (
+            lambda x, y: torch.grid_sampler(x[None, None], y[None, None, :, :2], 0, 0, True),
+            "float16 float32",
+        ),
         (lambda x: torch.linalg.inv(x + x), "float16"),
         (lambda x: torch.special.bessel_j0(x), "float16"),
     ],
@@ -284,6 +339,37 @@ def test_a_call_that_eager_pytorch_refuses_is_never_ok(function, dtypes, size):
     with pytest.raises(RuntimeError):
         function(*arguments())
     assert not aclnn.check(function, arguments(), "910b").ok
+
+
+@pytest.mark.parametrize(
+    ("function", "valid", "invalid"),
+    [
+        (lambda x, i: F.embedding(i, x), [0, 3], [4, -1]),
+        (lambda x, i: x.index_select(1, i), [0, 7], [8, -1]),
+        (lambda x, i: x.gather(0, i[None]), [0, 3], [4, -1]),
+        (lambda x, i: x.index_fill(0, i, 1), [-4, 3], [4, -5]),
+        (lambda x, i: x[:, i], [-8, 7], [8, -9]),
+        (lambda x, i: assign(x, (torch.arange(4) == 1, i), 1), [-8, 7], [8, -9]),
+        (lambda x, i: F.cross_entropy(x[:1], i), [-100, 7], [8, -1]),
+        (lambda x, i: x.take(i), [-32, 31], [32]),
+    ],
+)
+def test_an_index_that_is_known_to_be_out_of_range_is_refused(function, valid, invalid):
+    for index in valid:
+        function(*(args := (torch.ones(4, 8), torch.tensor([index]))))
+        assert aclnn.check(function, args, "910b").ok
+    for index in invalid:
+        with pytest.raises((IndexError, RuntimeError)):
+            function(*(args := (torch.ones(4, 8), torch.tensor([index]))))
+        finding = gravest(function, *args)
+        assert finding.verdict == "refused" and f"index {index} is out" in finding.reason
+
+
+def test_trying_a_call_draws_none_of_the_users_random_numbers():
+    state = torch.get_rng_state()
+    assert aclnn.check(lambda x: x.multinomial(2) + x.uniform_().long()[:, :2], X, "910b").ok
+    assert not aclnn.check(lambda x: x.multinomial(9), X, "910b").ok
+    assert torch.equal(state, torch.get_rng_state())
 
 
 def test_what_only_the_cpu_lacks_is_no_refusal():
