@@ -99,7 +99,8 @@ def _record_failure(report: Report, error: BaseException, cause: str) -> None:
     """A script of which only part has run is never ok."""
     from aclnn.pytorch.checker.sources import users_line  # which imports torch
 
-    source = users_line(list(traceback.walk_tb(error.__traceback__))[::-1]) or "<unknown>:0"
+    source = users_line(list(traceback.walk_tb(error.__traceback__))[::-1])
+    source = source or f"{report.model}:{getattr(error, 'lineno', 0)}"
     report.error = f"{cause} ({source})"
     if isinstance(error, AclnnError) and not report.ok:
         report._note(f"The script stopped at {source}, so the rest was not checked.")

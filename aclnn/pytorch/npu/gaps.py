@@ -8,14 +8,15 @@ from typing import Any
 
 import torch
 
-from aclnn.pytorch.npu import devices, generators, guard, queries, simulation, streams
+from aclnn.pytorch.npu import devices, generators, guard, pinning, queries, simulation, streams
 from aclnn.pytorch.npu.devices import HOST, NAME
+from aclnn.pytorch.npu.memory import block_of
 
 
-def fill(aten: Any) -> None:
+def fill() -> None:
     torch.Generator = generators.Generator
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.npu)
     _allocate_storages()
-    _pin_memory(aten)
     _keep_backward_on_its_thread()
     _print_from_the_host()
     _serve_torch_accelerator()
@@ -54,23 +55,16 @@ def _allocate_storages() -> None:
         on_device = storage.device.type == NAME
         return torch.UntypedStorage(device=storage.device) if on_device else base.new(storage)
 
+    def resize(storage: Any, size: int) -> Any:
+        if storage.device.type != NAME:
+            return base.resize_(storage, size)
+        base.resize_((block := block_of(storage)).host, size)
+        return block.renewed(storage)
+
     torch.UntypedStorage.__new__ = staticmethod(construct)
     torch.UntypedStorage.new = new
-
-
-def _pin_memory(aten: Any) -> None:
-    """Any host memory will do for this device, so pinning makes a copy and marks it."""
-
-    def pinned(tensor: Any, device: Any = None) -> Any:
-        copy = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=HOST)
-        copy.untyped_storage()._aclnn_pinned = True
-        return copy.copy_(tensor)
-
-    def is_pinned(tensor: Any, device: Any = None) -> bool:
-        return hasattr(tensor.untyped_storage(), "_aclnn_pinned")
-
-    aten.impl("_pin_memory", pinned, "CPU")
-    aten.impl("is_pinned", is_pinned, "CPU")
+    if hasattr(base, "_swap_data_ptr_"):
+        torch.UntypedStorage.resize_ = resize
 
 
 def _keep_backward_on_its_thread() -> None:
@@ -79,7 +73,7 @@ def _keep_backward_on_its_thread() -> None:
 
     @functools.wraps(run)
     def run_here(*args: Any, **kwargs: Any) -> Any:
-        with torch.autograd.set_multithreading_enabled(False):
+        with torch.autograd.set_multithreading_enabled(False), pinning.allocations_served():
             try:
                 return run(*args, **kwargs)
             except SystemError:  # for a failure without an exception

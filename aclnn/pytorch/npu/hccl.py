@@ -19,6 +19,8 @@ from aclnn.pytorch.npu.memory import Aliases, host_side
 
 # Both sides may post these before either waits, so they must not block.
 _POINT_TO_POINT = ("c10d::send", "c10d::recv_", "c10d::recv_any_source_")
+# These go by the number of elements, where gloo would cut along the first axis.
+_FLAT = ("c10d::_allgather_base_", "c10d::_reduce_scatter_base_")
 _NOTE = "Collectives ran over gloo. Which dtypes and reductions HCCL takes was not checked."
 
 # An hccl group takes no host tensors. Each has a twin that does, with the same gloo inside.
@@ -63,7 +65,7 @@ def _collective(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
     def to_host(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            return aliases.on_host(value)
+            return aliases.on_host(value).view(-1) if name in _FLAT else aliases.on_host(value)
         return twin if value is group else value
 
     def to_device(value: Any) -> Any:
@@ -76,7 +78,7 @@ def _collective(name: str, /, *args: Any, **kwargs: Any) -> Any:
             return result
         *outputs, work = result if isinstance(result, tuple) else (result,)
         distributed.Work.unbox(work).wait()
-        outputs = mapped(to_device, outputs)
+        outputs = [args[0]] if name in _FLAT else mapped(to_device, outputs)
     # DistributedDataParallel takes its gradients from the future, and they must be on the device.
     future = torch.futures.Future()
     future.set_result(list(leaves(outputs or args[0])))

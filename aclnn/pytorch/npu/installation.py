@@ -13,7 +13,17 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 from aclnn.platform.loading import load_profile
 from aclnn.platform.profile import Profile
 from aclnn.pytorch.checker.placement import Device, stand_for_chip
-from aclnn.pytorch.npu import autocast, gaps, guard, hccl, kernels, modules, placement, simulation
+from aclnn.pytorch.npu import (
+    autocast,
+    gaps,
+    guard,
+    hccl,
+    kernels,
+    modules,
+    pinning,
+    placement,
+    simulation,
+)
 from aclnn.pytorch.npu.devices import NAME
 
 # A library's kernels last as long as it does.
@@ -34,7 +44,8 @@ def install(profile: Profile, requested: str) -> simulation.Simulation:
     kernels.register(aten, others)
     autocast.register(aten, others)
     hccl.register(c10d)
-    gaps.fill(aten)
+    pinning.register(aten, others)
+    gaps.fill()
     modules.add_torch_npu(npu)
     stand_for_chip(Device(torch.device(NAME, 0), placement.locate))
     for module, function in _CACHED_ANSWERS:

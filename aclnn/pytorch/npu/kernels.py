@@ -23,10 +23,7 @@ from aclnn.pytorch.npu.memory import CPU_KEYS, Aliases, host_side, is_tracing
 
 KEY, AUTOGRAD_KEY = "PrivateUse1", "AutogradPrivateUse1"
 # On any other device than the CPU, PyTorch decomposes these into kernels that the CPU lacks.
-_DECOMPOSED_ON_HOST = (
-    *("lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell"),
-    "scaled_dot_product_attention",
-)
+_DECOMPOSED_ON_HOST = "lstm", "gru", "lstm_cell", "scaled_dot_product_attention"
 # They serve any device. A result that has been through Python can no longer become a Parameter.
 _LEFT_ALONE = ("aten::detach", "aten::alias")
 # For an op, which of its results stays on the host.
@@ -117,7 +114,8 @@ def _compute(op: Any, device: Any, judge: Judge, /, *args: Any, **kwargs: Any) -
         if not isinstance(value, torch.Tensor):
             return value
         if value.layout is not torch.strided or value.is_nested or value.is_quantized:
-            raise simulation.not_simulated(str(op), "a sparse, nested or quantised tensor")
+            fix = "Give `nn.TransformerEncoder` `enable_nested_tensor=False`." * value.is_nested
+            raise simulation.not_simulated(str(op), "a sparse, nested or quantised tensor", fix)
         return aliases.on_device(value, device)
 
     with host_side():
@@ -143,6 +141,10 @@ def _compute(op: Any, device: Any, judge: Judge, /, *args: Any, **kwargs: Any) -
     for event, judgement in call.remarks:
         if event is None or simulation.current().is_first(judge, event):
             judge.record(judge.chips[0], judge.latest_op or str(op), [judgement])
+    if op_name(op).startswith("_foreach"):  # whose kernels count their own writes
+        given = bind(op, args, kwargs)
+        for name in placement.written_by(op):
+            torch.autograd.graph.increment_version(given[name])
     if (place := _HOST_RESULTS.get(op_name(op))) is not None:
         return *moved[:place], result[place], *moved[place + 1 :]
     return moved
@@ -180,12 +182,19 @@ def _decompose(op: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _on_host(op: Any, device: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Through copies, so that autograd records the CPU's own steps."""
+    """Through copies, so that autograd records the CPU's own steps.
 
-    def moved(target: Any, tree: Any) -> Any:
-        return mapped(lambda x: x.to(target) if isinstance(x, torch.Tensor) else x, tree)
+    A recurrent layer works in float32, as under autocast its input and its weights differ.
+    """
+    widens = op is not overrides.ATTENTION
 
-    named = {name: moved(HOST, value) for name, value in kwargs.items()}
+    def to_host(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        is_half = value.dtype in (torch.float16, torch.bfloat16)
+        return value.to(HOST, torch.float32 if widens and is_half else value.dtype)
+
+    named = {name: to_host(value) for name, value in kwargs.items()}
     with torch._C._DisableAutocast(), generators.drawing(device):
-        result = overrides.decompose(op, *moved(HOST, args), **named)
-    return moved(device, result)
+        result = overrides.decompose(op, *mapped(to_host, args), **named)
+    return mapped(lambda each: each.to(device, args[0].dtype), result)

@@ -37,7 +37,7 @@ USAGE: defaultdict[int, Usage] = defaultdict(Usage)
 
 
 class Block:
-    """One allocation on a device. Several device storages share it after it has grown."""
+    """One allocation on a device."""
 
     def __init__(self, host: Any, device: Any, *, counted: bool = True) -> None:
         self.host = host
@@ -55,6 +55,16 @@ class Block:
         address = self.host.data_ptr()
         storage = torch._C._construct_storage_from_data_pointer(address, self.device, size)
         storage._aclnn_block = self
+        return storage
+
+    def renewed(self, storage: Any) -> Any:
+        """After the host's was resized, and so moved. Older releases of torch need a new one."""
+        fresh = self.storage()
+        if not hasattr(storage, "_swap_data_ptr_"):
+            return fresh
+        # Of two storages that swap, one must be empty.
+        storage._swap_data_ptr_(torch._C._construct_storage_from_data_pointer(0, self.device, 0))
+        storage._swap_data_ptr_(fresh)
         return storage
 
     def __del__(self) -> None:
@@ -150,6 +160,6 @@ class Aliases:
         host = tensor.untyped_storage()
         storage, block = self._storages.get(host._cdata) or (None, Block(host, device))
         if storage is None or storage.nbytes() != host.nbytes():
-            storage = block.storage()
+            storage = block.storage() if storage is None else block.renewed(storage)
             self._storages[host._cdata] = storage, block
         return storage

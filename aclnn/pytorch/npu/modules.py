@@ -16,18 +16,7 @@ from aclnn.pytorch.npu.devices import NAME
 from aclnn.pytorch.npu.transfer import transfer_to_npu
 
 _TRANSFER = "torch_npu.contrib.transfer_to_npu"
-_TENSOR_TYPES = (
-    "Float",
-    "Double",
-    "Half",
-    "BFloat16",
-    "Long",
-    "Int",
-    "Short",
-    "Char",
-    "Byte",
-    "Bool",
-)
+_TENSOR_TYPES = "Float Double Half BFloat16 Long Int Short Char Byte Bool"
 
 
 def _taken(owner: object, names: str) -> dict[str, Any]:
@@ -70,10 +59,14 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
     pass
 
 
-def _legacy_constructor(kind: str) -> Callable[..., Any]:
-    return lambda *args, device=None: getattr(torch, f"{kind}Tensor")(*args).to(
-        devices.resolved(device)
-    )
+class _TensorType(type):
+    """Such as `torch.npu.HalfTensor`. `Tensor.type` goes by the name of the class."""
+
+    def __call__(cls, *args: Any, device: Any = None) -> Any:
+        return getattr(torch, cls.__name__.rpartition(".")[2])(*args).to(devices.resolved(device))
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, torch.Tensor) and value.type() == cls.__name__
 
 
 def _set_option(option: Mapping[str, Any]) -> None:
@@ -95,10 +88,12 @@ def npu_module() -> types.ModuleType:
     memory = {
         **_taken(queries, "memory_allocated max_memory_allocated reset_peak_memory_stats"),
         **_taken(queries, "mem_get_info memory_stats memory_summary"),
-        "memory_reserved": queries.memory_allocated,
-        "max_memory_reserved": queries.max_memory_allocated,
+        **dict.fromkeys(("memory_reserved", "memory_cached"), queries.memory_allocated),
+        **dict.fromkeys(("max_memory_reserved", "max_memory_cached"), queries.max_memory_allocated),
         "reset_max_memory_allocated": queries.reset_peak_memory_stats,
-        "empty_cache": _nothing,
+        "reset_max_memory_cached": queries.reset_peak_memory_stats,
+        **dict.fromkeys(("empty_cache", "reset_accumulated_memory_stats"), _nothing),
+        "set_per_process_memory_fraction": _nothing,
     }
     amp = _taken(autocast, "autocast GradScaler custom_fwd custom_bwd")
     contents = {
@@ -108,7 +103,10 @@ def npu_module() -> types.ModuleType:
         **_taken(streams, "Stream Event stream current_stream default_stream set_stream"),
         **_taken(queries, "is_available get_device_name get_device_properties is_bf16_supported"),
         **_taken(queries, "get_amp_supported_dtype set_compile_mode is_jit_compile_false"),
-        **{f"{kind}Tensor": _legacy_constructor(kind) for kind in _TENSOR_TYPES},
+        **{
+            f"{kind}Tensor": _TensorType(f"torch.npu.{kind}Tensor", (), {})
+            for kind in _TENSOR_TYPES.split()
+        },
         "synchronize": streams.synchronize,
         "init": _nothing,
         "is_initialized": lambda: True,

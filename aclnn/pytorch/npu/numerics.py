@@ -12,8 +12,9 @@ import torch
 
 from aclnn.api.definition import REGISTRY
 from aclnn.platform.ascend.torch_npu import Chip
-from aclnn.pytorch.checker.calls import MANUAL, SOURCE_CODE, Judgement
+from aclnn.pytorch.checker.calls import MANUAL, Judgement
 from aclnn.pytorch.checker.describing import bind, op_name
+from aclnn.pytorch.npu import simulation, supplied
 
 _HALVES = torch.float16, torch.bfloat16
 _LACKS_DTYPE = re.compile(r"not implemented for '|[Uu]nsupported dtype|[Ll]ow precision")
@@ -86,6 +87,10 @@ _Rule: TypeAlias = Callable[[HostCall], Any]
 
 def compute(call: HostCall, *, is_accepted: bool) -> Any:
     """`is_accepted` says that the chip has a kernel for the call, which the CPU may lack."""
+    if kernel := supplied.KERNELS.get(call.op.name()):
+        return kernel(**call.given)
+    if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(call.op.name(), "CPU"):
+        raise simulation.not_simulated(str(call.op), f"{call.op}, which has no CPU kernel,")
     rule = _RULES.get(op_name(call.op), HostCall.run)
     try:
         return rule(call)
@@ -334,17 +339,9 @@ def _from_int32_indices(call: HostCall) -> Any:
 
 
 def _fused_adamw(call: HostCall) -> Any:
-    """With a tensor `lr` it runs on the host, as on the CPU."""
+    """It ignores what a GradScaler passes. With a tensor `lr` it runs on the host."""
     if not _is_number(call["lr"]):
         return call.run()
-    scale, found_inf = call["grad_scale"], call["found_inf"]
-    if (scale is not None and scale.item() != 1) or (found_inf is not None and found_inf.item()):
-        call.differs(
-            "the fused kernel ignored `grad_scale` and `found_inf`, and took a step with scaled or "
-            "infinite gradients",
-            "Pass `fused=False` to an optimiser that a GradScaler steps.",
-            SOURCE_CODE,
-        )
     names = "lr", "beta1", "beta2", "weight_decay", "eps"
     numbers = {name: torch.tensor(call[name], dtype=torch.float32).item() for name in names}
     return call.run(**numbers, grad_scale=None, found_inf=None)

@@ -237,7 +237,9 @@ def npu_rotary_mul(
     legacy = "ascend910", "ascend310p"
     op = NpuOp("npu_rotary_mul", "rotary_position_embedding", True, legacy)
     only_defaults(op.name, {"rotate": rotate})
-    return op(input=input, cos=r1.to(input.dtype), sin=r2.to(input.dtype), mode=rotary_mode)
+    if all(isinstance(each, torch.Tensor) for each in (input, r1, r2)):
+        r1, r2 = r1.to(input.dtype), r2.to(input.dtype)
+    return op(input=input, cos=r1, sin=r2, mode=rotary_mode)
 
 
 def npu_apply_rotary_pos_emb(

@@ -28,21 +28,25 @@ def run(tmp_path, monkeypatch):
     return run
 
 
-def test_a_script_gets_its_arguments_and_a_caught_refusal_still_fails(run, tmp_path, monkeypatch):
+def test_a_script_for_cuda_gets_its_arguments_and_fails_for_a_caught_refusal(
+    run, tmp_path, monkeypatch
+):
     monkeypatch.setenv("ACLNN_PLATFORM", "910b")
     source = """
-        import sys, torch, torch_npu
-        print(__name__, sys.argv)
+        import sys, torch
+        from torch_npu.contrib import transfer_to_npu
+        print(__name__, sys.argv, torch.cuda.is_available(), torch.ones(1, device="cuda").device)
         try:
-            torch.ones(2, dtype=torch.bfloat16).npu().exp()
+            torch.ones(2, dtype=torch.bfloat16).cuda().exp()
         except Exception:
             pass
     """
     done = run(source, "run", "--platform", "310p", "--json", "out.json", "script.py", "--json")
     assert done.returncode == 1, done.stderr
-    assert done.stdout.startswith("__main__ ['script.py', '--json']") and "REFUSED" in done.stdout
+    assert done.stdout.startswith("__main__ ['script.py', '--json'] True npu:0")
+    assert "REFUSED" in done.stdout
     report = json.loads((tmp_path / "out.json").read_text())
-    assert report["error"] is None and report["findings"][0]["source"].endswith("script.py:5")
+    assert report["error"] is None and report["findings"][0]["source"].endswith("script.py:6")
 
 
 def test_a_script_that_fails_keeps_its_status_and_is_not_ok(run, tmp_path):
@@ -77,6 +81,7 @@ def test_a_check_starts_the_device_when_a_module_imports_it(run, tmp_path):
 RANKS = """
     import os, torch, torch_npu
     import torch.distributed as dist
+    from torch.nn.parallel import DistributedDataParallel
 
     def work(rank):
         torch.npu.set_device(rank)
@@ -101,10 +106,23 @@ RANKS = """
             raise AssertionError("hccl took a host tensor")
 
         layer = torch.nn.Linear(1, 1).npu()
-        model = torch.nn.parallel.DistributedDataParallel(layer, device_ids=[rank])
+        model = DistributedDataParallel(layer, device_ids=[rank], find_unused_parameters=True)
         for _ in range(2):
             model(torch.full((1,), rank * 10.0, device="npu")).backward()
         assert layer.weight.grad.item() == 10
+
+        torch.manual_seed(0)
+        batch, cotangent = torch.randn(2, 5, 3, 2)
+        share = slice(2, None) if rank else slice(2)
+        norm, whole = torch.nn.SyncBatchNorm(3).npu(), torch.nn.BatchNorm1d(3).double()
+        part, batch = batch[share].npu().requires_grad_(), batch.double().requires_grad_()
+        y, wanted = norm(part), whole(batch)
+        y.backward(cotangent[share].npu())
+        wanted.backward(cotangent.double())
+        dist.all_reduce(norm.weight.grad)
+        got = y, part.grad, norm.weight.grad, norm.running_var
+        exact = wanted[share], batch.grad[share], whole.weight.grad, whole.running_var
+        torch.testing.assert_close([x.cpu() for x in got], [x.float() for x in exact])
         if rank:
             torch.nn.functional.gelu(x)
         dist.barrier()

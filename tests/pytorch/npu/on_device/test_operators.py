@@ -190,5 +190,7 @@ def test_what_is_not_simulated_is_named_and_is_not_ok(found):
     with pytest.raises(aclnn.AclnnError, match="keep_prob"):
         torch_npu.npu_fusion_attention(q, q, q, 2, "BNSD", keep_prob=0.5)
     assert len(found("unknown")) == 2
+    with pytest.raises(aclnn.AclnnError, match=r"_fused_dropout.*no CPU kernel"):
+        torch._fused_dropout(q, 0.5)
     with pytest.raises(AttributeError, match=r"torch_npu\.absent"):
         torch_npu.absent  # noqa: B018

@@ -27,10 +27,12 @@ def test_every_way_onto_the_device():
         torch.empty(6, device="npu").copy_(x),
         torch.npu.FloatTensor(x.tolist()),
         torch.nn.Parameter(x.npu()),
+        x.type(torch.npu.FloatTensor),
         in_block,
     ):
         assert y.is_npu and y.device == torch.device("npu:0") and y.tolist() == x.tolist()
-        assert y.data_ptr() != x.data_ptr()
+        assert y.data_ptr() != x.data_ptr() and isinstance(y, torch.npu.FloatTensor)
+    assert torch.nn.LazyLinear(2).npu()(x.npu()).is_npu
     assert repr(x[:2].npu()) == "tensor([0., 1.], device='npu:0')"
 
 
@@ -60,6 +62,17 @@ def test_a_resized_tensor_still_shares_memory_with_its_views():
     assert x.sum().item() == 6
     out = torch.empty(0, device="npu")
     assert torch.cat([view, view], out=out) is out and out.tolist() == [2] * 4
+
+
+@pytest.mark.skipif(not hasattr(torch.UntypedStorage, "_swap_data_ptr_"), reason="an older torch")
+def test_a_storage_is_freed_and_comes_back_as_fsdp_needs():
+    x = torch.ones(256, device="npu")
+    view, before = x[1:], torch.npu.memory_allocated()
+    x.untyped_storage().resize_(0)
+    assert view.untyped_storage().nbytes() == 0 and torch.npu.memory_allocated() == before - 1024
+    x.untyped_storage().resize_(1024)
+    x.fill_(2)
+    assert view.sum().item() == 510
 
 
 @pytest.mark.parametrize(

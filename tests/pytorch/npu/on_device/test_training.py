@@ -51,6 +51,30 @@ def test_a_training_loop(monkeypatch, found):
     assert not found("refused")
 
 
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+def test_recurrent_layers_on_packed_sequences(kind):
+    def run(layer, x):
+        out = layer(nn.utils.rnn.pack_padded_sequence(x, [4, 2]))[0].data
+        grads = torch.autograd.grad(out.sin().sum(), list(layer.parameters()))
+        return [each.cpu().float() for each in (out, *grads)]
+
+    layer, x = kind(3, 5), torch.randn(4, 2, 3)
+    assert_close(run(copy.deepcopy(layer).npu(), x.npu()), run(layer.double(), x.double()))
+    with torch.autocast("npu", torch.bfloat16):
+        assert kind(3, 5).npu()(x.npu().bfloat16())[0].dtype is torch.bfloat16
+
+
+@pytest.mark.parametrize(
+    "write", [torch.Tensor.neg_, lambda x: x[0].zero_(), lambda x: torch._foreach_neg_([x])]
+)
+def test_autograd_sees_a_write_to_what_it_saved(write):
+    x = torch.ones(2).npu()
+    y = x * torch.ones(2).npu().requires_grad_()
+    write(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
 def test_autocast_and_a_scaler():
     model, x = nn.Linear(4, 4).npu(), torch.randn(3, 4).npu()
     before = model.weight.detach().clone()
