@@ -296,7 +296,8 @@ def _batch_norm(call: HostCall) -> Any:
         return result
     tensor = call["input"].to(torch.promote_types(call["input"].dtype, torch.float32))
     variance = tensor.var([0, *range(2, tensor.dim())], correction=0)
-    return result if call.get("out") is not None else (*result[:2], variance)
+    saved = variance if call.get("out") is None else result[2].copy_(variance)
+    return *result[:2], saved, *result[3:]
 
 
 def _batch_norm_backward(call: HostCall) -> Any:
@@ -378,6 +379,7 @@ _RULES: Mapping[str, _Rule] = {
     "remainder": _remainder,
     "native_batch_norm": _batch_norm,
     "_native_batch_norm_legit": _batch_norm,
+    "_native_batch_norm_legit_functional": _batch_norm,
     "native_batch_norm_backward": _batch_norm_backward,
     "_adaptive_avg_pool2d": _adaptive_average,
     "max_pool2d_with_indices": _max_pool2d,

@@ -55,13 +55,10 @@ def test_a_script_that_fails_keeps_its_status_and_is_not_ok(run, tmp_path):
     assert done.returncode == 7 and not report["ok"] and "status 7" in report["error"]
 
 
-def test_the_manuals_script_fails_on_a_310p_until_it_is_mended(run):
-    first, *_, mended = versions()
-    done = run(first, "run", "--platform", "310P3", "script.py")
+def test_the_manuals_script_fails_on_a_310p(run):
+    done = run(versions()[0], "run", "--platform", "310P3", "script.py")
     assert done.returncode == 1 and "self.qkv(x)" in done.stderr and "kernels" not in done.stderr
     assert "REFUSED" in done.stdout and "UNKNOWN" not in done.stdout
-    done = run(mended, "run", "--platform", "310P3", "script.py")
-    assert done.returncode == 0 and "JIT is on," not in done.stdout, done.stdout + done.stderr
 
 
 def test_a_check_starts_the_device_when_a_module_imports_it(run, tmp_path):

@@ -1,4 +1,4 @@
-"""Each step in docs/npu.md shows the fault that the page says. `test_command.py` runs its ends."""
+"""Each step in docs/npu.md shows the fault that the page says."""
 
 import pytest
 
@@ -25,7 +25,7 @@ def test_the_refusals(step):
 
 
 @pytest.mark.aclnn_platform("310p")
-def test_the_overflow(found):
+def test_the_overflow():
     with pytest.raises(AssertionError, match="the loss is nan"):
         run(2)
     # The step before overflowed too, so the finding may not be new.
@@ -33,4 +33,9 @@ def test_the_overflow(found):
     (finding,) = (x for x in findings if x.reason.startswith(blocks("text")[2].strip()))
     line = int(finding.source.removeprefix("finetune.py:"))
     assert "self.qkv(x)" in versions()[2].splitlines()[line - 1]
+
+
+@pytest.mark.aclnn_platform("310p")
+def test_the_mended_script_runs_on_a_310p(found):
+    run(-1)
     assert not found("refused", "unknown")
