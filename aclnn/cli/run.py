@@ -77,7 +77,7 @@ def _execute(script: str, arguments: list[str], is_module: bool, report: Report)
     except BaseException as error:
         status = _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
         _print_traceback(error)
-        _record_failure(report, error, described(error))
+        _record_failure(report, error, described(error).removesuffix(": "))
     for thread in threading.enumerate():
         if not thread.daemon and thread is not threading.current_thread():
             thread.join()

@@ -110,8 +110,13 @@ class Judge:
         if op is overrides.ATTENTION and why_not_fused(self.chips[0], call):
             return _math_attention(**given)
         first_node = torch.autograd._get_sequence_nr()
-        with self.quietly():
+        # Ctrl-C could leave `quietly` open, and then no later op would be judged.
+        outer = self.quiet
+        try:
+            self.quiet = outer + 1
             result = decompose(op, *args, **kwargs)
+        finally:
+            self.quiet = outer
         self.sources.note_nodes()
         wanted = [each.requires_grad for each in args if isinstance(each, torch.Tensor)]
         arguments = {**call.arguments, "needs_gradient": wanted}

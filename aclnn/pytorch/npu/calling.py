@@ -131,10 +131,11 @@ class _Step(NamedTuple):
             for each in prepared.layouts[prepared.input_count :]
         ]
 
+    @host_side
     def _computed(self, tensors: Sequence[Any], prepared: Prepared) -> Any:
         aliases, device = Aliases(), tensors[0].device
         running = simulation.current()
-        with host_side(), torch.no_grad():
+        with torch.no_grad():
             arguments = filled(self.arguments, [aliases.on_host(each) for each in tensors])
             is_asked = self.op.dtype is not None and not self.is_gradient
             out = self._empty_results(prepared, HOST)[0] if is_asked else None
@@ -154,8 +155,7 @@ def _spec(tensor: Any) -> Any:
     try:
         return TensorSpec(tuple(tensor.shape), tensor.dtype, tensor.stride())
     except AclnnError:
-        with host_side():
-            return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+        return host_side(torch.empty)(tensor.shape, dtype=tensor.dtype, device="meta")
 
 
 def _judges(is_fake: bool) -> list[Judge]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -85,20 +84,18 @@ def defaults() -> tuple[Any, ...]:
     return tuple(map(_default, range(devices.device_count())))
 
 
-@contextlib.contextmanager
-def drawing(device: Any, given: Any = None) -> Iterator[None]:
+def drawing(device: Any, compute: Callable[[], Any], given: Any = None) -> Any:
     """Many kernels take no generator, so the device's state is lent to the CPU's default one."""
     if given is not None:
         if given._cdata not in _ours:
             raise RuntimeError("Expected a 'npu' device type for generator but found 'cpu'")
-        yield
-        return
+        return compute()
     own, host = _default(device), torch.default_generator
     with _lock:
         saved = host.get_state()
-        host.set_state(own.get_state())
         try:
-            yield
+            host.set_state(own.get_state())
+            return compute()
         finally:
             own.set_state(host.get_state())
             host.set_state(saved)

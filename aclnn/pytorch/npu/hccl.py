@@ -53,6 +53,7 @@ def _twin(group: Any) -> Any:
     return _twins[group]
 
 
+@host_side
 def _collective(name: str, /, *args: Any, **kwargs: Any) -> Any:
     op, aliases = overload_named(name), Aliases()
     given = bind(op, args, kwargs)
@@ -72,13 +73,12 @@ def _collective(name: str, /, *args: Any, **kwargs: Any) -> Any:
         is_tensor = isinstance(value, torch.Tensor)
         return aliases.on_device(value, tensors[0].device) if is_tensor else value
 
-    with host_side():
-        result = op(*mapped(to_host, args), **kwargs)
-        if name in _POINT_TO_POINT:
-            return result
-        *outputs, work = result if isinstance(result, tuple) else (result,)
-        distributed.Work.unbox(work).wait()
-        outputs = [args[0]] if name in _FLAT else mapped(to_device, outputs)
+    result = op(*mapped(to_host, args), **kwargs)
+    if name in _POINT_TO_POINT:
+        return result
+    *outputs, work = result if isinstance(result, tuple) else (result,)
+    distributed.Work.unbox(work).wait()
+    outputs = [args[0]] if name in _FLAT else mapped(to_device, outputs)
     # DistributedDataParallel takes its gradients from the future, and they must be on the device.
     future = torch.futures.Future()
     future.set_result(list(leaves(outputs or args[0])))

@@ -6,7 +6,6 @@ check. So do the composite ops that torch_npu takes whole.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -100,6 +99,7 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
+@host_side
 def _compute(op: Any, device: Any, judge: Judge, /, *args: Any, **kwargs: Any) -> Any:
     aliases = Aliases()
 
@@ -118,26 +118,27 @@ def _compute(op: Any, device: Any, judge: Judge, /, *args: Any, **kwargs: Any) -
             raise simulation.not_simulated(str(op), "a sparse, nested or quantised tensor", fix)
         return aliases.on_device(value, device)
 
-    with host_side():
-        call = numerics.HostCall(
-            op,
-            judge.chips[0],
-            mapped(to_host, args),
-            {name: mapped(to_host, value) for name, value in kwargs.items()},
-        )
-        with _randomness(call, device):
-            if device.type == NAME:
-                is_accepted = not any(each.verdict in ("host", "unknown") for each in judge.latest)
-                result = numerics.compute(call, is_accepted=is_accepted)
-            else:
-                result = call.run()
-        written = [call[name] for name in placement.written_by(op)]
-        for alias in leaves(written):
-            aliases.follow(alias)
-        stays = device.type != NAME or any(
-            result is each and each is original for each, original in zip(call.args[:1], args[:1])
-        )
-        moved = result if stays else mapped(to_device, result)
+    call = numerics.HostCall(
+        op,
+        judge.chips[0],
+        mapped(to_host, args),
+        {name: mapped(to_host, value) for name, value in kwargs.items()},
+    )
+    is_accepted = not any(each.verdict in ("host", "unknown") for each in judge.latest)
+    compute = functools.partial(numerics.compute, call, is_accepted=is_accepted)
+    if device.type != NAME:
+        result = call.run()
+    elif torch.Tag.nondeterministic_seeded in op.tags:
+        result = generators.drawing(device, compute, call.get("generator"))
+    else:
+        result = compute()
+    written = [call[name] for name in placement.written_by(op)]
+    for alias in leaves(written):
+        aliases.follow(alias)
+    stays = device.type != NAME or any(
+        result is each and each is original for each, original in zip(call.args[:1], args[:1])
+    )
+    moved = result if stays else mapped(to_device, result)
     for event, judgement in call.remarks:
         if event is None or simulation.current().is_first(judge, event):
             judge.record(judge.chips[0], judge.latest_op or str(op), [judgement])
@@ -148,12 +149,6 @@ def _compute(op: Any, device: Any, judge: Judge, /, *args: Any, **kwargs: Any) -
     if (place := _HOST_RESULTS.get(op_name(op))) is not None:
         return *moved[:place], result[place], *moved[place + 1 :]
     return moved
-
-
-def _randomness(call: numerics.HostCall, device: Any) -> contextlib.AbstractContextManager[None]:
-    if device.type != NAME or torch.Tag.nondeterministic_seeded not in call.op.tags:
-        return contextlib.nullcontext()
-    return generators.drawing(device, call.get("generator"))
 
 
 def _whole_kernel(op: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -195,6 +190,7 @@ def _on_host(op: Any, device: Any, args: Sequence[Any], kwargs: Mapping[str, Any
         return value.to(HOST, torch.float32 if widens and is_half else value.dtype)
 
     named = {name: to_host(value) for name, value in kwargs.items()}
-    with torch._C._DisableAutocast(), generators.drawing(device):
-        result = overrides.decompose(op, *mapped(to_host, args), **named)
+    compute = functools.partial(overrides.decompose, op, *mapped(to_host, args), **named)
+    with torch._C._DisableAutocast():
+        result = generators.drawing(device, compute)
     return mapped(lambda each: each.to(device, args[0].dtype), result)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
+import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -82,15 +82,22 @@ def block_of(storage: Any) -> Block:
     return block
 
 
-@contextlib.contextmanager
-def host_side() -> Iterator[None]:
-    """What runs inside is the device's own work, which no mode and no autocast may see."""
-    with (
-        torch._C.DisableTorchFunction(),
-        torch._C._DisableTorchDispatch(),
-        torch._C._DisableAutocast(),
-    ):
-        yield
+def host_side(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What the function runs is the device's own work, which no mode and no autocast may see.
+
+    A context manager in Python that Ctrl-C stopped would restore the thread's state too late.
+    """
+
+    @functools.wraps(function)
+    def unseen(*args: Any, **kwargs: Any) -> Any:
+        with (
+            torch._C.DisableTorchFunction(),
+            torch._C._DisableTorchDispatch(),
+            torch._C._DisableAutocast(),
+        ):
+            return function(*args, **kwargs)
+
+    return unseen
 
 
 def is_tracing() -> bool:
