@@ -14,7 +14,7 @@ from aclnn.pytorch.checker.calls import (
     Judgement,
     Spec,
 )
-from aclnn.pytorch.checker.rules import TRY_IT
+from aclnn.pytorch.checker.rules import TRY_IT, not_recorded
 
 
 def _operands(call: AtenCall) -> tuple[Spec, Spec, Spec]:
@@ -109,4 +109,7 @@ def _doubt_about_mask(mask: Spec, query: Spec, key: Spec) -> str | None:
 
 
 def backward(chip: Chip, call: AtenCall) -> Iterator[AclnnCall | Judgement]:
-    yield AclnnCall(chip.attention[1], _operands(call))
+    if chip.attention:
+        yield AclnnCall(chip.attention[1], _operands(call))
+    else:
+        yield not_recorded("the forward pass ran on another chip, in a kernel that this one lacks")

@@ -56,6 +56,13 @@ def _number(value: Any) -> Any:
     return True if value.dtype == "bool" else 2 if "int" in value.dtype else 2.0
 
 
+def _promoted(dtype: str, number: Any) -> str:
+    """The dtype of a tensor combined with a Python number."""
+    if isinstance(number, float) and (dtype == "bool" or "int" in dtype):
+        return "float32"
+    return "int64" if type(number) is int and dtype == "bool" else dtype
+
+
 def binary(chip: Chip, call: AtenCall, with_tensor: str, with_scalar: str) -> Route:
     given = call.arguments
     left, right = given["self"], given.get("other", given.get("exponent"))
@@ -74,7 +81,7 @@ def binary(chip: Chip, call: AtenCall, with_tensor: str, with_scalar: str) -> Ro
     elif call.name == "add" and chip.scalar_left_add and right.dtype != "bool":
         yield AclnnCall(chip.scalar_left_add, (right,))
     else:
-        uploaded = left if isinstance(left, Spec) else Spec((), right.dtype)
+        uploaded = left if isinstance(left, Spec) else Spec((), _promoted(right.dtype, left))
         yield AclnnCall(with_tensor, (uploaded, right, *rest))
 
 

@@ -41,6 +41,13 @@ def _whole_ops() -> Iterator[Any]:
 
 
 WHOLE = frozenset(_whole_ops())
+PACKED = frozenset(
+    (
+        *(each.data for each in (_ATEN.lstm, _ATEN.gru, _ATEN.rnn_tanh, _ATEN.rnn_relu)),
+        _ATEN._pad_packed_sequence.default,
+        _ATEN._pack_padded_sequence_backward.default,
+    )
+)
 TO_DEVICE = frozenset((_ATEN.to.device, _ATEN.to.dtype_layout, _ATEN.to.other))
 
 _lock = threading.Lock()
@@ -79,7 +86,7 @@ def whole_ops_overridden() -> Iterator[None]:
     with _lock:
         if not _users:
             _library = torch.library.Library("aten", "IMPL")
-            for op in WHOLE | TO_DEVICE:
+            for op in WHOLE | PACKED | TO_DEVICE:
                 _library.impl(op, functools.partial(_kernel, op), _KEY)
                 _retired.append(torch.library.get_kernel(op, _KEY))
             # Someone else's wrapper stays, and then `.cpu()` goes unseen.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
 from aclnn.platform.ascend.torch_npu import Chip
-from aclnn.pytorch.checker import overrides, routing
+from aclnn.pytorch.checker import overrides, packed, routing
 from aclnn.pytorch.checker.calls import AtenCall, leaves
 from aclnn.pytorch.checker.describing import is_composite, is_free
 from aclnn.pytorch.checker.judging import Judge
@@ -126,12 +127,15 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
             for each in leaves(args)
             if isinstance(each, torch.Tensor)
         )
+        decompose = overrides.decompose
+        if op in overrides.PACKED and self.judge.values_of:
+            decompose = functools.partial(packed.decompose, self.judge.values_of)
         if not (self.judge.is_quiet() or is_on_host):
             if op in overrides.TO_DEVICE and args[0] in self._host.moved:
                 return self._upload(op, args, kwargs)
             if op in overrides.WHOLE and not self._host.runs(args, kwargs):
-                return self.judge.run_whole(op, args, kwargs)
-        return overrides.decompose(op, *args, **kwargs)
+                return self.judge.run_whole(op, args, kwargs, decompose)
+        return decompose(op, *args, **kwargs)
 
     def _upload(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """A plain memory copy. The host does any conversion."""

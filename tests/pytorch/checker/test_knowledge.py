@@ -93,6 +93,23 @@ def test_recurrent_layers(layer, dtype, expected):
     assert not [each for each in found if each.startswith("unknown")]
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_packed_sequences_are_traced_with_eager_modes_shapes(kind):
+    layer, seen = kind(8, 4, bidirectional=True), []
+
+    def model(x):
+        packed = nn.utils.rnn.pack_padded_sequence(x, [3, 1], True)
+        padded, lengths = nn.utils.rnn.pad_packed_sequence(layer(packed)[0], True, total_length=5)
+        seen.append((padded.shape, lengths.tolist()))
+        return padded
+
+    model(x := torch.ones(2, 3, 8, requires_grad=True))
+    found = verdicts(model, x, backward=True)
+    assert seen == [((2, 5, 8), [3, 1])] * 2
+    assert "host aten._pad_packed_sequence.default" in found
+    assert not [each for each in found if each.startswith(("unknown", "refused"))]
+
+
 @pytest.mark.parametrize(
     ("chip", "function", "dtype", "expected"),
     [

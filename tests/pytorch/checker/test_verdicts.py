@@ -42,6 +42,7 @@ WIDE, BRAIN, LONG = (tensor(4, 8, dtype=each) for each in ("float32", "bfloat16"
         ("910b", lambda x: 1 - x, [X], ["ok Rsubs"]),
         ("910b", lambda x: 2**x, [X], ["ok PowScalarTensor"]),
         ("910b", lambda x: torch.tensor(1) + x, [X], ["ok Add"]),
+        ("910b", lambda x: torch.add(0.5, x, alpha=0.5), [LONG], ["ok Add"]),
         ("950", lambda x: torch.tensor(1) + x, [X], ["ok AddV3"]),
         ("950", lambda x: torch.tensor(1) + x, [LONG], ["refused AddV3"]),
         ("910b", lambda x: x < torch.tensor(1), [X], ["ok LtScalar"]),
