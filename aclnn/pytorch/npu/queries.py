@@ -42,7 +42,8 @@ def is_bf16_supported(including_emulation: bool = True) -> bool:
 
 
 def get_amp_supported_dtype() -> list[Any]:
-    return [torch.float16, *[torch.bfloat16] * is_bf16_supported(), torch.float32]
+    """On every chip, since for any other dtype autocast turns itself off and hides the refusal."""
+    return [torch.float16, torch.bfloat16, torch.float32]
 
 
 def memory_allocated(device: Any = None) -> int:

@@ -94,6 +94,14 @@ def test_autocast_and_a_scaler():
     assert_close(before - model.weight, 6 * x.mean(0).expand(4, 4) / 4, rtol=0.01, atol=0.01)
 
 
+@pytest.mark.aclnn_platform("310p")
+def test_autocast_to_a_dtype_that_the_chip_lacks():
+    square, x = torch.autocast("npu", torch.bfloat16)(lambda x: x @ x), torch.ones(2, 2).npu()
+    assert aclnn.check(square, x).findings[0].verdict == "refused"
+    with pytest.raises(aclnn.AclnnError, match="bfloat16"):
+        square(x)
+
+
 def test_a_refusal_in_the_backward_pass_has_the_forward_line(found):
     x = torch.ones(2, dtype=torch.bfloat16).npu().requires_grad_()
     y = x.sigmoid()
