@@ -75,6 +75,20 @@ def test_the_report_names_the_first_overflow(found):
         assert "F.linear(cube, x)" in file.readlines()[int(line) - 1]
 
 
+@on("310p")
+def test_where_float16_arithmetic_rounds():
+    x, y = torch.randn(2, 16, 16).half()
+    here, there, tenth = x.npu(), y.npu(), half(torch.tensor(0.1))
+    assert (here * 0.1).cpu().equal((x.double() * tenth).half())
+    assert not (here * 0.1).cpu().equal(x * 0.1)
+    assert (here.new_tensor([100, -100]) ** 3).tolist() == [65504, -65504]
+    whole = torch.randint(-64, 64, (16, 16))
+    total = torch.addmm(there, *[whole.half().npu()] * 2)
+    assert total.cpu().equal((half(whole @ whole) + y).half())
+    gate = half(x[:, 8:].double().sigmoid())
+    assert F.glu(here).cpu().equal((x[:, :8] * gate).half())
+
+
 def test_there_is_no_conversion_to_float64():
     x = torch.ones(2, device="npu", dtype=torch.float16, requires_grad=True)
     with pytest.warns(UserWarning, match="float32"):
