@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import sys
+import types
 import weakref
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextvars import ContextVar
@@ -57,10 +58,21 @@ BY_KEY: weakref.WeakValueDictionary[str, BaseOperator] = weakref.WeakValueDictio
 _serials = itertools.count()
 _NO_OPTIONS: Mapping[str, Any] = {}
 _NEEDS_GRADIENT = object()  # a shortcut's answer
-_modules = sys.modules
+_dynamo = types.SimpleNamespace()
 
 # Whether a parameter's gradient is left out: a flag, or one of these for each tensor of a list.
 Stops = bool | tuple["Stops", ...]
+
+
+def _finds_dynamo() -> bool:
+    """Dynamo runs this, and does not trace it. It would take a second to read `sys.modules`."""
+    if "torch._dynamo" not in sys.modules:
+        return False
+    _dynamo.is_tracing = sys.modules["torch"].compiler.is_dynamo_compiling
+    return True
+
+
+_finds_dynamo._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 class BaseOperator:
@@ -246,7 +258,7 @@ class BaseOperator:
     def _call(
         self, arguments: Sequence[Any], out: Any, stream: Any, platform: Any, fuse: Any
     ) -> Any:
-        if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
+        if _finds_dynamo() and _dynamo.is_tracing():
             return self._call_in_graph(arguments, out, stream, platform, fuse)
         trace = tracer.get()
         if trace is not None:
@@ -330,7 +342,7 @@ def _requires_grad(tensor: Tensor) -> bool:
     return (
         tensor.origin is Origin.TORCH
         and tensor.owner.requires_grad
-        and _modules["torch"].is_grad_enabled()
+        and sys.modules["torch"].is_grad_enabled()
     )
 
 
