@@ -27,7 +27,7 @@ from aclnn.l0ops.indexing import GATHER
 from aclnn.l0ops.movement import BROADCAST, PRECOMPUTED, SLICE, VIEW_COPY
 from aclnn.l0ops.products import DOT, PRODUCT
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
-from aclnn.l0ops.windows import PADDED_MAP, UNWINDOW, WINDOWS
+from aclnn.l0ops.windows import PAD, PADDED_MAP, UNWINDOW, WINDOWS
 from aclnn.opcodes import Opcode
 from aclnn.planner.graph import Graph
 from aclnn.planner.provenance import Provenance
@@ -77,6 +77,13 @@ def _store_factors(order: Sequence[Value], stored: dict[Value, str]) -> None:
             follows_a_kernel.add(value)
         if op is PADDED_MAP:
             stored[value] = "windows read it with no test for its padding"
+        if op is WINDOWS and value.size > value.operands[0].size:
+            (source,) = value.operands
+            while source.node.op is PAD or isinstance(source.node.op, Alias):
+                source = source.operands[0]
+            computes = isinstance(source.node.op, Elementwise) and not _widens(source)
+            if computes and source in follows_a_kernel:
+                stored.setdefault(source, "windows read it many times")
         for factor in value.operands if op is DOT else ():
             overlaps = False
             while factor not in stored and (

@@ -88,7 +88,7 @@ def choose_blocks(choice: Choice, machine: Machine, threads: int) -> Blocks[int]
         STRIP if stages_rows else math.lcm(kernel.height, 8 if choice.transposes_sums else 1)
     )
     tile = kernel.sliver * kernel.slivers(min(rows, kernel.height), machine)
-    column_grain = max(PANEL, tile if columns > tile else 0)
+    column_grain = max(PANEL, min(tile, _round_up(columns, PANEL)))
 
     def cycles(block: tuple[int, int]) -> float:
         height, width = min(block[0], rows), min(block[1], columns)

@@ -157,7 +157,10 @@ class _Writer:
             for height in range(kernel.height, 0, -1):
                 with function.when(left.equals(height)):
                     done = function.constant(0)
-                    for slivers in dict.fromkeys((kernel.slivers(height, function.machine), 1)):
+                    widest = kernel.slivers(height, function.machine)
+                    # A tile of one sliver waits for its loads, so whole tiles have a middle width.
+                    middle = min(2, widest) if height == kernel.height else 1
+                    for slivers in dict.fromkeys((widest, middle, 1)):
                         stop = job.width & -slivers
                         with function.count(done, stop, slivers) as first:
                             self._tile(top, height, first, slivers)
