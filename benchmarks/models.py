@@ -1,14 +1,14 @@
 """Whole models under torch.compile: `python -m benchmarks.models`.
 
-For each model and mode it times the first call in a fresh process with empty caches, checks the
-results and gradients against eager mode's, and then times all three in turn in one process.
+Each row runs in a fresh process, which checks our result against eager mode's and then times the
+contestants in turn. Before that, each compiler's first call has a process with empty caches.
 """
 
 import argparse
-import copy
 import json
 import math
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,84 +16,70 @@ import time
 
 import torch
 
-from benchmarks.networks import NETWORKS
+from benchmarks import model_jobs
 from benchmarks.timing import keep_freed_memory
 
-MODES = ("inference", "training")
-SECONDS = 8  # for each race
-KINDS = ("result", "gradients")
+SECONDS = 3  # for each contestant in a race
+SETTLE_SECONDS = 0.02
 TOLERANCE = 1e-4  # relative, in the 2-norm
 # ReLUs that flip at 0 put eager mode's own float32 gradients some thousandths from float64's.
-LOOSER = {("resnet18", "gradients"): 3e-2}
+LOOSER = {("training", "resnet18"): 3e-2}
+BFLOAT16_TOLERANCE = 0.1
+
+_DEPLOYED = "minilm-1x16", "minilm-8x64", "bert", "vit", "whisper", "resnet50", "mobilenet-v2"
+# For each job of `model_jobs`, its models and its peers.
+JOBS = {
+    "inference": (_DEPLOYED, ("eager", "inductor", "onnxruntime")),
+    "unfrozen": (("block", *_DEPLOYED), ("eager",)),
+    "bfloat16": (("minilm-8x64", "bert", "vit", "resnet50"), ("eager",)),
+    "generate": (("smollm2",), ("eager", "inductor", "aclnn growing")),
+    "sentences": (("minilm-1x16",), ("eager", "aclnn fixed")),
+    "training": (("distilbert", "smollm2", "resnet18"), ("eager", "inductor")),
+    "adamw": (("distilbert", "resnet18"), ("eager", "inductor")),
+}
 
 
-def build(name, mode):
-    torch.manual_seed(0)
-    model, inputs = NETWORKS[name]()
-    return model.train(mode == "training"), inputs
-
-
-def stepper(model, inputs, mode, backend):
-    """A function that makes one call, and returns the result and any gradients."""
-    function = model if backend == "eager" else torch.compile(model, backend=backend)
-    leaves = [each for each in (*inputs, *model.parameters()) if each.requires_grad]
-    cotangent = []
-
-    def infer():
-        with torch.no_grad():
-            return function(*inputs), ()
-
-    def train():
-        result = function(*inputs)
-        if not cotangent:
-            generator = torch.Generator().manual_seed(1)
-            cotangent.append(torch.randn(result.shape, generator=generator))
-        return result, torch.autograd.grad(result, leaves, cotangent, allow_unused=True)
-
-    return train if mode == "training" else infer
-
-
-def first_call(name, mode, backend):
-    model, inputs = build(name, mode)
+def first_call(job, name, contestant):
+    step = getattr(model_jobs, job)(name, contestant)
     start = time.perf_counter()
-    stepper(model, inputs, mode, backend)()
+    step()
     return time.perf_counter() - start
 
 
-def errors(name, model, inputs, mode):
-    """Both draw the same random numbers, so dropout is checked too."""
-    outcomes = []
-    for backend in ("aclnn", "eager"):
-        step = stepper(copy.deepcopy(model), inputs, mode, backend)
-        torch.manual_seed(2)
-        result, gradients = step()
-        flat = [each.flatten() for each in gradients if each is not None]
-        outcomes.append([result.detach(), *([torch.cat(flat)] if flat else [])])
-    found = {}
-    for kind, ours, theirs in zip(KINDS, *outcomes):
-        found[kind] = math.sqrt((ours - theirs).square().sum() / theirs.square().sum())
-        if not found[kind] < LOOSER.get((name, kind), TOLERANCE):
-            raise SystemExit(f"aclnn's {kind} differ from eager mode's by {found[kind]:.1e}")
-    return found
+def _first_result(step):
+    """All draw the same random numbers, so dropout is checked too."""
+    torch.manual_seed(2)
+    result = step()
+    return torch.cat([each.flatten() for each in result]) if isinstance(result, list) else result
 
 
-def steady_state(name, mode, backends):
+def steady_state(job, name, contestants):
     keep_freed_memory()
-    model, inputs = build(name, mode)
-    found = errors(name, model, inputs, mode)
-    steps = {backend: stepper(model, inputs, mode, backend) for backend in backends}
-    for step in (*steps.values(), *steps.values()):
-        step()
+    steps, results = {}, {}
+    for each in contestants:
+        steps[each] = getattr(model_jobs, job)(name, each)
+        results[each] = _first_result(steps[each]).double()
+        steps[each]()
+    error = float((results["aclnn"] - results["eager"]).norm() / results["eager"].norm())
+    tolerance = BFLOAT16_TOLERANCE if job == "bfloat16" else LOOSER.get((job, name), TOLERANCE)
+    if not error < tolerance:
+        raise SystemExit(f"aclnn's result differs from eager mode's by {error:.1e}")
+    del results
+
     best = dict.fromkeys(steps, math.inf)
-    order, rounds, deadline = list(steps), 0, time.perf_counter() + SECONDS
-    while rounds < 6 or time.perf_counter() < deadline:
-        for backend in order:
-            start = time.perf_counter()
-            steps[backend]()
-            best[backend] = min(best[backend], time.perf_counter() - start)
+    order, rounds, deadline = list(steps), 0, time.perf_counter() + SECONDS * len(steps)
+    while rounds < 5 or time.perf_counter() < deadline:
+        for each in order:
+            time.sleep(SETTLE_SECONDS)
+            times = []
+            while sum(times) < 0.1:
+                start = time.perf_counter()
+                steps[each]()
+                times.append(time.perf_counter() - start)
+            best[each] = min(best[each], statistics.median(times))
         order.append(order.pop(0))
         rounds += 1
-    return best, found
+    return best, error
 
 
 def in_new_process(caches, function, *arguments, has_compiler=True):
@@ -111,30 +97,50 @@ def in_new_process(caches, function, *arguments, has_compiler=True):
     return json.loads(finished.stdout.splitlines()[-1])
 
 
-def row(name, mode, compilers):
+def measure(job, name, peers):
+    """Each peer's time over ours, and the other cells of a row."""
     with tempfile.TemporaryDirectory() as caches:
         cold = {
             each: in_new_process(
-                caches, "first_call", name, mode, each, has_compiler=each != "aclnn"
+                caches, "first_call", job, name, each, has_compiler=each != "aclnn"
             )
-            for each in compilers
+            for each in (("aclnn", "inductor") if "inductor" in peers else ())
         }
-        warm, found = in_new_process(caches, "steady_state", name, mode, ["eager", *compilers])
+        warm, error = in_new_process(caches, "steady_state", job, name, ["aclnn", *peers])
+    ratios = {peer: warm[peer] / warm["aclnn"] for peer in peers}
+    others = [each for each in peers if not each.startswith("aclnn")]
+    if len(others) > 1:
+        ratios["best peer"] = min(map(ratios.get, others))
+    cells = {"ms": f"{warm['aclnn'] * 1e3:.1f}", "error": f"{error:.0e}"}
+    if cold:
+        ratios["Inductor's first call"] = cold["inductor"] / cold["aclnn"]
+        cells["first call, s"] = f"{cold['aclnn']:.1f}"
+    return ratios, cells
 
-    def ratio(seconds, peer):
-        return f"{seconds[peer] / seconds['aclnn']:.2f}" if peer in seconds else ""
 
-    return [
-        *(name, mode, f"{warm['aclnn'] * 1e3:.1f}", ratio(warm, "eager"), ratio(warm, "inductor")),
-        *(f"{cold['aclnn']:.1f}", ratio(cold, "inductor")),
-        *(f"{found[kind]:.0e}" if kind in found else "" for kind in KINDS),
-    ]
+def _print_row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def table(job, names, peers):
+    found = []
+    for name in names:
+        ratios, cells = measure(job, name, peers)
+        if not found:
+            _print_row(job, *cells, *ratios)
+            print("|---|" + "--:|" * (len(cells) + len(ratios)))
+        found.append(ratios)
+        _print_row(name, *cells.values(), *(f"{each:.2f}" for each in ratios.values()))
+    if len(found) > 1:
+        means = (statistics.geometric_mean(each[key] for each in found) for key in ratios)
+        _print_row("geometric mean", *[""] * len(cells), *(f"{each:.2f}" for each in means))
+    print()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=list(NETWORKS), default=list(NETWORKS))
-    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
+    parser.add_argument("--jobs", nargs="+", choices=list(JOBS), default=list(JOBS))
+    parser.add_argument("--models", nargs="+", choices=list(model_jobs.NETWORKS))
     parser.add_argument("--no-inductor", action="store_true", help="it takes most of the time")
     parser.add_argument("--call", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -143,15 +149,14 @@ def main():
         measure = {"first_call": first_call, "steady_state": steady_state}[function]
         print(json.dumps(measure(*arguments)))
         return
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, float32.")
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads.")
     print("A ratio is the peer's time over aclnn's, so above 1 aclnn is faster.\n")
-    head = ["Model", "Mode", "ms", "Eager", "Inductor", "First call, s", "Inductor's first call"]
-    head += ["Error of result", "Of gradients"]
-    print("|", " | ".join(head), "|\n" + "|---" * len(head) + "|")
-    compilers = ["aclnn"] if options.no_inductor else ["aclnn", "inductor"]
-    for name in options.models:
-        for mode in options.modes:
-            print("|", " | ".join(row(name, mode, compilers)), "|", flush=True)
+    for job in options.jobs:
+        names, peers = JOBS[job]
+        names = [each for each in names if each in (options.models or names)]
+        peers = [each for each in peers if not (options.no_inductor and each == "inductor")]
+        if names:
+            table(job, names, peers)
 
 
 if __name__ == "__main__":

@@ -1,41 +1,76 @@
-"""Four real models and one block, each as a module with one tensor for a result, and its inputs.
+"""Real models, each as a module with one tensor for a result, and its inputs.
 
 With `tiny=True` a model is small and random, and nothing is downloaded.
 """
 
 import torch
+import transformers
 from torch import nn
 from torch.nn import functional
 
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
 
-class Transformer(nn.Module):
+
+class FirstResult(nn.Module):
     """A model of transformers', down to its logits or its last hidden state."""
 
-    def __init__(self, model):
+    def __init__(self, model, *names, **options):
         super().__init__()
-        self.model = model
+        self.model, self.names, self.options = model, names, options
 
-    def forward(self, tokens, mask):
-        return self.model(input_ids=tokens, attention_mask=mask, use_cache=False)[0]
+    def forward(self, *inputs):
+        return self.model(**dict(zip(self.names, inputs)), **self.options)[0]
 
 
-def _transformer(kind, name, batch, length, small):
+def load(kind, name, small, tiny):
+    auto = getattr(transformers, kind)
+    if tiny:
+        return auto.from_config(transformers.AutoConfig.for_model(**small))
+    return auto.from_pretrained(name, dtype=torch.float32)
+
+
+def _text(kind, name, batch, length, small):
     def build(tiny=False):
-        import transformers
-
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        auto = getattr(transformers, kind)
-        if tiny:
-            model = auto.from_config(transformers.AutoConfig.for_model(vocab_size=96, **small))
-        else:
-            model = auto.from_pretrained(name, dtype=torch.float32)
+        model = load(kind, name, {"vocab_size": 96, **small}, tiny)
         shape = (2, 11) if tiny else (batch, length)
         mask = torch.ones(shape, dtype=torch.int64)
         mask[1:, -3:] = 0
-        return Transformer(model), (torch.randint(model.config.vocab_size, shape), mask)
+        options = {"use_cache": False} if model.can_generate() else {}
+        module = FirstResult(model, "input_ids", "attention_mask", **options)
+        return module, (torch.randint(model.config.vocab_size, shape), mask)
 
     return build
+
+
+def _vision(name, small):
+    def build(tiny=False):
+        model, side = (
+            load("AutoModelForImageClassification", name, small, tiny),
+            32 if tiny else 224,
+        )
+        return FirstResult(model, "pixel_values"), (torch.randn(1 + tiny, 3, side, side),)
+
+    return build
+
+
+def whisper(tiny=False):
+    small = {"model_type": "whisper", "d_model": 24, "encoder_layers": 2, "decoder_layers": 1}
+    small |= {"encoder_ffn_dim": 48, "max_source_positions": 20}
+    encoder = load("AutoModel", "openai/whisper-tiny", small, tiny).encoder
+    frames = 2 * encoder.config.max_source_positions
+    return FirstResult(encoder, "input_features"), (torch.randn(1, 80, frames),)
+
+
+def mobilenet_v2(tiny=False):
+    """Its weights are random, so its batch norms are first fitted to them."""
+    config = transformers.MobileNetV2Config(
+        num_labels=1000, tf_padding=False, depth_multiplier=0.1 if tiny else 1.0
+    )
+    model = FirstResult(transformers.MobileNetV2ForImageClassification(config), "pixel_values")
+    side = 64 if tiny else 224
+    torch.optim.swa_utils.update_bn([torch.randn(4, 3, side, side)], model)
+    return model, (torch.randn(1, 3, side, side),)
 
 
 class Residual(nn.Module):
@@ -105,30 +140,22 @@ def block(tiny=False):
 
 
 _SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+_BERT = {"model_type": "bert", "intermediate_size": 48, **_SMALL}
+_LLAMA = {**_BERT, "model_type": "llama", "num_key_value_heads": 2, "head_dim": 16}
+_DISTILBERT = {"model_type": "distilbert", "hidden_dim": 48, **_SMALL}
+_VIT = {**_BERT, "model_type": "vit", "image_size": 32, "patch_size": 8}
+_RESNET = {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [16, 32], "depths": [2, 1]}
+_MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 NETWORKS = {
     "block": block,
-    "smollm2": _transformer(
-        "AutoModelForCausalLM",
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
-        1,
-        128,
-        {
-            "model_type": "llama",
-            "intermediate_size": 48,
-            "num_key_value_heads": 2,
-            "head_dim": 16,
-            **_SMALL,
-        },
-    ),
-    "distilgpt2": _transformer(
-        "AutoModelForCausalLM", "distilbert/distilgpt2", 1, 128, {"model_type": "gpt2", **_SMALL}
-    ),
-    "minilm": _transformer(
-        "AutoModel",
-        "sentence-transformers/all-MiniLM-L6-v2",
-        8,
-        64,
-        {"model_type": "bert", "intermediate_size": 48, **_SMALL},
-    ),
+    "minilm-1x16": _text("AutoModel", _MINILM, 1, 16, _BERT),
+    "minilm-8x64": _text("AutoModel", _MINILM, 8, 64, _BERT),
+    "bert": _text("AutoModel", "google-bert/bert-base-uncased", 1, 128, _BERT),
+    "distilbert": _text("AutoModel", "distilbert/distilbert-base-uncased", 8, 64, _DISTILBERT),
+    "smollm2": _text("AutoModelForCausalLM", "HuggingFaceTB/SmolLM2-135M-Instruct", 1, 128, _LLAMA),
+    "vit": _vision("google/vit-base-patch16-224", _VIT),
+    "whisper": whisper,
     "resnet18": resnet18,
+    "resnet50": _vision("microsoft/resnet-50", _RESNET),
+    "mobilenet-v2": mobilenet_v2,
 }

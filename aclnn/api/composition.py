@@ -5,23 +5,19 @@ from __future__ import annotations
 import contextlib
 import inspect
 import pkgutil
-import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from aclnn.api import parameters
 from aclnn.api.forms import Recording
 from aclnn.api.operator import Operator
-from aclnn.api.recorded import Recorded
+from aclnn.api.recorded import Recorded, recorded_as
 from aclnn.api.recording import Recorder
 from aclnn.api.signatures import RESERVED, by_position, keywords, subclass_with_methods
 from aclnn.errors import brief, invalid
 from aclnn.lru import LruCache
 from aclnn.platform.profile import Profile
 from aclnn.runtime.executor import Executor
-
-# Equal recordings are one operator, so a function that is composed anew finds its old plans.
-_RECORDED: weakref.WeakValueDictionary[Recording, Recorded] = weakref.WeakValueDictionary()
 
 
 class Composed(Operator):
@@ -86,7 +82,7 @@ class Composed(Operator):
         recorded = self._recorded.get(key)
         if recorded is None:
             recording = Recording(self.name, self._names, *key)
-            recorded = self._recorded.put(key, _RECORDED.setdefault(recording, Recorded(recording)))
+            recorded = self._recorded.put(key, recorded_as(recording))
         return recorded, (*arguments, recorder.closure)
 
 

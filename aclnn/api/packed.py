@@ -42,6 +42,7 @@ class Packed(Wrapper):
     _storage: Any = field(alias="_storage")
     _plain: Layout = field(alias="_plain")  # of what `unpack` gives
     _origin: Origin = field(alias="_origin")
+    _address: int = field(alias="_address")  # on the host, and otherwise 0
 
     @property
     def nbytes(self) -> int:
@@ -108,7 +109,8 @@ def pack(tensor: Any, kind: str = "matmul") -> Packed:
         strides = (*(rows * columns,) * (len(layout.shape) - 2), 1, rows)
     plain = checked_layout("tensor", layout.shape, strides, layout.dtype, layout.device)
     dtype = tensor.dtype if origin in (Origin.TORCH, Origin.NUMPY) else DTypeName(layout.dtype)
-    return Packed(dtype, layout.shape, kind, panels, storage, plain, origin)
+    address = address_of(storage) if on_host else 0
+    return Packed(dtype, layout.shape, kind, panels, storage, plain, origin, address)
 
 
 def _pack_bytes(

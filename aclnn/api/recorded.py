@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -55,3 +56,11 @@ class Recorded(Operator):
     ) -> Prepared:
         call = invocation, overlaps, misaligned, uses
         return prepare_in_segments(self._recording, *call) or super()._prepare(*call)
+
+
+_RECORDED: weakref.WeakValueDictionary[Recording, Recorded] = weakref.WeakValueDictionary()
+
+
+def recorded_as(recording: Recording) -> Recorded:
+    """Equal recordings are one operator, so a function that is composed anew finds its plans."""
+    return _RECORDED.setdefault(recording, Recorded(recording))

@@ -6,6 +6,7 @@ with a shortcut, only its yes is final. A no leads to the full checks, which alo
 
 from __future__ import annotations
 
+import operator
 import struct
 import sys
 from collections.abc import Callable, Sequence
@@ -22,6 +23,8 @@ from aclnn.runtime.intake.torch_tensors import (
 from aclnn.runtime.prepared import Prepared
 from aclnn.runtime.tensor import Origin, Tensor
 from aclnn.runtime.versions import torch_is_tested
+
+_address_of_packed = operator.attrgetter("_address")
 
 
 def layout_guard(tensors: Sequence[Any]) -> Callable[..., bool]:
@@ -46,22 +49,38 @@ def layout_guard(tensors: Sequence[Any]) -> Callable[..., bool]:
 def warm_call(prepared: Prepared, samples: Sequence[Any]) -> Callable[[Sequence[Any]], Any]:
     """A function that runs a CPU plan on torch tensors like `samples`, and returns new outputs.
 
-    For any other tensors it does nothing, and returns None. It records no gradient.
+    For any other tensors it does nothing, and returns None, and so it does if one that it writes
+    may overlap another. Packed weights come first, and the caller vouches for their shapes. It
+    records no gradient, and bumps no version.
     """
-    alike, address_of = layout_guard(samples), sys.modules["torch"].Tensor.data_ptr
-    empty_count = sum(not each.numel() for each in samples)
+    torch = sys.modules["torch"]
+    packed = sum(not isinstance(each, torch.Tensor) for each in samples)
+    alike, address_of = layout_guard(samples[packed:]), torch.Tensor.data_ptr
+    empty_count = sum(not each.numel() for each in samples[packed:])
     makers = [tensor_maker(layout) for layout in prepared.layouts[len(samples) :]]
     launch_at = cast(HostProgram, prepared.program).launch_at
     pack = struct.Struct(f"{len(prepared.layouts)}Q").pack
     # The bits that are 0 in the packed addresses when each is a multiple of its item size.
     low_bits = int.from_bytes(pack(*(each.dtype.itemsize - 1 for each in prepared.layouts)))
+    written = [slot in prepared.updated for slot in range(packed, len(samples))]
+    sizes = [each.high for each in prepared.layouts[packed : len(samples)]]
+    writes = any(written)
+    apart: list[int] = []  # the latest addresses that passed
 
     def call(given: Sequence[Any]) -> list[Any] | None:
-        if not alike(*given):
+        nonlocal apart
+        tensors = given[packed:]
+        if not alike(*tensors):
             return None
-        addresses = [*map(address_of, given)]
+        addresses = [*map(address_of, tensors)]
         if addresses.count(0) > empty_count:  # a storage has been freed
             return None
+        if writes and addresses != apart:
+            if _may_meet(addresses, sizes, written):
+                return None
+            apart = addresses
+        if packed:
+            addresses = [*map(_address_of_packed, given[:packed]), *addresses]
         outputs = [make() for make in makers]
         bases = pack(*addresses, *map(address_of, outputs))
         if int.from_bytes(bases) & low_bits:
@@ -70,6 +89,17 @@ def warm_call(prepared: Prepared, samples: Sequence[Any]) -> Callable[[Sequence[
         return outputs
 
     return call
+
+
+def _may_meet(starts: Sequence[int], sizes: Sequence[int], written: Sequence[bool]) -> bool:
+    """Whether a range of bytes that is written meets any other."""
+    any_end = written_end = 0
+    for start, size, is_written in sorted(zip(starts, sizes, written)):
+        if size and start < (any_end if is_written else written_end):
+            return True
+        any_end = max(any_end, start + size)
+        written_end = max(written_end, start + size) if is_written else written_end
+    return False
 
 
 class TorchWatch:

@@ -83,6 +83,8 @@ def difference(found, expected, precise, ops, *, strides=True, unit=0):
         wrong &= ~_close(found, expected, precise(), ops <= ELEMENTWISE and not cancels, unit)
     if ops & UNDECIDED_AT_OVERFLOW:
         wrong &= ~(expected.isnan() & found.isfinite())
+    if "convolution_backward" in ops and not expected.isfinite().all():
+        wrong &= ~found.isnan()  # we pad the gradient with zeros, which meet an infinite weight
     if ops & NORMS:
         wrong &= found.isfinite() | expected.isfinite()
     if not wrong.any():

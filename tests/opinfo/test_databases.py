@@ -32,6 +32,7 @@ FACTORISATIONS = (
     "matrix_exp",
     "norm.nuc",
 )
+WITH_WEIGHTS = {"mm", "addmm", "convolution"}
 
 
 def role_of(name):
@@ -95,6 +96,8 @@ def test_an_op_that_has_a_rule(name, tally):
             dynamo=True,
             gradients=True,
         )
+    if ops & WITH_WEIGHTS:
+        trial(torch.float32, "", dynamo=True, freeze=True)
     tally.check()
     assert ops - (set() if is_free or name == "clone" else {"clone"}), "aclnn took no op"
 
@@ -102,7 +105,9 @@ def test_an_op_that_has_a_rule(name, tally):
 @pytest.mark.parametrize("name", share(WITHOUT_RULE, 10, "without"))
 def test_an_op_that_has_none(name, tally):
     """Its decomposition and its gradient may use rules, and a region may follow it."""
-    explore_op(name, tally, 5 if EVERYTHING else 2)
+    ops, trial = explore_op(name, tally, 5 if EVERYTHING else 2)
+    if ops & WITH_WEIGHTS:
+        trial(torch.float32, "", dynamo=True, freeze=True)
     tally.check()
 
 
@@ -115,6 +120,8 @@ def test_a_module(name, tally):
     ops, trial = explore(name, cases_of, FLOATS, tally, count=count, followed=False)
     if EVERYTHING and ops - {"clone"}:
         trial(torch.float32, "channels last", dynamo=True, gradients=True)
+    if ops & WITH_WEIGHTS:
+        trial(torch.float32, "", dynamo=True, freeze=True)
     tally.check()
 
 

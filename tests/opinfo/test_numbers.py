@@ -259,4 +259,6 @@ def test_every_rule_that_takes_a_number_is_listed():
         return any(str(each.type) in ("number", "Optional[number]") for each in schema.arguments)
 
     listed = {op.name() for op, _, _ in CALLS} | {"aten::arange", "aten::arange.start"}
-    assert {name for name in RULES if takes_number(name)} <= listed
+    assert {
+        name for name, rule in RULES.items() if takes_number(name) and not rule.writes
+    } <= listed

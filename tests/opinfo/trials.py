@@ -33,6 +33,7 @@ class Variant(NamedTuple):
     everything: bool = False
     dynamo: bool = False  # through torch.compile itself, with dynamic shapes
     refills: bool = True
+    freeze: bool = False  # with every float as a parameter. It needs `dynamo`
 
 
 class Outcome(NamedTuple):
@@ -141,6 +142,14 @@ def compiled(function, backend, dynamo):
     return call
 
 
+def _on_parameters(function):
+    def call(*inputs):
+        given = (torch.nn.Parameter(x, False) if x.is_floating_point() else x for x in inputs)
+        return function(*given)
+
+    return call
+
+
 class Untraceable(Exception):
     pass
 
@@ -202,9 +211,13 @@ def run_trial(case, variant, choices, tally):
     function, tensors = flattened(case, variant.followed)
     tensors = [laid_out(each, variant.layout, at == 0) for at, each in enumerate(tensors)]
     wanted = _differentiable(function, tensors) if variant.gradients else [False] * len(tensors)
-    settings, reports = read_options({"everything": variant.everything}), []
+    settings, reports = (
+        read_options({"everything": variant.everything, "freeze": variant.freeze}),
+        [],
+    )
     backend = functools.partial(compile_graph, settings=settings, reports=reports)
     ours = compiled(function, backend, variant.dynamo)
+    ours = _on_parameters(ours) if variant.freeze else ours
     traced = functools.cache(lambda: compiled(function, plain_backend, variant.dynamo))
     tally["graphs through torch.compile" if variant.dynamo else "graphs"] += 1
 

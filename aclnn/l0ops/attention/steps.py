@@ -13,7 +13,7 @@ from aclnn.l0ops.bounds import Bound, bounds_of
 from aclnn.l0ops.graph import Value, composite, scalar, vjp_of
 from aclnn.l0ops.indexing import position
 from aclnn.l0ops.movement import broadcast_to, narrow, reshape
-from aclnn.l0ops.pointwise import convert, equal, less, not_equal, select
+from aclnn.l0ops.pointwise import convert, equal, less, log, not_equal, select
 from aclnn.l0ops.reduction import row_sum, spread
 from aclnn.l0ops.windows import pad
 
@@ -87,6 +87,22 @@ def _attention(*tensors: Value | None, **attrs: Any) -> Sequence[Value]:
     # A kernel's running maximum may pass over a NaN, which its total keeps.
     peak = select(is_empty, -math.inf, select(not_equal(total, total), total, peak))
     return result, peak, total
+
+
+@composite("Attention")
+def plain_attention(*tensors: Value | None, is_safe: bool, **attrs: Any) -> Sequence[Value]:
+    """As PyTorch has it: the result, and the logarithm of each query's sum of exp(score).
+
+    A query that sees no key gives NaN, or if the softmax `is_safe`, weights of 0.
+    """
+    state = attend(_operands(tensors, **attrs), attrs["mode"])
+    size = state.shape[3] - 2
+    sums = narrow(state, 3, 0, size)
+    total, peak = narrow(state, 3, size, 1), narrow(state, 3, size + 1, 1)
+    if is_safe:
+        is_empty = equal(total, 0)
+        total, peak = select(is_empty, 1, total), select(is_empty, 0, peak)
+    return sums / spread(total, sums), peak + log(total)
 
 
 @composite("FlashAttentionScoreGrad")

@@ -1,7 +1,7 @@
 """`torch.compile(model, backend="aclnn")`, and `explain`. torch is imported only by a call.
 
-AOTAutograd gives graphs of aten ops. `placement` decides which ops are ours, `partition` gathers
-those into regions, and each `region` is one plan, which the `rules` record.
+AOTAutograd gives graphs of aten ops, which the `passes` rewrite. `placement` decides which ops are
+ours, `partition` gathers those into regions, and each `region` is one plan, which `rules` record.
 """
 
 from __future__ import annotations

@@ -9,19 +9,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from attrs import evolve
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import SkipFrame
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from aclnn.api.bridge.library import guard_ambient
 from aclnn.pytorch.compiler.corrections import correcting, may_hold_traced_strides
-from aclnn.pytorch.compiler.layouts import convolve_channels_last
 from aclnn.pytorch.compiler.partition import Partition
+from aclnn.pytorch.compiler.passes.attention import join_attention
+from aclnn.pytorch.compiler.passes.freezing import freeze
+from aclnn.pytorch.compiler.passes.layouts import convolve_channels_last
+from aclnn.pytorch.compiler.passes.lists import unroll_lists
+from aclnn.pytorch.compiler.passes.writes import write_in_place
 from aclnn.pytorch.compiler.placement import Placer
 from aclnn.pytorch.compiler.report import GraphReport
 from aclnn.pytorch.compiler.resizing import resizes_kept_whole
 from aclnn.pytorch.compiler.rewriting import Rewriter
 from aclnn.pytorch.compiler.settings import Settings
+from aclnn.pytorch.compiler.weights import UNWATCHED
 
 _log = logging.getLogger("aclnn")
 
@@ -33,6 +39,9 @@ def compile_graph(
     context = torch._guards.TracingContext.try_get()
     if settings.is_ambient and context is not None:
         guard_ambient(settings.profile)
+    if settings.freeze and any(_is_unwatched(each) for each in example_inputs):
+        warnings.warn(UNWATCHED, stacklevel=1)
+        settings = evolve(settings, freeze=False)
     placer = Placer(settings)
 
     def divide(joint: Any, *arguments: Any, **options: Any) -> Any:
@@ -41,9 +50,7 @@ def compile_graph(
         return min_cut_rematerialization_partition(joint, *arguments, **options)
 
     def compile_one(kind: str, module: Any, example_inputs: Sequence[Any]) -> Any:
-        # In training, the convolutions' gradients lose more by it than the forward pass gains.
-        if kind == "inference" and not settings.everything:
-            convolve_channels_last(module.graph)
+        _rewrite(module.graph, kind, placer)
         function, report = compile_aten(module, kind, placer, settings)
         reports.append(report)
         return function
@@ -53,6 +60,7 @@ def compile_graph(
         fw_compiler=functools.partial(compile_one, "forward"),
         bw_compiler=functools.partial(compile_one, "backward"),
         partition_fn=divide,
+        keep_inference_input_mutations=settings.is_native,
     )
     # A caller other than Dynamo brings no context. It has no guards either, so sizes are static.
     context = context or torch._guards.TracingContext(torch._subclasses.FakeTensorMode())
@@ -69,11 +77,30 @@ def compile_graph(
     return compiled
 
 
+def _is_unwatched(tensor: Any) -> bool:
+    return isinstance(tensor, torch.nn.Parameter) and bool(tensor.is_inference())
+
+
+def _rewrite(graph: Any, kind: str, placer: Placer) -> None:
+    settings = placer.settings
+    unroll_lists(graph)
+    if kind == "inference":
+        if settings.is_native:
+            join_attention(graph, placer.is_ours)
+        # In training, the convolutions' gradients lose more by it than the forward pass gains.
+        convolve_channels_last(graph, placer.is_ours)
+        if settings.freeze:
+            metadata = torch._guards.TracingContext.get().fw_metadata
+            freeze(graph, metadata.static_input_indices, placer.is_ours)
+    write_in_place(graph)
+
+
 def compile_aten(
     module: Any, kind: str, placer: Placer, settings: Settings
 ) -> tuple[Callable[[list[Any]], Any], GraphReport]:
     """A functional aten graph, as a function of the list of its arguments."""
-    partition, report = Partition(module.graph, placer), GraphReport(kind)
+    partition = Partition(module.graph, placer, in_layers=kind != "inference")
+    report = GraphReport(kind)
     function = Rewriter(partition, settings, report).rewrite(module)
     _log.info("%s", report)
     return function, report

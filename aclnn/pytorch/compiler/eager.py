@@ -80,6 +80,21 @@ def _run(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Outcome:
     )
 
 
+def with_memory(tensors: Sequence[Any]) -> tuple[Any, ...]:
+    """Copies of the tensors that PyTorch's ops take and operators refuse.
+
+    Autograd hands over zeros without memory and lazily negated views. Weights that are mapped from
+    a safetensors file may start at any byte.
+    """
+    return tuple(
+        each.clone()
+        if isinstance(each, torch.Tensor)
+        and (each._is_zerotensor() or each.is_neg() or each.data_ptr() % each.element_size())
+        else each
+        for each in tensors
+    )
+
+
 @contextlib.contextmanager
 def outside_the_trace() -> Iterator[None]:
     with (

@@ -17,6 +17,10 @@ _LIBRARIES = tuple(
     os.path.dirname(each) + os.sep for each in (torch.__file__, __file__.rpartition("pytorch")[0])
 )
 SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
+# Keys of a node's `meta`, which the passes set.
+IS_WRITE = "aclnn_is_write"  # a region may make this write to an input
+IS_FROZEN = "aclnn_is_frozen"  # it looks up the frozen weights
+IS_PACKED = "aclnn_is_packed"  # it is a `Packed` when the graph runs
 
 
 def example(node: Any) -> Any:
@@ -35,6 +39,16 @@ def is_op(node: Any) -> bool:
 def is_view(node: Any) -> bool:
     target = node.target
     return is_op(node) and (target.is_view or target is torch.ops.aten._unsafe_view.default)
+
+
+def aliases_of(node: Any, until: Any = None) -> list[Any]:
+    """It, and then all the views of it, but for those behind the node `until`."""
+    found = [node]
+    for each in found:
+        is_list = isinstance(example(each), list | tuple)
+        users = (user for user in each.users if user is not until and user.args[:1] == (each,))
+        found += (user for user in users if is_view(user) or (is_list and is_item(user)))
+    return found
 
 
 def hint(number: Any) -> Any:

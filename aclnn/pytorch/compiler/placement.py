@@ -6,7 +6,6 @@ So is PyTorch's kernel, which keeps the node if it raises.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from aclnn.platform.profile import Profile
 from aclnn.pytorch.compiler.eager import Prober
 from aclnn.pytorch.compiler.formula import Declined, Step, TensorFacts, encode, facts, rehearse
 from aclnn.pytorch.compiler.nodes import (
+    IS_WRITE,
     SYMBOLS,
     example,
     hint,
@@ -31,14 +31,12 @@ from aclnn.pytorch.compiler.nodes import (
 )
 from aclnn.pytorch.compiler.rules import RULES, Role, Rule, Unsupported
 from aclnn.pytorch.compiler.settings import Settings
-
-# Up to this many multiplications, a product takes less time than a call into PyTorch.
-SMALL_PRODUCT = 1 << 13
+from aclnn.pytorch.compiler.speed import why_slower
 
 _SCATTERS = torch.ops.aten.slice_scatter.default, torch.ops.aten.select_scatter.default
+_CONVOLUTION_BACKWARD = torch.ops.aten.convolution_backward.default
 _WITHOUT_RULE = {
-    "scaled_dot_product": "PyTorch's fused attention never stores the scores",
-    "convolution": RULES["aten::convolution"].reason,
+    "scaled_dot_product": "PyTorch's CUDA libraries use the tensor cores",
     "dropout": "it draws from PyTorch's random numbers",
 }
 
@@ -53,24 +51,29 @@ class Placer:
     """It remembers each trial, since a model repeats its layers."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self.settings = settings
         self._trials: dict[Hashable, Placement] = {}
         self.prober = Prober()
 
     def place(self, node: Any) -> Placement:
         placement = self._by_rule(node)
-        if not placement.refused and (reason := _lacked_dtype(self._settings.profile, node)):
+        if not placement.refused and (reason := _lacked_dtype(self.settings.profile, node)):
             return Placement(None, reason, refused=True)
         if placement.role is not None and node.target.namespace != "aclnn":
             arguments = torch.fx.map_arg((node.args, node.kwargs), example)
             outcome = self.prober.probe(node.target, *arguments)
             if outcome.error:
                 return Placement(None, f"PyTorch raises an error for it: {outcome.error}")
-            if facts(outcome.results[0]) != facts(tensors_in(example(node))[0]):
+            if facts(outcome.results[0]) != facts(tensors_in(example(node))[0]) and (
+                node.target is not _CONVOLUTION_BACKWARD  # whose unwanted results are anything
+            ):
                 return Placement(
                     None, "PyTorch's kernel gives another dtype or shape than it traces"
                 )
         return placement
+
+    def is_ours(self, node: Any) -> bool:
+        return self.place(node).role is not None
 
     def _by_rule(self, node: Any) -> Placement:
         rule = RULES.get(node.target.name()) if is_op(node) else None
@@ -78,11 +81,14 @@ class Placer:
             known = (reason for word, reason in _WITHOUT_RULE.items() if word in str(node.target))
             return Placement(None, next(known, "aclnn has no rule for it"))
         inputs = node.all_input_nodes
-        obstacle, slower = _obstacle(node, inputs, rule.role), ""
-        if not obstacle:
-            slower = self._slower(rule, node)
+        obstacle = _obstacle(node, inputs, rule.role)
+        if rule.role is Role.ATTENTION and not self.settings.is_native:
+            obstacle = "the profile does not say how attention rounds"
+        if rule.writes and not node.meta.get(IS_WRITE):
+            obstacle = "it writes in place"
+        slower = "" if obstacle or self.settings.everything else why_slower(rule, node)
         # Under any other profile, even an op that PyTorch will run is tried for a refusal.
-        if obstacle or (slower and self._settings.profile is built_in("native")):
+        if obstacle or (slower and self.settings.is_native):
             return Placement(None, obstacle or slower)
         try:
             step = encode(node, {each: index for index, each in enumerate(inputs)})
@@ -100,19 +106,8 @@ class Placer:
         placement = self._trials[key]
         return Placement(None, slower) if slower and not placement.refused else placement
 
-    def _slower(self, rule: Rule, node: Any) -> str:
-        if self._settings.everything or rule.role in (Role.COMPUTES, Role.FREE):
-            return ""
-        if node.target is torch.ops.aten.sort.stable and node.kwargs["stable"]:
-            return ""  # only then is the order of ties defined
-        if rule.role is Role.PRODUCT:
-            sizes = *example(node).shape, example(node.args[-1]).shape[-2]
-            if all(type(size) is int for size in sizes) and math.prod(sizes) <= SMALL_PRODUCT:
-                return ""
-        return rule.reason
-
     def _try(self, rule: Rule, *trial: Any) -> Placement:
-        profile, native = self._settings.profile, built_in("native")
+        profile, native = self.settings.profile, built_in("native")
         reason = _trial(profile, *trial)
         if not reason:
             return Placement(Role.FREE if rule.role is Role.FREE else Role.COMPUTES)

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import torch
 
-from aclnn.api.tracing import Pure
+from aclnn.api.packed import Packed
 from aclnn.errors import AclnnError
 from aclnn.layout import Shape, dense_strides
-from aclnn.lru import LruCache, Memo
+from aclnn.lru import Memo
 from aclnn.platform.loading import built_in
+from aclnn.pytorch.compiler.eager import with_memory
 from aclnn.pytorch.compiler.formula import (
+    ITEM,
     Declined,
-    Step,
-    evaluate,
-    facts,
-    rehearse,
     run_in_pytorch,
 )
+from aclnn.pytorch.compiler.recording import Body, Program
 from aclnn.pytorch.compiler.refusals import refusal, warn_of
 from aclnn.pytorch.compiler.report import GraphReport, RegionReport
 from aclnn.pytorch.compiler.rules import RULES, Role
@@ -35,15 +34,6 @@ Launch = Callable[[Any, Any], Any]
 Call = Callable[[Any], Any]
 
 
-class Program(NamedTuple):
-    """Its inputs are numbers, and then tensors."""
-
-    device: str  # its type, since eager mode rounds differently on each
-    steps: tuple[Step, ...]
-    # Which value each output is, and its axes from the outermost in memory.
-    outputs: tuple[tuple[int, Shape], ...]
-
-
 class _Output(NamedTuple):
     shape: Shape
     strides: Shape
@@ -51,33 +41,6 @@ class _Output(NamedTuple):
 
     def allocate(self, device: Any) -> Any:
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
-
-
-_OPERATORS: LruCache[Pure] = LruCache(1024)
-
-
-def _operator_for(program: Program) -> Pure:
-    def region(numbers: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
-        values = evaluate(program.steps, (*numbers, *tensors), program.device)
-        return [values[index] for index, _ in program.outputs]
-
-    return _OPERATORS.get(program) or _OPERATORS.put(
-        program, Pure("region", region, ("numbers", "tensors"))
-    )
-
-
-def _with_memory(tensors: Sequence[Any]) -> tuple[Any, ...]:
-    """Copies of the tensors that PyTorch's ops take and operators refuse.
-
-    Autograd hands over zeros without memory and lazily negated views. Weights that are mapped from
-    a safetensors file may start at any byte.
-    """
-    return tuple(
-        each.clone()
-        if each._is_zerotensor() or each.is_neg() or each.data_ptr() % each.element_size()
-        else each
-        for each in tensors
-    )
 
 
 def _nothing_yet(numbers: Any, tensors: Any) -> None:
@@ -94,7 +57,9 @@ class Region:
         self._graph = graph
         self._program = program
         self._settings = settings
-        self._operator = _operator_for(program)
+        self._body = Body(program)
+        rules = (RULES[step.op] for step in program.steps if step.op != ITEM)
+        self._has_lookups = any(each.role is Role.LOOKUP for each in rules)
         self._launches: Memo[Launch] = Memo(512)
 
     def call_site(self, device: Any) -> Callable[..., Any]:
@@ -105,14 +70,16 @@ class Region:
             nonlocal last
             results = last(numbers, tensors)
             if results is None:
-                last, results = self._find(device, numbers, _with_memory(tensors))
+                last, results = self._find(device, numbers, tensors)
             return results
 
         return region
 
-    def _find(self, device: Any, numbers: Any, tensors: Any) -> tuple[Launch, Any]:
-        layouts = [(each.shape, each.stride(), each.requires_grad) for each in tensors]
-        key = device, repr(numbers), *layouts
+    def _find(self, device: Any, numbers: Any, given: Any) -> tuple[Launch, Any]:
+        tensors = with_memory(given)
+        if any(tensors[each] is not given[each] for each in self._program.written):
+            return _nothing_yet, _in_pytorch(self._program, numbers, given)
+        key = device, repr(numbers), *map(_layout_of, tensors)
         launch = self._launches.get(key, _nothing_yet)
         results = launch(numbers, tensors)
         if results is None:
@@ -123,41 +90,45 @@ class Region:
                 place = f"the region at {self.report.source or '?'}"
                 error.locate(place, self._settings.profile.name)
                 raise
+        if results is None:  # a tensor that it writes shares memory with another
+            results = _in_pytorch(self._program, numbers, tensors)
         return launch, results
 
     def _prepare(self, device: Any, numbers: Any, tensors: Any) -> Launch:
         """Make every check once, so that a launch only has to recognise arguments like these."""
-        program = self._program
-        inputs = [facts(each) for each in (*numbers, *tensors)]
         try:
-            values = rehearse(self._settings.profile, program.steps, inputs, program.device)
+            call = self._planned(device, numbers, tensors)
         except Declined as declined:
-            call = _for_layouts(self._left_to_pytorch(declined, numbers, inputs), tensors)
+            call = _for_layouts(self._left_to_pytorch(declined, numbers, tensors), tensors)
             return _for_numbers(call, numbers)
-        outputs = [
-            _output(values[index].shape, order, getattr(torch, values[index].dtype))
-            for index, order in program.outputs
-        ]
-        call = self._planned(device, numbers, tensors, outputs)
-        if any(step.op in RULES and RULES[step.op].role is Role.LOOKUP for step in program.steps):
-            call = _with_eager_errors(call, program, numbers)
+        if self._has_lookups:
+            call = _with_eager_errors(call, self._program, numbers)
         return _for_numbers(call, numbers)
 
-    def _planned(self, device: Any, numbers: Any, tensors: Any, outputs: list[_Output]) -> Call:
-        operator, profile, fuse = self._operator, self._settings.profile, self._settings.fuse
+    def _planned(self, device: Any, numbers: Any, tensors: Any) -> Call:
+        program, profile, fuse = self._program, self._settings.profile, self._settings.fuse
+        # The plan is for tensors that lie apart, whether or not these do.
+        apart = [
+            torch.empty_like(each) if place in program.written else each
+            for place, each in enumerate(tensors)
+        ]
+        operator, closure, results = self._body.record(profile, numbers, apart)
+        outputs = [
+            _output(each.shape, order, getattr(torch, each.dtype))
+            for each, (_, order) in zip(results, program.outputs)
+        ]
 
         def allocate() -> list[Any]:
             return [each.allocate(device) for each in outputs]
 
         def call(given: Any) -> Any:
-            return operator._call((numbers, given), allocate(), None, profile, fuse)
+            return operator._call((given, closure), allocate(), None, profile, fuse)
 
-        read = operator._read((numbers, tensors), (allocate(),), profile, fuse)
-        prepared = operator._prepared(*read)
-        self.report.plan = prepared.plan
+        read = operator._read((apart, closure), (allocate(),), profile, fuse)
+        prepared = self.report._prepared = operator._prepared(*read)
         return warm_call(prepared, tensors) if is_direct(device) else _for_layouts(call, tensors)
 
-    def _left_to_pytorch(self, declined: Declined, numbers: Any, inputs: Sequence[Any]) -> Call:
+    def _left_to_pytorch(self, declined: Declined, numbers: Any, tensors: Any) -> Call:
         """The rules held for the sizes and numbers that were traced, and do not for these."""
         program, profile = self._program, self._settings.profile
         reason = f"in some calls, {declined}"
@@ -165,7 +136,7 @@ class Region:
         message = refusal(declined.aten_op, self.report.source, reason)
         _log.info("%s", message)
         try:
-            rehearse(built_in("native"), program.steps, inputs, program.device)
+            self._body.record(built_in("native"), numbers, tensors)
             is_refused = True
         except Declined:
             is_refused = False
@@ -178,6 +149,12 @@ class Region:
         return call
 
 
+def _layout_of(tensor: Any) -> Hashable:
+    if isinstance(tensor, Packed):
+        return tensor.shape, tensor.dtype
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.requires_grad
+
+
 def _output(shape: Shape, order: Shape, dtype: Any) -> _Output:
     """With the order of strides that the rest of the graph was traced with."""
     steps = dict(zip(order, dense_strides(tuple(shape[axis] for axis in order))))
@@ -186,7 +163,8 @@ def _output(shape: Shape, order: Shape, dtype: Any) -> _Output:
 
 def _in_pytorch(program: Program, numbers: Any, tensors: Any) -> list[Any]:
     with torch.no_grad(), torch.autocast(program.device, enabled=False):
-        values = run_in_pytorch(program.steps, (*numbers, *tensors))
+        plain = (each.unpack() if isinstance(each, Packed) else each for each in tensors)
+        values = run_in_pytorch(program.steps, (*numbers, *plain))
         results = [(values[index], order) for index, order in program.outputs]
         return [
             _output(each.shape, order, each.dtype).allocate(each.device).copy_(each)
@@ -201,7 +179,8 @@ def _with_eager_errors(call: Call, program: Program, numbers: Any) -> Call:
         try:
             return call(tensors)
         except AclnnError:
-            _in_pytorch(program, numbers, tensors)
+            copies = [x.clone() if n in program.written else x for n, x in enumerate(tensors)]
+            _in_pytorch(program, numbers, copies)
             raise
 
     return checked
@@ -213,8 +192,9 @@ def is_direct(device: Any) -> bool:
 
 
 def _for_layouts(call: Call, tensors: Any) -> Call:
-    alike = layout_guard(tensors)
-    return lambda given: call(given) if alike(*given) else None
+    packed = sum(isinstance(each, Packed) for each in tensors)
+    alike = layout_guard(tensors[packed:])
+    return lambda given: call(given) if alike(*given[packed:]) else None
 
 
 def _for_numbers(call: Call, numbers: Any) -> Launch:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from attrs import Factory, define, frozen
+from attrs import Factory, define, field, frozen
 
 from aclnn.runtime.plan import Plan
+from aclnn.runtime.prepared import Prepared
 
 
 @define
@@ -17,7 +18,12 @@ class RegionReport:
     ops: tuple[str, ...]
     source: str
     count: int = 0
-    plan: Plan | None = None  # the latest, once the region has run
+    _prepared: Prepared | None = field(default=None, init=False, repr=False)
+
+    @property
+    def plan(self) -> Plan | None:
+        """The latest, once the region has run."""
+        return self._prepared.plan if self._prepared else None
 
 
 @define

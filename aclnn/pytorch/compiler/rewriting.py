@@ -11,6 +11,9 @@ import torch
 from aclnn.l0ops.graph import postorder
 from aclnn.pytorch.compiler.formula import encode
 from aclnn.pytorch.compiler.nodes import (
+    IS_FROZEN,
+    IS_PACKED,
+    IS_WRITE,
     example,
     is_item,
     is_view,
@@ -20,8 +23,9 @@ from aclnn.pytorch.compiler.nodes import (
     tensors_in,
 )
 from aclnn.pytorch.compiler.partition import Cluster, Partition
+from aclnn.pytorch.compiler.recording import Program
 from aclnn.pytorch.compiler.refusals import refusal, warn_of
-from aclnn.pytorch.compiler.region import Program, Region
+from aclnn.pytorch.compiler.region import Region
 from aclnn.pytorch.compiler.report import GraphReport, RegionReport
 from aclnn.pytorch.compiler.settings import Settings
 
@@ -94,7 +98,7 @@ class Rewriter:
         if node in self._copies:
             return
         copy = self._copies[node] = self._graph.node_copy(node, self._copies.__getitem__)
-        if node.op != "call_function" or is_item(node):
+        if node.op != "call_function" or is_item(node) or IS_FROZEN in node.meta:
             return
         if node.target in _METHODS:
             copy.op, copy.target = "call_method", _METHODS[node.target]
@@ -114,14 +118,17 @@ class Rewriter:
             each: None for node in steps for each in node.all_input_nodes if each not in inside
         }
         tensors = [each for each in inputs if isinstance(example(each), torch.Tensor)]
+        tensors.sort(key=lambda each: not each.meta.get(IS_PACKED))
         numbers = [each for each in inputs if not isinstance(example(each), torch.Tensor)]
         indices = {node: index for index, node in enumerate((*numbers, *tensors, *steps))}
-        outputs = sorted(cluster.outputs, key=indices.__getitem__)
-        device = example(outputs[0]).device
+        writes = [each for each in members if IS_WRITE in each.meta]
+        outputs = sorted(cluster.outputs.keys() - writes, key=indices.__getitem__)
+        device = example(next(iter(cluster.outputs))).device
         program = Program(
             device.type,
             tuple(encode(node, indices) for node in steps),
             tuple((indices[node], _order(example(node))) for node in outputs),
+            tuple(tensors.index(each.args[0]) for each in writes),
         )
         if program not in self._regions:
             ops = tuple(name_of(node) for node in members if not is_item(node))
@@ -136,5 +143,6 @@ class Rewriter:
         copies = self._copies
         arguments = tuple(copies[each] for each in numbers), *(copies[each] for each in tensors)
         call = self._graph.call_function(function, arguments)
+        copies.update((each, copies[each.args[0]]) for each in writes)
         for index, node in enumerate(outputs):
             copies[node] = self._graph.call_function(operator.getitem, (call, index))

@@ -12,7 +12,7 @@ from aclnn.platform.loading import built_in
 from aclnn.platform.profile import Profile
 from aclnn.platform.selection import resolve_platform
 
-_KEYS = ("platform", "fuse", "everything")
+_KEYS = ("platform", "fuse", "everything", "freeze")
 
 
 @frozen
@@ -20,7 +20,12 @@ class Settings:
     profile: Profile
     fuse: bool
     everything: bool  # whether to take even the ops that PyTorch runs faster
+    freeze: bool  # whether inference may keep packed copies of the weights
     is_ambient: bool  # whether no option named the profile
+
+    @property
+    def is_native(self) -> bool:
+        return self.profile is built_in("native")
 
 
 def read_options(options: object, mode: object = None, platform: object = None) -> Settings:
@@ -42,5 +47,6 @@ def read_options(options: object, mode: object = None, platform: object = None) 
         flag(given.get("fuse", profile.fuse), "fuse", []),
         # A simulation is after the profile's rounding points, not after speed.
         flag(given.get("everything", profile is not built_in("native")), "everything", []),
+        flag(given.get("freeze", False), "freeze", []),
         platform is None,
     )

@@ -1,46 +1,20 @@
 """`torch.compile(model, backend="aclnn")`, against eager mode."""
 
-import copy
 import logging
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import aclnn
 from benchmarks.networks import NETWORKS
+from tests.support.compiling import training_step
 from tests.support.programs import run
-
-
-@pytest.fixture(autouse=True)
-def _fresh_compiler():
-    torch.compiler.reset()
-    torch.manual_seed(0)
 
 
 def compiled(function, **options):
     return torch.compile(function, backend="aclnn", fullgraph=True, **options)
-
-
-def training_step(function, model, inputs):
-    torch.manual_seed(1)
-    result = function(*inputs)
-    cotangent = torch.randn_like(result)
-    gradients = torch.autograd.grad(result, [*model.parameters()], cotangent, allow_unused=True)
-    return result, gradients, [*model.buffers()]
-
-
-@pytest.mark.parametrize("name", NETWORKS)
-def test_a_model_gives_the_results_and_gradients_of_eager_mode(name):
-    model, inputs = NETWORKS[name](tiny=True)
-    eager, ours = copy.deepcopy(model.train()), compiled(model)
-    expected = training_step(eager, eager, inputs)
-    torch.testing.assert_close(training_step(ours, model, inputs), expected, rtol=1e-3, atol=2e-4)
-    model.eval(), eager.eval()
-    with torch.inference_mode():
-        torch.testing.assert_close(ours(*inputs), eager(*inputs), rtol=1e-4, atol=1e-5)
 
 
 def test_a_block_is_one_plan_in_each_direction():
@@ -54,7 +28,7 @@ def test_a_block_is_one_plan_in_each_direction():
 
 
 def test_the_report_names_each_fallback_and_break(caplog):
-    layer = torch.nn.Linear(64, 64)
+    layer = torch.nn.Linear(64, 64).double()
 
     def function(x):
         for _ in range(3):
@@ -63,7 +37,7 @@ def test_the_report_names_each_fallback_and_break(caplog):
         return x.logcumsumexp(0)
 
     with caplog.at_level(logging.INFO, "aclnn"):
-        report = aclnn.explain(function, torch.randn(8, 64))
+        report = aclnn.explain(function, torch.randn(8, 64).double())
     (region,) = report.regions
     assert (region.ops, region.count) == (("aten.tanh.default", "aten.mul.Tensor"), 3)
     assert [(each.aten_op, each.count) for each in report.fallbacks] == [
@@ -84,18 +58,6 @@ def test_explaining_leaves_gradients_and_the_recompilation_limit_alone():
         assert all(aclnn.explain(model, inputs, backward=True).regions for _ in range(2))
         compiled(model)(*inputs)
     assert model.gamma.grad is None and inputs[0].grad is None
-
-
-def test_a_new_sequence_length_compiles_nothing():
-    model, _ = NETWORKS["smollm2"](tiny=True)
-    counter = CompileCounterWithBackend("aclnn")
-    ours, counts = torch.compile(model, backend=counter, dynamic=True), set()
-    for length in (11, 13, 29, 11):
-        inputs = torch.randint(96, (3, length)), torch.ones(3, length, dtype=torch.int64)
-        found, expected = (training_step(each, model, inputs) for each in (ours, model))
-        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
-        counts.add((counter.frame_count, aclnn.cache_info().kernels_compiled))
-    assert len(counts) == 1
 
 
 def test_numbers_may_change_between_calls():
@@ -120,15 +82,16 @@ def test_results_keep_the_strides_and_aliasing_of_eager_mode():
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_channels_last_stays_inside_the_graph(layout):
-    first, second = torch.nn.Conv2d(3, 8, 3), torch.nn.Conv2d(8, 8, 3)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["ours", "PyTorch's"])
+def test_channels_last_stays_inside_the_graph(layout, dtype):
+    first, second = torch.nn.Conv2d(3, 8, 3, dtype=dtype), torch.nn.Conv2d(8, 8, 3, dtype=dtype)
 
     def function(x):
         features = first(x).relu()
         y = second(features)
         return features, functional.max_pool2d(y, 2), y.as_strided((7,), (3,)) + 1, y.flatten(1)
 
-    x = torch.randn(2, 3, 9, 9).contiguous(memory_format=layout).requires_grad_()
+    x = torch.randn(2, 3, 9, 9, dtype=dtype).contiguous(memory_format=layout).requires_grad_()
     found, expected = compiled(function)(x), function(x)
     torch.testing.assert_close(found, expected, check_stride=True)
     inputs = x, first.weight, second.weight

@@ -11,12 +11,6 @@ from torch import nn
 import aclnn
 
 
-@pytest.fixture(autouse=True)
-def _fresh_compiler():
-    torch.compiler.reset()
-    torch.manual_seed(0)
-
-
 class Restless(nn.Module):
     """It changes all that it can, inside graphs and between them."""
 

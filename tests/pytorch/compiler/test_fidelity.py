@@ -11,12 +11,6 @@ from torch.nn import functional
 import aclnn
 
 
-@pytest.fixture(autouse=True)
-def _fresh_compiler():
-    torch.compiler.reset()
-    torch.manual_seed(0)
-
-
 def compiled(function, **options):
     return torch.compile(function, backend="aclnn", fullgraph=True, **options)
 

@@ -10,12 +10,6 @@ import aclnn
 from tests.support.programs import run
 
 
-@pytest.fixture(autouse=True)
-def _fresh_compiler():
-    torch.compiler.reset()
-    torch.manual_seed(0)
-
-
 def compiled(function, **options):
     return torch.compile(function, backend="aclnn", **options)
 

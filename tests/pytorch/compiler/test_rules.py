@@ -13,7 +13,7 @@ from torch.nn import functional
 from aclnn.pytorch.compiler.adapter import compile_aten
 from aclnn.pytorch.compiler.placement import Placer
 from aclnn.pytorch.compiler.resizing import resizes_kept_whole
-from aclnn.pytorch.compiler.rules import RULES
+from aclnn.pytorch.compiler.rules import RULES, Role
 from aclnn.pytorch.compiler.settings import read_options
 
 aten = torch.ops.aten
@@ -202,7 +202,8 @@ def batch_norms(x, y):
 
 def products(x, y):
     batched = torch.baddbmm(y[0], x.mT, x, beta=3, alpha=2)
-    return y @ y.t(), x.mT @ x, torch.addmm(y[0], y.t(), y, beta=2, alpha=3), batched
+    convolved = functional.conv2d(x[None], y.view(3, 2, 2, 2), y[0, :3], 2, 1)
+    return y @ y.t(), x.mT @ x, torch.addmm(y[0], y.t(), y, beta=2, alpha=3), batched, convolved
 
 
 def windows(x, y):
@@ -214,7 +215,6 @@ def windows(x, y):
         aten.avg_pool2d_backward(pooled, x, [3], [2], [1], True, False, None),
         functional.adaptive_avg_pool2d(x, (3, 2)),
         functional.fold(columns, (4, 6), 2, padding=1),
-        functional.conv2d(x, y.view(3, 2, 2, 2), y[0, :3], 2, 1),
         functional.conv1d(x.flatten(2), y.view(3, 2, 4), dilation=2),
         functional.conv3d(x[:, None], y.view(3, 1, 2, 2, 2), padding=1),
         functional.embedding((x > 0).long(), y),
@@ -322,10 +322,16 @@ def test_every_rule_is_tested():
         for node in graph.nodes
         if hasattr(node.target, "_schema")
     }
-    # Only torch.compile makes these two. This trace also decomposes one loss, which tests/opinfo
+    # Only torch.compile makes the three below. This trace decomposes one loss, which tests/opinfo
     # checks, and from torch 2.14 on it has no detach.
     absent = {"aten::detach", "aten::binary_cross_entropy_with_logits"}
-    assert set(RULES) - seen - absent == {"aclnn::call", "prims::convert_element_type"}
+    # Attention and writes in place have files of their own.
+    absent |= {name for name, rule in RULES.items() if rule.writes or rule.role is Role.ATTENTION}
+    assert set(RULES) - seen - absent == {
+        "aclnn::call",
+        "prims::convert_element_type",
+        "prims::fma",
+    }
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])

@@ -1,6 +1,7 @@
 """A formula in our operators for each aten op that has one."""
 
 from aclnn.pytorch.compiler.rules import (
+    attention,
     calls,
     channel_norms,
     decompositions,
@@ -21,6 +22,7 @@ __all__ = [
     "Role",
     "Rule",
     "Unsupported",
+    "attention",
     "calls",
     "channel_norms",
     "decompositions",

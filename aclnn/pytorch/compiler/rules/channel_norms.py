@@ -7,14 +7,31 @@ from typing import Any
 
 from aclnn.api.traced import Traced
 from aclnn.dtypes import DType
+from aclnn.l0ops.graph import Value, composite
+from aclnn.l0ops.movement import broadcast_to, precomputed, reshape
+from aclnn.l0ops.pointwise import convert, fma, widen
 from aclnn.pytorch.compiler.rules.conversions import filled, to
-from aclnn.pytorch.compiler.rules.table import dtype_of, ops, require, rule
+from aclnn.pytorch.compiler.rules.table import dtype_of, ops, reference, require, rule, traced
 
 
 @rule("_native_batch_norm_legit_no_training")
-def _frozen_batch_norm(dtype: DType, *arguments: Any) -> Any:
+def _frozen_batch_norm(dtype: DType, x: Traced, *arguments: Any) -> Any:
+    weight, bias, *_ = arguments
+    result, mean, rstd = ops.batch_norm(x, *arguments[:4], False, *arguments[4:])
+    if reference() == "cpu" and mean is not None:
+        # As PyTorch does. A convolution's epilogue then takes one instruction for it.
+        scale = rstd if weight is None else rstd * to(weight, dtype_of(rstd))
+        shift = (0 if bias is None else to(bias, dtype_of(rstd))) - mean * scale
+        result = traced(_scaled_and_shifted(x._value, scale._value, shift._value))
     # The CPU saves no statistics here, and CUDA saves those that it used.
-    return ops.batch_norm(*arguments[:5], False, *arguments[5:])[0], *[filled(0, (0,), dtype)] * 2
+    return result, *[filled(0, (0,), dtype)] * 2
+
+
+@composite("BNInferFolded")
+def _scaled_and_shifted(x: Value, scale: Value, shift: Value) -> Value:
+    shape = (scale.size, *[1] * (x.rank - 2))
+    vectors = (broadcast_to(reshape(precomputed(each), shape), x.shape) for each in (scale, shift))
+    return convert(fma(widen(x), *vectors), x.dtype)
 
 
 @rule("_native_batch_norm_legit.no_stats")

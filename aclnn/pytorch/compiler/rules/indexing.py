@@ -14,6 +14,7 @@ from aclnn.pytorch.compiler.rules.table import (
     Role,
     device_type,
     dtype_of,
+    in_place,
     ops,
     require,
     rule,
@@ -21,14 +22,18 @@ from aclnn.pytorch.compiler.rules.table import (
 from aclnn.pytorch.compiler.rules.views import broadcast, reshaped
 
 
+def require_cpu_for_lookup() -> None:
+    require(device_type() == "cpu", "PyTorch reports a bad index on CUDA in its own way")
+
+
 def _lookup(names: str) -> Callable[[Formula], Formula]:
     """For an op that takes indices from the user, after a tensor."""
 
     def register(formula: Formula) -> Formula:
-        @rule(names, Role.LOOKUP, "it mostly copies elements")
+        @rule(names, Role.LOOKUP)
         def guarded(dtype: DType, x: Traced, *rest: Any) -> Any:
             require(0 not in x.shape, "its tensor is empty")
-            require(device_type() == "cpu", "PyTorch reports a bad index on CUDA in its own way")
+            require_cpu_for_lookup()
             return formula(dtype, x, *rest)
 
         return formula
@@ -97,6 +102,11 @@ def _index_put(
 def _put(dtype: DType, x: Traced, index: Traced, source: Traced, accumulate: bool) -> Any:
     flat = ops.index_put(x.reshape(-1), [index], reshaped(source, index.shape), accumulate)
     return reshaped(flat, x.shape)
+
+
+for _name in ("index_put", "index_copy", "index_add", "scatter_add"):
+    in_place(f"{_name}_", _name)
+in_place("scatter_.src", "scatter.src")
 
 
 def require_cpu_for_scatter() -> None:

@@ -7,10 +7,10 @@ from typing import Any
 from aclnn.api.traced import Traced
 from aclnn.dtypes import DType
 from aclnn.pytorch.compiler.rules.conversions import filled, to
+from aclnn.pytorch.compiler.rules.indexing import require_cpu_for_lookup
 from aclnn.pytorch.compiler.rules.table import Role, ops, rule
 
 _NONE = 0  # among aten's reductions, which are numbered as ACLNN's are
-_CHECKS_TARGETS = "PyTorch raises its own error for a target out of range"
 
 
 def _elementwise(name: str) -> None:
@@ -24,15 +24,17 @@ for _name in (
     _elementwise(_name)
 
 
-@rule("nll_loss_forward nll_loss2d_forward", Role.LOOKUP, _CHECKS_TARGETS)
+@rule("nll_loss_forward nll_loss2d_forward", Role.LOOKUP)
 def _nll_loss(
     dtype: DType, x: Traced, target: Traced, weight: Any, reduction: int, ignored: int
 ) -> Any:
     """PyTorch sums no weights for a batch that it does not reduce."""
+    require_cpu_for_lookup()
     loss, total = ops.nll_loss(x, target, weight, reduction, ignored)
     return loss, filled(0, (), dtype) if reduction == _NONE and x.ndim > 1 else total
 
 
-rule("nll_loss_backward nll_loss2d_backward", Role.LOOKUP, _CHECKS_TARGETS)(
-    lambda dtype, *given: ops.nll_loss_backward(*given)
-)
+@rule("nll_loss_backward nll_loss2d_backward", Role.LOOKUP)
+def _nll_loss_backward(dtype: DType, *given: Any) -> Any:
+    require_cpu_for_lookup()
+    return ops.nll_loss_backward(*given)

@@ -16,7 +16,7 @@ rule("cumsum")(lambda dtype, x, dim, _: ops.cumsum(to(x, dtype), dim, dtype))
 rule("cumprod")(lambda dtype, x, dim, _: ops.cumprod(to(x, dtype), dim, dtype))
 
 
-@rule("sort", Role.LIBRARY, _TIES)
+@rule("sort", reason=_TIES)
 def _sort(dtype: DType, x: Traced, dim: int, descending: bool) -> Any:
     is_long = x.ndim == 1 and x.shape[0] >= _RADIX_SORTED
     by_radix = is_long and not (dtype.is_float or descending) and reference() == "cpu"
@@ -24,8 +24,8 @@ def _sort(dtype: DType, x: Traced, dim: int, descending: bool) -> Any:
     return ops.sort(x, True, dim, descending)
 
 
-rule("sort.stable", Role.LIBRARY, _TIES)(lambda dtype, x, stable, *rest: _sort(dtype, x, *rest))
-rule("topk", Role.LIBRARY, _TIES)(lambda dtype, *given: ops.topk(*given))
+rule("sort.stable", reason=_TIES)(lambda dtype, x, stable, *rest: _sort(dtype, x, *rest))
+rule("topk", reason=_TIES)(lambda dtype, *given: ops.topk(*given))
 
 
 @rule("searchsorted.Tensor searchsorted.Scalar")
@@ -43,7 +43,7 @@ def _bucketize(dtype: DType, x: Any, edges: Traced, narrow: bool, right: bool) -
     return _searchsorted(dtype, edges, x, narrow, right, None, None)
 
 
-@rule("histc", Role.LOOKUP, "PyTorch raises its own error for a range that is not finite")
+@rule("histc", Role.LOOKUP, "PyTorch's is faster")
 def _histc(dtype: DType, *given: Any) -> Any:
     require(not dtype.is_half, "PyTorch counts in 16 bits")
     return ops.histc(*given)

@@ -69,6 +69,14 @@ def _mul(dtype: DType, x: Operand, y: Operand) -> Any:
     return to(ops.mul(*_operands(dtype, x, y, scales=True)), dtype)
 
 
+@rule("prims::fma")
+def _multiply_and_add(dtype: DType, x: Operand, y: Operand, z: Operand) -> Any:
+    """Dynamo spells `addcmul_` with it. Outside Inductor it rounds twice."""
+    tensors = [each for each in (x, y, z) if isinstance(each, Traced)]
+    require(all(dtype_of(each) is dtype for each in tensors), "its operands' dtypes differ")
+    return _add(dtype, _mul(dtype, x, y), z, 1)
+
+
 @rule("div.Tensor div.Scalar")
 def _div(dtype: DType, x: Operand, y: Operand) -> Any:
     return to(ops.div(*_operands(dtype, x, y, scales=True)), dtype)

@@ -10,15 +10,13 @@ from aclnn.dtypes import DType, Number
 from aclnn.pytorch.compiler.rules.conversions import checked
 from aclnn.pytorch.compiler.rules.table import Role, ops, require, rule
 
-_BLAS = "PyTorch's BLAS is as fast, and already has its threads"
 
-
-@rule("mm bmm", Role.PRODUCT, _BLAS)
+@rule("mm bmm", Role.PRODUCT)
 def _matmul(dtype: DType, x: Traced, y: Traced) -> Any:
     return ops.matmul(x, y)
 
 
-@rule("addmm baddbmm", Role.PRODUCT, _BLAS)
+@rule("addmm baddbmm", Role.PRODUCT)
 def _addmm(dtype: DType, addend: Traced, x: Traced, y: Traced, beta: Number, alpha: Number) -> Any:
     beta, alpha = (dtype.compute.convert(checked(each, dtype)) for each in (beta, alpha))
     is_ordinary = alpha != 0 and math.isfinite(alpha)
@@ -26,8 +24,15 @@ def _addmm(dtype: DType, addend: Traced, x: Traced, y: Traced, beta: Number, alp
     return (ops.addmm if x.ndim == 2 else ops.baddbmm)(addend, x, y, beta, alpha)
 
 
-@rule("convolution", Role.LIBRARY, "PyTorch's convolution library is faster")
+@rule("convolution", Role.PRODUCT)
 def _convolution(dtype: DType, x: Traced, weight: Traced, bias: Traced | None, *rest: Any) -> Any:
     _, _, _, transposed, *_ = rest
     require(not transposed, "an infinite weight would give NaN at the borders of its result")
     return ops.convolution(x, weight, bias, *rest)
+
+
+@rule("convolution_backward", Role.PRODUCT)
+def _convolution_backward(dtype: DType, *given: Any) -> Any:
+    *_, transposed, _, _, _ = given
+    require(not transposed, "an infinite weight would give NaN at the borders of its result")
+    return ops.convolution_backward(*given)

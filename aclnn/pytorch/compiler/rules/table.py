@@ -22,9 +22,9 @@ class Role(enum.Enum):
     COMPUTES = "computes"
     # A view or a fill: every region that reads it repeats it, and PyTorch's readers get PyTorch's.
     FREE = "free"
-    PRODUCT = "product"  # PyTorch's libraries are faster, unless it is tiny
-    LIBRARY = "library"  # ours only under the option `everything`
-    LOOKUP = "lookup"  # likewise, and its data may hold an error
+    PRODUCT = "product"  # whose is faster depends on the processor and the dtype
+    ATTENTION = "attention"  # likewise, and only `native` takes it
+    LOOKUP = "lookup"  # its data may hold an error
 
 
 class Rule(NamedTuple):
@@ -32,8 +32,9 @@ class Rule(NamedTuple):
 
     formula: Callable[..., Any]
     role: Role
-    reason: str  # why an op of the last three roles stays in PyTorch
+    reason: str  # why it is ours only under the option `everything`, if so
     compares: bool  # whether `formula` takes the operands' promoted dtype instead
+    writes: bool = False  # whether the result takes the place of the first operand
 
 
 RULES: dict[str, Rule] = {}
@@ -54,6 +55,10 @@ def rule(
         return formula
 
     return register
+
+
+def in_place(name: str, functional: str) -> None:
+    RULES[f"aten::{name}"] = RULES[f"aten::{functional}"]._replace(writes=True)
 
 
 def require(condition: object, reason: str) -> None:

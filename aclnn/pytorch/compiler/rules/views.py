@@ -12,7 +12,7 @@ from aclnn.dtypes import FLOAT32, INT64, DType, Number
 from aclnn.l0ops import movement
 from aclnn.layout import Shape, with_extent
 from aclnn.pytorch.compiler.rules.conversions import checked, filled, rounded, to
-from aclnn.pytorch.compiler.rules.table import Role, ops, require, rule, traced
+from aclnn.pytorch.compiler.rules.table import Role, in_place, ops, require, rule, traced
 
 FREE = Role.FREE
 
@@ -160,6 +160,9 @@ def _convert(dtype: DType, x: Traced, *_: Any) -> Any:
 def _copy(dtype: DType, x: Traced, source: Traced, *_: Any) -> Traced:
     require(source.ndim <= x.ndim, "its source has more axes than its target")
     return broadcast(_convert(dtype, source), x.shape)
+
+
+in_place("copy_", "copy")
 
 
 def _fills(name: str, value: Number) -> None:

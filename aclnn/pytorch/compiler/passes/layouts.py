@@ -7,11 +7,13 @@ copies.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from aclnn.pytorch.compiler.nodes import example, hints, is_item, is_op, tensors_in
+from aclnn.pytorch.compiler.passes.editing import insert_before, retrace
 
 aten = torch.ops.aten
 
@@ -23,8 +25,10 @@ _INDIFFERENT = {
 }
 
 
-def convolve_channels_last(graph: Any) -> None:
-    convolutions = [node for node in graph.nodes if _is_image_convolution(node)]
+def convolve_channels_last(graph: Any, is_ours: Callable[[Any], bool]) -> None:
+    convolutions = {
+        node for node in graph.nodes if _is_image_convolution(node) and not is_ours(node)
+    }
     if len(convolutions) < 2 or not torch.backends.mkldnn.is_available():
         return
     # For each node whose strides have changed, the value that it was traced with.
@@ -33,16 +37,14 @@ def convolve_channels_last(graph: Any) -> None:
 
     def copy(node: Any, layout: Any, user: Any) -> Any:
         if (node, layout) not in copies:
-            with graph.inserting_before(user):
-                made = graph.call_function(aten.clone.default, (node,), {"memory_format": layout})
-            made.meta["stack_trace"] = user.meta.get("stack_trace")
-            _retrace(made)
-            copies[node, layout] = made
+            copies[node, layout] = insert_before(
+                user, aten.clone.default, node, memory_format=layout
+            )
         return copies[node, layout]
 
     for node in list(graph.nodes):
         moved = [each for each in node.all_input_nodes if each in traced]
-        if _is_image_convolution(node):
+        if node in convolutions:
             if not _has_layout(example(node.args[0]), torch.channels_last):
                 node.update_arg(0, copy(node.args[0], torch.channels_last, node))
         elif not moved:
@@ -53,7 +55,7 @@ def convolve_channels_last(graph: Any) -> None:
             continue
         before = example(node)
         if tensors_in(before):
-            _retrace(node)
+            retrace(node)
             if _strides(example(node)) != _strides(before):
                 traced[node] = before
 
@@ -98,11 +100,3 @@ def _layout_of(tensor: Any) -> Any:
 
 def _strides(value: Any) -> list[tuple[int, ...]]:
     return [hints(each.stride()) for each in tensors_in(value)]
-
-
-def _retrace(node: Any) -> None:
-    arguments, options = torch.fx.map_arg((node.args, node.kwargs), example)
-    mode = torch._guards.detect_fake_mode([example(each) for each in node.all_input_nodes])
-    with mode, torch._dispatch.python.enable_python_dispatcher(), torch.no_grad():
-        node.meta["val"] = node.target(*arguments, **options)
-    node.meta.pop("tensor_meta", None)

@@ -1,0 +1,61 @@
+"""Updating a graph's inputs in place.
+
+AOTAutograd computes an input's new value, and copies it there at the end of the graph. Here the
+copy moves up to where nothing reads the old value any more, so that it joins the region that
+computes the new one. A scatter into the input becomes the write itself, and copies nothing.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from aclnn.pytorch.compiler.nodes import IS_WRITE, aliases_of, example
+
+aten = torch.ops.aten
+
+_IN_PLACE = {
+    aten.index_put.default: aten.index_put_.default,
+    aten.index_copy.default: aten.index_copy_.default,
+    aten.index_add.default: aten.index_add_.default,
+    aten.scatter.src: aten.scatter_.src,
+    aten.scatter_add.default: aten.scatter_add_.default,
+}
+
+
+def write_in_place(graph: Any) -> None:
+    copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    for copy in [each for each in copies if each.args[0].op == "placeholder"]:
+        target, new = copy.args[:2]
+        if not example(target).is_cpu:
+            continue
+        old = aliases_of(target, until=copy)
+        readers = {user for each in old for user in each.users if user.op != "output"}
+        last = max(readers - {copy} | {new})
+        if last > copy:
+            continue
+        if last is new and _is_scatter_into(new, old, copy):
+            new.target, new.meta[IS_WRITE] = _IN_PLACE[new.target], True
+            copy.replace_all_uses_with(new)
+            graph.erase_node(copy)
+        else:
+            copy.meta[IS_WRITE] = True
+            _after(last).append(copy)
+
+
+def _is_scatter_into(new: Any, old: list[Any], copy: Any) -> bool:
+    """A result of the graph must stay a tensor of its own, and so must another input's source."""
+    if new.target not in _IN_PLACE or new.args[0] is not old[0]:
+        return False
+    others: list[Any] = []
+    torch.fx.map_arg((new.args[1:], new.kwargs), others.append)
+    users = (user for each in aliases_of(new, until=copy) for user in each.users)
+    return set(others).isdisjoint(old) and all(user.op != "output" for user in users)
+
+
+def _after(node: Any) -> Any:
+    """The placeholders stay together."""
+    while node.next.op == "placeholder":
+        node = node.next
+    return node
