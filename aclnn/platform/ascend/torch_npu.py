@@ -170,7 +170,8 @@ def _row(
     dtypes = dtypes_in(written.get("dtypes", ""))
     by_page = not (judge or dtypes)
     if not by_page:
-        foreign = (each for names in lists for each in names if each not in BY_NAME)
+        inputs = lists[:-1] or lists  # an output may have dtypes that no input may
+        foreign = (each for names in inputs for each in names if each not in BY_NAME)
         dtypes = list(dict.fromkeys((*dtypes, *foreign)))
     ranks = row.get("ranks") or [(0, profile.max_rank)] * len(lists)
     parameters = (

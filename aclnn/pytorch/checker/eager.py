@@ -40,7 +40,8 @@ def error_of(call: AtenCall, result: Any) -> str:
     tried = call if is_small else _shrunk(call)
     if _elements(_tensors(tried)) > _MAX_ELEMENTS:
         return ""
-    expanded = call.in_place and isinstance(result, torch.Tensor) and _is_expanded(result)
+    written = "self" if call.in_place else "out"
+    expanded = written if written in call.arguments and _is_expanded(result) else ""
     error = _errors.get(key := (repr(tried), expanded))
     error = _errors.put(key, _raised(tried, expanded)) if error is None else error
     return error if _AT_ANY_SIZE.search(error) or (is_small and _needs_no_values(call)) else ""
@@ -68,7 +69,8 @@ def _elements(tensors: Sequence[Spec]) -> int:
 
 
 def _is_expanded(tensor: Any) -> bool:
-    pairs = zip(tensor.shape, tensor.stride()) if tensor.layout is torch.strided else ()
+    is_dense = isinstance(tensor, torch.Tensor) and tensor.layout is torch.strided
+    pairs = zip(tensor.shape, tensor.stride()) if is_dense else ()
     return any(extent > 1 and not stride for extent, stride in pairs)
 
 
@@ -113,15 +115,15 @@ def _made_up(spec: Spec) -> Any:
     return make(spec.shape, dtype=dtype, device="cpu")
 
 
-def _raised(call: AtenCall, expanded: bool) -> str:
-    """The first line of what the CPU's kernel raises, if anything."""
+def _raised(call: AtenCall, expanded: str) -> str:
+    """The first line of what the CPU's kernel raises. `expanded` may name an argument."""
     op = aten_op(call.key)
     with aside(), warnings.catch_warnings(action="ignore"):
         given = rebuilt(call, _made_up, "cpu")
         if "generator" in given:
             given["generator"] = torch.Generator()  # the user's random numbers stay as they are
-        if expanded and "self" in given:
-            given["self"] = given["self"].new_ones(()).expand_as(given["self"])
+        if expanded:
+            given[expanded] = given[expanded].new_ones(()).expand_as(given[expanded])
         args, kwargs = in_order(op, given)
         try:
             op(*args, **kwargs)

@@ -117,6 +117,7 @@ def test_packed_sequences_are_traced_with_eager_modes_shapes(kind):
         ("910b", torch.triu, "uint32", "ok Triu"),
         ("910b", torch.Tensor.float, "uint64", "ok InplaceCopy"),
         ("910b", lambda x: x + x, "uint32", "refused Add"),
+        ("910b", lambda x: x**x, "uint32", "refused PowTensorTensor"),  # only its output may be
         ("910b", torch.Tensor.half, "float8_e4m3fn", "refused Cast"),
         ("950", torch.Tensor.half, "float8_e4m3fn", "doubtful Cast"),
         ("950", torch.neg, "float8_e5m2", "refused Neg"),
