@@ -20,7 +20,7 @@ from aclnn.l0ops.attention.primitives import ATTEND
 from aclnn.l0ops.graph import INPUT, Alias, Composite, Reduce, Rowwise, Value, View, postorder
 from aclnn.l0ops.movement import BROADCAST
 from aclnn.l0ops.products import DOT
-from aclnn.l0ops.windows import UNWINDOW, WINDOWS
+from aclnn.l0ops.windows import PADDED_MAP, UNWINDOW, WINDOWS
 from aclnn.planner.products import has_own_kernel, is_for_a_library
 
 # With fewer, a plan is quick to make anyway.
@@ -262,7 +262,7 @@ def _work_of(form: Form) -> Work:
     work = Work.NONE if is_simple else Work.ELEMENTWISE
     for value in postorder(form.made, lambda value: value.operands):
         op = value.node.op
-        if op in (WINDOWS, UNWINDOW) or value.node.attrs.get("resamples"):
+        if op in (WINDOWS, UNWINDOW, PADDED_MAP) or value.node.attrs.get("resamples"):
             return Work.WINDOWS
         if op is DOT and has_own_kernel(value):
             work = Work.PRODUCT

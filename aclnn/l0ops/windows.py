@@ -19,10 +19,10 @@ from aclnn.l0ops.graph import (
     vjp_of,
     with_vjp,
 )
-from aclnn.l0ops.movement import reshape, strided_slice
+from aclnn.l0ops.movement import concat, reshape, strided_slice
 from aclnn.l0ops.pointwise import convert, widen
 from aclnn.l0ops.reduction import row_sum
-from aclnn.layout import Shape
+from aclnn.layout import Shape, with_extent
 
 # The cells to add before and after each of the last axes. A negative number removes cells.
 Widths = Sequence[tuple[int, int]]
@@ -105,8 +105,22 @@ UNWINDOW = View("Unwindow", _affine_coordinates)
 TAPS = View("Taps", _affine_coordinates)
 
 
-# The planner's own: a padded map that is stored, so that a contraction's windows need no guards.
+# A padded map that is stored, so that a contraction's windows need no guards.
 PADDED_MAP = Alias("PaddedMap")
+
+
+def padded_map(padded: Value, *, channels_last: bool) -> Value:
+    """As a concatenation, so that whatever computes the map can write it straight into place."""
+    (x, filler), widths = padded.operands, padded.node.attrs["widths"]
+    x = pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])
+    for axis, (before, after) in reversed(list(enumerate(widths))):
+        ends = (
+            constant(filler.node.attrs["value"], with_extent(x.shape, axis, max(cells, 0)), x.dtype)
+            for cells in (before, after)
+        )
+        pieces = [each for each in (next(ends), x, next(ends)) if each.shape[axis]]
+        x = concat(pieces, axis) if len(pieces) > 1 else x
+    return Value(Node(PADDED_MAP, (x,), {"channels_last": channels_last}), x.shape, x.dtype)
 
 
 def leading_coordinates(count: int) -> list[Coordinate]:

@@ -12,12 +12,11 @@ from attrs import evolve
 from aclnn.dtypes import INT8, DType
 from aclnn.kernels.products import LIBRARY_DOT, MAX_EXTENT
 from aclnn.kernels.target import Library, ProductSizes, Target
-from aclnn.l0ops.graph import Alias, Elementwise, Node, Value, View, constant
-from aclnn.l0ops.movement import RESHAPE, concat, contiguous, reshape
+from aclnn.l0ops.graph import Alias, Elementwise, Node, Value, View
+from aclnn.l0ops.movement import RESHAPE, contiguous, reshape
 from aclnn.l0ops.panels import panels_of
 from aclnn.l0ops.products import DOT, dot_shape, sum_of_products
-from aclnn.l0ops.windows import PAD, PADDED_MAP, pad
-from aclnn.layout import with_extent
+from aclnn.l0ops.windows import PAD, padded_map
 from aclnn.opcodes import Opcode
 from aclnn.planner.graph import Graph, rewrite
 from aclnn.planner.product_parts import in_bounded_parts, windows_under, with_depth_split
@@ -58,7 +57,7 @@ def assign_products(graph: Graph, target: Target) -> Graph:
 
     def assign(old: Value, value: Value) -> Value:
         if old in pads and old.size * old.dtype.itemsize <= MAX_PADDED_BYTES:
-            return _padded_map(value, channels_last=pads[old])
+            return padded_map(value, channels_last=pads[old])
         if old in by_library:
             dtype = old.operands[0].dtype if old in rounded else old.dtype
             return in_bounded_parts(value, dtype, call_library)
@@ -145,17 +144,3 @@ def _is_packed(factor: Value) -> bool:
     while isinstance(factor.node.op, Alias):
         factor = factor.operands[0]
     return panels_of(factor) is not None
-
-
-def _padded_map(padded: Value, *, channels_last: bool) -> Value:
-    """As a concatenation, so that whatever computes the map can write it straight into place."""
-    (x, filler), widths = padded.operands, padded.node.attrs["widths"]
-    x = pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])
-    for axis, (before, after) in reversed(list(enumerate(widths))):
-        ends = (
-            constant(filler.node.attrs["value"], with_extent(x.shape, axis, max(cells, 0)), x.dtype)
-            for cells in (before, after)
-        )
-        pieces = [each for each in (next(ends), x, next(ends)) if each.shape[axis]]
-        x = concat(pieces, axis) if len(pieces) > 1 else x
-    return Value(Node(PADDED_MAP, (x,), {"channels_last": channels_last}), x.shape, x.dtype)

@@ -91,7 +91,9 @@ def _rewrite(graph: Any, kind: str, placer: Placer) -> None:
         convolve_channels_last(graph, placer.is_ours)
         if settings.freeze:
             metadata = torch._guards.TracingContext.get().fw_metadata
-            freeze(graph, metadata.static_input_indices, placer.is_ours)
+            freeze(
+                graph, metadata.static_input_indices, placer.is_ours, is_native=settings.is_native
+            )
     write_in_place(graph)
 
 

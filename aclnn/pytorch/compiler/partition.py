@@ -25,6 +25,7 @@ from aclnn.pytorch.compiler.nodes import (
 )
 from aclnn.pytorch.compiler.placement import Placement, Placer
 from aclnn.pytorch.compiler.rules import RULES, Role
+from aclnn.pytorch.compiler.rules.winograd import WINOGRAD
 from aclnn.pytorch.compiler.speed import is_small_product
 
 aten = torch.ops.aten
@@ -37,7 +38,7 @@ MAX_NODES = 5000
 # Up to this many elements, fusing an op saves less time than planning it again takes.
 SMALL_TENSOR = 1 << 18
 
-_PRODUCTS_WITH_WEIGHTS = aten.mm.default, aten.addmm.default, aten.convolution.default
+_PRODUCTS_WITH_WEIGHTS = aten.mm.default, aten.addmm.default, aten.convolution.default, WINOGRAD
 _CHECKED_BEFORE = aten.nll_loss_backward.default, aten.nll_loss2d_backward.default
 _GROWS = "its sizes may change in every call, while those of the products stay"
 

@@ -10,7 +10,8 @@ from torch import nn
 
 from aclnn.pytorch.compiler import weights
 from aclnn.pytorch.compiler.passes import freezing
-from tests.support.compiling import reported, takes_products
+from aclnn.pytorch.compiler.rules.winograd import WINOGRAD, transformed_filters
+from tests.support.compiling import reported, steps_of, takes_products
 
 pytestmark = takes_products
 
@@ -154,3 +155,17 @@ def test_a_computed_weight_is_packed_and_can_still_be_a_result(packs):
         ours(x)[1].zero_()
     agrees(ours, function, x)
     assert len(packs) == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "padding"), [((1, 128, 12, 12), 1), ((2, 128, 9, 12), (1, 0)), ((3, 128, 10, 10), 0)]
+)
+def test_winograds_method_has_at_most_twice_pytorchs_error(shape, padding):
+    layer, x = nn.Conv2d(128, 136, 3, padding=padding, bias=padding == 1), torch.randn(shape)
+    ours, reports = reported(layer, freeze=True)
+    with torch.no_grad():
+        found, expected, exact = ours(x), layer(x), copy.deepcopy(layer).double()(x.double())
+        filters, padding = transformed_filters(layer.weight), list(layer.padding)
+        torch.testing.assert_close(WINOGRAD(x, filters, layer.bias, padding), expected)
+    assert "WinogradInput" in steps_of(reports[0]) and found.stride() == expected.stride()
+    assert (found - exact).norm() < 2 * (expected - exact).norm()

@@ -325,7 +325,8 @@ def test_every_rule_is_tested():
     # Only torch.compile makes the three below. This trace decomposes one loss, which tests/opinfo
     # checks, and from torch 2.14 on it has no detach.
     absent = {"aten::detach", "aten::binary_cross_entropy_with_logits"}
-    # Attention and writes in place have files of their own.
+    # Winograd's method, attention and writes in place have files of their own.
+    absent.add("aclnn::winograd")
     absent |= {name for name, rule in RULES.items() if rule.writes or rule.role is Role.ATTENTION}
     assert set(RULES) - seen - absent == {
         "aclnn::call",

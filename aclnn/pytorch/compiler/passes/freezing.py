@@ -18,7 +18,9 @@ from aclnn.pytorch.compiler.eager import with_memory
 from aclnn.pytorch.compiler.nodes import IS_FROZEN, IS_PACKED, aliases_of, example, is_item, is_op
 from aclnn.pytorch.compiler.passes.editing import erase_unused
 from aclnn.pytorch.compiler.passes.joining import join_products
+from aclnn.pytorch.compiler.passes.winograd import use_winograd
 from aclnn.pytorch.compiler.rules import RULES, Role
+from aclnn.pytorch.compiler.rules.winograd import WINOGRAD
 from aclnn.pytorch.compiler.weights import Recipe, Weights
 
 aten = torch.ops.aten
@@ -28,14 +30,19 @@ _WEIGHTS = {
     aten.mm.default: (1, "matmul"),
     aten.addmm.default: (2, "matmul"),
     aten.convolution.default: (1, "convolution"),
+    WINOGRAD: (1, "matmul"),
 }
 # A depthwise kernel takes no panels. Its vectors run along the channels.
 _CHANNELS_LAST = "channels last"
 
 
-def freeze(graph: Any, static: Sequence[int], is_ours: Callable[[Any], bool]) -> None:
+def freeze(
+    graph: Any, static: Sequence[int], is_ours: Callable[[Any], bool], *, is_native: bool
+) -> None:
     """`static` has the places of the parameters and buffers among the inputs."""
     frozen = _find_frozen(graph, static)
+    if is_native:
+        use_winograd(graph, frozen, is_ours)
     joined = join_products(graph, frozen, is_ours)
     # For each weight and its kind, the arguments that it is. A joined bias has no kind.
     uses: dict[tuple[Any, str], list[tuple[Any, int]]] = {}

@@ -14,6 +14,7 @@ from aclnn.pytorch.compiler.rules import (
     reductions,
     views,
     windows,
+    winograd,
 )
 from aclnn.pytorch.compiler.rules.table import RULES, Role, Rule, Unsupported
 
@@ -35,4 +36,5 @@ __all__ = [
     "reductions",
     "views",
     "windows",
+    "winograd",
 ]
