@@ -10,14 +10,16 @@ from typing import Any
 
 import torch
 from torch._subclasses import fake_tensor
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 from aclnn.pytorch.checker import shapes
+from aclnn.pytorch.checker.calls import leaves
 from aclnn.pytorch.checker.guards import PASSED_GUARD, PLACEHOLDER, NeedsValues, passing_answer
 from aclnn.pytorch.checker.placement import Device
+from aclnn.pytorch.checker.remembering import RememberingMode
 from aclnn.pytorch.checker.stand_ins import ASSUMED_MASK, ASSUMED_SIZE, FINITE, called_by, stand_in
 from aclnn.pytorch.checker.values import Values, is_small
 from aclnn.runtime.tensor import TensorSpec
@@ -54,7 +56,7 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
         self.in_op = False
         self.takes_sizes = True  # off while Python asks, since it might branch on the answer
         self.next_constant_is_known = True
-        self._mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+        self._mode = RememberingMode()
         self._fakes = WeakIdKeyDictionary()
 
     @contextlib.contextmanager
@@ -110,14 +112,20 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
             self.undo.callback(setattr, tensor, "grad", tensor.grad)
             tensor.grad = None
 
+    def _all_captured(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(self._all_captured, value))
+        return self._captured(value) if isinstance(value, torch.Tensor) else value
+
     def _captured(self, tensor: Any) -> Any:
         """It may be a real tensor that a function closed over."""
+        given = tensor
         if not self.owns(tensor):
             if tensor not in self._fakes:
                 self.set_gradient_aside(tensor)
             tensor = self.convert(tensor)
-        if self.open_modules and "_is_param" in vars(tensor):
-            self.used.add(id(tensor))
+        if self.open_modules and ("_is_param" in vars(tensor) or given is not tensor):
+            self.used.update((id(tensor), id(given)))  # a scripted module keeps its real ones
         return tensor
 
     def locate(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
@@ -129,6 +137,8 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if op is torch.ops.prim.device.default and self.owns(args[0]):
+            return args[0].fake_device
         if op.namespace == "prim":
             return op(*args, **kwargs)
         if op is _ATEN.lift_fresh.default:
@@ -139,7 +149,8 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
             return fake
         if (asked := kwargs.get("device")) is not None and asked.type != "cpu":
             kwargs = {**kwargs, "device": self._home}
-        args, kwargs = tree_map_only(torch.Tensor, self._captured, (args, kwargs))
+        args = self._all_captured(args)
+        kwargs = {name: self._all_captured(value) for name, value in kwargs.items()}
         outer = self.in_op, self._place
         if self._device and hasattr(op, "_schema"):
             self._place = self._device.locate(op, args, kwargs)[0]
@@ -152,7 +163,7 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
     def _run(self, op: Any, args: Any, kwargs: Any) -> Any:
         if not hasattr(op, "_schema") or op.is_view:
             return op(*args, **kwargs)
-        tensors = _tensors((args, kwargs))
+        tensors = _tensors((args, *kwargs.values()))
         if op is _ATEN.index.Tensor:
             result = op(args[0], [each for index in args[1] for each in self._positions(index)])
         elif not _READS.isdisjoint(op.tags):
@@ -236,7 +247,7 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
             values.remember(results[0], answer, assumptions)
             return
         known = all(each in values for each in tensors) and not any(
-            isinstance(each, float) and float(each) == PLACEHOLDER for each in tree_leaves(args)
+            isinstance(each, float) and float(each) == PLACEHOLDER for each in leaves(args)
         )
         if known and _is_repeatable(op) and all(map(is_small, results)):
             # What fails on real values, such as an index out of range, merely stays unknown.
@@ -278,7 +289,8 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
 
 
 def _tensors(tree: Any) -> list[Any]:
-    return [each for each in tree_leaves(tree) if isinstance(each, torch.Tensor)]
+    tree = tuple(tree) if isinstance(tree, tuple) else tree  # a result may be a named tuple
+    return [each for each in leaves(tree) if isinstance(each, torch.Tensor)]
 
 
 def _written(op: Any, args: Any, kwargs: Any) -> list[Any]:

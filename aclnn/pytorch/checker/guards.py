@@ -12,6 +12,7 @@ from typing import Any
 from aclnn.pytorch.checker.sources import frames, is_users
 
 PASSED_GUARD = "A test of floats that can only raise an error was taken to pass."
+TOOK_NUMBER = "The model took a float with `.item()`, and was given a placeholder near 1."
 # What an unknown number holds. No model has this constant, so an op that gets it can tell.
 PLACEHOLDER = 0.9999999317
 _PACKAGE = __name__.partition(".")[0] + "."
@@ -80,6 +81,7 @@ class UnknownNumber(float):
     def __new__(cls, notes: dict[str, None]) -> UnknownNumber:
         number = super().__new__(cls, PLACEHOLDER)
         number._notes = notes
+        notes[TOOK_NUMBER] = None
         return number
 
     def __bool__(self) -> bool:
@@ -87,6 +89,11 @@ class UnknownNumber(float):
             raise NeedsValues("a test of what `.item()` gave")
         self._notes[PASSED_GUARD] = None
         return answer
+
+    def __float__(self) -> float:
+        if is_users(sys._getframe(1).f_code.co_filename):
+            raise NeedsValues("a plain float made from `.item()`")
+        return PLACEHOLDER
 
     def __int__(self) -> int:
         raise NeedsValues("an integer made from `.item()`")

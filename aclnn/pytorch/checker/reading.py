@@ -24,7 +24,16 @@ def reads_answered(fakes: Fakes) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name in (*_NUMBERS, "tolist", "numpy"):
             stack.enter_context(patched(FakeTensor, name, functools.partial(_read, fakes, name)))
+        stack.enter_context(patched(FakeTensor, "__format__", _formatted))
         yield
+
+
+def _formatted(original: Callable[..., str], tensor: Any, spec: str) -> str:
+    """A plain tensor without axes is written as its number, which may name a layer."""
+    with contextlib.suppress(NeedsValues):
+        if not tensor.dim():
+            return format(tensor.item(), spec)
+    return original(tensor, "")
 
 
 def _read(

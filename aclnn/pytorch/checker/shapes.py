@@ -37,6 +37,9 @@ def _like_input(input: Any, *args: Any, **kwargs: Any) -> Any:
 
 KERNELS: Mapping[Any, Callable[..., Any]] = {
     _ATEN._grouped_mm.default: _grouped_mm,
+    # A real kernel that draws would move the generator on.
+    _ATEN._sample_dirichlet.default: _like_input,
+    _ATEN._standard_gamma.default: _like_input,
     _ATEN._transformer_encoder_layer_fwd.default: _like_input,  # torch 2.11 has none
     # These have none either, and only write to their arguments.
     **{

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from aclnn.pytorch.checker.sources import frames
-from aclnn.pytorch.checker.values import is_small
+from aclnn.pytorch.checker.values import READ_VALUES, is_small
 
 FINITE = "A test for NaN or infinity was taken to find none, so its other branch was not traced."
 CHOSEN = (
@@ -18,6 +18,7 @@ CHOSEN = (
     "Other data may take other paths."
 )
 DRAWN = "A random draw that steers the model, as in LayerDrop, was given its median."
+NO_PADDING = "No image was taken to be padding."
 ASSUMED_MASK = "A mask whose values are not known was taken to select every element."
 ASSUMED_SIZE = "A length that the model computes from floats was made up."
 
@@ -52,6 +53,8 @@ def _equality(equal: bool) -> _Rule:
     def rule(args: Sequence[Any], kwargs: Any, results: Sequence[Any]) -> StandIn | None:
         if args[0] is args[1]:
             return 0, equal, FINITE
+        if args[0].is_floating_point() and called_by("transformers.", "get_image_features"):
+            return 0, not equal, NO_PADDING
         return (
             (0, not equal, FINITE) if isinstance(args[1], float) and math.isinf(args[1]) else None
         )
@@ -59,9 +62,20 @@ def _equality(equal: bool) -> _Rule:
     return rule
 
 
-def _greater(args: Sequence[Any], kwargs: Any, results: Sequence[Any]) -> StandIn | None:
-    # Beam search goes on for as long as a beam might still improve.
-    return (0, True, CHOSEN) if called_by("transformers.", "_check_early_stop_heuristic") else None
+def _holds_in(*functions: str) -> _Rule:
+    """A comparison in these functions of transformers, which runs the most code if it holds."""
+
+    def rule(args: Sequence[Any], kwargs: Any, results: Sequence[Any]) -> StandIn | None:
+        inside = any(called_by("transformers.", each) for each in functions)
+        return (0, True, CHOSEN) if inside else None
+
+    return rule
+
+
+def _unwritten(args: Sequence[Any], kwargs: Any, results: Sequence[Any]) -> StandIn | None:
+    """Integers that are then written one by one can be followed."""
+    is_integer = results[0].dtype in (torch.int32, torch.int64)
+    return (0, torch.zeros((), device="cpu"), READ_VALUES) if is_integer else None
 
 
 def _chosen(dim_at: int, default: int | None) -> _Rule:
@@ -112,7 +126,10 @@ _RULES: dict[str, _Rule] = {
     "_is_all_true": _finite(True),
     "eq": _equality(True),
     "ne": _equality(False),
-    "gt": _greater,
+    # Beam search goes on while a beam might improve, and BLT starts a patch at a surprising byte.
+    "gt": _holds_in("_check_early_stop_heuristic", "patch_lengths_from_entropies"),
+    "lt": _holds_in("_disable_attention_mask"),  # EoMT anneals its masks
+    **dict.fromkeys(("empty", "empty_like", "new_empty"), _unwritten),
     **dict.fromkeys(("argmax", "argmin"), _chosen(1, None)),
     **dict.fromkeys(("max", "min"), _with_indices),
     "sort": _chosen(1, -1),

@@ -84,15 +84,15 @@ def trace(subject: Subject, chips: Sequence[Chip], report: Report, caller: str =
     groups = [
         [chip for chip in chips if _path(chip) == path] for path in dict.fromkeys(map(_path, chips))
     ]
-    notes = dict(report._notes)
+    notes, backward = dict(report._notes), report.backward
     try:
         for group in groups:
-            _Trace(subject, group, report, caller).run()
+            _Trace(subject, group, report, caller).run(backward)
     except _NeedsGradients:
         report._forget_findings()
         report.backward, report._notes = True, notes
         for group in groups:
-            _Trace(subject, group, report, caller).run()
+            _Trace(subject, group, report, caller).run(backward)
 
 
 def _path(chip: Chip) -> tuple[Any, ...]:
@@ -112,12 +112,13 @@ class _Trace:
         self._direction = "forward"
         self._differentiated = False
 
-    def run(self) -> None:
+    def run(self, backward: bool) -> None:
+        """`backward` asks for a backward pass of ours."""
         sources = Sources(sys._getframe(), self._caller)
         sources.layer_names = self._stage.holders.layer_names
         stopped_in = None
         try:
-            self._call(sources)
+            self._call(sources, backward)
         except Exception as error:
             stack = list(traceback.walk_tb(error.__traceback__))[::-1]
             source, stock, layer = sources.search(stack)
@@ -128,7 +129,7 @@ class _Trace:
         for note in self._stage.fakes.values.notes:
             self._report._note(note)
 
-    def _call(self, sources: Sources) -> None:
+    def _call(self, sources: Sources, backward: bool) -> None:
         stage, report = self._stage, self._report
         model, args, kwargs = self._subject[:3]
         owner = getattr(model, "__self__", model)
@@ -161,19 +162,19 @@ class _Trace:
             weights = list(owner.parameters()) if isinstance(owner, torch.nn.Module) else []
             given = (*_tensors((args, kwargs)), *weights)
             wanted = any(each.requires_grad for each in given) or stage.holders.has_optimiser
-            if report.backward and not wanted:
+            if backward and not wanted:
                 args, kwargs = tree_map_only(torch.Tensor, _needing_gradient, (args, kwargs))
             with watcher.watching():
                 results = [model(*args, **kwargs)]
                 results.extend(stage.call(*each) for each in self._subject.apart)
-                if report.backward:
+                if backward:
                     self._backward(results, watcher)
 
-    def _run_backward(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        if not self._report.backward:
+    def _run_backward(self, original: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (self._report.backward or all(each.requires_grad for each in _tensors(outputs))):
             raise _NeedsGradients
         self._direction, self._differentiated = "backward", True
-        result = original(*args, **kwargs)
+        result = original(outputs, *args, **kwargs)
         self._direction = "forward"
         return result
 

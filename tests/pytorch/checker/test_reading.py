@@ -60,7 +60,7 @@ def asserting(x):
 
 def logging_a_loss(x):
     loss = x.sum().item()
-    return x.lgamma() if not math.isfinite(loss) else f"{round(loss / 2, 3):.2f}"
+    return x.lgamma() if not math.isfinite(loss) else f"{round(loss / 2, 3):.2f} {x.mean():.2f}"
 
 
 @pytest.mark.parametrize(
@@ -72,12 +72,12 @@ def logging_a_loss(x):
         (lambda x: x.lgamma() if torch.rand([]) < 0.1 else x, "median"),
         (raising, "taken to pass"),
         (asserting, "taken to pass"),
-        (logging_a_loss, ""),
+        (logging_a_loss, "placeholder"),
     ],
 )
 def test_a_guard_is_traced_along_its_usual_branch(guard, note):
     report = traced(lambda x: (guard(x), x.tanh()), X)
-    assert "tanh" in ops(report) and "lgamma" not in ops(report) and note in report.notes[0]
+    assert "tanh" in ops(report) and "lgamma" not in ops(report) and note in " ".join(report.notes)
 
 
 @pytest.mark.parametrize(
@@ -87,6 +87,7 @@ def test_a_guard_is_traced_along_its_usual_branch(guard, note):
         lambda x: x.sum().item() > 0,
         lambda x: (2 * x.sum().item() - 1) == 0,
         lambda x: float(x.sum()),
+        lambda x: float(x.sum().item()) > 0,
         lambda x: int(x.sum().item()),
         lambda x: x.sum().long().item(),
         lambda x: x.tolist()[0][0],
@@ -204,6 +205,34 @@ def test_a_gradient_penalty_is_differentiated_again():
 
     report = traced(penalty, X.clone().requires_grad_(), backward=True)
     assert any(each.direction == "backward" and "sin" in each.aten_op for each in report.findings)
+
+
+def test_a_forward_pass_that_takes_a_gradient_is_not_differentiated():
+    def force(x):
+        with torch.enable_grad():
+            return torch.autograd.grad(x.requires_grad_().sin().sum(), x, create_graph=True)
+
+    assert not traced(force, X.clone()).backward
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_the_layers_of_a_scripted_module_count_as_run():
+    model = torch.jit.script(nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)))
+    assert traced(model, X).ok
+
+
+def test_fake_results_are_laid_out_as_real_ones_the_first_time_and_the_next():
+    def layouts(x, i):
+        results = [x.mT * 2, x[1:, ::2].exp(), x.mT.clone().add_(1), i + 1, i + 1.0, i + True]
+        results += [x.expand(3, 4, 8)[1].unsqueeze(1), x.view(2, 16).t(), *x.mT.max(0)]
+        with torch.inference_mode():
+            results.append(x.t()[1:] * 2)
+        return [(each.shape, each.stride(), each.storage_offset(), each.dtype) for each in results]
+
+    args, seen = (X, torch.ones(3, dtype=torch.bool)), []
+    for _ in range(2):
+        traced(lambda *args: seen.append(layouts(*args)), *args)
+    assert seen == [layouts(*args)] * 2
 
 
 def test_a_frozen_dict_among_the_attributes_is_left_alone():

@@ -36,7 +36,7 @@ def from_configuration(
 
     try:
         config = transformers.AutoConfig.from_pretrained(target, trust_remote_code=False)
-        subject = with_inputs(build(config, dtype, attention).train(backward), batch or 1, tokens)
+        subject = with_inputs(build(config, dtype, attention).train(backward), batch, tokens)
     except AclnnError:
         raise
     except Exception as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,6 +37,9 @@ class Samples:
         """The same integers for every sample."""
         return torch.tensor([row] * self.batch)
 
+    def needs(self, name: str) -> bool:
+        return name in self.accepted and self.accepted[name].default is inspect.Parameter.empty
+
     def taken(self, **inputs: Any) -> Inputs:
         """Those that the model has a parameter for."""
         return {name: value for name, value in inputs.items() if name in self.accepted}
@@ -54,6 +58,13 @@ class Samples:
                     continue
                 if value is not None:
                     yield value
+
+    def first_width(self, about: str) -> list[int]:
+        """What the first layer takes of the part whose name matches, if it takes vectors."""
+        for name, layer in self.model.named_modules():
+            if re.search(about, name) and isinstance(layer, torch.nn.Linear | torch.nn.Conv1d):
+                return [getattr(layer, "in_features", None) or layer.in_channels]
+        return []
 
     def setting(self, *names: str, default: Any = None, about: tuple[str, ...] = ()) -> Any:
         return next(self.settings(*names, about=about), default)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,7 +20,7 @@ _LABEL_FOR_EACH_TOKEN = (
 )
 # Tokens beside the main ones.
 _OTHER_TOKENS = (
-    *("decoder_input_ids", "qformer_input_ids", "task_inputs", "input_shape_ids"),
+    *("decoder_input_ids", "qformer_input_ids", "input_shape_ids"),
     *("input_pronunciation_ids", "protein_input_ids", "protein_attention_mask"),
 )
 
@@ -31,6 +32,8 @@ def placeholder(samples: Samples, medium: str) -> int | None:
 
 
 def default_length(samples: Samples) -> int:
+    if samples.model.training and (factors := samples.setting("axial_pos_shape")):
+        return int(math.prod(factors))  # Reformer trains on one length alone
     longest = getattr(samples.config.get_text_config(), "max_position_embeddings", None) or 0
     return min(_DEFAULT_TOKENS, longest) if longest > 0 else _DEFAULT_TOKENS
 
@@ -43,6 +46,27 @@ def _plain_token(samples: Samples) -> int:
 
 def texts(samples: Samples, tokens: int, features: Mapping[str, int]) -> Iterator[Inputs]:
     """`features` has the number of placeholders that one sample needs for each medium."""
+    placeholders = {medium: placeholder(samples, medium) for medium in features}
+    yield (inputs := _text(samples, tokens, features, placeholders))
+    if "attention_mask" in inputs and "decoder_input_ids" in inputs:
+        # It may be the mask of a sound, and then the text is the decoder's.
+        yield {name: inputs[name] for name in inputs.keys() - {"input_ids", "attention_mask"}}
+    elif "attention_mask" in inputs:
+        yield {name: inputs[name] for name in inputs.keys() - {"attention_mask"}}
+    if "video" in features:
+        as_images = placeholders | {"video": placeholder(samples, "image")}
+        yield _text(samples, tokens, features, as_images)
+    decoder = getattr(samples.config, "decoder_config", None)
+    if codebooks := samples.setting("num_codebooks") or getattr(decoder, "num_channels", None):
+        for name in sorted(inputs.keys() & {"input_ids", "decoder_input_ids"})[:1]:
+            yield inputs | {name: inputs[name].repeat(codebooks, 1)}
+            for count in (codebooks, codebooks + 1):
+                yield inputs | {name: inputs[name][..., None].repeat(1, 1, count)}
+
+
+def _text(
+    samples: Samples, tokens: int, features: Mapping[str, int], placeholders: Mapping[str, Any]
+) -> Inputs:
     batch, plain = samples.batch, _plain_token(samples)
     ids, types = [], []
     for medium, count in features.items():
@@ -50,44 +74,29 @@ def texts(samples: Samples, tokens: int, features: Mapping[str, int]) -> Iterato
             samples.setting(f"{medium}_{side}_token_id", f"vision_{side}_token_id", default=plain)
             for side in ("start", "end")
         )
-        ids += [plain, opening, *[placeholder(samples, medium)] * count, closing]
+        ids += [plain, opening, *[placeholders[medium] or plain] * count, closing]
         types += [0, 0, *[_TOKEN_TYPES[medium]] * count, 0]
     length = len(ids) + tokens
     inputs = {name: samples.integers(batch, tokens, value=plain) for name in _OTHER_TOKENS}
+    inputs["task_inputs"] = samples.integers(batch, samples.setting("task_seq_len", default=1))
     if "input_ids" in samples.accepted:
         inputs["input_ids"] = samples.integers(batch, length, value=plain)
         inputs["attention_mask"] = samples.integers(batch, length)
         inputs["bbox"] = samples.integers(batch, length, 4)
         if ids:
             inputs["input_ids"][:, : len(ids)] = torch.tensor(ids)
-            inputs["mm_token_type_ids"] = samples.each(*types, *[0] * tokens)
+            kinds = samples.each(*types, *[0] * tokens)
+            inputs["mm_token_type_ids"] = inputs["moe_mm_token_type_ids"] = kinds
+            inputs["image_embeds_position_mask"] = (kinds == 1).long()
             if "mm_token_type_ids" not in samples.accepted:
-                inputs["token_type_ids"] = (inputs["mm_token_type_ids"] == 1).long()
+                inputs["token_type_ids"] = (kinds == 1).long()
         if tiles := samples.setting("max_num_tiles"):
             inputs["cross_attention_mask"] = samples.integers(batch, length, 1, tiles)
-    inputs = samples.taken(**inputs)
-    yield inputs
-    if "attention_mask" in inputs:
-        # It may be the mask of another input.
-        yield {name: value for name, value in inputs.items() if name != "attention_mask"}
-    if codebooks := samples.setting("num_codebooks"):
-        for name in inputs.keys() & {"input_ids", "decoder_input_ids"}:
-            yield inputs | {name: inputs[name].repeat(codebooks, 1)}
-            yield inputs | {name: inputs[name][..., None].repeat(1, 1, codebooks)}
-
-
-def prompts(samples: Samples) -> Inputs:
-    """What a model of segmentation is asked to find."""
-    batch = samples.batch
-    if "input_points" not in samples.accepted:
-        return {}
-    size = samples.setting("image_embedding_size", default=64) * 4
-    return samples.taken(
-        input_points=samples.floats(batch, 1, 1, 2),
-        input_labels=samples.integers(batch, 1, 1),
-        input_boxes=samples.floats(batch, 1, 4),
-        input_masks=samples.floats(batch, 1, size, size),
-    )
+        if "perceiver_embeddings" in samples.accepted:
+            inputs["image_attention_mask"] = samples.integers(batch, length, 1)
+    if samples.model.training:
+        inputs["use_cache"] = False
+    return samples.taken(**inputs)
 
 
 def labels(samples: Samples, inputs: Mapping[str, Any], tokens: int) -> Inputs:
