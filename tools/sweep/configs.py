@@ -8,13 +8,20 @@ import transformers
 from transformers.models.auto import configuration_auto, modeling_auto
 
 from aclnn.pytorch.checker.huggingface.building import configurations
-from tools.sweep.defaults import MENDED
+from tools.sweep.defaults import CLASSES, MENDED, complete
 
 TYPES = sorted(configuration_auto.CONFIG_MAPPING_NAMES)
 # The first of these tables that has a type gives its class, so that the usual head is checked too.
 _HEADS = (
     *("MULTIMODAL_LM", "IMAGE_TEXT_TO_TEXT", "SPEECH_SEQ_2_SEQ", "SEQ_TO_SEQ_CAUSAL_LM"),
-    *("CTC", "MASKED_LM", "CAUSAL_LM", "OBJECT_DETECTION", "ZERO_SHOT_OBJECT_DETECTION"),
+    *(
+        "TEXT_TO_WAVEFORM",
+        "CTC",
+        "MASKED_LM",
+        "CAUSAL_LM",
+        "OBJECT_DETECTION",
+        "ZERO_SHOT_OBJECT_DETECTION",
+    ),
     *("UNIVERSAL_SEGMENTATION", "DEPTH_ESTIMATION", "ZERO_SHOT_IMAGE_CLASSIFICATION"),
     *("IMAGE_CLASSIFICATION", "SEMANTIC_SEGMENTATION", "VIDEO_CLASSIFICATION"),
     "AUDIO_CLASSIFICATION",
@@ -35,6 +42,7 @@ _DEPTH_OF_EACH_STAGE = ("depths", "num_block_repeats", "block_sizes", "stage_num
 # These name layers by their index.
 _INDICES = re.compile(
     r"out_indices|_out_indices|\w*(layers?|block|visual)_(indices|indexes|ids?|index)"
+    r"|backbone_out_indices|global_attn_indexes|intermediate_hook_ids"
     r"|(cross_attention|extract)_layers|(vision_)?feature_layer"
 )
 
@@ -60,9 +68,11 @@ def own_class(model_type):
 
 def default(model_type):
     config = transformers.CONFIG_MAPPING[model_type](**copy.deepcopy(MENDED.get(model_type, {})))
-    name = class_name(model_type) or own_class(model_type)
+    name = CLASSES.get(model_type) or class_name(model_type) or own_class(model_type)
     if name is None:
         raise LookupError("transformers has no public model class for this type")
+    for each in configurations(config):
+        complete(each)
     config.architectures = [name]
     return config
 
@@ -75,6 +85,8 @@ def shallow(config, layers):
         for name, value in list(vars(each).items()):
             if name in _DEPTH_OF_EACH_STAGE and isinstance(value, list | tuple) and not indexed:
                 vars(each)[name] = type(value)(min(depth, layers) for depth in value)
+            elif value == len(vars(each).get("depths") or ()):
+                continue  # it counts stages
             elif _DEPTH.fullmatch(name) and type(value) is int and value > layers:
                 _shorten(each, name, layers)
     return config
@@ -125,5 +137,7 @@ def _shorten(config, field, layers):
         fields[name] = type(value)(
             kept.index(each) if each in kept else len(kept) for each in value
         )
-    if fields.get("first_k_dense_replace"):
-        fields["first_k_dense_replace"] = 1
+    # These count layers from one end of the stack.
+    for name in ("first_k_dense_replace", "num_dense_layers", "num_blocks"):
+        if type(fields.get(name)) is int:
+            fields[name] = min(fields[name], 1)

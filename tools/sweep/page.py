@@ -27,7 +27,7 @@ part ran, and no op is `unknown` on any chip. That verdict may be a refusal.
 
 A language model chose the 100 most used from what it knew of their use, without download counts,
 and before any was swept. A type that only configures a part of another, such as a vision tower, is
-checked inside that one and shares its result.
+checked inside that one and shares its result, or on its own if that one has no full verdict.
 
 ## How to read the tables
 
@@ -36,6 +36,10 @@ training mode. It has two layers in each stack, or more where two would lose a k
 gets one sample of 16 tokens, with an image, a video and a sound if it takes them. Where the
 defaults describe no model that can run, `tools/sweep/defaults.py` completes them. A checkpoint may
 have other sizes, dtypes or options, so check your own with `aclnn check`.
+
+Each model is traced once and judged for every chip. Only attention is traced again, for the chips
+that have no fused kernel for it. A model marked float32 is one whose float16 trace stopped on a
+mismatch of dtypes.
 
 A cell has the gravest [verdict](checker.md#verdicts) of any call, and the last column has the aten
 ops that some chip refuses. A refusal may concern training alone. `host`, `differs` and `doubtful`
@@ -54,10 +58,26 @@ def is_full(result):
     return result["status"] == "traced" and not unknown
 
 
+def holder(name, results):
+    """A type that has this one as a part, if possible one that ran whole and is of its family."""
+    holders = [each for each in results if name in results[each].get("parts", ())]
+    return min(
+        holders,
+        key=lambda each: (results[each]["status"] != "traced", not name.startswith(each), each),
+        default=None,
+    )
+
+
 def written(results):
     diffusion = [name for name in results if name.startswith("diffusers-")]
     types = sorted(set(results) - set(diffusion))
-    parts = {name: results[name]["why"] for name in types if results[name]["status"] == "part"}
+    # A part may have failed on its own for want of inputs that its holder makes.
+    parts = {
+        name: found
+        for name in types
+        if results[name]["status"] != "traced" and (found := holder(name, results))
+        if results[name]["status"] == "part" or results[found]["status"] == "traced"
+    }
     whole = [name for name in types if name not in parts]
     full = {name for name in results if is_full(results[parts.get(name, name)])}
     groups = {
@@ -114,7 +134,8 @@ def _section(title, names, results):
     yield "|---" * (len(chips) + 2) + "|"
     for name in names:
         cells = (_gravest(results[name], chip).replace("refused", "**refused**") for chip in chips)
-        yield _row(f"`{name}`", *cells, _ops(results[name], "refused"))
+        other = f" ({dtype})" if (dtype := results[name].get("dtype")) else ""
+        yield _row(f"`{name}`{other}", *cells, _ops(results[name], "refused"))
     yield ""
 
 
