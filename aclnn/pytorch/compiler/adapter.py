@@ -21,7 +21,7 @@ from aclnn.pytorch.compiler.passes.attention import join_attention
 from aclnn.pytorch.compiler.passes.freezing import freeze
 from aclnn.pytorch.compiler.passes.layouts import convolve_channels_last
 from aclnn.pytorch.compiler.passes.lists import unroll_lists
-from aclnn.pytorch.compiler.passes.writes import write_in_place
+from aclnn.pytorch.compiler.passes.writes import save_old_values, write_in_place
 from aclnn.pytorch.compiler.placement import Placer
 from aclnn.pytorch.compiler.report import GraphReport
 from aclnn.pytorch.compiler.resizing import resizes_kept_whole
@@ -43,14 +43,18 @@ def compile_graph(
         warnings.warn(UNWATCHED, stacklevel=1)
         settings = evolve(settings, freeze=False)
     placer = Placer(settings)
+    parameters = {n for n, x in enumerate(example_inputs) if isinstance(x, torch.nn.Parameter)}
 
     def divide(joint: Any, *arguments: Any, **options: Any) -> Any:
         _drop_detaches(joint.graph)
         # It saves few tensors, and leaves the backward regions to compute the cheap ones again.
-        return min_cut_rematerialization_partition(joint, *arguments, **options)
+        forward, backward = min_cut_rematerialization_partition(joint, *arguments, **options)
+        save_old_values(joint.graph, forward.graph, backward.graph, options["num_fwd_outputs"])
+        forward.recompile()
+        return forward, backward
 
     def compile_one(kind: str, module: Any, example_inputs: Sequence[Any]) -> Any:
-        _rewrite(module.graph, kind, placer)
+        _rewrite(module.graph, kind, placer, parameters)
         function, report = compile_aten(module, kind, placer, settings)
         reports.append(report)
         return function
@@ -81,7 +85,7 @@ def _is_unwatched(tensor: Any) -> bool:
     return isinstance(tensor, torch.nn.Parameter) and bool(tensor.is_inference())
 
 
-def _rewrite(graph: Any, kind: str, placer: Placer) -> None:
+def _rewrite(graph: Any, kind: str, placer: Placer, parameters: set[int]) -> None:
     settings = placer.settings
     unroll_lists(graph)
     if kind == "inference":
@@ -91,9 +95,8 @@ def _rewrite(graph: Any, kind: str, placer: Placer) -> None:
         convolve_channels_last(graph, placer.is_ours)
         if settings.freeze:
             metadata = torch._guards.TracingContext.get().fw_metadata
-            freeze(
-                graph, metadata.static_input_indices, placer.is_ours, is_native=settings.is_native
-            )
+            static = metadata.static_input_indices
+            freeze(graph, static, parameters, placer.is_ours, is_native=settings.is_native)
     write_in_place(graph)
 
 

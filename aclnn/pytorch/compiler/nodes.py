@@ -17,6 +17,12 @@ _LIBRARIES = tuple(
     os.path.dirname(each) + os.sep for each in (torch.__file__, __file__.rpartition("pytorch")[0])
 )
 SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
+# Their results are views, though their schemas do not say so.
+_UNDECLARED_VIEWS = (
+    torch.ops.aten._unsafe_view.default,
+    torch.ops.aten.unsafe_split.Tensor,
+    torch.ops.aten.unsafe_split_with_sizes.default,
+)
 # Keys of a node's `meta`, which the passes set.
 IS_WRITE = "aclnn_is_write"  # a region may make this write to an input
 IS_FROZEN = "aclnn_is_frozen"  # it looks up the frozen weights
@@ -38,7 +44,7 @@ def is_op(node: Any) -> bool:
 
 def is_view(node: Any) -> bool:
     target = node.target
-    return is_op(node) and (target.is_view or target is torch.ops.aten._unsafe_view.default)
+    return is_op(node) and (target.is_view or target in _UNDECLARED_VIEWS)
 
 
 def aliases_of(node: Any, until: Any = None) -> list[Any]:

@@ -109,7 +109,7 @@ class Region:
         program, profile, fuse = self._program, self._settings.profile, self._settings.fuse
         # The plan is for tensors that lie apart, whether or not these do.
         apart = [
-            torch.empty_like(each) if place in program.written else each
+            each.new_empty_strided(each.shape, each.stride()) if place in program.written else each
             for place, each in enumerate(tensors)
         ]
         operator, closure, results = self._body.record(profile, numbers, apart)
@@ -178,9 +178,11 @@ def _with_eager_errors(call: Call, program: Program, numbers: Any) -> Call:
     def checked(tensors: Any) -> Any:
         try:
             return call(tensors)
-        except AclnnError:
+        except AclnnError as error:
             copies = [x.clone() if n in program.written else x for n, x in enumerate(tensors)]
             _in_pytorch(program, numbers, copies)
+            if not all(tensors[each].is_floating_point() for each in program.written):
+                raise IndexError(error.detail) from error  # the plan has overwritten the index
             raise
 
     return checked

@@ -96,3 +96,11 @@ def test_what_only_looks_like_attention_keeps_its_meaning(name):
     inputs, (ours, reports) = tensors(), reported(LOOKALIKES[name])
     agree(ours(*inputs), LOOKALIKES[name](*inputs))
     assert ATTENTION not in steps_of(reports[0])
+
+
+def test_a_large_bias_absorbs_scores_of_16_bits():
+    def attend(q, k, v, bias):
+        return (q @ k.mT + bias).softmax(-1) @ v
+
+    inputs = *torch.randn(3, 1, 2, 5, 8).half(), torch.full((5, 5), -6e4).half()
+    torch.testing.assert_close(reported(attend)[0](*inputs), attend(*inputs), rtol=0, atol=5e-3)

@@ -169,3 +169,15 @@ def test_winograds_method_has_at_most_twice_pytorchs_error(shape, padding):
         torch.testing.assert_close(WINOGRAD(x, filters, layer.bias, padding), expected)
     assert "WinogradInput" in steps_of(reports[0]) and found.stride() == expected.stride()
     assert (found - exact).norm() < 2 * (expected - exact).norm()
+
+
+def test_a_weight_computed_from_running_statistics_follows_them():
+    layer, norm, x = nn.Linear(64, 64), nn.BatchNorm1d(64), torch.randn(8, 64)
+
+    def folded(x):
+        return x @ (layer.weight * norm.running_var.rsqrt())
+
+    ours, _ = reported(folded, freeze=True)
+    for _ in range(2):
+        agrees(ours, folded, x)
+        norm(x * 5)

@@ -46,6 +46,12 @@ def reads_a_view_that_pytorch_makes(x, y):
     return old + x.logcumsumexp(0)
 
 
+def reads_an_undeclared_view(x, y):
+    old = x.unsafe_chunk(1)[0] * 2
+    x.zero_()
+    return old + y.logcumsumexp(0)
+
+
 def scatters_and_returns(x, y):
     new = x.index_copy(0, torch.tensor([2]), y[:1])
     x.copy_(new)
@@ -76,6 +82,7 @@ def scatters_from_itself(x, y):
     [
         *(swap, reads_round_a_fallback, reads_an_old_view, reads_a_view_that_pytorch_makes),
         *(scatters_and_returns, scatters_after_a_read, scatters_elements, scatters_from_itself),
+        reads_an_undeclared_view,
     ],
 )
 def test_writes_keep_the_order_of_eager_mode(function):
@@ -111,6 +118,39 @@ def test_a_bad_index_raises_as_in_eager_mode_and_writes_nothing_after_it():
         with pytest.raises(IndexError):
             ours(total, torch.tensor([index]))
     assert total.tolist() == [0, 0, 0]
+
+
+def test_an_index_that_the_region_overwrites_still_raises_an_index_error():
+    def append(cache, place):
+        cache.index_copy_(0, place, torch.ones(1))
+        place.add_(1)
+
+    with pytest.raises(IndexError):
+        reported(append)[0](torch.zeros(3), torch.tensor([-1]))
+
+
+def decays_afterwards(weight, buffer):
+    result = weight * (buffer + 1) * buffer[1].exp()
+    buffer.mul_(0.5)
+    return result
+
+
+def counts_first(weight, buffer):
+    buffer.add_(1)
+    return (weight * buffer.clone()).sin()
+
+
+@pytest.mark.parametrize("platform", ["native", "ascend910b"])
+@pytest.mark.parametrize("function", [decays_afterwards, counts_first])
+def test_a_gradient_uses_what_a_buffer_held_at_the_time(function, platform):
+    weight, start = torch.randn(8, 4, 4, requires_grad=True), torch.randn(4, 4)
+
+    def outcome(step):
+        buffer = start.clone()
+        total = step(weight, buffer).sum() + step(weight, buffer).sum()
+        return torch.autograd.grad(total, weight), buffer
+
+    torch.testing.assert_close(outcome(reported(function, platform=platform)[0]), outcome(function))
 
 
 def test_inputs_may_come_to_overlap_or_start_at_any_byte():

@@ -69,6 +69,9 @@ def _join(last: Any) -> None:
     inside = [*chain, *scores.nodes]
     if any(len(each.users) != 1 or example(each).dtype != weights.dtype for each in inside):
         return
+    # In 16 bits a large bias absorbs the scores, which the kernel would keep in float32.
+    if scores.bias is not None and weights.element_size() == 2:
+        return
     matrices = (example(each).shape[-2:] for each in (scores.product, last.args[0]))
     if not all(_is_same(each, weights.shape[-2:]) for each in matrices):
         return

@@ -37,10 +37,20 @@ _CHANNELS_LAST = "channels last"
 
 
 def freeze(
-    graph: Any, static: Sequence[int], is_ours: Callable[[Any], bool], *, is_native: bool
+    graph: Any,
+    static: Sequence[int],
+    trainable: set[int],
+    is_ours: Callable[[Any], bool],
+    *,
+    is_native: bool,
 ) -> None:
-    """`static` has the places of the parameters and buffers among the inputs."""
-    frozen = _find_frozen(graph, static)
+    """`static` has the places of the parameters and buffers among the inputs.
+
+    `trainable` has those of the parameters among Dynamo's inputs, which AOTAutograd may renumber.
+    """
+    inputs = graph.find_nodes(op="placeholder")
+    constant = (inputs[each] for each in static if _is_constant(inputs[each]))
+    frozen = _find_frozen(graph, {x for x in constant if not _may_be_statistics(x, trainable)})
     if is_native:
         use_winograd(graph, frozen, is_ours)
     joined = join_products(graph, frozen, is_ours)
@@ -74,10 +84,15 @@ def freeze(
     erase_unused(each for each in reversed(graph.nodes) if each in frozen and each.all_input_nodes)
 
 
-def _find_frozen(graph: Any, static: Sequence[int]) -> set[Any]:
-    """The parameters and buffers that the graph only reads, and what it computes from those."""
-    inputs = graph.find_nodes(op="placeholder")
-    frozen = {inputs[each] for each in static if _is_constant(inputs[each])}
+def _may_be_statistics(node: Any, trainable: set[int]) -> bool:
+    """A model may fold a norm's running statistics into a weight itself."""
+    is_parameter = getattr(node.meta.get("desc"), "idx", None) in trainable
+    return not is_parameter and example(node).ndim == 1 and example(node).is_floating_point()
+
+
+def _find_frozen(graph: Any, inputs: set[Any]) -> set[Any]:
+    """Those inputs, and what the graph computes from them alone."""
+    frozen = set(inputs)
     for node in graph.nodes:
         rule = RULES.get(node.target.name()) if is_op(node) else None
         is_plain = (

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from aclnn.pytorch.compiler.nodes import IS_WRITE, aliases_of, example
+from aclnn.pytorch.compiler.passes.editing import erase_unused, insert_before
 
 aten = torch.ops.aten
 
@@ -25,8 +26,7 @@ _IN_PLACE = {
 
 
 def write_in_place(graph: Any) -> None:
-    copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
-    for copy in [each for each in copies if each.args[0].op == "placeholder"]:
+    for copy in _copies_to_inputs(graph):
         target, new = copy.args[:2]
         if not example(target).is_cpu:
             continue
@@ -42,6 +42,39 @@ def write_in_place(graph: Any) -> None:
         else:
             copy.meta[IS_WRITE] = True
             _after(last).append(copy)
+
+
+def save_old_values(joint: Any, forward: Any, backward: Any, result_count: int) -> None:
+    """The backward pass gets a copy of any input that the forward pass overwrites.
+
+    The partitioner may save the input itself, to compute `buffer + 1` from it again.
+    """
+    output, inputs = forward.output_node(), forward.find_nodes(op="placeholder")
+    results = list(output.args[0])
+    copies = {each.args[0]: each for each in _copies_to_inputs(forward)}
+    # AOTAutograd itself writes these, after the graph.
+    described = joint.output_node().meta.get("desc", ())
+    outside = [each.mutated_input for each in described if hasattr(each, "mutated_input")]
+    written_later = {each.args[0].name for each in _copies_to_inputs(backward)}
+    for target in inputs:
+        is_written = target in copies or target.meta.get("desc") in outside
+        write = copies.get(target, output)
+        old = aliases_of(target, until=write) if is_written else []
+        if target.name in written_later or set(old).isdisjoint(results[result_count:]):
+            continue
+        twins = {target: insert_before(write, aten.clone.default, target)}
+        with forward.inserting_before(write):
+            for view in old[1:]:
+                twins[view] = forward.node_copy(view)
+                twins[view].update_arg(0, twins[view.args[0]])
+        results[result_count:] = [twins.get(each, each) for each in results[result_count:]]
+        output.args = (tuple(results),)
+        erase_unused(reversed(twins.values()))
+
+
+def _copies_to_inputs(graph: Any) -> list[Any]:
+    copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    return [each for each in copies if each.args[0].op == "placeholder"]
 
 
 def _is_scatter_into(new: Any, old: list[Any], copy: Any) -> bool:
