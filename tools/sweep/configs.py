@@ -60,7 +60,7 @@ def own_class(model_type):
     kind = transformers.CONFIG_MAPPING[model_type]
     package = importlib.import_module(kind.__module__.rpartition(".")[0])
     for name in package.__all__:
-        is_model = not re.search("PreTrainedModel|Config|Processor|Tokenizer|Extractor", name)
+        is_model = not re.search("^[a-z]|PreTrained|Config|Processor|Tokenizer|Extractor", name)
         if is_model and getattr(getattr(package, name), "config_class", None) is kind:
             return name
     return None

@@ -31,12 +31,13 @@ def build(config: Any, dtype: str | None, attention: str | None) -> Any:
 
 
 class _NumbersKept(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """A layer may keep its stride or its padding in a buffer, and read it back."""
+    """A layer may keep its stride, its padding or a count in a buffer, and read it back."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function is torch.tensor and args and isinstance(args[0], int):
+        is_count = function is torch.zeros and args == ((),)
+        if is_count or (function is torch.tensor and args and isinstance(args[0], int)):
             return function(*args, **{**(kwargs or {}), "device": "cpu"})
         return function(*args, **(kwargs or {}))
 

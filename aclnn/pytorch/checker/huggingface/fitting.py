@@ -75,8 +75,9 @@ def with_inputs(model: Any, batch: int | None, tokens: int | None) -> Subject:
     if not (trial.failed or left_out):
         missed = {
             name: part
-            for name, part in trial.reached.not_run.items()
-            if all(_is_missed(name, each.reached) for each in further)
+            for call in (trial, *further)
+            for name, part in call.reached.not_run.items()
+            if all(_is_missed(name, each.reached) for each in (trial, *further))
         }
         alone = {name: list(_alone(part, samples, tokens)) for name, part in missed.items()}
         calls.extend(itertools.chain(*alone.values()))
@@ -147,8 +148,7 @@ def _forms(samples: Samples, medium: str, name: str) -> list[_Form]:
     towers = (getattr(each, f"get_{medium}_features", None) for each in samples.model.modules())
     for tower, (index, form) in itertools.product([*filter(None, towers)][:2], enumerate(forms)):
         accepted = inspect.signature(tower).parameters
-        given = others(samples, 1) | form
-        inputs = {key: value for key, value in given.items() if key in accepted and key != name}
+        inputs = {key: value for key, value in form.items() if key in accepted and key != name}
         trial = _try(tower, [form[name]], inputs)
         if not trial.failed and (count := _rows(trial.result)):
             # The model around the tower may still want it packed in another way.

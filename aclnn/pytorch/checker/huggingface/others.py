@@ -13,7 +13,7 @@ def others(samples: Samples, tokens: int) -> Inputs:
     def setting(name: str) -> int:
         return int(samples.setting(name, default=1))
 
-    inputs: Inputs = {"fine_route": True}  # Docling's, which runs a further connector
+    inputs: Inputs = {}
     if "input_boxes" in accepted:  # what a model of segmentation is asked to find
         side = samples.setting("image_embedding_size", default=64) * 4
         inputs |= {

@@ -105,6 +105,13 @@ def labels(samples: Samples, inputs: Mapping[str, Any], tokens: int) -> Inputs:
     pixels = inputs.get("pixel_values")
     if "return_loss" in samples.accepted and "labels" not in samples.accepted:
         return {"return_loss": True}
+    # Some learn to speak in continuous latents, with a placeholder for each.
+    if "labels_mask" in samples.accepted and "input_ids" in inputs:
+        ids, count = inputs["input_ids"].clone(), (tokens + 1) // 2
+        ids[:, -count - 1 :] = placeholder(samples, "audio_bos") or 0
+        ids[:, -count:] = placeholder(samples, "audio_latent") or 0
+        latents = samples.floats(batch, count, samples.setting("latent_dim", default=1))
+        return {"input_ids": ids, "labels": latents, "labels_mask": samples.mask(batch, count)}
     if name.endswith(_LABEL_FOR_EACH_TOKEN):
         ids = inputs.get("decoder_input_ids", inputs.get("input_ids"))
         shape = (batch, min(tokens, 8)) if ids is None else ids.shape
