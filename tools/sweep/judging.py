@@ -15,6 +15,7 @@ def report_of(recording):
     for fused, calls in recording.get("calls", {}).items():
         chips = [chip for chip in _CHIPS if bool(chip.attention) is fused]
         for op, direction, call, source in calls:
+            call = routing.ON_HOST if call == routing.ON_HOST else call  # it was pickled
             if (key := (fused, repr(call))) not in _known:
                 _known[key] = [routing.judgements(chip, call) for chip in chips]
             for chip, found in zip(chips, _known[key]):
