@@ -22,7 +22,7 @@ from torch._dynamo.variables.base import AttributeMutationNew, ValueMutationNew
 
 from aclnn.api.base import BaseOperator
 
-# Their functions read what they are given, and following them would reach everything.
+# Their functions and classes read what they are given, and following them would reach everything.
 _LIBRARIES = {"aclnn", "torch", "numpy", *sys.stdlib_module_names}
 _GENERATORS = random.Random, np.random.RandomState, np.random.Generator
 
@@ -98,16 +98,22 @@ def _reach(function: Callable[..., Any]) -> tuple[dict[int, object], set[str]]:
                     item.__kwdefaults__,
                     vars(item),
                 )
-                if str(item.__globals__.get("__name__")).partition(".")[0] not in _LIBRARIES:
+                if not _is_of_a_library(item.__globals__.get("__name__")):
                     names.update(_names(item.__code__))
                     namespaces[id(item.__globals__)] = item.__globals__
             elif issubclass(kind, BaseOperator):
                 pending.append(item._composed_function())
+            elif issubclass(kind, type) and _is_of_a_library(item.__module__):
+                reached.update((id(each), each) for each in item.__mro__)
             elif not issubclass(kind, torch.Tensor):
                 pending += gc.get_referents(item)
         found = (each[name] for each in namespaces.values() for name in names & each.keys())
         pending = [each for each in found if id(each) not in reached]
     return {**reached, **namespaces}, names
+
+
+def _is_of_a_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
 
 
 def _names(code: types.CodeType) -> Iterator[str]:
