@@ -31,6 +31,7 @@ from aclnn.l0ops.windows import PAD, PADDED_MAP, UNWINDOW, WINDOWS
 from aclnn.opcodes import Opcode
 from aclnn.planner.graph import Graph
 from aclnn.planner.provenance import Provenance
+from aclnn.planner.stride_orders import has_overlapping_windows
 from aclnn.planner.versions import store_before_writes, stored_versions
 
 # Bounds on one inlined expression. They keep planning linear and the lowering's recursion shallow.
@@ -77,7 +78,7 @@ def _store_factors(order: Sequence[Value], stored: dict[Value, str]) -> None:
             follows_a_kernel.add(value)
         if op is PADDED_MAP:
             stored[value] = "windows read it with no test for its padding"
-        if op is WINDOWS and value.size > value.operands[0].size:
+        if has_overlapping_windows(value):
             (source,) = value.operands
             while source.node.op is PAD or isinstance(source.node.op, Alias):
                 source = source.operands[0]

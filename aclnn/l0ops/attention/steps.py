@@ -73,15 +73,19 @@ def _operands(
     return Operands(query, key, value, factor, bias, mask, query_lengths, key_lengths, table)
 
 
+def _attended(tensors: Sequence[Any], **attrs: Any) -> tuple[Value, Value, Value]:
+    """The three parts of `ATTEND`'s rows."""
+    state = attend(_operands(tensors, **attrs), attrs["mode"])
+    size = state.shape[3] - 2
+    return narrow(state, 3, 0, size), narrow(state, 3, size, 1), narrow(state, 3, size + 1, 1)
+
+
 def _attention(*tensors: Value | None, **attrs: Any) -> Sequence[Value]:
     """The result, each query's largest score, and its sum of exp(score - that), all unrounded.
 
     The tensors are those of `Operands`, from the query to the table, without the scale.
     """
-    state = attend(_operands(tensors, **attrs), attrs["mode"])
-    size = state.shape[3] - 2
-    sums = narrow(state, 3, 0, size)
-    total, peak = narrow(state, 3, size, 1), narrow(state, 3, size + 1, 1)
+    sums, total, peak = _attended(tensors, **attrs)
     is_empty = equal(total, 0)
     result = select(spread(is_empty, sums), 0, sums / spread(select(is_empty, 1, total), sums))
     # A kernel's running maximum may pass over a NaN, which its total keeps.
@@ -95,10 +99,7 @@ def plain_attention(*tensors: Value | None, is_safe: bool, **attrs: Any) -> Sequ
 
     A query that sees no key gives NaN, or if the softmax `is_safe`, weights of 0.
     """
-    state = attend(_operands(tensors, **attrs), attrs["mode"])
-    size = state.shape[3] - 2
-    sums = narrow(state, 3, 0, size)
-    total, peak = narrow(state, 3, size, 1), narrow(state, 3, size + 1, 1)
+    sums, total, peak = _attended(tensors, **attrs)
     if is_safe:
         is_empty = equal(total, 0)
         total, peak = select(is_empty, 1, total), select(is_empty, 0, peak)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -28,7 +28,6 @@ from aclnn.pytorch.compiler.nodes import (
     tensors_in,
 )
 from aclnn.pytorch.compiler.rules import RULES, Unsupported
-from aclnn.pytorch.compiler.rules.conversions import to
 from aclnn.pytorch.compiler.rules.table import running_on
 
 ITEM = "item"
@@ -79,50 +78,35 @@ def encode(node: Any, indices: Mapping[Any, int]) -> Step:
     return Step(node.target.name(), tuple(map(token, positional(node))), dtype)
 
 
-def evaluate(steps: Sequence[Step], inputs: Sequence[Any], device: str) -> list[Any]:
-    """The inputs and each step's result, recorded in the current trace."""
-
-    def record(op: str, dtype: Any, arguments: Any) -> Any:
-        if op == ITEM:
-            # The dtype of a norm's statistics differs from device to device.
-            return dtype and to(arguments[0][arguments[1]], dtype)
-        try:
-            return RULES[op].formula(dtype, *arguments)
-        except (Unsupported, AclnnError, IndexError) as error:
-            raise Declined(str(overload_of(op)), error) from None
-
-    with running_on(device):
-        return _interpret(steps, inputs, record)
+def evaluate(step: Step, inputs: Sequence[Any], device: str) -> Any:
+    """An op's result, recorded in the current trace."""
+    try:
+        with running_on(device):
+            return RULES[step.op].formula(step.dtype, *_decoded(step.arguments, inputs))
+    except (Unsupported, AclnnError, IndexError) as error:
+        raise Declined(str(overload_of(step.op)), error) from None
 
 
 def run_in_pytorch(steps: Sequence[Step], inputs: Sequence[Any]) -> list[Any]:
-    """As `evaluate`, but by the aten ops themselves, on real tensors."""
-
-    def run(op: str, dtype: Any, arguments: Any) -> Any:
-        if op == ITEM:
-            return arguments[0][arguments[1]]
-        if op in ("aten::view", "aten::_unsafe_view"):
-            return arguments[0].reshape(arguments[1])  # a region takes any strides
-        return called_by_position(overload_of(op), arguments)
-
-    return _interpret(steps, inputs, run)
-
-
-def _interpret(
-    steps: Sequence[Step], inputs: Sequence[Any], apply: Callable[[str, Any, Any], Any]
-) -> list[Any]:
+    """The inputs and each step's result, by the aten ops themselves, on real tensors."""
     values = list(inputs)
-
-    def argument(token: Any) -> Any:
-        if isinstance(token, Reference):
-            return values[token.index]
-        if isinstance(token, Literal):
-            return decode(token, "", lambda name, layout: None)
-        return tuple(map(argument, token)) if isinstance(token, tuple) else token
-
-    for op, tokens, dtype in steps:
-        values.append(apply(op, dtype, argument(tokens)))
+    for op, tokens, _ in steps:
+        arguments = _decoded(tokens, values)
+        if op == ITEM:
+            values.append(arguments[0][arguments[1]])
+        elif op in ("aten::view", "aten::_unsafe_view"):
+            values.append(arguments[0].reshape(arguments[1]))  # a region takes any strides
+        else:
+            values.append(called_by_position(overload_of(op), arguments))
     return values
+
+
+def _decoded(token: Any, values: Sequence[Any]) -> Any:
+    if isinstance(token, Reference):
+        return values[token.index]
+    if isinstance(token, Literal):
+        return decode(token, "", lambda name, layout: None)
+    return tuple(_decoded(each, values) for each in token) if isinstance(token, tuple) else token
 
 
 class TensorFacts(NamedTuple):
@@ -137,9 +121,7 @@ def facts(value: Any) -> Any:
     return type(hint(value)), hint(value)
 
 
-def rehearse(
-    profile: Profile, steps: Sequence[Step], inputs: Sequence[Any], device: str
-) -> list[Any]:
+def rehearse(profile: Profile, step: Step, inputs: Sequence[Any], device: str) -> Any:
     """`evaluate` on the inputs' facts, in a trace of its own, to see the shapes and dtypes."""
     trace = Trace(profile, [])
     arguments = [
@@ -150,6 +132,6 @@ def rehearse(
     ]
     token = tracer.set(trace)
     try:
-        return evaluate(steps, arguments, device)
+        return evaluate(step, arguments, device)
     finally:
         tracer.reset(token)

@@ -166,7 +166,7 @@ def _trial(
     profile: Profile, step: Step, inputs: Sequence[Any], wanted: Sequence[Any], device: str
 ) -> str:
     try:
-        results = rehearse(profile, [step], inputs, device)[-1]
+        results = rehearse(profile, step, inputs, device)
     except Declined as error:
         return str(error)
     for index, expected in wanted:

@@ -50,9 +50,7 @@ class _Write(Pure):
 
 @functools.lru_cache(4096)
 def _operator_for(step: Step, device: str) -> BaseOperator:
-    def apply(operands: Sequence[Any]) -> Any:
-        return evaluate([step], operands, device)[-1]
-
+    apply = functools.partial(evaluate, step, device=device)
     operator = (_Write if RULES[step.op].writes else Pure)(step.op, apply, ["operands"])
     if operator._writes:
         operator._outputs = ()

@@ -25,16 +25,18 @@ def join_products(graph: Any, frozen: set[Any], is_ours: Callable[[Any], bool]) 
             *bias, x, weight = node.args
             is_row = all(example(each).shape == example(weight).shape[1:] for each in bias)
             if x not in frozen and frozen >= {*bias, weight} and is_row and is_ours(node):
-                groups[node.target, _source(x), example(weight).shape[0]].append(node)
+                groups[node.target, _sources(x)[-1], example(weight).shape[0]].append(node)
     joined = {each for nodes in groups.values() if len(nodes) > 1 for each in _join(nodes)}
     frozen |= joined
     return joined
 
 
-def _source(node: Any) -> Any:
-    while node.target in _RESHAPES:
-        node = node.args[0]
-    return node
+def _sources(node: Any) -> list[Any]:
+    """It, and each node before it that has the same elements."""
+    found = [node]
+    while found[-1].target in _RESHAPES:
+        found.append(found[-1].args[0])
+    return found
 
 
 def _join(nodes: list[Any]) -> list[Any]:
@@ -60,8 +62,5 @@ def _join(nodes: list[Any]) -> list[Any]:
         part = insert_before(node, aten.slice.Tensor, product, 1, *span)
         node.replace_all_uses_with(dense_copy(node, part))
     for node in nodes:
-        unused = [node, node.args[-2]]
-        while unused[-1].target in _RESHAPES:
-            unused.append(unused[-1].args[0])
-        erase_unused(unused[:-1])
+        erase_unused([node, *_sources(node.args[-2])[:-1]])
     return [*bias, weight]
