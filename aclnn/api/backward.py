@@ -12,6 +12,7 @@ from aclnn.api.checks import check_dtype, check_shape
 from aclnn.api.counterparts import check_counterparts, collecting_calls
 from aclnn.api.notes import Note
 from aclnn.api.parameters import Marker
+from aclnn.api.sites import Site
 from aclnn.errors import AclnnError, brief, invalid, missing
 from aclnn.l0ops.backward import backpropagate, differentiated
 from aclnn.l0ops.graph import INPUT, Value, constant
@@ -44,11 +45,11 @@ class Backward(BaseOperator):
         return Backward(self, stops)
 
     def _resolve(
-        self, arguments: Sequence[Any], profile: Profile
+        self, arguments: Sequence[Any], profile: Profile, sites: list[Site] | None = None
     ) -> tuple[BaseOperator, Sequence[Any]]:
         if not self._resolves:
             return self, arguments
-        forward, resolved = self._forward._resolve(arguments[1:], profile)
+        forward, resolved = self._forward._resolve(arguments[1:], profile, sites)
         return forward._gradient(self._stops), (arguments[0], *resolved)
 
     def _missing(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> AclnnError | None:

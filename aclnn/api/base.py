@@ -22,6 +22,7 @@ from aclnn.api.parameters import Marker, Reader
 from aclnn.api.plans import PlanCache
 from aclnn.api.preparation import prepare
 from aclnn.api.renumbering import Renumbering
+from aclnn.api.sites import Locator, Site
 from aclnn.errors import AclnnError, Status, brief, invalid
 from aclnn.l0ops.variables import Uses
 from aclnn.lru import Memo
@@ -145,9 +146,12 @@ class BaseOperator:
             raise
 
     def _resolve(
-        self, arguments: Sequence[Any], profile: Profile
+        self, arguments: Sequence[Any], profile: Profile, sites: list[Site] | None = None
     ) -> tuple[BaseOperator, Sequence[Any]]:
-        """What this call means now: an operator that depends on its arguments alone, and those."""
+        """What this call means now: an operator that depends on its arguments alone, and those.
+
+        A composed function adds to `sites` where it makes each of its calls.
+        """
         return self, arguments
 
     def _inlined(self) -> tuple[Callable[..., Any], Sequence[str]] | None:
@@ -224,9 +228,10 @@ class BaseOperator:
     ) -> tuple[int, Executor]:
         try:
             profile = resolve_platform(platform)
-            operator, invocation, tensors = self._invoke(arguments, outputs, profile, fuse)
+            sites: list[Site] = []
+            operator, invocation, tensors = self._invoke(arguments, outputs, profile, fuse, sites)
             prepare_for = functools.partial(operator._prepared, invocation)
-            executor = Executor(self, prepare_for, tensors)
+            executor = Executor(self, prepare_for, tensors, Locator(sites) if sites else None)
         except AclnnError as error:
             raise self._located(error, arguments, outputs, platform) from error.__cause__
         return executor.workspace_size, executor
@@ -234,24 +239,36 @@ class BaseOperator:
     def _plan_alone(
         self, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any, fuse: Any
     ) -> Plan:
-        return self._prepare_alone(arguments, outputs, platform, fuse).plan
+        sites: list[Site] = []
+        plan = self._prepare_alone(arguments, outputs, platform, fuse, sites).plan
+        return Locator(sites)(plan) if sites else plan
 
     def _prepare_alone(
-        self, arguments: Sequence[Any], outputs: Sequence[Any], platform: Any, fuse: Any
+        self,
+        arguments: Sequence[Any],
+        outputs: Sequence[Any],
+        platform: Any,
+        fuse: Any,
+        sites: list[Site] | None = None,
     ) -> Prepared:
         """Without an executor, so that outputs may be left to the operator."""
         try:
             profile = platform if type(platform) is Profile else resolve_platform(platform)
-            operator, invocation, tensors = self._invoke(arguments, outputs, profile, fuse)
+            operator, invocation, tensors = self._invoke(arguments, outputs, profile, fuse, sites)
             prepared = operator._prepared(invocation, tensors)
         except AclnnError as error:
             raise self._located(error, arguments, outputs, platform) from error.__cause__
         return prepared
 
     def _invoke(
-        self, arguments: Sequence[Any], outputs: Sequence[Any], profile: Profile, fuse: Any
+        self,
+        arguments: Sequence[Any],
+        outputs: Sequence[Any],
+        profile: Profile,
+        fuse: Any,
+        sites: list[Site] | None = None,
     ) -> tuple[BaseOperator, Invocation, list[Tensor]]:
-        operator, arguments = self._resolve(arguments, profile)
+        operator, arguments = self._resolve(arguments, profile, sites)
         outputs = operator._inferred if outputs is self._inferred else outputs
         return operator, *operator._read(arguments, outputs, profile, fuse)
 

@@ -16,6 +16,7 @@ from aclnn.api.notes import Note
 from aclnn.api.operator import Operator
 from aclnn.api.quantized import Quantized, checked_dtype
 from aclnn.api.signatures import RESERVED, keywords, subclass_with_methods
+from aclnn.api.sites import Site
 from aclnn.api.tracing import Pure
 from aclnn.dtypes import FLOAT32, DType, as_dtype
 from aclnn.errors import brief, invalid
@@ -86,11 +87,11 @@ class _Observed(Pure):
         self._resolved: LruCache[Operator] = LruCache(512)
 
     def _resolve(
-        self, arguments: Sequence[Any], profile: Profile
+        self, arguments: Sequence[Any], profile: Profile, sites: list[Site] | None = None
     ) -> tuple[Operator, Sequence[Any]]:
         if not self._resolves:
             return self, arguments
-        forward, arguments = self._forward._resolve(arguments, profile)
+        forward, arguments = self._forward._resolve(arguments, profile, sites)
         resolved = self._resolved.get(forward) or self._resolved.put(
             forward, type(self)(forward, self._signature, self._findings)
         )

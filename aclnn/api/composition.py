@@ -14,6 +14,7 @@ from aclnn.api.operator import Operator
 from aclnn.api.recorded import Recorded, recorded_as
 from aclnn.api.recording import Recorder
 from aclnn.api.signatures import RESERVED, by_position, keywords, subclass_with_methods
+from aclnn.api.sites import Site
 from aclnn.errors import brief, invalid
 from aclnn.lru import LruCache
 from aclnn.platform.profile import Profile
@@ -72,9 +73,9 @@ class Composed(Operator):
         return self._body, self._names
 
     def _resolve(
-        self, arguments: Sequence[Any], profile: Profile
+        self, arguments: Sequence[Any], profile: Profile, sites: list[Site] | None = None
     ) -> tuple[Operator, Sequence[Any]]:
-        recorder = Recorder(profile)
+        recorder = Recorder(profile, sites, self.name)
         symbols = list(map(recorder.argument, arguments, self._names))
         count = recorder.count
         results = recorder.run(self._body, symbols)

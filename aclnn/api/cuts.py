@@ -51,6 +51,7 @@ class Call(NamedTuple):
     sources: Sequence[int]
     results: range
     numbers: range  # in the closure
+    place: int  # among the calls
 
 
 # A tape, and by its own numbers, the tensors that it writes to outputs and those that it keeps.
@@ -65,6 +66,7 @@ class Piece(NamedTuple):
     results: Sequence[int]  # the places among the function's results that it writes
     kept: Sequence[int]  # the tensors that later pieces read
     numbers: Sequence[int]
+    calls: Sequence[int]
 
 
 class Cuts:
@@ -89,7 +91,7 @@ class Cuts:
         # The last kernel's results, and the place after it and after any writes that follow it.
         fresh, after = range(0), 0
         for place, call in enumerate(calls, 1):
-            form, work, sources, results, _ = call
+            form, work, sources, results, _, _ = call
             if work in _VIEWS:
                 self._add_view(call)
                 continue
@@ -226,14 +228,15 @@ class Cuts:
 def _calls_of(recording: Recording) -> list[Call]:
     works = {form: _work_of(form) for form in set(recording.tape) if isinstance(form, Form)}
     entries: Any = iter(recording.tape)
-    calls, tensors, numbers = [], recording.argument_tensors, 0
+    calls: list[Call] = []
+    tensors, numbers = recording.argument_tensors, 0
     for form in entries:
         sources = tuple(itertools.islice(entries, form.operands))
         results, own = (
             range(tensors, tensors + len(form.made)),
             range(numbers, numbers + form.numbers),
         )
-        calls.append(Call(form, works[form], sources, results, own))
+        calls.append(Call(form, works[form], sources, results, own, len(calls)))
         tensors, numbers = results.stop, own.stop
     return calls
 
@@ -254,7 +257,8 @@ def _piece(
         tape += [own[each] for each in call.sources]
         own.update(zip(call.results, itertools.count(len(own))))
     key = tuple(tape), tuple([own[results[n]] for n in places]), tuple([own[n] for n in kept])
-    return Piece(key, order, places, kept, [each for call in calls for each in call.numbers])
+    numbers = [each for call in calls for each in call.numbers]
+    return Piece(key, order, places, kept, numbers, [call.place for call in calls])
 
 
 def _work_of(form: Form) -> Work:

@@ -30,6 +30,7 @@ from aclnn.api.parameters import (
 )
 from aclnn.api.preparation import Output, misused_weight
 from aclnn.api.signatures import positional_parameters, subclass_with_methods
+from aclnn.api.sites import Site
 from aclnn.dtypes import DType
 from aclnn.errors import AclnnError, Refusal, brief, invalid, missing
 from aclnn.l0ops.graph import Value
@@ -250,7 +251,7 @@ class Stateful(BuiltIn):
         self._resolves, self._writes, self._updated = True, False, ()
 
     def _resolve(
-        self, arguments: Sequence[Any], profile: Profile
+        self, arguments: Sequence[Any], profile: Profile, sites: list[Site] | None = None
     ) -> tuple[BaseOperator, Sequence[Any]]:
         given = {name: value for (name, _), value in zip(self._inputs, arguments)}
         has_state = any(given[name] is not None for name in self._twin._updated)

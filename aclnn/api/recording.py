@@ -22,7 +22,8 @@ from aclnn.api.parameters import (
     QuantizedLayout,
     layout_of,
 )
-from aclnn.api.syntax import WRITERS
+from aclnn.api.sites import Site, stack_below
+from aclnn.api.syntax import SLICE, WRITERS
 from aclnn.api.traced import ARGUMENT, Augmented, Superseded, Symbol
 from aclnn.api.tracing import map_leaves
 from aclnn.dtypes import FLOAT32, Number
@@ -53,8 +54,10 @@ class Recorder:
         "_ambient",
         "_captured",
         "_has_written",
+        "_inside",
         "_lists",
         "_outer",
+        "_sites",
         "_steps",
         "augmented",
         "count",
@@ -63,7 +66,9 @@ class Recorder:
         "tape",
     )
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, sites: list[Site] | None = None, name: str = "") -> None:
+        self._sites = sites
+        self._inside = name  # of the innermost composed function
         self.profile = profile
         self.tape: list[Form | int] = []
         self.numbers: list[Number] = []
@@ -145,7 +150,11 @@ class Recorder:
         return results
 
     def inline(
-        self, function: Callable[..., Any], names: Sequence[str], arguments: Sequence[Any]
+        self,
+        name: str,
+        function: Callable[..., Any],
+        names: Sequence[str],
+        arguments: Sequence[Any],
     ) -> Any:
         """Another composed function adds to this recording, but has tensors of its own."""
         tensors: list[Tensor] = []
@@ -158,8 +167,12 @@ class Recorder:
         def result(symbol: Symbol) -> Symbol:
             return Symbol(symbol._value, self, self._source(symbol, "result"))
 
-        returned = function(*(self._decoded(*each, argument) for each in zip(tokens, names)))
-        self._results(returned, 0)
+        outer, self._inside = self._inside, name
+        try:
+            returned = function(*(self._decoded(*each, argument) for each in zip(tokens, names)))
+            self._results(returned, 0)
+        finally:
+            self._inside = outer
         return map_leaves(Symbol, result, returned)
 
     def _results(self, returned: Any, depth: int) -> Hashable:
@@ -192,7 +205,7 @@ class Recorder:
                 self._refuse(options)
             if operator._resolves:
                 if inlined := operator._inlined():
-                    return self.inline(*inlined, arguments)
+                    return self.inline(operator.name, *inlined, arguments)
                 operator, arguments = operator._resolve(arguments, self.profile)
             key: list[Hashable] = [operator, self.profile]
             sources: list[int] = []
@@ -219,6 +232,9 @@ class Recorder:
         except AclnnError as error:
             error.locate(operator._label(arguments), self.profile.name)
             raise
+        if self._sites is not None:
+            called = "slice" if operator is SLICE else operator.name
+            self._sites.append((called, self._inside, stack_below(_RUN)))
         self.tape.append(form)
         self.tape += sources
         self.numbers += numbers
@@ -263,6 +279,9 @@ class Recorder:
                 outer = outer._outer
         rule = "must come from the composed function's arguments, so pass it as one"
         raise invalid(name, rule, f"a tensor captured from outside, {brief(tensor)}")
+
+
+_RUN = Recorder.run.__code__
 
 
 def _checked_form(known: Form | None, key: tuple[Any, ...], numbers: Sequence[Number]) -> Form:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from aclnn.api import parameters
@@ -11,11 +12,15 @@ from aclnn.api.base import BaseOperator
 from aclnn.api.forms import Form, Tape, leaves_of
 from aclnn.api.notes import Note
 from aclnn.api.tracing import build_call
+from aclnn.l0ops.calls import CallNumber, current_call, working_for
 from aclnn.l0ops.graph import Value
 from aclnn.l0ops.movement import contiguous, read_input
 from aclnn.l0ops.updates import is_version, private, target_of
 from aclnn.platform.profile import Profile
 from aclnn.trees import items_of, like
+
+# Where it is set, a replay adds the results of each call to it, and the versions that it writes.
+call_results: ContextVar[list[Sequence[Value]] | None] = ContextVar("aclnn_results", default=None)
 
 
 def replay(
@@ -36,17 +41,26 @@ def replay(
     def view(form: Form, parent: Value) -> Any:
         return build_call(form.operator, profile, form.decoded(lambda *_: parent, None), notes)
 
-    for form in entries:
+    def add_call(form: Form) -> Sequence[Value]:
         operator = form.operator
         if operator._is_view and has_writes:
             tensors.add_view(next(entries), functools.partial(view, form))
-            continue
+            return ()
         operands = form.decoded(functools.partial(operand, operator), lambda _: next(numbers))
         values = leaves_of(build_call(operator, profile, operands, notes))
         for value in values[: len(values) - len(written)]:
             tensors.add(value)
         while written:
             tensors.written(written.pop(0), values[-1 - len(written)])
+        return values
+
+    # A recording that is replayed for one call of another, as under `vjp`, is all that call's.
+    outer, results = current_call.get(), call_results.get()
+    for place, form in enumerate(entries):
+        with working_for(outer or CallNumber(place)):
+            values = add_call(form)
+        if results is not None and outer is None:
+            results.append(values)
     return tensors
 
 

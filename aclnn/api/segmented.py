@@ -107,7 +107,7 @@ def _prepare(
         planned, bits = planner.find(call, values)
         identities = _share_uses(planned.uses, [uses[n] for n in piece.numbers if uses], index)
         in_full = functools.partial(planner.in_full, call, values)
-        kept = linker.add(planned.segment, buffers, identities, bits, in_full)
+        kept = linker.add(planned.segment, buffers, identities, bits, in_full, piece.calls)
         stored.update(zip(piece.kept, zip(kept, planned.layouts)))
     plan = LinkedPlan(linker, planner.target.alignment)
     return tensors.prepared(plan, lambda: tensors.public(plan.record(), updated), tree, updated)

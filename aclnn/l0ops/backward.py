@@ -12,6 +12,7 @@ from typing import Any
 from aclnn.dtypes import promote
 from aclnn.errors import invalid
 from aclnn.l0ops.bounds import bounds_by_step, with_checks
+from aclnn.l0ops.calls import CallNumber, working_for
 from aclnn.l0ops.graph import (
     Composite,
     Elementwise,
@@ -88,10 +89,12 @@ def _propagate(
         if result in active and result.size:
             cotangents.add(result, cotangent)
     for node in sorted(nodes, key=lambda node: -node.serial):
-        grads = [None if each in inputs else cotangents.take(each) for each in node.outputs]
-        if not any(grads) or cotangents.keep_slice(node, grads[0]):
-            continue
-        for argument, gradient in zip(node.arguments, _gradients(node, grads, active, rounds_once)):
+        with working_for(node.call and CallNumber(node.call.place, is_gradient=True)):
+            grads = [None if each in inputs else cotangents.take(each) for each in node.outputs]
+            if not any(grads) or cotangents.keep_slice(node, grads[0]):
+                continue
+            gradients = _gradients(node, grads, active, rounds_once)
+        for argument, gradient in zip(node.arguments, gradients):
             if argument in active and gradient is not None and gradient.size:
                 cotangents.add(argument, gradient)
     return {value: total for value in inputs if (total := cotangents.take(value))}

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 from attrs import frozen
 
 from aclnn.dtypes import DType, Number
+from aclnn.l0ops.calls import current_call
 from aclnn.l0ops.variables import pass_at_run_time, shown
 from aclnn.layout import Shape, describe
 from aclnn.opcodes import Opcode
@@ -133,7 +134,7 @@ _serials = itertools.count()
 class Node:
     """One call of an op. Serial numbers give the order in which calls were made."""
 
-    __slots__ = ("arguments", "attrs", "inputs", "op", "outputs", "rule", "serial")
+    __slots__ = ("arguments", "attrs", "call", "inputs", "op", "outputs", "rule", "serial")
 
     def __init__(self, op: Op, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> None:
         self.op = op
@@ -141,6 +142,7 @@ class Node:
         self.attrs = attrs
         self.outputs: list[Value] = []
         self.serial = next(_serials)
+        self.call = current_call.get()
         # What it is differentiated with respect to, and how. An absent optional tensor is None.
         self.arguments: tuple[Value | None, ...] = self.inputs
         self.rule = RULES.get(op)

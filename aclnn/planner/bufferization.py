@@ -11,7 +11,7 @@ from aclnn.l0ops.updates import ASSIGN, PRIVATE, Update, first_version
 from aclnn.layout import Layout, dense_strides
 from aclnn.planner.graph import Graph
 from aclnn.planner.materialization import choose_stored
-from aclnn.planner.program import COPIES, Group, LoopProgram, Temporary
+from aclnn.planner.program import COPIES, Group, Lead, LoopProgram, Temporary
 from aclnn.planner.provenance import Provenance
 from aclnn.planner.request import Overlap
 from aclnn.planner.versions import InOutput, versions_in_outputs
@@ -110,7 +110,10 @@ def _copies(graph: Graph, inputs: Sequence[Value], buffers: _Buffers) -> list[Gr
         original = {value: buffers.by_value[value]}
         buffer = buffers.add(value, "it overlaps an output, so it is copied first")
         ((nest, _),) = lower(contiguous(value), buffer, Storage(original, buffers.materialize, {}))
-        groups.append(Group(nest, frozenset({first_readers[value]}), COPIES))
+        reader = first_readers[value]
+        groups.append(
+            Group(nest, frozenset({reader}), COPIES, Lead(False, False, value.size, 0, reader))
+        )
     return groups
 
 
@@ -141,7 +144,8 @@ def _lower(
             if value in buffers.in_outputs:
                 visited.update(buffers.in_outputs[value].aliases)
             steps = provenance.steps_done(value, visited)
-            groups.append(Group(nest, steps, 0 if graph.fuse else max(steps)))
+            lead = provenance.lead(nest, value, visited, steps)
+            groups.append(Group(nest, steps, 0 if graph.fuse else max(steps), lead))
             wanted |= groups[-1].reads
     groups.reverse()
     return sorted(groups, key=lambda group: group.family)

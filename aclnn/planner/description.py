@@ -87,5 +87,7 @@ def _describe_steps(nodes: Sequence[Node]) -> tuple[tuple[Step, ...], Mapping[Va
             suffix = f".{position}" if len(node.outputs) > 1 else ""
             names[value] = value.label if node.op.name == "ViewCopy" else f"%{index}{suffix}"
         inputs, outputs = tuple(map(operand, node.inputs)), tuple(map(operand, node.outputs))
-        steps.append(Step(index, node.op.name, inputs, outputs, MappingProxyType(node.attrs)))
+        steps.append(
+            Step(index, node.op.name, inputs, outputs, MappingProxyType(node.attrs), node.call)
+        )
     return tuple(steps), names

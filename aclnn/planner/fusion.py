@@ -129,7 +129,8 @@ class _Fuser:
         nest = merge(early.group.nest, late.group.nest)
         if isinstance(nest, Refusal):
             return nest
-        group = Group(nest, early.group.steps | late.group.steps, early.group.family)
+        lead = max(early.group.lead, late.group.lead)
+        group = Group(nest, early.group.steps | late.group.steps, early.group.family, lead)
         merged = self.cluster(group, early.parts + late.parts, place.position, place.stage)
         if not merged.signals.isdisjoint(merged.awaits):
             return Refusal("one kernel would overwrite elements that it has yet to read")
@@ -156,7 +157,8 @@ def _without_dead_stores(clusters: Sequence[_Cluster], outputs: Collection[int])
             nest = cluster.group.nest
             if not (cluster.group.is_library or nest.attention):
                 nest = keeping(nest, lambda store: store.buffer in wanted).collapsed()
-            kept.append(Group(nest, _steps_needed(cluster.parts, wanted), cluster.group.family))
+            steps = _steps_needed(cluster.parts, wanted)
+            kept.append(Group(nest, steps, cluster.group.family, cluster.group.lead))
             wanted.update(kept[-1].reads)
     return kept[::-1]
 

@@ -12,6 +12,7 @@ from aclnn.kernels.ir.relocation import Relocation
 from aclnn.kernels.target import Kernel
 from aclnn.l0ops.updates import first_version
 from aclnn.planner.plan import Buffer, Launch, Operand, Step
+from aclnn.planner.program import main_step
 from aclnn.planner.segments import Segment
 from aclnn.planner.workspace import Allocation
 
@@ -33,6 +34,7 @@ class Instance(NamedTuple):
     steps: Mapping[int, int]  # likewise, of those that the plan shows
     relocation: Relocation
     in_full: Callable[[], Segment]  # the same segment, with this use's numbers in its steps
+    calls: Sequence[int]  # the places in the whole recording of the segment's own
 
 
 def describe_instances(
@@ -46,7 +48,7 @@ def describe_instances(
     buffer_names = dict(enumerate(slot_names))
     latest = dict(buffer_names)  # by buffer, the name of the value that it holds by now
     for instance in instances:
-        segment, buffers, numbers, relocation, _ = instance
+        segment, buffers, numbers, relocation, _, _ = instance
         description, slots = segment.description, range(len(segment.request.layouts))
         names = _add_steps(instance, steps, {slot_label(n): latest[buffers[n]] for n in slots})
         for value, kept in zip(segment.request.kept, segment.kept):
@@ -69,6 +71,7 @@ def describe_instances(
                     kernel=kernels[len(launches)],
                     nests=tuple(map(relocation.of_nest, nests)),
                     slot_names=slot_names,
+                    main=numbers.get(main_step(groups)),
                 )
             )
     described = (Buffer(buffer_names[buffer], *each) for buffer, each in allocations.items())
@@ -89,7 +92,9 @@ def _add_steps(instance: Instance, steps: list[Step], given: Mapping[str, str]) 
             continue
         for name in (each.name for each in step.outputs):
             names.setdefault(name, name.replace(f"%{step.index}", f"%{index}"))
-        steps.append(Step(index, step.op, renamed(step.inputs), renamed(step.outputs), step.attrs))
+        call = step.call and step.call._replace(place=instance.calls[step.call.place])
+        inputs, outputs = renamed(step.inputs), renamed(step.outputs)
+        steps.append(Step(index, step.op, inputs, outputs, step.attrs, call))
     return names
 
 

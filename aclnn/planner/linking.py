@@ -31,6 +31,7 @@ class Linker:
         identities: Mapping[int, int],
         bits: Mapping[int, int],
         in_full: Callable[[], Segment],
+        calls: Sequence[int],
     ) -> list[int]:
         """Returns the buffer of each value that the segment keeps. `Instance` has the rest."""
         buffers, lifetimes = dict(enumerate(given)), self.lifetimes
@@ -51,7 +52,7 @@ class Linker:
             for each in segment.graph.checks.values()
         }
         relocation = Relocation({STATUS: (STATUS, self._checks)}, identities, bits, checks)
-        self.instances.append(Instance(segment, buffers, steps, relocation, in_full))
+        self.instances.append(Instance(segment, buffers, steps, relocation, in_full, calls))
         self._launches += len(segment.launches)
         self._steps += len(steps)
         self._checks += len(checks)

@@ -16,7 +16,7 @@ from aclnn.planner.ordering import consume_products_early, order_by_effects
 from aclnn.planner.packing import Launches, pack
 from aclnn.planner.plan import Launch, PlanRecord
 from aclnn.planner.products import assign_products
-from aclnn.planner.program import LoopProgram
+from aclnn.planner.program import LoopProgram, main_step
 from aclnn.planner.request import Request
 from aclnn.planner.split_reductions import split_reductions
 from aclnn.planner.split_sorts import split_sorts
@@ -60,6 +60,7 @@ def make_plan(request: Request, target: Target) -> PlanRecord:
                 kernel=target.schedule(nests, request.misaligned),
                 nests=tuple(nests),
                 slot_names=slot_names,
+                main=main_step(groups),
             )
             for groups, nests, reason in parts
         ),

@@ -1,20 +1,23 @@
-"""The planner's record of a plan, and its text and JSON forms."""
+"""The planner's record of a plan, and its JSON form."""
 
 from __future__ import annotations
 
 import json
 import math
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from attrs import field, frozen
 
 from aclnn.dtypes import DType, Number
+from aclnn.kernels.arithmetic import operations
 from aclnn.kernels.ir.loops import Nest
 from aclnn.kernels.ir.printer import print_nests
 from aclnn.kernels.target import Kernel, PrintedKernel
+from aclnn.l0ops.calls import CallNumber
 from aclnn.layout import Shape, describe
+from aclnn.planner.origins import Origin
 
 JSON_FORMAT = 1
 
@@ -28,19 +31,25 @@ class Operand:
     dtype: DType
     value: Number | None = None
 
+    @property
+    def is_intermediate(self) -> bool:
+        return self.name.startswith("%")
+
     def __str__(self) -> str:
         return f"{self.name}: {describe(self.dtype, self.shape)}"
 
 
 @frozen
 class Step:
-    """One level-0 call."""
+    """One level-0 call. In a composed function's plan, `origin` says which line made it."""
 
     index: int
     op: str
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     attrs: Mapping[str, Any] = field(hash=False)
+    call: CallNumber | None = field(default=None, repr=False, eq=False)
+    origin: Origin | None = field(default=None, repr=False, eq=False)
 
     def __str__(self) -> str:
         arguments = [operand.name for operand in self.inputs]
@@ -58,6 +67,23 @@ class Launch:
     kernel: Kernel = field(repr=False, eq=False)
     nests: tuple[Nest, ...] = field(repr=False, eq=False)
     slot_names: tuple[str, ...] = field(repr=False, eq=False)
+    _main: int | None = field(default=None, repr=False, eq=False)
+
+    @property
+    def main_step(self) -> Step:
+        """The one that asks most of the machine, such as the product among its epilogue."""
+        return next((step for step in self.steps if step.index == self._main), self.steps[-1])
+
+    @property
+    def origin(self) -> Origin | None:
+        """That of its main step."""
+        return self.main_step.origin
+
+    @property
+    def operations(self) -> int | None:
+        """Two for each multiply-add of its large products. None if lengths in a tensor decide."""
+        counts = list(map(operations, self.nests))
+        return None if None in counts else sum(filter(None, counts))
 
     @property
     def loops(self) -> str:
@@ -141,37 +167,15 @@ class PlanRecord:
         return [launch.kernel for launch in self.launches]
 
     def __repr__(self) -> str:
-        return f"<Plan of {self._summary()}>"
+        return f"<Plan of {self.summary}>"
 
-    def __str__(self) -> str:
-        return "\n".join(self._lines())
-
-    def _summary(self) -> str:
+    @property
+    def summary(self) -> str:
         launches = f"{len(self.launches)} launch{'' if len(self.launches) == 1 else 'es'}"
         return (
             f"{self.operator} on {self.platform} ({self.device}, fuse={self.fuse}): "
             f"{len(self.steps)} steps, {launches}, {self.workspace_size} bytes of workspace"
         )
-
-    def _lines(self) -> Iterator[str]:
-        yield self._summary()
-        yield from (f"note: {note}" for note in self.notes)
-        if self.steps:
-            yield "steps"
-            yield from (f"{step.index:>4}  {step}" for step in self.steps)
-        if self.launches:
-            yield "launches"
-        for index, launch in enumerate(self.launches):
-            steps = " ".join(f"{step.op}#{step.index}" for step in launch.steps)
-            yield f"{index:>4}  {steps}  ({launch.bytes_moved} bytes moved)"
-            if launch.reason and self.fuse:
-                yield f"      separate because {launch.reason}"
-        if self.buffers:
-            yield "buffers"
-        for buffer in self.buffers:
-            first, last = buffer.lifetime
-            where = f"bytes {buffer.offset} to {buffer.offset + buffer.size}"
-            yield f"      {buffer.name}: {where}, launches {first} to {last}"
 
     def to_json(self) -> str:
         """The plan as JSON, without the kernels' source. docs/plans.md gives the format."""
@@ -189,6 +193,7 @@ class PlanRecord:
                     "inputs": [_operand_json(operand) for operand in step.inputs],
                     "outputs": [_operand_json(operand) for operand in step.outputs],
                     "attrs": {name: _plain(value) for name, value in step.attrs.items()},
+                    **({"origin": _origin_json(step.origin)} if step.origin else {}),
                 }
                 for step in self.steps
             ],
@@ -201,6 +206,7 @@ class PlanRecord:
                     "steps": [step.index for step in launch.steps],
                     "bytes_moved": launch.bytes_moved,
                     "reason": launch.reason,
+                    "main_step": launch.main_step.index,
                 }
                 for launch in self.launches
             ],
@@ -215,6 +221,10 @@ class PlanRecord:
             ],
         }
         return json.dumps(document, indent=2, allow_nan=False)
+
+
+def _origin_json(origin: Origin) -> dict[str, Any]:
+    return {**origin._asdict(), "lines": [line._asdict() for line in origin.lines]}
 
 
 def _operand_json(operand: Operand) -> dict[str, Any]:

@@ -17,6 +17,16 @@ from aclnn.planner.request import Overlap
 COPIES = -1
 
 
+class Lead(NamedTuple):
+    """How much a nest asks of the machine, and for which step. The greater is the costlier."""
+
+    has_own_kernel: bool
+    reduces: bool
+    points: int
+    operations: int
+    step: int
+
+
 @frozen(eq=False)
 class Group:
     """A nest and the steps that it carries out."""
@@ -25,6 +35,7 @@ class Group:
     steps: frozenset[int]
     # Only groups of one family merge or share a launch. Without fusion, each step is a family.
     family: int
+    lead: Lead  # of the costliest nest that has merged into it
     reads: frozenset[int] = field(
         init=False,
         default=Factory(lambda self: frozenset([each.buffer for each in self.nest.loads]), True),
@@ -43,6 +54,11 @@ class Group:
     def is_product(self) -> bool:
         """Whether it is a large matrix product, whoever does it."""
         return self.nest.kind not in (NestKind.LOOPS, *ROWWISE_KINDS)
+
+
+def main_step(launch: Sequence[Group]) -> int:
+    """The step to which a launch's time is put down. A check of indices counts last."""
+    return max(launch, key=lambda group: (not group.nest.checks, group.lead)).lead.step
 
 
 class Temporary(NamedTuple):

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable
 
+from aclnn.kernels.ir.loops import Nest, NestKind
 from aclnn.l0ops.bounds import DEPEND
-from aclnn.l0ops.graph import CONSTANT, INPUT, SCALAR, Alias, Node, Value
+from aclnn.l0ops.graph import CONSTANT, INPUT, SCALAR, Alias, Leaf, Node, Value, View
 from aclnn.l0ops.movement import BROADCAST, CONTIGUOUS
 from aclnn.l0ops.panels import panels_of
 from aclnn.layout import is_dense
 from aclnn.planner.graph import Graph
+from aclnn.planner.program import Lead
 
 _NUMBERS = CONSTANT, SCALAR
 
@@ -52,6 +55,19 @@ class Provenance:
             if does:
                 done.add(self.step_of[value])
         return frozenset(done or {self.step_of[root]})
+
+    def lead(self, nest: Nest, root: Value, visited: Iterable[Value], done: frozenset[int]) -> Lead:
+        """A reduction is its root's. Elementwise work is that of the step with the most of it."""
+        has_own_kernel, step = nest.kind is not NestKind.LOOPS, self.step_of[root]
+        operations = dict.fromkeys(done, 0)
+        if len(done) > 1:
+            for value in visited:
+                if not isinstance(value.node.op, Alias | Leaf) and self.step_of[value] in done:
+                    operations[self.step_of[value]] += 1 if isinstance(value.node.op, View) else 4
+        if not (has_own_kernel or nest.reduced) or step not in done:
+            step = max(done, key=lambda each: (operations[each], each))
+        points = math.prod(nest.extents)
+        return Lead(has_own_kernel, bool(nest.reduced), points, len(nest.body.instructions), step)
 
 
 def _does_work(step: Node, strided_inputs: Collection[Value]) -> bool:

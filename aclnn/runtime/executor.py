@@ -26,6 +26,7 @@ class Executor:
     __slots__ = (
         "__weakref__",
         "_launch",
+        "_locate",
         "_operator",
         "_prepare",
         "_prepared",
@@ -42,7 +43,9 @@ class Executor:
         operator: object,
         prepare: Callable[[Sequence[Tensor]], Prepared],
         tensors: Sequence[Tensor],
+        locate: Callable[[Plan], Plan] | None = None,
     ) -> None:
+        self._locate = locate  # adds the user's lines, which no cached plan has
         self._operator = operator
         self._prepare = prepare
         self._prepared = prepared = prepare(tensors)
@@ -67,7 +70,7 @@ class Executor:
 
     @property
     def plan(self) -> Plan:
-        return self._prepared.plan
+        return self._locate(self._prepared.plan) if self._locate else self._prepared.plan
 
     @property
     def workspace_size(self) -> int:
@@ -91,7 +94,7 @@ class Executor:
                     ]
                     raise invalid("rebind", f"takes the tensors {', '.join(known)}", brief(name))
                 self._replace(bound, self._prepared.slots[name], value, name)
-            return Executor(self._operator, self._prepare, bound)
+            return Executor(self._operator, self._prepare, bound, self._locate)
         except AclnnError as error:
             error.locate(self._prepared.outline.operator, self._prepared.outline.platform)
             raise

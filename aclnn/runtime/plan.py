@@ -15,11 +15,20 @@ class Plan(PlanRecord):
 
     # The viewer and the exporter are imported on first use, to keep `import aclnn` quick.
 
-    def to_html(self, beside: Plan | None = None) -> str:
+    def __str__(self) -> str:
+        return self.to_text()
+
+    def to_text(self, *, full: bool = False) -> str:
+        """Unless `full`, repeated layers fold into one, and steps without work are left out."""
+        from aclnn.viewer.text import plan_text
+
+        return plan_text(self, full)
+
+    def to_html(self, beside: Plan | None = None, *, full: bool = False) -> str:
         """One page that needs no network. Another plan may stand `beside` this one."""
         from aclnn.viewer.plans import plan_page
 
-        return plan_page(self, beside)
+        return plan_page(self, beside, full)
 
     def _repr_html_(self) -> str:
         from aclnn.viewer.plans import for_notebook

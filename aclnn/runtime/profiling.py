@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-import time
 from collections.abc import Sequence
 from statistics import median
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from attrs import evolve
 
 from aclnn.dtypes import INT16, INT32, INT64, UINT8
 from aclnn.errors import AclnnError, brief, invalid
-from aclnn.l0ops.graph import placeholder
-from aclnn.l0ops.movement import contiguous, view_copy
-from aclnn.layout import Layout, checked_layout
-from aclnn.planner.pipeline import make_plan
-from aclnn.planner.request import Request
+from aclnn.l0ops.graph import Value
+from aclnn.layout import checked_layout
 from aclnn.runtime.backend import Launcher
+from aclnn.runtime.clocks import clock_for
 from aclnn.runtime.devices import backend_for
 from aclnn.runtime.executor import Executor, empty_workspace
-from aclnn.runtime.intake import read_buffer
 from aclnn.runtime.overlap import may_overlap
+from aclnn.runtime.small_programs import bound_formula, memory_for
 from aclnn.runtime.tensor import Tensor
 from aclnn.runtime.timings import LaunchTiming, Span, Timings
 
@@ -31,41 +27,10 @@ REPEATS = range(1, 100_001)
 _BITS = {dtype.itemsize: dtype for dtype in (UINT8, INT16, INT32, INT64)}
 
 
-class Clock(Protocol):
-    def __enter__(self) -> None: ...
-
-    def __exit__(self, *exception: object) -> None: ...
-
-    def wait(self) -> None:
-        """Finish the work so far, and raise any error that it found."""
-
-    def mark(self) -> None:
-        """Note the time at which the work so far is done."""
-
-    def intervals(self) -> list[float]:
-        """The seconds from each mark to the next. The marks are then forgotten."""
-
-
-class _HostClock(contextlib.nullcontext[None]):
-    def __init__(self) -> None:
-        super().__init__()
-        self._marks: list[int] = []
-
-    def wait(self) -> None:
-        """On the CPU, a launch has done both."""
-
-    def mark(self) -> None:
-        self._marks.append(time.perf_counter_ns())
-
-    def intervals(self) -> list[float]:
-        marks, self._marks = self._marks, []
-        return [(end - start) / 1e9 for start, end in itertools.pairwise(marks)]
-
-
 def profile(
     executor: Executor, workspace: Any = None, stream: Any = None, *, repeats: int = 20
 ) -> Timings:
-    """Time each launch of an executor. Print the result, or save its `to_chrome_trace()`.
+    """Time each launch of an executor. Print the result, or save its `to_html()`.
 
     The tensors end as after one `run`, in place too. Without a workspace, it allocates one.
     """
@@ -90,7 +55,7 @@ def _profile(executor: Executor, workspace: Any, stream: object, repeats: int) -
     executor._check_writable()
     if executor._watch is not None:
         executor._watch.check()
-    clock = _clock_for(plan.device, tensors, stream)
+    clock = clock_for(plan.device, tensors, stream)
     if workspace is None:
         workspace = empty_workspace(executor)
     buffer = executor._checked_workspace(workspace)
@@ -101,7 +66,7 @@ def _profile(executor: Executor, workspace: Any, stream: object, repeats: int) -
 
     def restore() -> None:
         for snapshot in snapshots:
-            snapshot.restore(None, stream)
+            snapshot.restore(stream)
 
     def timed(launchers: Sequence[Launcher]) -> list[float]:
         restore()
@@ -113,7 +78,7 @@ def _profile(executor: Executor, workspace: Any, stream: object, repeats: int) -
 
     with clock:
         for snapshot in snapshots:
-            snapshot.save(None, stream)
+            snapshot.save(stream)
         try:
             executor._run(workspace, stream)  # which also warms the caches
             clock.wait()
@@ -122,20 +87,13 @@ def _profile(executor: Executor, workspace: Any, stream: object, repeats: int) -
         except KeyboardInterrupt:
             restore()
             raise
+    spans = _end_to_end([each for _, each in rounds])
     return Timings(
         plan,
         repeats,
         median(seconds for (seconds,), _ in rounds),
-        tuple(map(LaunchTiming, plan.launches, _end_to_end([each for _, each in rounds]))),
+        tuple(LaunchTiming(*each, plan.device) for each in zip(plan.launches, spans)),
     )
-
-
-def _clock_for(device: str, tensors: Sequence[Tensor], stream: object) -> Clock:
-    if device == "cpu":
-        return _HostClock()
-    from aclnn.runtime.cuda.clock import StreamClock
-
-    return StreamClock(device, tensors, stream)
 
 
 def _end_to_end(rounds: Sequence[Sequence[float]]) -> list[tuple[Span, ...]]:
@@ -160,24 +118,10 @@ class _Snapshot:
     def __init__(self, tensor: Tensor, device: str) -> None:
         strided = tensor.layout._replace(dtype=_BITS[tensor.layout.dtype.itemsize])
         dense = checked_layout("out", strided.shape, None, strided.dtype, device)
-        self._memory = read_buffer(backend_for(device).empty_workspace(dense.high, device), "out")
-        self.save = _copier([tensor, self._memory], [strided, dense], device)
-        self.restore = _copier([self._memory, tensor], [dense, strided], device)
+        self._memory = memory_for(dense.high, device)
+        self.save = bound_formula(_same, [tensor, self._memory], [strided, dense], device)
+        self.restore = bound_formula(_same, [self._memory, tensor], [dense, strided], device)
 
 
-def _copier(tensors: Sequence[Tensor], layouts: Sequence[Layout], device: str) -> Launcher:
-    source = placeholder("source", layouts[0].shape, layouts[0].dtype)
-    request = Request(
-        operator="copy",
-        platform="native",
-        device=device,
-        fuse=True,
-        notes=(),
-        inputs=[source],
-        results=[view_copy(contiguous(source))],
-        layouts=layouts,
-        overlaps=(),
-        misaligned=[slot for slot, tensor in enumerate(tensors) if tensor.address % 16],
-    )
-    backend = backend_for(device)
-    return backend.load(make_plan(request, backend.target(device))).bind(tensors)
+def _same(x: Value) -> Value:
+    return x

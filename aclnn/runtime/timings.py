@@ -1,21 +1,25 @@
-"""What `aclnn.profile` measured, as a table and as a trace."""
+"""What `aclnn.profile` measured, as tables, as a page and as a trace."""
 
 from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
 from attrs import field, frozen
 
+from aclnn.dtypes import FLOAT32, DType
 from aclnn.planner.plan import Launch
+from aclnn.runtime import limits
 from aclnn.runtime.plan import Plan
-from aclnn.viewer.units import bytes_text, counted
+from aclnn.viewer.costs import Cost, Utilization, lines_of, operator_of, source_of, sums
+from aclnn.viewer.plans import Times, for_notebook, plan_page
+from aclnn.viewer.times import steps_named, times_text
+from aclnn.viewer.units import counted
 
 TRACE_FORMAT = 1
-_MAX_NAMED_STEPS = 6
 
 
 class Span(NamedTuple):
@@ -25,12 +29,22 @@ class Span(NamedTuple):
     duration: float
 
 
+class Total(NamedTuple):
+    """The launches whose main steps have one operator, or one source line."""
+
+    name: str
+    seconds: float
+    share: float  # of all the launches' seconds
+    launches: tuple[int, ...]  # their indices
+
+
 @frozen
 class LaunchTiming:
     """One launch, with a span for each repeat."""
 
     launch: Launch
     spans: tuple[Span, ...] = field(repr=False)
+    _device: str = field(repr=False)
 
     @property
     def seconds(self) -> float:
@@ -46,6 +60,29 @@ class LaunchTiming:
         """Bytes a second, at the median. NaN for a launch that is too short for the clock."""
         return self.launch.bytes_moved / (self.seconds or math.nan)
 
+    @property
+    def utilization(self) -> Utilization | None:
+        """Its share of the device's bandwidth or peak, whichever is greater.
+
+        The first use measures those. None where the work depends on lengths in a tensor.
+        """
+        operations, seconds = self.launch.operations, self.seconds
+        if operations is None or not seconds:
+            return None
+        found = [Utilization(self.bandwidth / limits.bandwidth(self._device), "bandwidth")]
+        if operations:
+            peak = limits.peak(self._device, self._arithmetic)
+            found.append(Utilization(operations / seconds / peak, "peak"))
+        return max(found)
+
+    @property
+    def _arithmetic(self) -> DType:
+        """The CPU multiplies 16-bit floats as float32, which stands in for integers too."""
+        dtype = self.launch.main_step.inputs[0].dtype
+        if not dtype.is_float:
+            return FLOAT32
+        return dtype.compute if self._device == "cpu" else dtype
+
 
 @frozen(repr=False)
 class Timings:
@@ -60,7 +97,45 @@ class Timings:
         return f"<Timings of {self._summary()}>"
 
     def __str__(self) -> str:
-        return "\n".join(self._lines())
+        return self.to_text()
+
+    @property
+    def by_operator(self) -> tuple[Total, ...]:
+        """The costliest first. A fused launch counts for its main step."""
+        return self._totals(operator_of, operator_of)
+
+    @property
+    def by_line(self) -> tuple[Total, ...]:
+        """Likewise. A helper's line counts apart for each line that calls the helper."""
+        return self._totals(lines_of, source_of)
+
+    def _totals(
+        self, key: Callable[[Launch], Hashable], name: Callable[[Launch], str]
+    ) -> tuple[Total, ...]:
+        costs = (Cost(each.launch, each.seconds, n) for n, each in enumerate(self.launches))
+        return tuple(
+            Total(name(group[0].launch), seconds, share, tuple(each.number for each in group))
+            for group, seconds, share in sums(costs, key)
+        )
+
+    def to_text(self, *, full: bool = False) -> str:
+        """Unless `full`, the repeats of a layer share their rows."""
+        best = [each.best_seconds for each in self.launches]
+        return times_text(self.plan, self._summary(), self._times(), best, full)
+
+    def to_html(self, *, full: bool = False) -> str:
+        """One page that needs no network: the plan with its times, the costliest first."""
+        return plan_page(self.plan, None, full, self._times())
+
+    def _repr_html_(self) -> str:
+        return for_notebook(self.plan, self._times())
+
+    def _times(self) -> Times:
+        costs = [
+            Cost(each.launch, each.seconds, number, each.utilization)
+            for number, each in enumerate(self.launches)
+        ]
+        return Times(self.seconds, costs, method_of(self.launches, self.repeats))
 
     def _summary(self) -> str:
         plan = self.plan
@@ -68,27 +143,6 @@ class Timings:
             f"{plan.operator} on {plan.platform} ({plan.device}, fuse={plan.fuse}): "
             f"{self.seconds * 1e6:,.1f} us a run, the median of {counted(self.repeats, 'repeat')}"
         )
-
-    def _lines(self) -> Iterator[str]:
-        yield self._summary()
-        if not self.launches:
-            return
-        total = sum(timing.seconds for timing in self.launches) or math.nan
-        table = [("launch", "median us", "best us", "share", "moved", "GB/s")]
-        table += [
-            (
-                str(index),
-                f"{timing.seconds * 1e6:,.1f}",
-                f"{timing.best_seconds * 1e6:,.1f}",
-                f"{timing.seconds / total:.0%}",
-                bytes_text(timing.launch.bytes_moved),
-                f"{timing.bandwidth / 1e9:,.2f}",
-            )
-            for index, timing in enumerate(self.launches)
-        ]
-        widths = [max(map(len, column)) for column in zip(*table)]
-        for cells, name in zip(table, ["steps", *map(_name, self.plan.launches)]):
-            yield "  ".join([*map(str.rjust, cells, widths), name])
 
     def to_chrome_trace(self) -> str:
         """JSON for Perfetto or chrome://tracing, with an event for each launch of each repeat."""
@@ -107,6 +161,18 @@ class Timings:
         return json.dumps(document, allow_nan=False)
 
 
+def method_of(launches: Sequence[LaunchTiming], repeats: int) -> str:
+    """How the times were taken, and the limits that they are set against."""
+    found: dict[str, None] = {}
+    for each in launches:
+        device, dtype = each._device, each.launch.operations and each._arithmetic
+        found[f"{limits.bandwidth(device) / 1e9:,.1f} GB/s from memory (its bandwidth)"] = None
+        if dtype:
+            found[f"{limits.peak(device, dtype) / 1e9:,.0f} GFLOP/s in {dtype} (its peak)"] = None
+    reaches = f" This machine reaches {' and '.join(found)}." * bool(found)
+    return f"Times are medians of {counted(repeats, 'repeat')}.{reaches}"
+
+
 def _event(index: int, repeat: int, launch: Launch, span: Span) -> dict[str, Any]:
     # In whole nanoseconds: a viewer drops an event that overlaps the next by a rounding error.
     start, end = round(span.start * 1e9), round((span.start + span.duration) * 1e9)
@@ -115,7 +181,7 @@ def _event(index: int, repeat: int, launch: Launch, span: Span) -> dict[str, Any
         "pid": 1,
         "tid": 1,
         "cat": "launch",
-        "name": f"{index}: {_name(launch)}",
+        "name": f"{index}: {steps_named(launch)}",
         "ts": start / 1000,
         "dur": (end - start) / 1000,
         "args": {
@@ -123,13 +189,6 @@ def _event(index: int, repeat: int, launch: Launch, span: Span) -> dict[str, Any
             "repeat": repeat,
             "bytes_moved": launch.bytes_moved,
             "GB/s": launch.bytes_moved / (end - start) if end > start else None,
+            **({"origin": str(launch.origin)} if launch.origin else {}),
         },
     }
-
-
-def _name(launch: Launch) -> str:
-    steps = [step for step in launch.steps if step.op not in ("Contiguous", "ViewCopy")]
-    names = [f"{step.op}#{step.index}" for step in steps or launch.steps]
-    if len(names) > _MAX_NAMED_STEPS:
-        names[_MAX_NAMED_STEPS - 1 :] = [f"and {len(names) - _MAX_NAMED_STEPS + 1} more"]
-    return " ".join(names)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
+from aclnn.l0ops.calls import current_call, working_for
 from aclnn.l0ops.graph import CONSTANT, SCALAR, Composite, Leaf, Node, Value, postorder
 from aclnn.l0ops.movement import BROADCAST
 
@@ -72,5 +73,6 @@ def rewrite(
     """`results`, with `replace` applied to each step between `boundary` and them, in order."""
     new: dict[Value, Value] = {}
     for step in steps_between(results, boundary):
-        new.update(zip(step.outputs, replace(_copy(step, new), step)))
+        with working_for(step.call or current_call.get()):
+            new.update(zip(step.outputs, replace(_copy(step, new), step)))
     return [new.get(result, result) for result in results]

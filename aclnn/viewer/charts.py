@@ -1,4 +1,4 @@
-"""Two charts over the launches: the bytes that each moves, and the workspace's buffers.
+"""Two charts over the launches: what each costs, and the workspace's buffers.
 
 They are boxes placed in percentages, so they take any width and their text keeps its size.
 """
@@ -6,44 +6,51 @@ They are boxes placed in percentages, so they take any width and their text keep
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import median
 
-from aclnn.planner.plan import Buffer, PlanRecord
+from aclnn.planner.plan import Buffer, Launch, PlanRecord
+from aclnn.viewer.costs import Cost
+from aclnn.viewer.listing import Listing
 from aclnn.viewer.markup import Content, Markup, tag
-from aclnn.viewer.units import bytes_text, counted
+from aclnn.viewer.units import bytes_text, counted, seconds_text
 
 _MAX_TICKS = 16
 
 
-def traffic_chart(plan: PlanRecord, prefix: str, plans: Sequence[PlanRecord]) -> Content:
-    if not plan.launches:
+def cost_chart(
+    costs: Sequence[Cost], plans: Sequence[PlanRecord], hue: Callable[[Launch], str], *, timed: bool
+) -> Content:
+    if not costs:
         return tag("p.quiet", "Nothing is launched.")
-    top = max(launch.bytes_moved for launch in plan.launches) or 1
-    count = _columns(plan, plans)
+    text = seconds_text if timed else lambda amount: bytes_text(int(amount))
+    top = max(each.amount for each in costs) or 1
+    count = _columns(len(costs), plans)
     bars = []
-    for index, launch in enumerate(plan.launches):
-        ops = " ".join(dict.fromkeys(step.op for step in launch.steps))
+    for index, (launch, amount, _, _, anchor) in enumerate(costs):
+        exact = text(amount) if timed else counted(launch.bytes_moved, "byte")
+        what = launch.origin or " ".join(dict.fromkeys(step.op for step in launch.steps))
         bars.append(
             tag(
-                "a.bar",
-                tag("span", bytes_text(launch.bytes_moved)),
-                href=f"#{prefix}launch{index}",
-                title=f"Launch {index}: {counted(launch.bytes_moved, 'byte')}\n{ops}",
-                style=_box(index / count, 1 / count, 0, launch.bytes_moved / top),
+                f"a.bar.{hue(launch)}",
+                tag("span", text(amount)),
+                href=f"#{anchor}",
+                title=f"Launch {index}: {exact}\n{what}",
+                style=_box(index / count, 1 / count, 0, amount / top),
             )
         )
-    return _chart(top, 64, bars, len(plan.launches), count)
+    return _chart(text(top), 96 if timed else 64, bars, len(costs), count)
 
 
-def workspace_chart(plan: PlanRecord, prefix: str, plans: Sequence[PlanRecord]) -> Content:
+def workspace_chart(listing: Listing, prefix: str, plans: Sequence[PlanRecord]) -> Content:
+    plan = listing.plan
     if not plan.buffers:
         return tag("p.quiet", "No workspace: no temporary is stored.")
     # Workspaces of like size share a scale. One that the other dwarfs would be a line.
     tops = [_top(each) for each in plans if each.buffers]
     alike = [each for each in plans if each.buffers] if max(tops) <= 4 * min(tops) else [plan]
     top = max(map(_top, alike))
-    count = _columns(plan, plans)
+    count = _columns(len(plan.launches), plans)
     dtypes = {each.name: each.dtype.short for step in plan.steps for each in step.outputs}
     boxes = []
     for buffer in plan.buffers:
@@ -53,25 +60,25 @@ def workspace_chart(plan: PlanRecord, prefix: str, plans: Sequence[PlanRecord]) 
         boxes.append(
             tag(
                 f"a.buffer.{dtypes.get(name, '')}.{'wordy' * (len(name) > 5)}",
-                tag("span", name, " ", tag("i", bytes_text(buffer.size))),
-                href=f"#{prefix}launch{first}",
-                title=_describe(buffer),
+                tag("span", listing.translated(name), " ", tag("i", bytes_text(buffer.size))),
+                href=f"#{prefix}launch{listing.stand_ins[first]}",
+                title=listing.translated(_describe(buffer)),
                 style=_box(*place),
             )
         )
     # Tall enough to label a typical buffer, within reason.
     typical = min(median(one.size for one in each.buffers) for each in alike)
-    height = min(max(round(24 * top / (typical or 1)), 64), 300)
-    return _chart(top, height, boxes, len(plan.launches), count)
+    height = min(max(round(24 * top / (typical or 1)), 64), 300 if count <= 64 else 96)
+    return _chart(bytes_text(top), height, boxes, len(plan.launches), count)
 
 
 def _top(plan: PlanRecord) -> int:
     return max(buffer.offset + buffer.size for buffer in plan.buffers) or 1
 
 
-def _columns(plan: PlanRecord, plans: Sequence[PlanRecord]) -> int:
+def _columns(launches: int, plans: Sequence[PlanRecord]) -> int:
     """Short plans share a width for each launch, so that fewer launches look fewer."""
-    return max(len(plan.launches), min(_MAX_TICKS, max(len(each.launches) for each in plans)))
+    return max(launches, min(_MAX_TICKS, max((len(each.launches) for each in plans), default=0)))
 
 
 def _describe(buffer: Buffer) -> str:
@@ -84,7 +91,7 @@ def _box(left: float, width: float, bottom: float, height: float) -> str:
     return f"left:{left:.3%};width:{width:.3%};bottom:{bottom:.3%};height:{height:.3%}"
 
 
-def _chart(top: int, height: int, boxes: Content, launches: int, columns: int) -> Markup:
+def _chart(top: str, height: int, boxes: Content, launches: int, columns: int) -> Markup:
     spacings = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
     spacing = next(each for each in spacings if each * _MAX_TICKS >= launches)
     ticks = [
@@ -93,7 +100,7 @@ def _chart(top: int, height: int, boxes: Content, launches: int, columns: int) -
     ]
     return tag(
         "figure",
-        tag("div.scale", tag("span", bytes_text(top)), tag("span", "0")),
+        tag("div.scale", tag("span", top), tag("span", "0")),
         tag("div.plot", boxes, style=f"height:{height}px"),
         tag("div.axis", "launch"),
         tag("div.ticks", ticks),

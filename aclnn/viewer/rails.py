@@ -13,7 +13,7 @@ import numpy as np
 
 from aclnn.dtypes import DType
 from aclnn.viewer.markup import Markup, tag
-from aclnn.viewer.rows import Origin, Row
+from aclnn.viewer.rows import Maker, Row
 
 MAX_LANES = 8
 _PITCH = 14  # pixels between lanes
@@ -34,7 +34,7 @@ class Rails:
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self._ends, self._cut = _choose_edges(rows)
-        self._tracks: dict[Origin, _Track] = {}
+        self._tracks: dict[Maker, _Track] = {}
         self._lanes = 1
 
     @property
@@ -51,8 +51,8 @@ class Rails:
         return tag("svg", self._passing(), aria_hidden="true")
 
     def beside(self, row: Row) -> Markup:
-        origins = row.edges
-        arriving = [self._tracks[origin] for origin in origins if origin in self._tracks]
+        makers = row.edges
+        arriving = [self._tracks[maker] for maker in makers if maker in self._tracks]
         self._tracks = {key: each for key, each in self._tracks.items() if each.end > row.number}
         parts = self._passing()
         ending = [track.lane for track in arriving if track.end == row.number]
@@ -61,19 +61,19 @@ class Rails:
         stubs = ""
         touched = {node, *(track.lane for track in arriving)}
         crossed = {track.lane for track in self._tracks.values()}
-        if len(arriving) < len(origins):
+        if len(arriving) < len(makers):
             stubs += f"M{_x(node) + 10} {_MIDDLE - 10}l-10 10"
 
         lane: int | None = node
         for position, output in enumerate(row.outputs):
-            origin = Origin(row.number, position)
-            if origin in self._ends:
+            maker = Maker(row.number, position)
+            if maker in self._ends:
                 lane = self._free_lane() if lane is None else lane
-                self._tracks[origin] = _Track(lane, self._ends[origin], output.dtype)
+                self._tracks[maker] = _Track(lane, self._ends[maker], output.dtype)
                 lines.append((output.dtype, _departure(node, lane)))
                 touched.add(lane)
                 lane = None
-            if origin in self._cut:
+            if maker in self._cut:
                 stubs += f"M{_x(node)} {_MIDDLE}l10 10"
 
         # A lane that an edge only crosses gets a gap, or it would seem to join.
@@ -99,19 +99,19 @@ class Rails:
         return lane
 
 
-def _choose_edges(rows: Sequence[Row]) -> tuple[dict[Origin, int], set[Origin]]:
+def _choose_edges(rows: Sequence[Row]) -> tuple[dict[Maker, int], set[Maker]]:
     """The shortest edges that fit. Returns each value's last row, and the values that lose some."""
     edges = {(row.number - each.row, each) for row in rows for each in row.edges}
     load = np.zeros(len(rows), np.uint8)  # the lanes in use below each row
-    ends: dict[Origin, int] = {}
+    ends: dict[Maker, int] = {}
     cut = set()
-    for length, origin in sorted(edges):
-        stretch = load[ends.get(origin, origin.row) : origin.row + length]
+    for length, maker in sorted(edges):
+        stretch = load[ends.get(maker, maker.row) : maker.row + length]
         if stretch.max() < MAX_LANES:
             stretch += 1
-            ends[origin] = origin.row + length
+            ends[maker] = maker.row + length
         else:
-            cut.add(origin)
+            cut.add(maker)
     return ends, cut
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from aclnn.planner.plan import Operand, PlanRecord, Step
+from aclnn.viewer.folding import working_steps
+from aclnn.viewer.listing import Listing
 
 # A step with more operands spells them in its first row only. It may be in hundreds of launches.
 MAX_REPEATED_OPERANDS = 64
 
 
-class Origin(NamedTuple):
+class Maker(NamedTuple):
     """Where an operand is made: a row's number, and a position among its step's outputs."""
 
     row: int
@@ -25,8 +27,8 @@ class Row(NamedTuple):
     launch: int
     idle: bool  # no launch does it, so it stands beside the one that it serves
     earlier: int | None  # the last launch before this one that has it too
-    origins: tuple[Origin | None, ...]  # of its inputs. None for an argument or a number
-    continues: Origin | None  # its earlier row, if that only began the work
+    makers: tuple[Maker | None, ...]  # of its inputs. None for an argument or a number
+    continues: Maker | None  # its earlier row, if that only began the work
     abridged: bool  # its operands are left out
 
     @property
@@ -35,43 +37,62 @@ class Row(NamedTuple):
         return self.step.outputs[:1] if self.abridged else self.step.outputs
 
     @property
-    def edges(self) -> list[Origin]:
-        return [each for each in dict.fromkeys((self.continues, *self.origins)) if each is not None]
+    def history(self) -> str:
+        """Of one that has an `earlier` launch."""
+        return f"{'begun' if self.continues else 'also'} in launch {self.earlier}"
+
+    @property
+    def edges(self) -> list[Maker]:
+        return [each for each in dict.fromkeys((self.continues, *self.makers)) if each is not None]
 
 
-def rows_of(plan: PlanRecord) -> list[Row]:
+def rows_of(listing: Listing) -> list[Row]:
+    plan = listing.plan
     working = {step.index for launch in plan.launches for step in launch.steps}
     rows: list[Row] = []
-    made: dict[str, Origin] = {}
+    made: dict[str, Maker] = {}
     latest: dict[int, Row] = {}
     read: set[int] = set()
-    for launch, indices in enumerate(_steps_by_launch(plan, working)):
-        for index in sorted(indices):
-            step = plan.steps[index]
+    drawn: dict[tuple[int, int], Row] = {}  # by launch and step
+
+    def note(step: Step, row: Row) -> None:
+        latest[step.index] = row
+        # An output may have the name of an input, and no step reads one.
+        made.update(
+            (operand.name, Maker(row.number, position))
+            for position, operand in enumerate(step.outputs[: len(row.outputs)])
+            if operand.is_intermediate
+        )
+
+    for launch, indices in enumerate(steps_by_launch(plan)):
+        if plan.launches and not listing.shows(launch):
+            # What a repeat makes comes from the rows that stand for it.
+            shown = listing.stand_ins[launch]
+            for own, other in zip(*(working_steps(plan.launches[n]) for n in (launch, shown))):
+                note(own, drawn[shown, other.index])
+            continue
+        for index in sorted(indices - listing.hidden):
+            step = listing.step(index)
             abridged = (
                 index in latest and len(step.inputs) + len(step.outputs) > MAX_REPEATED_OPERANDS
             )
-            origins = () if abridged else tuple(made.get(operand.name) for operand in step.inputs)
+            makers = () if abridged else tuple(made.get(operand.name) for operand in step.inputs)
             earlier = continues = None
             if (before := latest.get(index)) is not None:
                 earlier = before.launch
-                continues = None if before.number in read else Origin(before.number, 0)
+                continues = None if before.number in read else Maker(before.number, 0)
             idle = index not in working
-            row = Row(len(rows), step, launch, idle, earlier, origins, continues, abridged)
+            row = Row(len(rows), step, launch, idle, earlier, makers, continues, abridged)
             rows.append(row)
-            latest[index] = row
+            drawn[launch, index] = row
             read.update(edge.row for edge in row.edges)
-            # An output may have the name of an input, and no step reads one.
-            made.update(
-                (operand.name, Origin(row.number, position))
-                for position, operand in enumerate(row.outputs)
-                if operand.name.startswith("%")
-            )
+            note(step, row)
     return rows
 
 
-def _steps_by_launch(plan: PlanRecord, working: set[int]) -> list[set[int]]:
+def steps_by_launch(plan: PlanRecord) -> list[set[int]]:
     """An idle step joins the first launch that needs it, or else the last that it follows."""
+    working = {step.index for launch in plan.launches for step in launch.steps}
     groups = [{step.index for step in launch.steps} for launch in plan.launches] or [set()]
     maker = {operand.name: step.index for step in plan.steps for operand in step.outputs}
 

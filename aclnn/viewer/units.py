@@ -16,3 +16,11 @@ def bytes_text(count: int) -> str:
 def counted(count: int, singular: str, plural: str | None = None) -> str:
     """`1 launch`, `2 launches`."""
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
+def seconds_text(seconds: float) -> str:
+    """`1.52 ms`."""
+    for unit, scale in (("us", 1e6), ("ms", 1e3)):
+        if seconds * scale < 999.5:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds:,.2f} s"

@@ -61,7 +61,7 @@ def test_each_executor_keeps_what_its_phase_one_saw():
     assert np.concatenate(outs).tolist() == [2, 3, 4]
     scaled.run(None, executors[1].rebind(x=outs[0], out=outs[0]))
     assert outs[0].tolist() == [6]
-    assert "Mul(%0, 4.0)" in str(executors[2].plan)
+    assert "Mul(x, 4.0)" in str(executors[2].plan)
 
 
 def test_the_backward_pass_differentiates_what_the_forward_pass_recorded():

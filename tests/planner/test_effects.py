@@ -16,7 +16,7 @@ from aclnn.kernels.ir.loops import Access
 from aclnn.planner import pipeline
 from aclnn.planner.effects import Effects, find_clobbered
 from aclnn.planner.packing import pack
-from aclnn.planner.program import Group, LoopProgram
+from aclnn.planner.program import Group, Lead, LoopProgram
 from aclnn.planner.request import Overlap
 from tests.support.calling import assert_near, noise, place, read
 
@@ -202,7 +202,9 @@ def copying(source, destination, *, backwards=False):
     builder = NestBuilder()
     load = Access(source, FLOAT32, 8, (-1,)) if backwards else Access(source, FLOAT32, 0, (1,))
     builder.store(Access(destination, FLOAT32, 0, (1,)), builder.load(load))
-    return Group(builder.finish((9,), 0), frozenset({destination}), 0)
+    return Group(
+        builder.finish((9,), 0), frozenset({destination}), 0, Lead(False, False, 9, 1, destination)
+    )
 
 
 def launched(*groups):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import aclnn
-from aclnn.runtime import profiling
+from aclnn.runtime import clocks, limits
 from tests import standin
 from tests.support.calling import assert_near, assert_same_bits, noise, place, read
 from tests.support.cuda import captured, new_stream
@@ -20,6 +20,9 @@ X = noise((6, 50))
 def chain(x):
     """Unfused, it is three launches."""
     return (x + x) * x - x
+
+
+LINE = f"test_profiling.py:{chain._function.__code__.co_firstlineno + 3}"
 
 
 def expected(x):
@@ -52,15 +55,29 @@ def test_the_table_and_the_trace_report_what_the_clock_read(monkeypatch):
     # Microseconds before and within each timed pass: a warm-up, then a whole run and its launches.
     passes = [[9, 9, 9], [7], [1, 2, 6], [5], [1, 4, 6], [90], [80, 3, 6]]
     ticks = itertools.accumulate(1000 * each for taken in passes for each in (500, *taken))
-    monkeypatch.setattr(profiling, "time", SimpleNamespace(perf_counter_ns=ticks.__next__))
+    monkeypatch.setattr(clocks, "time", SimpleNamespace(perf_counter_ns=ticks.__next__))
     timings = aclnn.profile(planned("cpu")[0], repeats=3)
     assert timings.launches[1].bandwidth == pytest.approx(3 * X.nbytes / 3e-6)
+    monkeypatch.setattr(limits, "bandwidth", lambda device: 4.8e9)
+    assert timings.by_operator[0] == ("sub", pytest.approx(6e-6), pytest.approx(0.6), (2,))
+    assert timings.by_line == ((LINE, pytest.approx(10e-6), 1, (0, 1, 2)),)
     assert str(timings).splitlines() == [
         "chain on native (cpu, fuse=False): 7.0 us a run, the median of 3 repeats",
-        "launch  median us  best us  share     moved  GB/s  steps",
-        "     0        1.0      1.0    10%  2.34 KiB  2.40  Add#1",
-        "     1        3.0      2.0    30%  3.52 KiB  1.20  Mul#2",
-        "     2        6.0      6.0    60%  3.52 KiB  0.60  Sub#3",
+        "launch  median us  best us  share     moved  GB/s           reaches  main step",
+        f"     0        1.0      1.0    10%  2.34 KiB  2.40  50% of bandwidth  add  {LINE}",
+        f"     1        3.0      2.0    30%  3.52 KiB  1.20  25% of bandwidth  mul  {LINE}",
+        f"     2        6.0      6.0    60%  3.52 KiB  0.60  12% of bandwidth  sub  {LINE}",
+        "",
+        "total us  share  launches  source line",
+        f"    10.0   100%         3  {LINE}  return (x + x) * x - x",
+        "",
+        "total us  share  launches  operator",
+        "     6.0    60%         1  sub",
+        "     3.0    30%         1  mul",
+        "     1.0    10%         1  add",
+        "",
+        "Times are medians of 3 repeats. "
+        "This machine reaches 4.8 GB/s from memory (its bandwidth).",
     ]
     trace = json.loads(timings.to_chrome_trace())
     events = [event for event in trace["traceEvents"] if event["ph"] == "X"]
@@ -68,6 +85,7 @@ def test_the_table_and_the_trace_report_what_the_clock_read(monkeypatch):
     assert [event["name"] for event in events] == ["0: Add#1", "1: Mul#2", "2: Sub#3"] * 3
     assert [event["dur"] for event in events] == [1, 2, 6, 1, 4, 6, 80, 3, 6]
     assert [event["ts"] for event in events] == [0, 1, 3, 9, 10, 14, 20, 100, 103]
+    assert events[1]["args"].pop("origin") == f"mul in chain at {LINE}"
     assert events[1]["args"] == {"launch": 1, "repeat": 0, "bytes_moved": 3600, "GB/s": 1.8}
 
 
@@ -102,7 +120,7 @@ def test_ctrl_c_gives_back_an_input_that_was_overwritten(monkeypatch):
     def interrupt(self):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(profiling._HostClock, "intervals", interrupt)
+    monkeypatch.setattr(clocks._HostClock, "intervals", interrupt)
     x = X.copy()
     with pytest.raises(KeyboardInterrupt):
         aclnn.profile(chain.get_workspace_size(x, out=x)[1])

@@ -17,9 +17,11 @@ from aclnn.viewer.units import bytes_text
 
 TAGS = (
     "html head meta title style body section div article details summary figure pre code "
-    "h1 h2 h3 p a b i span small svg path circle"
+    "h1 h2 h3 p a b i span small svg path circle table tr th td"
 )
-ATTRIBUTES = "class id href title style lang charset name content http-equiv aria-hidden d cx cy r"
+ATTRIBUTES = (
+    "class id href title style lang charset name content http-equiv aria-hidden d cx cy r open"
+)
 
 
 def parse(text):
@@ -87,7 +89,7 @@ PLANS = {
 @pytest.fixture(scope="module", params=PLANS)
 def drawn(request):
     plan = PLANS[request.param]()
-    return plan, parse(plan.to_html())
+    return plan, parse(plan.to_html(full=True))
 
 
 def assert_inert(root):

@@ -16,6 +16,7 @@ from aclnn.api import parameters
 from aclnn.api.backward import Backward
 from aclnn.api.base import BaseOperator, Stops
 from aclnn.api.parameters import layout_of
+from aclnn.api.sites import Site
 from aclnn.errors import invalid
 from aclnn.layout import Layout
 from aclnn.lru import LruCache
@@ -114,7 +115,7 @@ class Pinned(BaseOperator):
             raise NotImplementedError(f"{self.name} cannot be traced: {error}") from error
 
     def _resolve(
-        self, arguments: Sequence[Any], profile: Profile
+        self, arguments: Sequence[Any], profile: Profile, sites: list[Site] | None = None
     ) -> tuple[BaseOperator, Sequence[Any]]:
         outline = self._outline(arguments)
         meaning = self._meanings.get(outline)
