@@ -930,7 +930,7 @@ class _Logit(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """log(p / (1 - p)), where p is `input` kept within [eps, 1 - eps]. C's negative is None."""
+        """log(p / (1 - p)) for p = clamp(input, eps, 1 - eps). A negative `eps` counts as None."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -1118,7 +1118,7 @@ class _Hardsigmoid(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """clamp(input / 6 + 1 / 2, 0, 1). Integers truncate."""
+        """clamp(input / 6 + 1 / 2, 0, 1). Integer results are truncated."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -1601,7 +1601,7 @@ class _Maximum(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """The maximum of `input` and `other`. NaN wins, and a tie shares the gradient."""
+        """The maximum of `input` and `other`. NaN propagates, and a tie shares the gradient."""
     def get_workspace_size(
         self,
         input: Tensor | float,
@@ -1625,7 +1625,7 @@ class _Minimum(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """The minimum of `input` and `other`. NaN wins, and a tie shares the gradient."""
+        """The minimum of `input` and `other`. NaN propagates, and a tie shares the gradient."""
     def get_workspace_size(
         self,
         input: Tensor | float,
@@ -1703,7 +1703,7 @@ class _Addcmul(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """input + value * tensor1 * tensor2. Integers truncate `value`."""
+        """input + value * tensor1 * tensor2. For integer tensors, `value` is truncated."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -1820,7 +1820,7 @@ class _FlashAttentionScore(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """softmax(scale * (query @ key.T + pse)) @ value, after the statistics for its backward.
+        """softmax(scale * (query @ key.T + pse)) @ value, and statistics for the backward pass.
 
         True in `atten_mask` hides a key. `scale` defaults to 1 / sqrt(D)."""
     def get_workspace_size(
@@ -2064,8 +2064,7 @@ class _InplaceScatterUpdate(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """Each `updates[b]` overwrites the run of `out[b]` that starts at `indices[b]` along
-        `axis`.
+        """Writes each `updates[b]` into `out[b]`, starting at `indices[b]` along `axis`.
 
         A run that would leave `out` is not written, and is an error when it runs."""
     def get_workspace_size(
@@ -2547,8 +2546,8 @@ class _NllLoss(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Minus each target's score in [C], [N, C] or [N, C, ...], and the sum of the targets'
-        weights.
+        """The negative log likelihood of [C], [N, C] or [N, C, ...], and the targets' total
+        weight.
 
         A mean divides by that sum."""
     def get_workspace_size(
@@ -2722,7 +2721,7 @@ class _SmoothL1Loss(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """As `l1_loss` less `beta` / 2, but a parabola within `beta` of the target."""
+        """abs(input - target) - beta / 2, but quadratic within `beta` of the target."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -3117,8 +3116,7 @@ class _Gather(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """For each element of `index`, the one of `input` that has it as its coordinate along
-        `dim`."""
+        """The elements of `input` that `index` selects along `dim`, as in `torch.gather`."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -3196,7 +3194,7 @@ class _OneHot(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """A new `axis` of classes, with `on_value` at the one that `input` names."""
+        """Adds an `axis` of classes, with `on_value` at the class in `input`."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -3224,7 +3222,8 @@ class _ConstantPadNd(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """`pad` is (before, after) from the last axis back. A negative entry crops."""
+        """Pads with `value`. `pad` has (before, after) pairs, last axis first. Negative ones
+        crop."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -3249,7 +3248,7 @@ class _FloorDivide(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """input // other. An integer divided by a tensor's 0 gives 0."""
+        """input // other, rounded down."""
     def get_workspace_size(
         self,
         input: Tensor | float,
@@ -3273,8 +3272,7 @@ class _Remainder(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """input % other, which has the sign of `other`. An integer stays as it is by a tensor's
-        0."""
+        """input % other, which has the sign of `other`."""
     def get_workspace_size(
         self,
         input: Tensor | float,
@@ -3562,7 +3560,7 @@ class _Reshape(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """A copy of `input` in another shape, of which one extent may be -1."""
+        """A copy of `input` in another shape, in which one size may be -1."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -3826,7 +3824,7 @@ class _Arange(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """start, start + step and so on, short of `end`. Without that, it counts from 0 to
+        """start, start + step and so on, stopping before `end`. With no `end`, from 0 to
         `start`."""
     def get_workspace_size(
         self,
@@ -3902,7 +3900,7 @@ class _Roll(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """`input` shifted round along `dims`, or as one vector if there are none."""
+        """`input` shifted circularly along `dims`, or as one flat vector if `dims` is empty."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -3927,8 +3925,7 @@ class _Repeat(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """Copies of `input` side by side, so many along each axis. More entries add axes in
-        front."""
+        """`input` tiled `repeats` times along each axis. Extra entries add leading axes."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -3954,7 +3951,7 @@ class _RepeatInterleave(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """Each slice along `dim`, or else each element, `repeats` times in a row."""
+        """Repeats each slice along `dim`, or without `dim` each element, `repeats` times."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -4437,7 +4434,7 @@ class _AvgPool2D(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """The average of each window. No `stride` means the kernel, and no override its cells."""
+        """The average of each window. `stride` defaults to `kernel_size`."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -4474,7 +4471,7 @@ class _AvgPool2DBackward(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """The gradient of `avg_pool2d`. `input` gives only its shape."""
+        """The gradient of `avg_pool2d`. Only the shape of `input` is used."""
     def get_workspace_size(
         self,
         grad_out: Tensor,
@@ -4509,7 +4506,7 @@ class _MaxPool2D(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """The maximum of each window. NaN wins, and padding never does."""
+        """The maximum of each window, ignoring padding. NaN propagates."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -4565,7 +4562,7 @@ class _MaxPool2DWithIndices(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """As `max_pool2d`, and where each maximum lies, counted through its map."""
+        """As `max_pool2d`, with the flat index of each maximum in its plane."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -4600,7 +4597,7 @@ class _MaxPool2DWithIndicesBackward(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """The gradient of `max_pool2d_with_indices`. `input` gives only its shape."""
+        """The gradient of `max_pool2d_with_indices`. Only the shape of `input` is used."""
     def get_workspace_size(
         self,
         grad_out: Tensor,
@@ -4630,7 +4627,7 @@ class _AdaptiveMaxPool2D(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The maxima of the windows of `adaptive_avg_pool2d`, and where each lies in its map."""
+        """The maxima of the windows of `adaptive_avg_pool2d`, and their flat indices."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -4656,7 +4653,7 @@ class _AdaptiveMaxPool2DBackward(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """The gradient of `adaptive_max_pool2d`. `input` gives only its shape."""
+        """The gradient of `adaptive_max_pool2d`. Only the shape of `input` is used."""
     def get_workspace_size(
         self,
         grad_out: Tensor,
@@ -4945,8 +4942,7 @@ class _AscendQuant(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """round(input * scale + offset), saturated, with a scale for all or for each along
-        `axis`.
+        """round(input * scale + offset), saturated, per tensor or per channel along `axis`.
 
         With a `dtype` of int32 the codes are int4, eight to an element of the last axis."""
     def get_workspace_size(
@@ -4979,7 +4975,7 @@ class _QuantizeLinear(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """round(input / scales + zero_points), saturated, with one of each for all or along
+        """round(input / scales + zero_points), saturated, per tensor or per channel along
         `axis`."""
     def get_workspace_size(
         self,
@@ -5006,7 +5002,7 @@ class _ConvertWeightToInt4Pack(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """Integers in [-8, 7] as int32 that hold eight each, along the last axis."""
+        """Packs integers in [-8, 7] along the last axis, eight to each int32."""
     def get_workspace_size(
         self,
         weight: Tensor,
@@ -5348,7 +5344,7 @@ class _Selu(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """`elu` with the self-normalising `alpha` and `scale`. Integers truncate."""
+        """`elu` with the self-normalising `alpha` and `scale`. Integer results are truncated."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -5647,7 +5643,7 @@ class _Hardtanh(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """`input` kept within the bounds, which integers truncate."""
+        """`input` clamped to the bounds, which are truncated for integer input."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -5701,7 +5697,8 @@ class _Threshold(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """`input` above `threshold`, and otherwise `value`. Integers truncate both numbers."""
+        """`input` above `threshold`, and otherwise `value`. Both are truncated for integer
+        input."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -5814,7 +5811,7 @@ class _Amax(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """The maximum over `dims`, or over all axes. NaN wins."""
+        """The maximum over `dims`, or over all axes. NaN propagates."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -5840,7 +5837,7 @@ class _Amin(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """The minimum over `dim`, or over all axes. NaN wins."""
+        """The minimum over `dim`, or over all axes. NaN propagates."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -5947,7 +5944,7 @@ class _Argmax(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """The first place of the maximum along `dim`, or in the flattened tensor. NaN wins."""
+        """The index of the first maximum or NaN along `dim`, or in the flattened tensor."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -5973,7 +5970,7 @@ class _Argmin(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """The first place of the minimum along `dim`, or in the flattened tensor. NaN wins."""
+        """The index of the first minimum or NaN along `dim`, or in the flattened tensor."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -5999,7 +5996,7 @@ class _MaxDim(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The maximum along `dim`, and its first place, which alone gets the gradient. NaN wins."""
+        """The maximum along `dim`, and its first index, which alone gets the gradient."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -6026,7 +6023,7 @@ class _MinDim(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The minimum along `dim`, and its first place, which alone gets the gradient. NaN wins."""
+        """The minimum along `dim`, and its first index, which alone gets the gradient."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -6542,8 +6539,7 @@ class _Sort(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The elements in order along `dim`, and where they were. It is stable whatever `stable`
-        is."""
+        """The elements sorted along `dim`, and their indices. The sort is always stable."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -6599,8 +6595,7 @@ class _Topk(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The `k` largest or smallest along `dim`, and where they were. They are always in
-        order."""
+        """The `k` largest or smallest elements along `dim`, always sorted, and their indices."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -6631,8 +6626,8 @@ class _Searchsorted(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """Where each element would go in its ascending row: before its equals, or `right` after
-        them.
+        """Where to insert each element in its sorted row: before equal ones, or after if
+        `right`.
 
         `sorted_sequence` is one row, or has a row for each of `input`. `sorter` puts it in
         order."""
@@ -6837,7 +6832,7 @@ class _UpsampleNearest1D(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """[N, C, L] resized, each cell taking the nearest one before it."""
+        """[N, C, L] resized by nearest-neighbour interpolation."""
     def get_workspace_size(
         self,
         input: Tensor,
@@ -6892,7 +6887,7 @@ class _UpsampleNearest2D(Operator):
         platform: Platform = None,
         fuse: bool | None = None,
     ) -> Tensor:
-        """[N, C, H, W] resized, each cell taking the nearest one before it."""
+        """[N, C, H, W] resized by nearest-neighbour interpolation."""
     def get_workspace_size(
         self,
         input: Tensor,

@@ -10,9 +10,12 @@ from aclnn.api.parameters import KINDS
 from aclnn.platform.declarations import DECLARATIONS
 
 DOCS = Path(__file__).parent.parent / "docs"
-MARK = "<!-- `make derived` writes the next table. -->\n\n"
+# A mark, which may name the modules of `aclnn.ops` that its table lists, and the table so far.
+TABLE = re.compile(
+    r"(<!-- `make derived` writes the next table(?:\.|, from: (.*)) -->\n)(?:\n(?:\|.*\n)+)?"
+)
 RELATIONS = {
-    None: "its own",
+    None: "own",
     checks.same: "same",
     checks.matching: "matching",
     checks.exact: "exact",
@@ -40,9 +43,11 @@ def spelled(parameter):
     return f"{parameter.name}={parameter.default!r}".replace("'", '"')
 
 
-def operator_rows():
-    yield "Python", "Parameters", "Gives", "ACLNN (`aclnn` + ...)", "Relation"
-    for name, operator in REGISTRY.items():
+def operator_rows(modules):
+    yield "Operator", "Parameters", "Result", "ACLNN names", "Dtype rule"
+    for name, operator in sorted(REGISTRY.items()):
+        if operator._definition.__module__.split(".")[2] not in modules.split():
+            continue
         _, *parameters = inspect.signature(operator._definition).parameters.values()
         names = ", ".join(each.removeprefix("aclnn") for each in operator.aclnn_names)
         relation = RELATIONS.get(operator._relation) or summary(operator._relation)
@@ -55,7 +60,7 @@ def operator_rows():
         )
 
 
-def option_rows():
+def option_rows(_):
     users = {}
     for name, declaration in DECLARATIONS.items():
         for option in declaration.options:
@@ -65,16 +70,18 @@ def option_rows():
         yield ", ".join(names), f"`{option.key}`", option.meaning.replace("*", "\\*")
 
 
-def with_table(page, rows):
-    heading, *rows = rows
-    lines = (f"| {' | '.join(row)} |\n" for row in (heading, ["---"] * len(heading), *rows))
-    before, _, after = (DOCS / page).read_text().partition(MARK)
-    return before + MARK + "".join(lines) + re.sub(r"\A(\|.*\n)*", "", after)
+def with_tables(page, rows_for):
+    def table(mark):
+        heading, *rows = rows_for(mark[2])
+        lines = (f"| {' | '.join(row)} |\n" for row in (heading, ["---"] * len(heading), *rows))
+        return f"{mark[1]}\n{''.join(lines)}"
+
+    return TABLE.sub(table, (DOCS / page).read_text())
 
 
 def pages():
-    tables = {"operators.md": operator_rows(), "profiles.md": option_rows()}
-    return {DOCS / page: with_table(page, rows) for page, rows in tables.items()}
+    tables = {"operators.md": operator_rows, "profiles.md": option_rows}
+    return {DOCS / page: with_tables(page, rows_for) for page, rows_for in tables.items()}
 
 
 if __name__ == "__main__":

@@ -28,7 +28,11 @@ unary("sigmoid", activation.sigmoid, ALL, floating, "1 / (1 + exp(-input)).", IN
 unary("relu", activation.relu, NUMBERS, same, "max(input, 0).")
 unary("silu", activation.silu, FLOATS, same, "input * sigmoid(input).", as_in_aten=False)
 unary(
-    "hardsigmoid", _hardsigmoid, NUMBERS, same, "clamp(input / 6 + 1 / 2, 0, 1). Integers truncate."
+    "hardsigmoid",
+    _hardsigmoid,
+    NUMBERS,
+    same,
+    "clamp(input / 6 + 1 / 2, 0, 1). Integer results are truncated.",
 )
 unary(
     "hardswish",

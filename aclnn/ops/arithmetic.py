@@ -138,7 +138,7 @@ _comparison("ge", pointwise.greater_equal, ">=")
 
 
 def _extreme(name: str, choose: Callable[[Value, Value], Value]) -> None:
-    doc = f"The {name} of `input` and `other`. NaN wins, and a tie shares the gradient."
+    doc = f"The {name} of `input` and `other`. NaN propagates, and a tie shares the gradient."
 
     @operator(name.capitalize(), dtypes=ALL, relation=castable, aten=name, name=name, doc=doc)
     def definition(call: Call, input: Operand, other: Operand, out: Output = REQUIRED) -> Tensor:
@@ -191,7 +191,7 @@ def addcmul(
     value: Number = 1,
     out: Output = REQUIRED,
 ) -> Tensor:
-    """input + value * tensor1 * tensor2. Integers truncate `value`."""
+    """input + value * tensor1 * tensor2. For integer tensors, `value` is truncated."""
     tensors = call.broadcast(input=input, tensor1=tensor1, tensor2=tensor2)
     return maths.addcmul(*tensors, value=value)
 

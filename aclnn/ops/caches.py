@@ -17,7 +17,7 @@ from aclnn.ops.limits import ALLOWS_EMPTY, check_not_empty
 def inplace_scatter_update(
     call: Call, out: Updated, indices: Auxiliary, updates: Tensor, axis: int = -2
 ) -> Tensor:
-    """Each `updates[b]` overwrites the run of `out[b]` that starts at `indices[b]` along `axis`.
+    """Writes each `updates[b]` into `out[b]`, starting at `indices[b]` along `axis`.
 
     A run that would leave `out` is not written, and is an error when it runs.
     """

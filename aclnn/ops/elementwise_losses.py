@@ -97,7 +97,7 @@ def smooth_l1_loss(
     beta: Number = 1.0,
     out: Output = REQUIRED,
 ) -> Tensor:
-    """As `l1_loss` less `beta` / 2, but a parabola within `beta` of the target."""
+    """abs(input - target) - beta / 2, but quadratic within `beta` of the target."""
     _check_beta(beta)
     return losses.smooth_l1.step(
         *_operands(call, reduction, input, target), reduction=reduction, beta=beta

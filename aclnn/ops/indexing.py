@@ -65,7 +65,7 @@ def embedding_dense_backward(
 
 @operator("Gather", dtypes=ALL, relation=same)
 def gather(call: Call, input: Tensor, dim: int, index: Auxiliary, out: Output = REQUIRED) -> Tensor:
-    """For each element of `index`, the one of `input` that has it as its coordinate along `dim`."""
+    """The elements of `input` that `index` selects along `dim`, as in `torch.gather`."""
     x, places, chosen = by_element(input, dim, index)
     check_size("index", index.shape, input.dtype)
     return reshape(take(x, chosen, places=places, argument="index"), index.shape)
@@ -100,7 +100,7 @@ def one_hot(
     axis: int = -1,
     out: Output = REQUIRED,
 ) -> Tensor:
-    """A new `axis` of classes, with `on_value` at the one that `input` names."""
+    """Adds an `axis` of classes, with `on_value` at the class in `input`."""
     if num_classes < 1:
         raise invalid(
             "num_classes", "must be at least 1, as no size may depend on data", num_classes
@@ -127,7 +127,7 @@ def one_hot(
 def constant_pad_nd(
     call: Call, input: Tensor, pad: Ints, value: Number = 0, out: Output = REQUIRED
 ) -> Tensor:
-    """`pad` is (before, after) from the last axis back. A negative entry crops."""
+    """Pads with `value`. `pad` has (before, after) pairs, last axis first. Negative ones crop."""
     if len(pad) % 2 or len(pad) > 2 * input.rank:
         rule = f"must have two entries for each padded axis, of the {input.rank} that `input` has"
         raise invalid("pad", rule, brief(list(pad)))

@@ -48,13 +48,13 @@ def _divided(call: Call, input: Operand, other: Operand) -> list[Value]:
     no_gradient="whose result is a whole number",
 )
 def floor_divide(call: Call, input: Operand, other: Operand, out: Output = REQUIRED) -> Tensor:
-    """input // other. An integer divided by a tensor's 0 gives 0."""
+    """input // other, rounded down."""
     return floor_div(*_divided(call, input, other))
 
 
 @operator("RemainderTensorTensor", "RemainderTensorScalar", dtypes=NUMBERS, relation=castable)
 def remainder(call: Call, input: Operand, other: Operand, out: Output = REQUIRED) -> Tensor:
-    """input % other, which has the sign of `other`. An integer stays as it is by a tensor's 0."""
+    """input % other, which has the sign of `other`."""
     return floor_mod(*_divided(call, input, other))
 
 

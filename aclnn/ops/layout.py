@@ -80,7 +80,7 @@ def permute(call: Call, input: Tensor, dims: Ints, out: Output = REQUIRED) -> Te
 
 @operator(dtypes=ALL, relation=same)
 def reshape(call: Call, input: Tensor, shape: Ints, out: Output = REQUIRED) -> Tensor:
-    """A copy of `input` in another shape, of which one extent may be -1."""
+    """A copy of `input` in another shape, in which one size may be -1."""
     check_size("shape", tuple(1 if extent == -1 else extent for extent in shape), input.dtype)
     known = math.prod(extent for extent in shape if extent != -1)
     resolved = shape

@@ -152,7 +152,7 @@ def nll_loss(
     out: Output = REQUIRED,
     total_weight: Output | None = None,
 ) -> tuple[Tensor, ...]:
-    """Minus each target's score in [C], [N, C] or [N, C, ...], and the sum of the targets' weights.
+    """The negative log likelihood of [C], [N, C] or [N, C, ...], and the targets' total weight.
 
     A mean divides by that sum.
     """

@@ -101,7 +101,7 @@ def round(call: Call, input: Tensor, decimals: int = 0, out: Output = REQUIRED) 
 
 @operator("Logit", dtypes=ALL, relation=floating)
 def logit(call: Call, input: Tensor, eps: Number | None = None, out: Output = REQUIRED) -> Tensor:
-    """log(p / (1 - p)), where p is `input` kept within [eps, 1 - eps]. C's negative is None."""
+    """log(p / (1 - p)) for p = clamp(input, eps, 1 - eps). A negative `eps` counts as None."""
     eps = None if eps is None or eps < 0 else eps
     return maths.logit(convert(input, call.working_dtype()), eps=eps)
 

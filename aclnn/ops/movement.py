@@ -31,7 +31,7 @@ def arange(
     out: Output = REQUIRED,
     dtype: DType | None = None,
 ) -> Tensor:
-    """start, start + step and so on, short of `end`. Without that, it counts from 0 to `start`."""
+    """start, start + step and so on, stopping before `end`. With no `end`, from 0 to `start`."""
     start, end, step = map(plain, (0, start, step) if end is None else (start, end, step))
     is_whole = all(isinstance(each, int) for each in (start, end, step))
     dtype = dtype or out.dtype or (INT64 if is_whole else FLOAT32)
@@ -73,7 +73,7 @@ def flip(call: Call, input: Tensor, dims: Ints, out: Output = REQUIRED) -> Tenso
 def roll(
     call: Call, input: Tensor, shifts: Ints, dims: Ints = (), out: Output = REQUIRED
 ) -> Tensor:
-    """`input` shifted round along `dims`, or as one vector if there are none."""
+    """`input` shifted circularly along `dims`, or as one flat vector if `dims` is empty."""
     if len(shifts) != max(len(dims), 1):
         raise invalid(
             "shifts", "must have an entry for each of `dims`, or one", brief(list(shifts))
@@ -87,7 +87,7 @@ def roll(
 
 @operator("Repeat", dtypes=ALL, relation=same, aten="repeat")
 def repeat(call: Call, input: Tensor, repeats: Ints, out: Output = REQUIRED) -> Tensor:
-    """Copies of `input` side by side, so many along each axis. More entries add axes in front."""
+    """`input` tiled `repeats` times along each axis. Extra entries add leading axes."""
     if len(repeats) < input.rank:
         raise invalid("repeats", f"must have at least {input.rank} entries", brief(list(repeats)))
     check_least("repeats", repeats, 0)
@@ -105,7 +105,7 @@ def repeat_interleave(
     output_size: int | None = None,
     out: Output = REQUIRED,
 ) -> Tensor:
-    """Each slice along `dim`, or else each element, `repeats` times in a row."""
+    """Repeats each slice along `dim`, or without `dim` each element, `repeats` times."""
     x = reshape(input, (input.size,)) if dim is None or input.rank == 0 else input
     dim = axis("dim", dim or 0, x.rank)
     if isinstance(repeats, Tensor):

@@ -82,7 +82,7 @@ def avg_pool2d(
     cube_math_type: int | None = None,
     out: Output = REQUIRED,
 ) -> Tensor:
-    """The average of each window. No `stride` means the kernel, and no override its cells."""
+    """The average of each window. `stride` defaults to `kernel_size`."""
     return pooling.average_pool(
         _summands(call, input, cube_math_type),
         windows=_pool_windows(call, input, kernel_size, stride, padding, ceil_mode),
@@ -118,7 +118,7 @@ def avg_pool2d_backward(
     cube_math_type: int | None = None,
     out: Output = REQUIRED,
 ) -> Tensor:
-    """The gradient of `avg_pool2d`. `input` gives only its shape."""
+    """The gradient of `avg_pool2d`. Only the shape of `input` is used."""
     windows = _pool_windows(call, input, kernel_size, stride, padding, ceil_mode)
     extents = input.shape[-2:]
     pooled = (*input.shape[:-2], *window_counts(windows, extents))
@@ -144,7 +144,7 @@ def max_pool2d(
     ceil_mode: bool = False,
     out: Output = REQUIRED,
 ) -> Tensor:
-    """The maximum of each window. NaN wins, and padding never does."""
+    """The maximum of each window, ignoring padding. NaN propagates."""
     windows = _pool_windows(call, input, kernel_size, stride, padding, ceil_mode, dilation)
     return pooling.max_pool(input, windows=windows)
 
@@ -184,7 +184,7 @@ def max_pool2d_with_indices(
     out: Output = REQUIRED,
     indices: Output = REQUIRED,
 ) -> tuple[Tensor, Tensor]:
-    """As `max_pool2d`, and where each maximum lies, counted through its map."""
+    """As `max_pool2d`, with the flat index of each maximum in its plane."""
     windows = _pool_windows(call, input, kernel_size, stride, padding, ceil_mode, dilation)
     _check_maxima(input, out, indices)
     places = pooling.max_pool_indices(input, windows=windows)
@@ -210,7 +210,7 @@ def max_pool2d_with_indices_backward(
     ceil_mode: bool = False,
     out: Output = REQUIRED,
 ) -> Tensor:
-    """The gradient of `max_pool2d_with_indices`. `input` gives only its shape."""
+    """The gradient of `max_pool2d_with_indices`. Only the shape of `input` is used."""
     windows = _pool_windows(call, input, kernel_size, stride, padding, ceil_mode, dilation)
     pooled = (*input.shape[:-2], *window_counts(windows, input.shape[-2:]))
     check_shape("grad_out", grad_out, pooled, "that of the pool's result")
@@ -221,7 +221,7 @@ def max_pool2d_with_indices_backward(
 def adaptive_max_pool2d(
     call: Call, input: Tensor, output_size: Ints, out: Output = REQUIRED, indices: Output = REQUIRED
 ) -> tuple[Tensor, Tensor]:
-    """The maxima of the windows of `adaptive_avg_pool2d`, and where each lies in its map."""
+    """The maxima of the windows of `adaptive_avg_pool2d`, and their flat indices."""
     check_map("input", input)
     size = pair("output_size", output_size, 0)
     cells = (extent + 2 * count for extent, count in zip(input.shape[-2:], size))
@@ -234,7 +234,7 @@ def adaptive_max_pool2d(
 def adaptive_max_pool2d_backward(
     call: Call, grad_out: Tensor, input: Tensor, indices: Auxiliary, out: Output = REQUIRED
 ) -> Tensor:
-    """The gradient of `adaptive_max_pool2d`. `input` gives only its shape."""
+    """The gradient of `adaptive_max_pool2d`. Only the shape of `input` is used."""
     check_map("input", input)
     if grad_out.rank != input.rank or grad_out.shape[:-2] != input.shape[:-2]:
         rule = f"must match `input`, {list(input.shape)}, except in its last two axes"

@@ -131,7 +131,7 @@ def ascend_quant(
     axis: int = -1,
     out: Output = REQUIRED,
 ) -> Tensor:
-    """round(input * scale + offset), saturated, with a scale for all or for each along `axis`.
+    """round(input * scale + offset), saturated, per tensor or per channel along `axis`.
 
     With a `dtype` of int32 the codes are int4, eight to an element of the last axis.
     """
@@ -164,7 +164,7 @@ def quantize_linear(
     axis: int = -1,
     out: Output = REQUIRED,
 ) -> Tensor:
-    """round(input / scales + zero_points), saturated, with one of each for all or along `axis`."""
+    """round(input / scales + zero_points), saturated, per tensor or per channel along `axis`."""
     if dtype not in (INT8, UINT8, INT32):
         raise invalid("dtype", "must be int8 or uint8 or int32", dtype, Refusal.DTYPE)
     check_dtype("out", out.dtype, (dtype,), "which `dtype` asks for")
@@ -183,7 +183,7 @@ def quantize_linear(
     "ConvertWeightToINT4Pack", dtypes=(INT8, INT32), no_gradient="whose tensors hold integers"
 )
 def convert_weight_to_int4_pack(call: Call, weight: Tensor, out: Output = REQUIRED) -> Tensor:
-    """Integers in [-8, 7] as int32 that hold eight each, along the last axis."""
+    """Packs integers in [-8, 7] along the last axis, eight to each int32."""
     check_dtype("out", out.dtype, (INT32,), "which holds eight int4")
     check_least_rank("weight", weight, 1)
     _check_whole_words("weight", weight)

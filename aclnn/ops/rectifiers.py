@@ -69,7 +69,7 @@ unary(
     lambda x: rectifiers.elu(_as_float(x), **rectifiers.SELU),
     _SELU_DTYPES,
     same,
-    "`elu` with the self-normalising `alpha` and `scale`. Integers truncate.",
+    "`elu` with the self-normalising `alpha` and `scale`. Integer results are truncated.",
     as_in_aten=False,
 )
 
@@ -188,7 +188,7 @@ def log_sigmoid_backward(
 def hardtanh(
     call: Call, input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0, out: Output = REQUIRED
 ) -> Tensor:
-    """`input` kept within the bounds, which integers truncate."""
+    """`input` clamped to the bounds, which are truncated for integer input."""
     if min_val > max_val:
         raise invalid("min_val", f"must not be above `max_val`, {max_val}", min_val)
     dtype = input.dtype
@@ -217,7 +217,7 @@ def hardtanh_backward(
 def threshold(
     call: Call, input: Tensor, threshold: Number, value: Number, out: Output = REQUIRED
 ) -> Tensor:
-    """`input` above `threshold`, and otherwise `value`. Integers truncate both numbers."""
+    """`input` above `threshold`, and otherwise `value`. Both are truncated for integer input."""
     check_fits("threshold", threshold, call.dtype)
     check_fits("value", value, call.dtype)
     return rectifiers.replaced_up_to(input, threshold=threshold, value=value)

@@ -75,7 +75,7 @@ def mean(
 def amax(
     call: Call, input: Tensor, dims: Ints = (), keep_dims: bool = False, out: Output = REQUIRED
 ) -> Tensor:
-    """The maximum over `dims`, or over all axes. NaN wins."""
+    """The maximum over `dims`, or over all axes. NaN propagates."""
     dims = reduced_axes(input, dims, "dims")
     check_has_elements(input, dims)
     return shaped(reduction.reduce_max(input, dims=dims), dims, keep_dims)
@@ -85,7 +85,7 @@ def amax(
 def amin(
     call: Call, input: Tensor, dim: Ints = (), keepdim: bool = False, out: Output = REQUIRED
 ) -> Tensor:
-    """The minimum over `dim`, or over all axes. NaN wins."""
+    """The minimum over `dim`, or over all axes. NaN propagates."""
     dims = reduced_axes(input, dim)
     check_has_elements(input, dims)
     return shaped(reduction.reduce_min(input, dims=dims), dims, keepdim)
@@ -153,7 +153,7 @@ def _extreme(
 def argmax(
     call: Call, input: Tensor, dim: int | None = None, keepdim: bool = False, out: Output = REQUIRED
 ) -> Tensor:
-    """The first place of the maximum along `dim`, or in the flattened tensor. NaN wins."""
+    """The index of the first maximum or NaN along `dim`, or in the flattened tensor."""
     return _extreme(input, dim, keepdim, out, largest=True)[1]
 
 
@@ -161,7 +161,7 @@ def argmax(
 def argmin(
     call: Call, input: Tensor, dim: int | None = None, keepdim: bool = False, out: Output = REQUIRED
 ) -> Tensor:
-    """The first place of the minimum along `dim`, or in the flattened tensor. NaN wins."""
+    """The index of the first minimum or NaN along `dim`, or in the flattened tensor."""
     return _extreme(input, dim, keepdim, out, largest=False)[1]
 
 
@@ -174,7 +174,7 @@ def max_dim(
     values: Output = REQUIRED,
     indices: Output = REQUIRED,
 ) -> tuple[Tensor, ...]:
-    """The maximum along `dim`, and its first place, which alone gets the gradient. NaN wins."""
+    """The maximum along `dim`, and its first index, which alone gets the gradient."""
     check_dtype("values", values.dtype, (input.dtype,), "that of `input`")
     if input.dtype is INT64 and not call.option("exact_int64"):
         call.note(NoteKind.CAVEAT, "on this chip, aclnnMaxDim compares int64 as float32")
@@ -190,7 +190,7 @@ def min_dim(
     values: Output = REQUIRED,
     indices: Output = REQUIRED,
 ) -> tuple[Tensor, ...]:
-    """The minimum along `dim`, and its first place, which alone gets the gradient. NaN wins."""
+    """The minimum along `dim`, and its first index, which alone gets the gradient."""
     check_dtype("values", values.dtype, (input.dtype,), "that of `input`")
     return _extreme(input, dim, keepdim, indices, largest=False)
 

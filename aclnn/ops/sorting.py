@@ -61,7 +61,7 @@ def sort(
     values: Output = REQUIRED,
     indices: Output = REQUIRED,
 ) -> tuple[Tensor, Tensor]:
-    """The elements in order along `dim`, and where they were. It is stable whatever `stable` is."""
+    """The elements sorted along `dim`, and their indices. The sort is always stable."""
     return _sorted(call, input, dim, descending, values, indices)
 
 
@@ -89,7 +89,7 @@ def topk(
     values: Output = REQUIRED,
     indices: Output = REQUIRED,
 ) -> tuple[Tensor, ...]:
-    """The `k` largest or smallest along `dim`, and where they were. They are always in order."""
+    """The `k` largest or smallest elements along `dim`, always sorted, and their indices."""
     x, dim = _rows(input, dim, values, indices)
     if not 0 <= k <= x.shape[dim] or not (k or input.rank):
         raise invalid("k", f"must lie in [{int(not input.rank)}, {x.shape[dim]}], along `dim`", k)
@@ -109,7 +109,7 @@ def searchsorted(
     sorter: Auxiliary | None = None,
     out: Output = REQUIRED,
 ) -> Tensor:
-    """Where each element would go in its ascending row: before its equals, or `right` after them.
+    """Where to insert each element in its sorted row: before equal ones, or after if `right`.
 
     `sorted_sequence` is one row, or has a row for each of `input`. `sorter` puts it in order.
     """

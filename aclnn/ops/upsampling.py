@@ -59,7 +59,7 @@ def upsample_nearest1d(
     scales: Number | None = None,
     out: Output = REQUIRED,
 ) -> Tensor:
-    """[N, C, L] resized, each cell taking the nearest one before it."""
+    """[N, C, L] resized by nearest-neighbour interpolation."""
     scalings = _scalings("input", input.shape, output_size, {"scales": scales})
     return resampling.nearest(input, scalings=scalings)
 
@@ -87,7 +87,7 @@ def upsample_nearest2d(
     scales_w: Number | None = None,
     out: Output = REQUIRED,
 ) -> Tensor:
-    """[N, C, H, W] resized, each cell taking the nearest one before it."""
+    """[N, C, H, W] resized by nearest-neighbour interpolation."""
     scalings = _scalings(
         "input", input.shape, output_size, {"scales_h": scales_h, "scales_w": scales_w}
     )

@@ -6,6 +6,7 @@ import runpy
 import pytest
 
 import aclnn
+from aclnn.api.definition import REGISTRY
 from tests.support.programs import ROOT, run
 
 
@@ -38,6 +39,11 @@ def test_the_example_profile_loads(tmp_path):
 def test_the_tables_of_operators_and_options_are_current():
     for path, text in runpy.run_path(str(ROOT / "tools/write_tables.py"))["pages"]().items():
         assert text == path.read_text(), "run `make derived`"
+
+
+def test_every_operator_is_in_the_table_of_one_family():
+    rows = re.findall(r"^\| `(\w+)` \|.*\*\*", page("docs/operators.md"), re.MULTILINE)
+    assert sorted(rows) == sorted(REGISTRY), "name its module in a mark of docs/operators.md"
 
 
 @pytest.mark.parametrize("name", PAGES)

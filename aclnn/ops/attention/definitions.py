@@ -79,7 +79,7 @@ def flash_attention_score(
     softmax_sum: Output = REQUIRED,
     out: Output = REQUIRED,
 ) -> tuple[Tensor, ...]:
-    """softmax(scale * (query @ key.T + pse)) @ value, after the statistics for its backward.
+    """softmax(scale * (query @ key.T + pse)) @ value, and statistics for the backward pass.
 
     True in `atten_mask` hides a key. `scale` defaults to 1 / sqrt(D).
     """
