@@ -23,8 +23,13 @@ class Producer(Exporter):
     """DLPack 1 and nothing else. `current` is the stream that its library works on."""
 
     def __init__(self, tensor, current=LEGACY, device=(CUDA, 0)):
-        super().__init__(tensor.address, *tensor.layout[:3], device)
+        shape, strides, dtype = tensor.layout[:3]
+        exported = [self._exported(stride, dtype.itemsize) for stride in strides]
+        super().__init__(tensor.address, shape, exported, dtype, device)
         self.tensor, self.current, self.streams = tensor, current, []
+
+    def _exported(self, stride, itemsize):
+        return stride
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         self.streams.append(stream)
@@ -48,6 +53,13 @@ class CuPy(Producer):
     @property
     def __cuda_array_interface__(self):
         return self._interface(False, version=3, stream=self.current)
+
+
+class UnsignedCuPy(CuPy):
+    """The releases that divide a stride in bytes by the item size as unsigned numbers."""
+
+    def _exported(self, stride, itemsize):
+        return stride * itemsize % (1 << 64) // itemsize
 
 
 class OldCuPy(CuPy):

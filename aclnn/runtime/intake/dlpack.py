@@ -97,8 +97,12 @@ def read_dlpack(producer: Any, name: str) -> Tensor:
         raise invalid(name, f"must have rank at most {MAX_RANK}", f"rank {rank}")
 
     shape = tuple(description.shape[:rank]) if rank else ()
-    strides = tuple(description.strides[:rank]) if description.strides else None
-    layout = checked_layout(name, shape, strides, dtypes.BY_NAME[dtype_name], device)
+    dtype, strides = dtypes.BY_NAME[dtype_name], None
+    if description.strides:
+        # CuPy divides a negative stride by the item size as if it had no sign.
+        wrap = (1 << 64) // dtype.itemsize
+        strides = tuple(n - wrap * (wrap // 2 < n < wrap) for n in description.strides[:rank])
+    layout = checked_layout(name, shape, strides, dtype, device)
     check_address(name, address, layout)
     return Tensor(layout, address, Origin.DLPACK, producer, capsule, writable)
 

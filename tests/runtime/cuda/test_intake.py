@@ -11,13 +11,21 @@ from tests import standin
 from tests.support.calling import assert_same_bits, noise, place, read
 from tests.support.capsules import MANAGED
 from tests.support.cuda import captured, interface_of, new_stream
-from tests.support.producers import CuPy, Jax, OldCuPy, Producer, Streamless, TensorFlow
+from tests.support.producers import (
+    CuPy,
+    Jax,
+    OldCuPy,
+    Producer,
+    Streamless,
+    TensorFlow,
+    UnsignedCuPy,
+)
 
 X = noise((6, 10))
 
 
 @pytest.mark.parametrize("layout", ["dense", "transposed", "negative", "misaligned"])
-@pytest.mark.parametrize("wrap", [interface_of, Producer, CuPy, OldCuPy])
+@pytest.mark.parametrize("wrap", [interface_of, Producer, CuPy, UnsignedCuPy, OldCuPy])
 def test_foreign_tensors_are_used_in_place(wrap, layout, cuda):
     x, out = place(X, cuda, layout), place(np.zeros_like(X), cuda, layout, 1)
     wrapped = wrap(out.tensor)
