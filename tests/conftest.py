@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from aclnn.runtime.cuda import cublas
+from aclnn.selftest import memory
 from tests import standin
 from tests.support.passes import verify_between_passes
 
@@ -43,12 +44,24 @@ def cuda_driver() -> str:
     return "idle" if library.cuInit(0) else "gpu"
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: it runs on a GPU where there is one")
+    config.addinivalue_line("markers", "unsanitized: it is too large for the sanitizer")
     verify_between_passes()
     # The first libcuda.so.1 to be loaded stays, so a real one must get in before the stand-in.
     if cuda_driver() == "standin":
         # For the whole session, since plans remember whether there was a cuBLAS.
         cublas._locate = standin.cublas_path
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        names = set(item.fixturenames)
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        is_chosen = given.get("device") == "cuda:0" or "either_way" in given
+        if (is_chosen or names & {"cuda", "card"}) and "standin_cuda" not in names:
+            item.add_marker("cuda")
 
 
 def pytest_collection_finish():
@@ -61,11 +74,14 @@ def pytest_report_header():
 
 
 @pytest.fixture
-def cuda():
+def cuda(monkeypatch):
     """The device "cuda:0": a GPU if there is one, else the stand-in, whose faults fail the test."""
     pytest.importorskip("cuda.bindings.driver")
     if cuda_driver() == "idle":
         pytest.skip("NVIDIA's driver finds no GPU, and keeps the stand-in from loading")
+    # Where each access is checked against its allocation, sentinels would only hide overreads.
+    if cuda_driver() == "standin" or os.environ.get("ACLNN_TEST_SANITIZED"):
+        monkeypatch.setattr(memory, "SENTINEL_BYTES", 0)
     if cuda_driver() == "gpu":
         yield "cuda:0"
         return
