@@ -4,7 +4,7 @@ OLDEST_PYTHON ?= python3.11
 FREE_THREADED_PYTHON ?= python3.14t
 BIN := .venv/bin
 
-.PHONY: run test test-arm test-opinfo test-oldest test-free-threaded test-aarch64 lint bench sweep derived clean
+.PHONY: run test test-arm test-opinfo test-oldest test-cuda12 test-free-threaded test-aarch64 lint bench sweep derived clean
 
 run: .venv-run/installed
 	.venv-run/bin/python examples/glu_backward.py
@@ -23,6 +23,9 @@ test-opinfo: .venv/test-installed
 # The floors of pyproject.toml. For example: make test-oldest ARGS=tests/runtime/test_shortcuts.py
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/python -m pytest -q $(or $(ARGS),-n auto)
+
+test-cuda12: .venv-cuda12/installed
+	.venv-cuda12/bin/python -m pytest -q $(or $(ARGS),-n auto -k cuda)
 
 test-free-threaded: .venv-free-threaded/installed
 	.venv-free-threaded/bin/python -m pytest -q tests/runtime/test_races.py tests/runtime/test_other_libraries.py
@@ -72,6 +75,12 @@ clean:
 	.venv-oldest/bin/python -m pip install -q "pip>=25.1"
 	.venv-oldest/bin/python -m pip install -q -c .venv-oldest/floors.txt --group suite \
 		transformers -e ".[cuda,torch]"
+	touch $@
+
+.venv-cuda12/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-cuda12
+	.venv-cuda12/bin/python -m pip install -q "pip>=25.1"
+	.venv-cuda12/bin/python -m pip install -q --group test -e ".[cuda12]"
 	touch $@
 
 .venv-free-threaded/installed: pyproject.toml

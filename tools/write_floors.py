@@ -9,7 +9,9 @@ ROOT = Path(__file__).resolve().parents[1]
 
 def floors() -> dict[str, str]:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    groups = project["dependencies"], *project["optional-dependencies"].values()
+    # That extra stands in the place of `cuda`, and `make test-cuda12` tries it.
+    extras = (each for name, each in project["optional-dependencies"].items() if name != "cuda12")
+    groups = project["dependencies"], *extras
     return dict(
         re.match(r"([\w-]+)>=([\d.]+)", requirement).groups()
         for group in groups

@@ -103,6 +103,8 @@ def reset() -> None:
         for device in state.devices:
             streams.complete_device(device)
             device.pending_status, device.architecture = 0, state.DEFAULT_ARCHITECTURE
+            device.has_pools = True
+        state.settings.driver_version = state.DEFAULT_DRIVER_VERSION
         for record in (launches, faults, state.injected):
             record.clear()
         vars(counters).update(vars(state.Counters()))

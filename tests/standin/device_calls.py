@@ -10,7 +10,6 @@ from .errors import DriverError, Status, unsupported
 from .kernels import BLOCK_LIMITS, GRID_LIMITS, SHARED_LIMIT
 from .state import Device
 
-DRIVER_VERSION = 13000
 MEMORY_SIZE = 80 << 30
 
 # By CUdevice_attribute. The figures that vary between cards are an H100's.
@@ -33,7 +32,6 @@ _ATTRIBUTES = {
     81: 228 << 10,  # shared memory per multiprocessor
     82: 65536,  # registers per multiprocessor
     106: 32,  # blocks per multiprocessor
-    115: 1,  # memory pools
 }
 
 
@@ -50,7 +48,7 @@ def initialise(flags):
 
 @entry("cuDriverGetVersion", "word")
 def driver_version(out):
-    put(out, DRIVER_VERSION, c_int)
+    put(out, state.settings.driver_version, c_int)
 
 
 @entry("cuGetProcAddress", "text word int word")
@@ -112,6 +110,7 @@ def device_attribute(out, attribute, ordinal):
     architecture = state.device_at(ordinal).architecture
     major, minor = divmod(architecture, 10)
     values = {**_ATTRIBUTES, 75: major, 76: minor, 97: shared_opt_in_limit(architecture)}
+    values[115] = state.device_at(ordinal).has_pools
     if attribute not in values:
         raise unsupported(f"the device attribute {attribute}")
     put(out, values[attribute], c_int)

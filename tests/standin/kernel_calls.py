@@ -26,7 +26,7 @@ def load_module(out, image):
 
 @entry("cuModuleUnload", "word")
 def unload_module(handle):
-    streams.refuse_if_capturing("a module unload")
+    streams.invalidate(streams.captures, "a module unload")  # in any mode, and from any thread
     for kernel in state.unregister(handle, Module).kernels.values():
         if kernel.handle:
             state.unregister(kernel.handle, Kernel)

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 from ctypes import c_int, c_uint8
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from . import state, streams
@@ -15,12 +16,19 @@ from .state import Device
 _LAZY_FROM = 1 << 30  # filling more than this would exhaust the host
 _HOST_ADDRESS_END = 1 << 48
 _DEVICE_MAP = 2
+_RELEASE_THRESHOLD = 4
 
 
 class Allocation(NamedTuple):
     address: int
     size: int
     device: Device
+
+
+@dataclass
+class Pool:
+    device: Device
+    release_threshold: int = 0
 
 
 _live: dict[int, Allocation] = {}
@@ -78,14 +86,43 @@ def allocate_now(out, size):
     _allocate_within_capacity(out, size, state.current_device())
 
 
+def _require_pools(device: Device) -> None:
+    if not device.has_pools:
+        raise DriverError(Status.NOT_SUPPORTED, "unsupported", "the device has no memory pools")
+
+
+@entry("cuMemPoolCreate", "word word")
+def create_pool(out, properties):
+    kind, shared_as, location, ordinal = (c_int * 4).from_address(properties)
+    if (kind, shared_as, location) != (1, 0, 1):
+        raise unsupported("pools other than those of one device's pinned memory")
+    _require_pools(device := state.device_at(ordinal))
+    streams.refuse_if_capturing("making a pool")
+    put(out, state.register(Pool(device)))
+
+
+@entry("cuMemPoolSetAttribute", "word int word")
+def set_pool_attribute(handle, attribute, value):
+    if attribute != _RELEASE_THRESHOLD:
+        raise unsupported(f"the pool attribute {attribute}")
+    state.find(handle, Pool).release_threshold = ctypes.c_uint64.from_address(value).value
+
+
 @entry("cuMemAllocAsync", "word word word")
-def allocate_in_stream(out, size, handle):
+def allocate_in_stream(out, size, handle, device=None):
     stream = streams.find_stream(handle)
+    _require_pools(device or stream.device)
     streams.invalidate(filter(None, [stream.capture]), "allocation")
+    streams.refuse_if_capturing("allocation")
     if size:
-        _allocate_within_capacity(out, size, stream.device)
+        _allocate_within_capacity(out, size, device or stream.device)
     else:
         put(out, 0)
+
+
+@entry("cuMemAllocFromPoolAsync", "word word word word")
+def allocate_from_pool(out, size, pool, handle):
+    allocate_in_stream(out, size, handle, state.find(pool, Pool).device)
 
 
 @entry("cuMemHostAlloc", "word word unsigned")

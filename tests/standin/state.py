@@ -9,6 +9,7 @@ from .errors import DriverError, Fault, Status
 
 DEVICE_COUNT = 2
 DEFAULT_ARCHITECTURE = 90
+DEFAULT_DRIVER_VERSION = 13000
 Item = TypeVar("Item")
 
 
@@ -37,6 +38,7 @@ class Device:
 
     ordinal: int
     architecture: int = DEFAULT_ARCHITECTURE
+    has_pools: bool = True
     retained: int = 0
     pending_status: int = 0  # of deferred work, for the next synchronisation
     context: int = field(init=False)
@@ -56,6 +58,7 @@ class _PerThread(threading.local):
 class Settings:
     initialised: bool = False
     deferred: bool = False
+    driver_version: int = DEFAULT_DRIVER_VERSION
 
 
 # Handles are never reused or dereferenced, so a stale or invented one is only an error.

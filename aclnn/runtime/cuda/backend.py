@@ -69,5 +69,5 @@ def _describe_device(ordinal: int, compiles: bool) -> str:
     device, architecture = driver.call("cuDeviceGet", ordinal), driver.architecture(ordinal)
     name = driver.call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
     memory = driver.call("cuDeviceTotalMem", device) / 2**30
-    unknown = compiles and architecture not in nvrtc.architectures()
+    unknown = compiles and nvrtc.target_for(architecture) not in nvrtc.architectures()
     return f"{name}, sm_{architecture}, {memory:.0f} GiB" + ", which NVRTC cannot target" * unknown

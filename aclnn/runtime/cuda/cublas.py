@@ -10,13 +10,14 @@ import threading
 from ctypes import c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
 
 from aclnn.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from aclnn.errors import AclnnError
 from aclnn.kernels.cuda.cublas import SCRATCH_BYTES, CublasCall
 from aclnn.runtime.cuda import driver
 from aclnn.runtime.cuda.driver import Device
 
 # The first release that has `cublasGetStatusName` from its start.
 MIN_VERSION = 12
-_INSTALL = "Install it with: pip install 'nvidia-cublas>=13,<14'"
+_INSTALL = "To get it: pip install 'nvidia-cublas>=13,<14', or nvidia-cublas-cu12 for CUDA 12"
 
 # From library_types.h and cublas_api.h. The compute types are those that never round an operand.
 _DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, BFLOAT16: 14}
@@ -60,7 +61,17 @@ def _load() -> ctypes.CDLL | str:
     library.cublasGetStatusName.restype = ctypes.c_char_p
     if (major := _version(library)[0]) < MIN_VERSION:
         return f"release {major} is too old"
+    if _is_newer_than_the_driver(major):
+        return f"release {major} needs a newer driver"
     return library
+
+
+def _is_newer_than_the_driver(major: int) -> bool:
+    """As when both toolkits are installed. Without a driver, any release will do."""
+    try:
+        return major > driver.toolkit_major() and major > driver.call("cuDriverGetVersion") // 1000
+    except AclnnError:
+        return False
 
 
 def _version(library: ctypes.CDLL) -> list[int]:

@@ -10,10 +10,17 @@ from typing import Any
 
 from aclnn.errors import AclnnError, Status
 
-MIN_DRIVER_VERSION = 13000
+# The first whose kernels may take more than 4 KiB of parameters.
+MIN_DRIVER_VERSION = 12010
 _FIRST_PAGE_END = 4096
-INSTALL_THE_EXTRA = "Install the CUDA extra, in a clone of aclnn: pip install '.[cuda]'"
-_INSTALL_A_DRIVER = "Install NVIDIA's driver, release 580 or newer, and check it with nvidia-smi"
+INSTALL_THE_EXTRA = (
+    "Install the CUDA extra, in a clone of aclnn: pip install '.[cuda]' for CUDA 13, "
+    "or '.[cuda12]' for CUDA 12"
+)
+_INSTALL_A_DRIVER = (
+    "Install NVIDIA's driver, release 580 or newer for CUDA 13 and 530 or newer for CUDA 12, "
+    "and check it with nvidia-smi"
+)
 _ADVICE = {
     "CUDA_ERROR_NO_DEVICE": "Check nvidia-smi and CUDA_VISIBLE_DEVICES",
     "CUDA_ERROR_INVALID_DEVICE": "Check nvidia-smi and CUDA_VISIBLE_DEVICES",
@@ -55,10 +62,20 @@ def api() -> Any:
     if status:
         raise driver_error("cuInit", status)
     version = driver.cuDriverGetVersion()[1]
-    if version < MIN_DRIVER_VERSION:
-        found = version_text(version)
-        raise failure(f"the driver supports CUDA {found}, and 13.0 is needed. {_INSTALL_A_DRIVER}")
+    # A driver runs what any toolkit of its own major release makes, or of an earlier one.
+    needed = max(MIN_DRIVER_VERSION, 1000 * toolkit_major())
+    if version < needed:
+        advice = _INSTALL_A_DRIVER
+        if version >= MIN_DRIVER_VERSION:
+            advice = "Upgrade the driver, or in a clone of aclnn: pip install '.[cuda12]'"
+        found, wanted = version_text(version), version_text(needed)
+        raise failure(f"the driver supports CUDA {found}, and {wanted} is needed. {advice}")
     return driver
+
+
+def toolkit_major() -> int:
+    """The release of CUDA that cuda-python was built for, whose NVRTC it loads."""
+    return int(binding("driver").CUDA_VERSION) // 1000
 
 
 def version_text(version: int) -> str:
@@ -100,6 +117,9 @@ class Device:
         self.ordinal = ordinal
         self.name = f"cuda:{ordinal}"
         self.context = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", ordinal))
+
+    def is_current(self) -> bool:
+        return int(call("cuCtxGetCurrent")) == int(self.context)
 
     def __enter__(self) -> None:
         call("cuCtxPushCurrent", self.context)

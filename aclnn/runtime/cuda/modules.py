@@ -1,49 +1,29 @@
-"""Kernels loaded on a device."""
+"""Kernels loaded on a device, each once and for good.
+
+No moment is known to be safe for unloading one. The user's graphs may replay it at any time, and
+`cuModuleUnload` can fail any capture in the process, of which the driver gives no list.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import weakref
+from collections.abc import Hashable
 from typing import Any
 
 from aclnn.kernels.cuda.attention import AttentionSignature
 from aclnn.kernels.cuda.writer import Signature, entry_name, write_kernel
-from aclnn.lru import LruCache
 from aclnn.runtime.cuda import driver, nvrtc
 from aclnn.runtime.cuda.driver import Device
 
-# A finaliser may run at any moment, even inside a driver call. So the next load does the unloading.
-_unused: list[tuple[Device, Any]] = []
+_MODULES: dict[Hashable, Any] = {}  # the one function of each
 
 
-class Module:
-    """One kernel, which stays loaded while this object lives."""
-
-    def __init__(
-        self, signature: Signature | AttentionSignature, device: Device, architecture: int
-    ) -> None:
-        cubin = nvrtc.cubin_for(write_kernel(signature), architecture)
-        with driver.beside_captures():
-            _unload_unused()
-            with device:
-                module = driver.call("cuModuleLoadData", cubin)
-                weakref.finalize(self, _unused.append, (device, module))
-                name = entry_name(signature).encode()
-                self.function = driver.call("cuModuleGetFunction", module, name)
-
-
-_MODULES: LruCache[Module] = LruCache(1024)
-
-
-def module_for(signature: Signature | AttentionSignature, device: Device) -> Module:
+def function_for(signature: Signature | AttentionSignature, device: Device) -> Any:
     architecture = driver.architecture(device.ordinal)
     key = signature, device.ordinal, architecture
-    return _MODULES.get(key) or _MODULES.put(key, Module(signature, device, architecture))
-
-
-def _unload_unused() -> None:
-    with contextlib.suppress(IndexError):  # other threads empty the list too
-        while True:
-            device, module = _unused.pop()
-            with device:
-                driver.call("cuModuleUnload", module)
+    if (function := _MODULES.get(key)) is None:
+        cubin = nvrtc.cubin_for(write_kernel(signature), architecture)
+        with driver.beside_captures(), device:
+            module = driver.call("cuModuleLoadData", cubin)
+            function = driver.call("cuModuleGetFunction", module, entry_name(signature).encode())
+        _MODULES[key] = function
+    return function

@@ -11,6 +11,8 @@ from aclnn.runtime.cuda.driver import INSTALL_THE_EXTRA, binding, failure
 
 # Contracting a multiplication and an addition would make results depend on fusion.
 OPTIONS = ("--std=c++17", "--fmad=false", "-lineinfo")
+# NVRTC 12 knows older cards too, for which the kernels were not written.
+OLDEST_ARCHITECTURE = 75
 
 
 @functools.cache
@@ -36,11 +38,18 @@ def version() -> str:
 
 
 def architectures() -> list[int]:
-    return list(_call("nvrtcGetSupportedArchs"))
+    return [each for each in _call("nvrtcGetSupportedArchs") if each >= OLDEST_ARCHITECTURE]
+
+
+def target_for(architecture: int) -> int:
+    """A cubin runs on the later minor versions of its major, so the nearest one below will do."""
+    first = architecture - architecture % 10
+    return max((n for n in architectures() if first <= n <= architecture), default=architecture)
 
 
 def cubin_for(source: str, architecture: int) -> bytes:
     """From the disk cache if it is there. A cubin, since a driver refuses PTX newer than itself."""
+    architecture = target_for(architecture)
     key = "cuda", version(), f"sm_{architecture}", *OPTIONS, source
     return cached(key, lambda: compile_cubin(source, architecture)[0])
 
@@ -49,7 +58,7 @@ def compile_cubin(source: str, architecture: int, extra: Sequence[str] = ()) -> 
     """The cubin and the compiler's log."""
     known = architectures()
     if architecture not in known:
-        advice = "Upgrade nvidia-cuda-nvrtc" if architecture > min(known) else "Use a newer GPU"
+        advice = "Upgrade NVRTC" if architecture > min(known) else "Use a newer GPU"
         span = f"sm_{min(known)} to sm_{max(known)}"
         raise failure(f"NVRTC {version()} compiles for {span}, not sm_{architecture}. {advice}")
     options = [

@@ -15,17 +15,13 @@ from aclnn.layout import checked_layout
 from aclnn.lru import cached_attribute
 from aclnn.planner.plan import Outline
 from aclnn.runtime.backend import Launcher
-from aclnn.runtime.cuda import cublas, driver, streams
-from aclnn.runtime.cuda.modules import Module, module_for
+from aclnn.runtime.cuda import cublas, driver, streams, workspaces
+from aclnn.runtime.cuda.modules import function_for
 from aclnn.runtime.cuda.status import first_code, status_of
 from aclnn.runtime.intake import torch_tensors
 from aclnn.runtime.tensor import Origin, Tensor
 
 _ADDRESS_MASK = (1 << 64) - 1
-
-# The one-call form leaves its caller nothing to keep alive, and a graph may be replayed at any
-# time. So a kernel that it puts in a graph stays loaded.
-_in_graphs: set[Module] = set()
 
 
 class CudaProgram:
@@ -38,9 +34,7 @@ class CudaProgram:
 
     def __init__(self, plan: Outline) -> None:
         self._device = device = driver.device_named(plan.device)
-        self._context = int(device.context)
         self._launch_kernel = driver.api().cuLaunchKernel
-        self._current_context = driver.api().cuCtxGetCurrent
         self._workspace_size = plan.workspace_size
 
         kernels = plan.kernels
@@ -49,7 +43,6 @@ class CudaProgram:
         self._status = status = status_of(device)
         # What the slots `FIRST_CODE` and `STATUS` stand for.
         self._reporting = (first_code(plan, checks), status.address()) if checks else ()
-        self._modules: list[Module] = []
         # A function with its blocks, threads and list's byte, or a product with its struct's word.
         self._launches: list[tuple[Any, int, int, int]] = []
         self._words = array.array("Q", [0] * len(kernels))
@@ -62,9 +55,9 @@ class CudaProgram:
                 self._launches.append((cublas.Product(kernel, device), 0, 0, start))
             else:
                 assert isinstance(kernel, CudaKernel)
-                self._modules.append(module := module_for(kernel.signature, device))
+                function = function_for(kernel.signature, device)
                 shape = kernel.blocks, kernel.threads
-                self._launches.append((module.function, *shape, index * WORD))
+                self._launches.append((function, *shape, index * WORD))
             self._words[index] = start * WORD
             self._words.frombytes(kernel.arguments.data)
             self._pointers += [(start + word, slot) for word, slot in kernel.arguments.pointers]
@@ -88,7 +81,7 @@ class CudaProgram:
         return words
 
     def _enqueue(self, words: array.array[int], stream: int) -> None:
-        if int(self._current_context()[1]) != self._context:
+        if not self._device.is_current():
             with self._device:
                 return self._enqueue(words, stream)
         start = words.buffer_info()[0]
@@ -159,10 +152,6 @@ class CudaProgram:
         workspace = self._torch_workspace() if self._workspace_size and any(from_torch) else None
         if all(from_torch) and streams.is_same(handle, current):
             self._enqueue(self._arguments(tensors, workspace.address if workspace else 0), handle)
-            if handle > streams.LEGACY:
-                with self._device:
-                    if streams.is_capturing(handle):
-                        _in_graphs.update(self._modules)
             return
         with self._device:
             capturing = streams.is_capturing(handle)
@@ -173,21 +162,14 @@ class CudaProgram:
                 streams.wait(handle, current)  # for the last users of the memory just allocated
             with streams.ordered(handle, streams.with_producers(tensors)):
                 if self._workspace_size and workspace is None:
-                    self._with_own_workspace(tensors, handle, capturing)
+                    workspaces.lend(
+                        self._workspace_size,
+                        self._device,
+                        handle,
+                        lambda address: self._enqueue(self._arguments(tensors, address), handle),
+                    )
                 else:
                     address = workspace.address if workspace else 0
                     self._enqueue(self._arguments(tensors, address), handle)
-            if capturing:
-                _in_graphs.update(self._modules)
-            else:
+            if not capturing:
                 streams.hold_until_done((self, tuple(tensors), workspace), handle, self._device)
-
-    def _with_own_workspace(self, tensors: Sequence[Tensor], stream: int, capturing: bool) -> None:
-        if capturing:
-            rule = "must not be capturing when a workspace has to be allocated: use the two phases"
-            raise invalid("stream", rule, "one that is")
-        workspace = driver.call("cuMemAllocAsync", self._workspace_size, stream)
-        try:
-            self._enqueue(self._arguments(tensors, int(workspace)), stream)
-        finally:
-            driver.api().cuMemFreeAsync(workspace, stream)

@@ -3,7 +3,7 @@
 import pytest
 
 import aclnn
-from aclnn.runtime.cuda import backend, driver, modules
+from aclnn.runtime.cuda import backend, cublas, driver, modules, nvrtc
 from aclnn.runtime.cuda.memory import DeviceBuffer
 from tests import standin
 from tests.conftest import cuda_driver
@@ -70,7 +70,8 @@ def test_diagnosis_lists_each_device(cuda):
     ("function", "status", "text"),
     [
         ("cuModuleLoadData", 2, "OUT_OF_MEMORY.*Free some"),
-        ("cuMemAllocAsync", 2, "OUT_OF_MEMORY.*Free some"),
+        ("cuMemAllocFromPoolAsync", 2, "OUT_OF_MEMORY.*Free some"),
+        ("cuCtxGetCurrent", 3, "NOT_INITIALIZED.*does not survive fork"),
         ("cuLaunchKernel", 700, "ILLEGAL_ADDRESS.*restart"),
     ],
 )
@@ -89,3 +90,47 @@ def test_a_driver_error_is_reported_and_the_next_call_works(function, status, te
 def test_a_device_that_does_not_exist_is_named(cuda):
     with pytest.raises(aclnn.AclnnError, match=r"361001.*no cuda:999.*CUDA_VISIBLE_DEVICES"):
         DeviceBuffer(1, "cuda:999")
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "version", "problem"),
+    [
+        (12, 12000, "12.0, and 12.1 is needed.*530"),
+        (12, 12010, None),
+        (12, 13000, None),
+        (13, 12080, r"12.8, and 13.0 is needed.*\[cuda12\]"),
+        (13, 13000, None),
+    ],
+)
+def test_a_driver_serves_its_major_release_and_earlier_ones(
+    toolkit, version, problem, standin_cuda, monkeypatch
+):
+    monkeypatch.setattr(driver.binding("driver"), "CUDA_VERSION", 1000 * toolkit + 90)
+    standin.state.settings.driver_version = version
+    if problem:
+        with pytest.raises(aclnn.AclnnError, match=f"361001.*{problem}"):
+            driver.api.__wrapped__()
+    else:
+        assert driver.api.__wrapped__() is driver.binding("driver")
+
+
+def test_a_cublas_that_is_newer_than_the_driver_is_left_alone(standin_cuda, monkeypatch):
+    driver.api()
+    monkeypatch.setattr(driver, "toolkit_major", lambda: 12)
+    assert not isinstance(cublas._load.__wrapped__(), str)
+    standin.state.settings.driver_version = 12080
+    assert cublas._load.__wrapped__() == "release 13 needs a newer driver"
+
+
+def test_an_unlisted_card_takes_the_nearest_cubin_of_its_major(standin_cuda):
+    assert 95 not in nvrtc.architectures()
+    standin.set_architecture(95)
+    x = place(data := noise(10), standin_cuda)
+    aclnn.compose(lambda x: -x)(x.tensor, out=x.tensor)
+    assert (read(x) == -data).all()
+    assert "cannot target" not in dict(backend.diagnose())["cuda:0"]
+
+    standin.set_architecture(990)
+    with pytest.raises(aclnn.AclnnError, match=r"361001.*not sm_990\. Upgrade"):
+        aclnn.compose(lambda x: x * x - x * 7)(x.tensor, out=x.tensor)
+    assert "cannot target" in dict(backend.diagnose())["cuda:0"]

@@ -182,7 +182,7 @@ def test_what_is_no_stream_is_refused(stream):
 def test_a_program_without_cuda_loads_nothing_of_it():
     script = """
 import sys, aclnn
-print(aclnn.synchronize(), aclnn.synchronize(stream=0), {"cuda", "torch"} & {*sys.modules})
+print(aclnn.synchronize(), aclnn.synchronize(stream=0), {"cuda.bindings", "torch"} & {*sys.modules})
 """
     assert python(script).split() == ["None", "None", "set()"]
 

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 import aclnn
-from aclnn.runtime.cuda import driver, memory, modules, streams
+from aclnn.runtime.cuda import driver, memory, modules, streams, workspaces
 from tests import standin
 from tests.support.calling import assert_same_bits, noise, place, read
 from tests.support.cuda import captured, interface_of, new_stream
+from tests.support.machines import forget_plans
 
 X = noise(100)
 
@@ -233,13 +234,32 @@ def test_planning_running_and_dropping_leaks_no_device_memory(standin_cuda):
     assert live() <= before
 
 
-def test_an_executor_keeps_its_code_when_the_cache_drops_it(cuda, monkeypatch):
-    monkeypatch.setattr(modules, "_MODULES", type(modules._MODULES)(1))
+def test_a_graph_keeps_its_kernels_and_loading_others_spoils_no_capture(cuda):
     x, out = place(X, cuda), place(np.zeros_like(X), cuda)
-    negate = aclnn.compose(lambda x: -x)
-    _, executor = negate.get_workspace_size(x.tensor, out=out.tensor)
-    for formula in (lambda x: x * x, lambda x: x + x):
-        aclnn.compose(formula)(x.tensor, out=out.tensor)
-        gc.collect()
-    negate.run(None, executor)
-    assert_same_bits(read(out), -X)
+    with captured(stream := new_stream()) as graph:
+        for formula, source in ((lambda x: -x, x), (lambda x: x * x, out), (lambda x: x + x, out)):
+            modules._MODULES.clear()
+            forget_plans()
+            gc.collect()
+            aclnn.compose(formula)(source.tensor, out=out.tensor, stream=stream)
+    graph.replay()
+    assert_same_bits(read(out), 2 * (X * X))
+
+
+def test_workspaces_come_from_a_pool_that_keeps_its_memory(standin_cuda):
+    x, out = place(X, standin_cuda), place(np.zeros_like(X), standin_cuda)
+    with captured(new_stream()):  # which allocating on another stream must not spoil
+        with_workspace(x.tensor, out=out.tensor, fuse=False)
+    assert_same_bits(read(out), expected(X))
+    handle = workspaces._pool_of(driver.device_named(standin_cuda))
+    assert standin.state.find(int(handle), standin.memory_calls.Pool).release_threshold == 1 << 30
+
+
+def test_without_pools_a_workspace_lasts_until_the_stream_is_done(standin_cuda, monkeypatch):
+    standin.state.devices[0].has_pools = False
+    monkeypatch.setattr(workspaces, "_pool_of", workspaces._pool_of.__wrapped__)
+    x, out, stream = place(X, standin_cuda), place(np.zeros_like(X), standin_cuda), new_stream()
+    with standin.deferred():
+        for source in (x, out):
+            with_workspace(source.tensor, out=out.tensor, stream=stream, fuse=False)
+    assert_same_bits(read(out), expected(expected(X)))
