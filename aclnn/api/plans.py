@@ -11,6 +11,7 @@ from aclnn.dtypes import Number
 from aclnn.l0ops.variables import Uses
 from aclnn.lru import LruCache
 from aclnn.planner.request import Overlap
+from aclnn.runtime.devices import backend_for
 from aclnn.runtime.overlap import find_overlaps
 from aclnn.runtime.prepared import Prepared, Renumbered, Template
 from aclnn.runtime.tensor import Tensor
@@ -20,6 +21,14 @@ _MAX_TEMPLATES = 8
 # Where tensors lie, as far as a plan must know: the overlaps, and the slots that are misaligned.
 Placement = tuple[tuple[Overlap, ...], tuple[int, ...]]
 _APART: Placement = (), ()
+
+
+def _has_found_a_card(prepared: Prepared, tensors: Sequence[Tensor]) -> bool:
+    """A key names its device, and so its card, unless the driver had failed to load."""
+    card, device = prepared.outline.card, prepared.device
+    if not (card and card.is_assumed and any(each.address for each in tensors)):
+        return False
+    return backend_for(device).target(device).card != card
 
 
 class PlanCache:
@@ -38,6 +47,9 @@ class PlanCache:
         """The plan for these tensors: the usual one, unless overlap or alignment needs another."""
         exact = self._exact
         prepared = exact.get(invocation) or exact.put(invocation, self._make(invocation, _APART))
+        if prepared.device != "cpu" and _has_found_a_card(prepared, tensors):
+            self.clear()
+            prepared = exact.put(invocation, self._make(invocation, _APART))
         inputs = prepared.input_count
         if len(tensors) == inputs and prepared.device == "cpu" and not prepared.updated:
             return prepared

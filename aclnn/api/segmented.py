@@ -109,7 +109,7 @@ def _prepare(
         in_full = functools.partial(planner.in_full, call, values)
         kept = linker.add(planned.segment, buffers, identities, bits, in_full, piece.calls)
         stored.update(zip(piece.kept, zip(kept, planned.layouts)))
-    plan = LinkedPlan(linker, planner.target.alignment)
+    plan = LinkedPlan(linker, planner.target)
     return tensors.prepared(plan, lambda: tensors.public(plan.record(), updated), tree, updated)
 
 

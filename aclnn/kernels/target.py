@@ -30,6 +30,18 @@ class PrintedKernel(Protocol):
         """One text for each nest."""
 
 
+class Card(NamedTuple):
+    """What a plan knows of its GPU."""
+
+    architecture: int  # the compute capability: 90 for 9.0
+    multiprocessors: int
+    is_assumed: bool = False  # because the machine has no such device
+
+    def __str__(self) -> str:
+        text = f"sm_{self.architecture} with {self.multiprocessors} multiprocessors"
+        return text + ", assumed since there is no such GPU here" * self.is_assumed
+
+
 class Library(NamedTuple):
     """A BLAS. It sums operands of one float dtype in their compute type, and delivers either."""
 
@@ -46,6 +58,10 @@ class ProductSizes(NamedTuple):
 
 
 class Target(Protocol):
+    @property
+    def card(self) -> Card | None:
+        """None for the CPU."""
+
     @property
     def alignment(self) -> int:
         """Of the workspace and of each buffer in it, in bytes."""

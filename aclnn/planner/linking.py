@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from aclnn.kernels.ir.loops import STATUS, Check
 from aclnn.kernels.ir.relocation import Relocation
+from aclnn.kernels.target import Target
 from aclnn.planner.linked_description import Instance, describe_instances
 from aclnn.planner.plan import PlanRecord
 from aclnn.planner.segments import Segment
@@ -66,11 +67,14 @@ def _renumbered(check: Check, number: int, step: int) -> Check:
 class LinkedPlan:
     """An `Outline`. The rest of the plan is made from the same kernels, if someone reads it."""
 
-    def __init__(self, linker: Linker, alignment: int) -> None:
+    def __init__(self, linker: Linker, target: Target) -> None:
         first = self._request = linker.instances[0].segment.request
         self.operator, self.platform, self.device = first.operator, first.platform, first.device
         self.slot_names = linker.slot_names
-        self.workspace_size, self._allocations = allocate(linker.sizes, linker.lifetimes, alignment)
+        self.card = target.card
+        self.workspace_size, self._allocations = allocate(
+            linker.sizes, linker.lifetimes, target.alignment
+        )
         workspace = len(self.slot_names) - 1
         places = {slot: (slot, 0) for slot in range(workspace)}
         places.update((key, (workspace, each.offset)) for key, each in self._allocations.items())
@@ -97,6 +101,7 @@ class LinkedPlan:
             self.workspace_size,
             tuple(notes),
             *describe_instances(self._instances, self.kernels, self._allocations, self.slot_names),
+            card=self.card,
         )
 
     def __repr__(self) -> str:

@@ -48,6 +48,7 @@ def make_plan(request: Request, target: Target) -> PlanRecord:
         operator=request.operator,
         platform=request.platform,
         device=request.device,
+        card=target.card,
         fuse=request.fuse,
         workspace_size=workspace_size,
         notes=graph.notes,

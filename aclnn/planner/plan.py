@@ -14,7 +14,7 @@ from aclnn.dtypes import DType, Number
 from aclnn.kernels.arithmetic import operations
 from aclnn.kernels.ir.loops import Nest
 from aclnn.kernels.ir.printer import print_nests
-from aclnn.kernels.target import Kernel, PrintedKernel
+from aclnn.kernels.target import Card, Kernel, PrintedKernel
 from aclnn.l0ops.calls import CallNumber
 from aclnn.layout import Shape, describe
 from aclnn.planner.origins import Origin
@@ -127,6 +127,9 @@ class Outline(Protocol):
     def device(self) -> str: ...
 
     @property
+    def card(self) -> Card | None: ...
+
+    @property
     def workspace_size(self) -> int: ...
 
     @property
@@ -157,6 +160,7 @@ class PlanRecord:
     # On a profile with primitives, why each step that stays on the host does, by its index.
     # On any other, None.
     host_steps: Mapping[int, str] | None = field(default=None, hash=False)
+    card: Card | None = None  # the GPU that it was made for
 
     @property
     def slot_names(self) -> tuple[str, ...]:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from aclnn.kernels.target import Target
 from aclnn.l0ops import scans
-from aclnn.l0ops.graph import Elementwise, Node, Reduce, Value
-from aclnn.l0ops.movement import concat, narrow, reshape
-from aclnn.l0ops.reduction import SUM, reduce, reduced_count, row_group_sum, row_sum, spread
-from aclnn.planner.graph import Graph, rewrite, with_inputs
+from aclnn.l0ops.graph import SUB, Elementwise, Node, Reduce, Value, elementwise
+from aclnn.l0ops.movement import BROADCAST, concat, narrow, reshape
+from aclnn.l0ops.pointwise import exp, maximum
+from aclnn.l0ops.reduction import MAX, SUM, reduce, reduced_count, row_group_sum, row_sum, spread
+from aclnn.layout import Shape
+from aclnn.opcodes import Opcode
+from aclnn.planner.graph import Graph, rewrite
 
 
 def split_reductions(graph: Graph, target: Target) -> Graph:
@@ -28,6 +33,8 @@ def split_reductions(graph: Graph, target: Target) -> Graph:
         and (dims := value.node.attrs["dims"]) == tuple(range(dims[0], value.rank))
     }
     step_results = set(graph.step_results.values())
+    # For each reduction that is now in parts: those, their results, and its own.
+    divided: dict[Value, tuple[_Parts, list[Value], Value]] = {}
 
     def split(old: Value, value: Value) -> Value:
         if old not in parts:
@@ -44,11 +51,20 @@ def split_reductions(graph: Graph, target: Target) -> Graph:
             return reshape(reduce(SUM, partials, (0,), divisible=False), value.shape)
         if parts[old] <= 1:
             return value
+        if (peak := _peak_under(old)) and peak in divided:
+            return _sum_of_powers(value, *divided[peak])
         is_inner = isinstance(x.node.op, Elementwise) and old.node.inputs[0] not in step_results
         if is_inner and not attrs["divisible"]:
             # Its own copy, as computing a softmax's exponentials again beats storing a long row.
             x = Value(Node(x.node.op, x.node.inputs, x.node.attrs), x.shape, x.dtype)
-        return _in_parts(with_inputs(value, (x,)), parts[old])
+        pieces, op = _divided(x, dims, parts[old]), value.node.op
+        if pieces is None:
+            return value
+        assert isinstance(op, Reduce)
+        results = [reduce(op, piece, axes, divisible=False) for piece, axes in pieces.pieces]
+        whole = reduce(op, pieces.joined(results), dims, divisible=False)
+        divided[old] = pieces, results, whole
+        return whole
 
     return rewrite(graph, split) if parts else graph
 
@@ -81,10 +97,21 @@ def _without(x: Value, dim: int) -> Value:
     return reshape(x, (*x.shape[:dim], *x.shape[dim + 1 :]))
 
 
-def _in_parts(value: Value, parts: int) -> Value:
-    """Keep the outer reduced axes, and cut the next into equal spans and a remainder."""
-    op, (x,), dims = value.node.op, value.node.inputs, value.node.attrs["dims"]
-    assert isinstance(op, Reduce)
+class _Parts(NamedTuple):
+    """A reduction's operand as equal spans of one axis and what is left, each with its axes."""
+
+    pieces: list[tuple[Value, Shape]]
+    dim: int
+
+    def joined(self, partials: Sequence[Value]) -> Value:
+        """One result of each piece, side by side along the axis that was cut."""
+        spans, *rest = partials
+        spans = _without(spans, self.dim + 1)
+        return concat([spans, *rest], self.dim) if rest else spans
+
+
+def _divided(x: Value, dims: Shape, parts: int) -> _Parts | None:
+    """Keep the outer reduced axes, and cut the next."""
     for dim in dims:
         if x.shape[dim] >= parts:
             break
@@ -92,13 +119,38 @@ def _in_parts(value: Value, parts: int) -> Value:
     later = tuple(each for each in dims if each > dim)
     span = _span(x.shape[dim], parts)
     if span * reduced_count(x, later) < 2:
-        return value
+        return None
     spans, rest = _in_spans(x, dim, span)
-    whole = reduce(op, spans, tuple(each + 1 for each in (dim, *later)), divisible=False)
-    partials = _without(whole, dim + 1)
-    if rest.size:
-        partials = concat([partials, reduce(op, rest, (dim, *later), divisible=False)], dim)
-    return reduce(op, partials, dims, divisible=False)
+    pieces = [(spans, tuple(each + 1 for each in (dim, *later))), (rest, (dim, *later))]
+    return _Parts([each for each in pieces if each[0].size], dim)
+
+
+def _peak_under(value: Value) -> Value | None:
+    """For the sum of exp(x - max(x)) that a softmax has, that maximum."""
+    power = value.node.inputs[0].node
+    if value.node.op is not SUM or not isinstance(power.op, Elementwise):
+        return None
+    if power.op.opcode is not Opcode.EXP or power.inputs[0].node.op is not SUB:
+        return None
+    x, shift = power.inputs[0].node.inputs
+    peak = shift.node.inputs[0] if shift.node.op is BROADCAST else shift
+    is_own = peak.node.op is MAX and peak.node.inputs == (x,) and peak.shape == value.shape
+    return peak if is_own else None
+
+
+def _sum_of_powers(value: Value, parts: _Parts, peaks: Sequence[Value], peak: Value) -> Value:
+    """Each part is summed relative to its own maximum, so one launch finds both."""
+    power = value.node.inputs[0].node.op
+    assert isinstance(power, Elementwise)
+    totals = []
+    for (piece, dims), own in zip(parts.pieces, peaks):
+        # A part of only -inf adds nothing.
+        shift = spread(maximum(own, own.dtype.lowest), piece)
+        totals.append(row_sum(elementwise(power, piece - shift), dims))
+    joined = parts.joined(totals)
+    return row_sum(
+        joined * exp(peak.node.inputs[0] - spread(peak, joined)), value.node.attrs["dims"]
+    )
 
 
 def _scan_in_parts(value: Value, parts: int) -> Value:

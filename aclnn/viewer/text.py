@@ -30,7 +30,8 @@ def plan_text(plan: PlanRecord, full: bool) -> str:
     listing = Listing(plan, checked_full(full))
     body = _in_full(plan) if listing.is_full or not plan.launches else _by_launch(listing)
     notes = (f"note: {note}" for note in plan.notes)
-    return printable([plan.summary, *notes, *body, *_buffers(listing), *_omissions(listing)])
+    head = plan.summary, *([f"card: {plan.card}"] if plan.card else [])
+    return printable([*head, *notes, *body, *_buffers(listing), *_omissions(listing)])
 
 
 def _in_full(plan: PlanRecord) -> Iterator[str]:

@@ -104,6 +104,7 @@ def reset() -> None:
             streams.complete_device(device)
             device.pending_status, device.architecture = 0, state.DEFAULT_ARCHITECTURE
             device.has_pools = True
+            device.multiprocessors = state.DEFAULT_MULTIPROCESSORS
         state.settings.driver_version = state.DEFAULT_DRIVER_VERSION
         for record in (launches, faults, state.injected):
             record.clear()
@@ -113,6 +114,10 @@ def reset() -> None:
 def set_architecture(architecture: int, device: int = 0) -> None:
     """Sets the compute capability, such as 75 or 120. Loaded modules keep working."""
     state.device_at(device).architecture = architecture
+
+
+def set_multiprocessors(count: int, device: int = 0) -> None:
+    state.device_at(device).multiprocessors = count
 
 
 @contextlib.contextmanager

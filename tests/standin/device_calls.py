@@ -21,7 +21,6 @@ _ATTRIBUTES = {
     10: 32,  # warp size
     12: 65536,  # registers per block
     13: 1_980_000,  # clock, kHz
-    16: 132,  # multiprocessors
     18: 0,  # integrated
     20: 0,  # compute mode
     36: 2_619_000,  # memory clock, kHz
@@ -111,6 +110,7 @@ def device_attribute(out, attribute, ordinal):
     major, minor = divmod(architecture, 10)
     values = {**_ATTRIBUTES, 75: major, 76: minor, 97: shared_opt_in_limit(architecture)}
     values[115] = state.device_at(ordinal).has_pools
+    values[16] = state.device_at(ordinal).multiprocessors
     if attribute not in values:
         raise unsupported(f"the device attribute {attribute}")
     put(out, values[attribute], c_int)

@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 from .errors import DriverError, Fault, Status
 
 DEVICE_COUNT = 2
-DEFAULT_ARCHITECTURE = 90
 DEFAULT_DRIVER_VERSION = 13000
+DEFAULT_ARCHITECTURE, DEFAULT_MULTIPROCESSORS = 90, 132
 Item = TypeVar("Item")
 
 
@@ -39,6 +39,7 @@ class Device:
     ordinal: int
     architecture: int = DEFAULT_ARCHITECTURE
     has_pools: bool = True
+    multiprocessors: int = DEFAULT_MULTIPROCESSORS
     retained: int = 0
     pending_status: int = 0  # of deferred work, for the next synchronisation
     context: int = field(init=False)

@@ -107,6 +107,7 @@ class CpuTarget:
     threads: int = 1
     alignment: int = ALIGNMENT
     pads_maps: bool = True
+    card: None = None
     # By the renamed nest. A target serves one plan, whose layers often repeat.
     _sections: dict[Nest, Section | TiledSection] = field(
         factory=dict, init=False, eq=False, repr=False

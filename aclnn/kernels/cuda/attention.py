@@ -24,7 +24,7 @@ MAX_HEAD_BYTES = 1024
 MAX_SCORE_BYTES = 64 << 20
 # The kernel counts in 32 bits, and adds a few such counts.
 MAX_COUNT = 1 << 28
-WANTED_BLOCKS, MAX_PARTS, MIN_PART_KEYS = 1024, 64, 128
+MAX_PARTS, MIN_PART_KEYS = 64, 128
 # In the order of the kernel's `Arguments`.
 _ROLES = (
     *("query", "key", "value", "bias", "mask"),
@@ -75,7 +75,7 @@ def _head(attention: Attention) -> int:
     return max(WARP, 1 << (attention.widest_head - 1).bit_length())
 
 
-def parts_of(attention: Attention) -> int | str:
+def parts_of(attention: Attention, wanted_blocks: int) -> int | str:
     shapes, mode, size = attention.shapes, attention.mode, attention.dtype.itemsize
     if attention.is_gradient:
         return "on CUDA, the gradient of attention stores its scores"
@@ -88,7 +88,7 @@ def parts_of(attention: Attention) -> int | str:
         is_whole = shapes.query_lengths is None and shapes.key_lengths is None
         return 0 if is_whole and rows * mode.keys * size <= MAX_SCORE_BYTES else 1
     heads = attention.sequences * attention.key_heads
-    parts = min(WANTED_BLOCKS // heads, mode.keys // MIN_PART_KEYS, MAX_PARTS, MAX_COUNT // rows)
+    parts = min(wanted_blocks // heads, mode.keys // MIN_PART_KEYS, MAX_PARTS, MAX_COUNT // rows)
     return 1 << max(1, parts).bit_length() - 1
 
 

@@ -19,7 +19,7 @@ from aclnn.kernels.ir.loops import Access, Nest
 from aclnn.kernels.ir.relocation import Relocation
 from aclnn.kernels.products import MAX_EXTENT, as_gemm
 
-# What NVIDIA advises for Hopper and later. Earlier GPUs want less, but plans do not know the card.
+# What NVIDIA advises for Hopper and later. It is more than enough for earlier GPUs.
 SCRATCH_BYTES = 32 << 20
 
 

@@ -20,6 +20,7 @@ from aclnn.kernels.cuda.registers import unrolls
 from aclnn.kernels.cuda.scatters import SCATTER_ITEMS, arranged_for_scatter, team_of
 from aclnn.kernels.cuda.schedule import (
     LONG_ROW_THREADS,
+    MIN_BLOCK_ELEMENTS,
     SORTED_WORDS,
     THREADS,
     TILE_HEIGHT,
@@ -38,14 +39,17 @@ from aclnn.kernels.ir.loops import Axis, Nest, NestKind
 from aclnn.kernels.ir.row_passes import reduction_passes
 from aclnn.kernels.merging import MAX_PRODUCTS
 from aclnn.kernels.rowwise import ROWWISE_KINDS
+from aclnn.kernels.target import Card
 from aclnn.kernels.windows import can_unroll
 from aclnn.layout import Shape
 from aclnn.opcodes import Opcode
 
 # A block beyond this many does several units, so no size is limited by the grid.
 MAX_BLOCKS = 1 << 25
-# About as many threads as the largest GPUs keep resident.
-WANTED_THREADS = 1 << 18
+# The most threads that a multiprocessor keeps resident.
+RESIDENT_THREADS = 2048
+# A smaller nest is over in the time that its launch takes, however it is spread.
+MIN_SPREAD_ELEMENTS = 1 << 14
 # What a thread of a map should have in flight to cover the latency of memory.
 BYTES_IN_FLIGHT = 48
 MAX_ITEMS = 8
@@ -73,7 +77,7 @@ class Section(NamedTuple):
         return min(self.units, MAX_BLOCKS)
 
 
-def schedule_nest(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Section:
+def schedule_nest(nest: Nest, misaligned: Collection[int], card: Card, *, alone: bool) -> Section:
     """Only a nest that is `alone` in its launch may choose the size of the blocks."""
     if nest.body.is_ordered:
         return _scattered(*arranged_for_scatter(nest))
@@ -84,7 +88,7 @@ def schedule_nest(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Se
     if contraction and len(contraction.products) <= MAX_PRODUCTS:
         few = with_fewer_rows(contraction)
         if nest.kind is NestKind.CONTRACTION and is_worth_streaming(few):
-            return _streamed(few, misaligned)
+            return _streamed(few, misaligned, card)
         if fills_tiles(contraction):
             return _in_product_tiles(arranged_for_tiles(contraction))
     nest, style = _arranged(with_windows_unrolled(nest))
@@ -99,11 +103,16 @@ def schedule_nest(nest: Nest, misaligned: Collection[int], *, alone: bool) -> Se
 
     if style is Style.ROWS:
         schedule, team = _along_rows(schedule, inner, alone)
+        if not schedule.grouped:
+            team = _spread(schedule, team, schedule.threads, outer, inner, card)
     elif style is Style.COLUMNS:
-        schedule, team = _down_columns(schedule, steps[nest.parallel - 1], outer, inner)
+        schedule, team = _down_columns(schedule, steps[nest.parallel - 1], outer, inner, card)
     else:
         schedule, team = schedule._replace(items=_map_items(schedule)), 1
         outer *= TILE_HEIGHT * schedule.tile_width if style is Style.TILES else 1
+        is_small = outer < card.multiprocessors * schedule.threads * schedule.items
+        if is_small and math.prod(nest.extents) >= MIN_SPREAD_ELEMENTS:
+            schedule = schedule._replace(items=1)
     per_unit = schedule.threads // team if nest.reduced else schedule.threads * schedule.items
     units = _divide_up(outer, nest.rows_per_sum or per_unit)
 
@@ -138,8 +147,8 @@ def _rowwise(nest: Nest, lies: Style) -> Section:
     return Section(schedule._replace(wide=wide), nest, nest.extents, team, units)
 
 
-def _streamed(contraction: Contraction, misaligned: Collection[int]) -> Section:
-    nest, stream = choose_stream(contraction, misaligned)
+def _streamed(contraction: Contraction, misaligned: Collection[int], card: Card) -> Section:
+    nest, stream = choose_stream(contraction, misaligned, card)
     # Its epilogue takes one result at a time, as that of a product in tiles does.
     schedule, steps = packed(nest, Style.PRODUCT, ()), counts_of(nest, stream.sides)
     units = _divide_up(math.prod(steps[: nest.parallel]), stream.width)
@@ -254,7 +263,7 @@ def _along_rows(schedule: Schedule, packs: int, alone: bool) -> tuple[Schedule, 
 
 
 def _down_columns(
-    schedule: Schedule, side_by_side: int, packs: int, length: int
+    schedule: Schedule, side_by_side: int, packs: int, length: int, card: Card
 ) -> tuple[Schedule, int]:
     # Enough threads across a block to use whole cache lines.
     width = min(_power_of_two(side_by_side), 8 if schedule.lanes > 1 else 32)
@@ -263,7 +272,21 @@ def _down_columns(
         for items in (4, 8) if schedule.lanes > 1 else (8, 16):
             resident = schedule._replace(items=items, resident=True)
             if length <= deepest * items and unrolls(resident, ROW_CODE_SIZE):
-                return resident, _power_of_two(_divide_up(length, items))
+                team = _power_of_two(_divide_up(length, items))
+                return resident, _spread(resident, team, deepest, packs, length, card)
     schedule = _streaming(schedule)
-    useful = min(_divide_up(length, schedule.items), _divide_up(WANTED_THREADS, packs))
-    return schedule, min(deepest, _power_of_two(useful))
+    wanted = _divide_up(card.multiprocessors * RESIDENT_THREADS, packs)
+    team = min(deepest, _power_of_two(min(_divide_up(length, schedule.items), wanted)))
+    return schedule, _spread(schedule, team, deepest, packs, length, card)
+
+
+def _spread(schedule: Schedule, team: int, most: int, rows: int, steps: int, card: Card) -> int:
+    """A larger team, and so more blocks, if multiprocessors would be idle."""
+    elements = rows * steps * schedule.lanes
+    while team < most and elements >= MIN_SPREAD_ELEMENTS:
+        teams = schedule.threads // team
+        is_full = _divide_up(rows, teams) >= card.multiprocessors
+        if is_full or teams // 2 * steps * schedule.lanes < MIN_BLOCK_ELEMENTS:
+            break
+        team *= 2
+    return team

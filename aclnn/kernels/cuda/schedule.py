@@ -18,6 +18,8 @@ from aclnn.layout import Shape
 
 THREADS = 256
 LONG_ROW_THREADS = 512
+# A launch that cannot fill the card is spread until its blocks have only so many each.
+MIN_BLOCK_ELEMENTS = 512
 # A transposed access uses whole sectors when neighbouring threads cover this many rows.
 TILE_HEIGHT = 32
 # What a block sorts in shared memory.

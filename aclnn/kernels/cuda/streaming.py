@@ -16,6 +16,7 @@ from aclnn.kernels.cuda.lanes import VECTOR_BYTES, guarded_accesses
 from aclnn.kernels.cuda.registers import DATA_REGISTERS
 from aclnn.kernels.cuda.schedule import THREADS, Fetch, Stream
 from aclnn.kernels.ir.loops import Access, Nest, needed
+from aclnn.kernels.target import Card
 from aclnn.layout import Shape, with_extent
 from aclnn.opcodes import Opcode
 
@@ -36,8 +37,7 @@ BYTES_ACROSS = 128
 WARP = 32
 LINE_BYTES = 128
 SECTOR_BYTES = 32
-# About two for each multiprocessor of a large GPU.
-WANTED_BLOCKS = 256
+BLOCKS_PER_MULTIPROCESSOR = 2
 # What each warp may leave in `shared_pool`.
 WORDS_PER_WARP = 512
 # The longest axis that only picks a part of a weight's word, as that of int4 does.
@@ -60,7 +60,9 @@ def is_worth_streaming(contraction: Contraction) -> bool:
     return rows <= (FEW_ROWS if weight.dtype.is_float else FEW_QUANTIZED_ROWS)
 
 
-def choose_stream(contraction: Contraction, misaligned: Collection[int]) -> tuple[Nest, Stream]:
+def choose_stream(
+    contraction: Contraction, misaligned: Collection[int], card: Card
+) -> tuple[Nest, Stream]:
     """The nest with its batch, rows, columns and depth in that order, and how to walk it."""
     weight = _weight(contraction)
     assert weight is not None
@@ -93,11 +95,12 @@ def choose_stream(contraction: Contraction, misaligned: Collection[int]) -> tupl
         fetches = _fetches(contraction, sides, misaligned)
     steps = counts_of(nest, sides)
     tiles, depth = math.prod(steps[: nest.parallel]), math.prod(steps[nest.parallel :])
+    blocks = BLOCKS_PER_MULTIPROCESSOR * card.multiprocessors
     if along_depth:
-        width = THREADS // _team_along_depth(tiles, depth)
+        width = THREADS // _team_along_depth(tiles, depth, blocks)
     else:
         most = WORDS_PER_WARP // _sum_words(contraction, sides)
-        width = _width_across(tiles, depth, sides[vector] * weight.dtype.itemsize, most)
+        width = _width_across(tiles, depth, sides[vector] * weight.dtype.itemsize, most, blocks)
     innermost = next((side for side in reversed(sides[nest.parallel :]) if side > 1), 1)
     in_fours = innermost % 4 == 0 and _multiplies_bytes(nest, contraction.products)
     return nest, Stream(sides, contraction.rows, fetches, width, along_depth, in_fours)
@@ -245,20 +248,20 @@ def _fits(contraction: Contraction, sides: Shape, fetches: Sequence[Fetch]) -> b
     return sums <= MAX_SUM_WORDS and terms <= MAX_TERMS and held <= DATA_REGISTERS[THREADS]
 
 
-def _team_along_depth(tiles: int, steps: int) -> int:
+def _team_along_depth(tiles: int, steps: int, blocks: int) -> int:
     """A warp, unless the sums are too short for one, or too few to fill the card."""
     team = THREADS // WARP
-    while team < min(steps, THREADS) and (team < WARP or tiles * team < WANTED_BLOCKS * THREADS):
+    while team < min(steps, THREADS) and (team < WARP or tiles * team < blocks * THREADS):
         team *= 2
     return team
 
 
-def _width_across(tiles: int, steps: int, pack_bytes: int, most: int) -> int:
+def _width_across(tiles: int, steps: int, pack_bytes: int, most: int, blocks: int) -> int:
     """A cache line of weights, or as little as a sector where that fills the card."""
     width = min(WARP, LINE_BYTES // pack_bytes)
-    while width * pack_bytes > SECTOR_BYTES and tiles < WANTED_BLOCKS * width:
+    while width * pack_bytes > SECTOR_BYTES and tiles < blocks * width:
         width //= 2
-    if width > 1 and 2 * tiles < WANTED_BLOCKS * width:
+    if width > 1 and 2 * tiles < blocks * width:
         width //= 2  # two blocks then read each sector, which beats leaving half the card idle
     while width < WARP and THREADS // width >= 2 * steps:
         width *= 2

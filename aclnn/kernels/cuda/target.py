@@ -1,47 +1,54 @@
-"""A GPU as the planner sees it. Nothing here depends on the card, so neither do plans."""
+"""A GPU as the planner sees it."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from attrs import evolve, frozen
 
-from aclnn.dtypes import DType
+from aclnn.dtypes import BFLOAT16, DType
 from aclnn.kernels.cuda import arguments
 from aclnn.kernels.cuda.arguments import WORD, Arguments
 from aclnn.kernels.cuda.attention import AttentionSignature, attention_launch, parts_of
 from aclnn.kernels.cuda.contraction import TILE_SIDE
 from aclnn.kernels.cuda.cublas import SCRATCH_BYTES, CublasCall, cublas_call
 from aclnn.kernels.cuda.heuristics import Section, schedule_nest
-from aclnn.kernels.cuda.schedule import SORTED_WORDS, Schedule
+from aclnn.kernels.cuda.schedule import MIN_BLOCK_ELEMENTS, SORTED_WORDS, Schedule
 from aclnn.kernels.cuda.streaming import FEW_QUANTIZED_ROWS, FEW_ROWS
 from aclnn.kernels.cuda.writer import Family, Signature, write_kernel
 from aclnn.kernels.ir.attention import Attention
 from aclnn.kernels.ir.loops import Check, Nest, NestKind, checks_of
 from aclnn.kernels.ir.relocation import Relocation
-from aclnn.kernels.target import Library, ProductSizes
+from aclnn.kernels.target import Card, Library, ProductSizes
 
+# For a plan that is made without its GPU: an H100 SXM.
+DEFAULT_CARD = Card(90, 132, is_assumed=True)
 # cuBLAS wants this of its scratch.
 ALIGNMENT = 256
 WITHOUT_CUBLAS = (
     "cuBLAS was not found, so a slower, generated kernel does the matrix products: see `aclnn info`"
 )
-# Several for each multiprocessor of a large GPU.
-WANTED_BLOCKS = 1024
-# A shorter part would save less than the second launch costs.
-MIN_PART_ELEMENTS = 1 << 14
-# With more blocks than this, whole rows keep a GPU busy enough to be worth their staying cached.
-MAX_SPLIT_ROW_BLOCKS = 32
-MIN_ROW_PARTS = 4
+WITHOUT_BFLOAT16 = (
+    "cuBLAS multiplies bfloat16 only from sm_80 on, so a slower, generated kernel does that"
+)
+# As many as can be resident.
+BLOCKS_PER_MULTIPROCESSOR = 8
+# One block is through with fewer elements before further launches could have started.
+MIN_SPLIT_ELEMENTS = 32 << 10
+# Likewise where each pass over a row would take launches of its own.
+MIN_SPLIT_ROW = 64 << 10
+# A block holds so many in registers, and so reads them once for all its passes.
+RESIDENT_ELEMENTS = 8 << 10
 # About as many columns as a block covers when it is as deep as it can be.
 BLOCK_COLUMNS = 64
 # About as many as a block covers when it streams weights, and is as narrow as it can be.
 STREAMED_COLUMNS = 16
-# With fewer blocks, a long product's depth is divided, at the price of a second launch.
-MIN_PRODUCT_BLOCKS = 64
+# If half the card would be idle, so long a depth is divided, at the price of a second launch.
 MIN_SPLIT_DEPTH = 4096
 MIN_PART_DEPTH = 512
-# Each group writes a row of sums, which smaller groups would make a large part of the traffic.
+# Each group writes a row of sums. Smaller groups make those a large part of the traffic, which is
+# worth it only to fill the card.
 MIN_ROW_GROUP = 8
 # Rows in a group are added one by one, so this bounds the error.
 MAX_ROW_GROUP = 64
@@ -76,12 +83,22 @@ class CudaKernel:
         return evolve(self, arguments=self.arguments.relocated(relocation), checks=checks)
 
 
+def _blocks_for(outer: int, length: int, inner: int) -> tuple[int, int]:
+    """The most blocks that whole reductions can occupy, and the elements of each."""
+    return outer * -(-inner // BLOCK_COLUMNS), length * min(inner, BLOCK_COLUMNS)
+
+
 @frozen
 class CudaTarget:
+    card: Card
     # Asked only when there is a large product, since finding cuBLAS means loading it.
     has_cublas: Callable[[], bool]
     alignment: int = ALIGNMENT
     pads_maps: bool = False
+
+    @property
+    def _wanted_blocks(self) -> int:
+        return BLOCKS_PER_MULTIPROCESSOR * self.card.multiprocessors
 
     def wants_library(self, sizes: ProductSizes, quantized: bool) -> bool:
         return min(sizes.rows, sizes.columns) > (FEW_QUANTIZED_ROWS if quantized else FEW_ROWS)
@@ -91,35 +108,45 @@ class CudaTarget:
         few, many = sorted((sizes.rows, sizes.columns))
         height, width = (FEW_ROWS, STREAMED_COLUMNS) if few <= FEW_ROWS else (TILE_SIDE,) * 2
         blocks = sizes.batch * -(-few // height) * -(-many // width)
-        if blocks >= MIN_PRODUCT_BLOCKS or sizes.depth < MIN_SPLIT_DEPTH:
+        if 2 * blocks >= self.card.multiprocessors or sizes.depth < MIN_SPLIT_DEPTH:
             return 1
-        return min(WANTED_BLOCKS // blocks, sizes.depth // MIN_PART_DEPTH)
+        return min(self._wanted_blocks // blocks, sizes.depth // MIN_PART_DEPTH)
 
     def library(self, dtype: DType) -> Library | str:
+        if dtype is BFLOAT16 and self.card.architecture < 80:
+            return WITHOUT_BFLOAT16
         return Library(SCRATCH_BYTES) if self.has_cublas() else WITHOUT_CUBLAS
 
     def attention_parts(self, attention: Attention) -> int | str:
-        return parts_of(attention)
+        return parts_of(attention, self._wanted_blocks)
 
     def reduction_parts(self, outer: int, length: int, inner: int) -> int:
-        blocks = outer * -(-inner // BLOCK_COLUMNS)
-        worthwhile = length * min(inner, BLOCK_COLUMNS) // MIN_PART_ELEMENTS
-        return (
-            max(1, min(WANTED_BLOCKS // blocks, worthwhile)) if 4 * blocks <= WANTED_BLOCKS else 1
-        )
+        blocks, elements = _blocks_for(outer, length, inner)
+        if blocks >= 2 * self.card.multiprocessors or elements < MIN_SPLIT_ELEMENTS:
+            return 1
+        # Once the card is full, ever more parts only slow the launch that adds them.
+        useful = max(-(-2 * self.card.multiprocessors // blocks), math.isqrt(length))
+        return min(self._wanted_blocks // blocks, useful, elements // MIN_BLOCK_ELEMENTS)
 
     def row_parts(self, outer: int, length: int, inner: int) -> int:
+        blocks, elements = _blocks_for(outer, length, inner)
         parts = self.reduction_parts(outer, length, inner)
-        are_few = outer * -(-inner // BLOCK_COLUMNS) <= MAX_SPLIT_ROW_BLOCKS
-        return parts if are_few and parts >= MIN_ROW_PARTS else 1
+        # A long row gets a block twice as large, of which one is enough for a multiprocessor.
+        is_full = inner == 1 and blocks >= self.card.multiprocessors
+        if parts == 1 or is_full or elements < MIN_SPLIT_ROW:
+            return 1
+        return max(parts, min(self._wanted_blocks, -(-elements // RESIDENT_ELEMENTS)))
 
     def sort_span(self, rows: int, length: int, keep: int) -> int:
         return min(length, SORTED_WORDS)
 
     def row_group(self, rows: int) -> int:
         # A power of two, which the teams of a block share evenly.
-        share = 1 << (2 * rows // WANTED_BLOCKS).bit_length() >> 1
-        return max(MIN_ROW_GROUP, min(MAX_ROW_GROUP, share))
+        def share(blocks: int) -> int:
+            return 1 << (rows // blocks).bit_length() >> 1
+
+        least = min(MIN_ROW_GROUP, max(2, share(self.card.multiprocessors)))
+        return max(least, min(MAX_ROW_GROUP, share(self._wanted_blocks // 2)))
 
     def fits(self, nests: Iterable[Nest]) -> bool:
         nests = list(nests)
@@ -141,7 +168,7 @@ class CudaTarget:
             return CudaKernel(*attention_launch(nests[0]), checks=())
         members: dict[Schedule, list[Section]] = {}
         for nest in nests:
-            section = schedule_nest(nest, misaligned, alone=len(nests) == 1)
+            section = schedule_nest(nest, misaligned, self.card, alone=len(nests) == 1)
             members.setdefault(section.schedule, []).append(section)
 
         families, data, blocks = [], b"", 0

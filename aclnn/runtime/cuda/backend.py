@@ -7,7 +7,8 @@ import importlib.metadata
 from collections.abc import Callable
 
 from aclnn.errors import AclnnError
-from aclnn.kernels.cuda.target import CudaTarget
+from aclnn.kernels.cuda.target import DEFAULT_CARD, CudaTarget
+from aclnn.kernels.target import Card
 from aclnn.planner.plan import Outline
 from aclnn.runtime.cuda import cublas, driver, nvrtc
 from aclnn.runtime.cuda.memory import DeviceBuffer
@@ -15,7 +16,19 @@ from aclnn.runtime.cuda.program import CudaProgram
 
 
 def target(device: str) -> CudaTarget:
-    return CudaTarget(cublas.is_available)
+    return CudaTarget(_card(int(device.partition(":")[2] or 0)), cublas.is_available)
+
+
+def _card(ordinal: int) -> Card:
+    """Asking makes no context. If it fails, so does loading the plan, which then says why."""
+    try:
+        count = driver.api().CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+        multiprocessors = driver.call(
+            "cuDeviceGetAttribute", count, driver.call("cuDeviceGet", ordinal)
+        )
+        return Card(driver.architecture(ordinal), multiprocessors)
+    except AclnnError:
+        return DEFAULT_CARD
 
 
 def load(plan: Outline) -> CudaProgram:
