@@ -4,7 +4,7 @@ OLDEST_PYTHON ?= python3.11
 FREE_THREADED_PYTHON ?= python3.14t
 BIN := .venv/bin
 
-.PHONY: run test test-arm test-opinfo test-oldest test-cuda12 test-free-threaded test-aarch64 lint bench sweep derived clean
+.PHONY: run test test-arm test-opinfo test-oldest test-cuda12 test-free-threaded test-aarch64 lint machine-code bench sweep derived clean
 
 run: .venv-run/installed
 	.venv-run/bin/python examples/glu_backward.py
@@ -42,6 +42,10 @@ lint: .venv/test-installed
 # For example: make bench ARGS="--suite glu"
 bench: .venv/bench-installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# What the CUDA kernels cost, without a GPU. For example: make machine-code ARGS="norm --widths 768"
+machine-code: .venv/machine-code-installed
+	$(BIN)/python -m tools.machine_code $(ARGS)
 
 # Writes docs/models.md. For example: make sweep ARGS="llava whisper"
 sweep: .venv/sweep-installed
