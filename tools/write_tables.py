@@ -65,9 +65,14 @@ def option_rows(_):
     for name, declaration in DECLARATIONS.items():
         for option in declaration.options:
             users.setdefault(option, []).append(f"`{name}`")
-    yield "Operators", "Option", "Meaning"
+    by_operators = {}
     for option, names in users.items():
-        yield ", ".join(names), f"`{option.key}`", option.meaning.replace("*", "\\*")
+        by_operators.setdefault(", ".join(names), []).append(option)
+    yield "Operators", "Option", "Meaning"
+    for names, options in by_operators.items():
+        for option in options:
+            meaning = option.meaning.replace("*", "\\*") + "."
+            yield names if option is options[0] else "the same", f"`{option.key}`", meaning
 
 
 def with_tables(page, rows_for):
@@ -80,7 +85,7 @@ def with_tables(page, rows_for):
 
 
 def pages():
-    tables = {"operators.md": operator_rows, "profiles.md": option_rows}
+    tables = {"operators.md": operator_rows, "profile-files.md": option_rows}
     return {DOCS / page: with_tables(page, rows_for) for page, rows_for in tables.items()}
 
 

@@ -39,10 +39,14 @@ from aclnn.l0ops.variables import derived
 from aclnn.platform.declarations import Option
 
 _WIDE_NUMBER = Option(
-    "wide_number", (FLOAT16, BFLOAT16), "dtypes beside which a number stays in float32"
+    "wide_number",
+    (FLOAT16, BFLOAT16),
+    "The tensor dtypes for which a number operand stays in float32",
 )
-_ROUNDS_PRODUCT = Option("rounds_product", (), "dtypes in which alpha * other is rounded by itself")
-_SATURATES = Option("saturates", False, "whether an overflow gives the largest finite value")
+_ROUNDS_PRODUCT = Option(
+    "rounds_product", (), "The dtypes in which alpha * other is rounded before it is added"
+)
+_SATURATES = Option("saturates", False, "Whether an overflow gives the largest finite value")
 
 
 def _scaled(call: Call, op: Elementwise, input: Operand, other: Operand, alpha: Number) -> Value:

@@ -21,10 +21,12 @@ from aclnn.ops.reducing import moments_dtype
 from aclnn.platform.declarations import Option
 
 _OF_INPUT = "that of `input`"
-_SAVES_INVSTD = Option("saves_invstd", True, "false adds a note that the chip saves the variance")
-_ZERO_EPS = Option("zero_eps", True, "whether `eps` may be 0")
-_MAX_CHANNELS = Option("max_channels", 0, "of C")
-_MAX_GROUP_CHANNELS = Option("max_group_channels", 0, "of C / `group`")
+_SAVES_INVSTD = Option(
+    "saves_invstd", True, "If false, a note says that the chip saves the variance"
+)
+_ZERO_EPS = Option("zero_eps", True, "Whether `eps` may be 0")
+_MAX_CHANNELS = Option("max_channels", 0, "The most channels")
+_MAX_GROUP_CHANNELS = Option("max_group_channels", 0, "The most channels in a group")
 
 
 def _check_tensors(call: Call, input: Tensor, **of_channels: Tensor | None) -> None:

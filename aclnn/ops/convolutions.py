@@ -45,21 +45,21 @@ from aclnn.ops.geometry import (
 )
 from aclnn.platform.declarations import Option
 
-_MAX_EXTENT = Option("max_extent", 0, "of any axis of `input` and `weight`")
-_MAX_PADDING = Option("max_padding", 0, "on any side")
-_MAX_STRIDE = Option("max_stride", 0, "on either axis")
-_MAX_CHANNELS = Option("max_channels", 0, "of `input`")
-_MAX_GROUPS = Option("max_groups", 0, "of `groups`")
-_MAX_KERNEL = Option("max_kernel", 0, "of the height and width of `weight`")
-_MAX_MAP = Option("max_map", 0, "of the height and width of `input`")
+_MAX_EXTENT = Option("max_extent", 0, "The largest extent of `input` and `weight`")
+_MAX_PADDING = Option("max_padding", 0, "The most padding on any side")
+_MAX_STRIDE = Option("max_stride", 0, "The largest stride")
+_MAX_CHANNELS = Option("max_channels", 0, "The most channels of `input`")
+_MAX_GROUPS = Option("max_groups", 0, "The largest `groups`")
+_MAX_KERNEL = Option("max_kernel", 0, "The largest height and width of `weight`")
+_MAX_MAP = Option("max_map", 0, "The largest height and width of `input`")
 _CONVOLUTION = (
     *(_MAX_EXTENT, _MAX_PADDING, _MAX_GROUPS, _MAX_KERNEL, _MAX_MAP, *CUBE),
-    Option("only_2d", False, "whether 1-D, 3-D and transposed convolutions are refused"),
-    Option("max_transposed", 0, "of a transposed convolution's dilation, kH and kW"),
-    Option("volume_dtypes", FLOATS, "the dtypes that are taken in 3-D"),
-    Option("max_volume_kernel", 0, "of kH and kW in 3-D"),
-    Option("max_volume_stride", 0, "along the height and width in 3-D"),
-    Option("max_volume_dilation", 0, "along the height and width in 3-D"),
+    Option("only_2d", False, "Whether 1-D, 3-D and transposed convolutions are refused"),
+    Option("max_transposed", 0, "The largest dilation, kH and kW of a transposed convolution"),
+    Option("volume_dtypes", FLOATS, "The dtypes that are accepted in 3-D"),
+    Option("max_volume_kernel", 0, "The largest kH and kW in 3-D"),
+    Option("max_volume_stride", 0, "The largest stride along H and W in 3-D"),
+    Option("max_volume_dilation", 0, "The largest dilation along H and W in 3-D"),
 )
 
 

@@ -21,23 +21,23 @@ _TABLES = {
 
 # The options of every operator that has a `cube_math_type`.
 CUBE = (
-    Option("cube_default", 0, "the `cube_math_type` that `None` stands for"),
+    Option("cube_default", 0, "The `cube_math_type` that `None` stands for"),
     Option(
         "cube_float32",
         "f32 f32 f32 f32 f32",
-        "a word for each mode, among `f32`, `hf32`, `f16` and `refused`",
+        "What float32 is rounded to, as a word for each mode: `f32`, `hf32`, `f16` or `refused`",
     ),
     Option(
         "cube_bfloat16",
         "bf16 bf16 bf16 bf16 bf16",
-        "a word for each mode, among `bf16`, `f16` and `refused`",
+        "What bfloat16 is rounded to, as a word for each mode: `bf16`, `f16` or `refused`",
     ),
 )
 CUBE_PRODUCT = Option(
     "cube_product",
     "exact exact exact exact exact",
-    "a word for each mode, `exact` or `rounded`: what a 16-bit product is when anything but a "
-    "plain bias is added",
+    "Whether a 16-bit product is `exact` or `rounded` before anything but a plain bias is "
+    "added to it, as a word for each mode",
 )
 
 

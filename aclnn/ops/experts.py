@@ -16,11 +16,13 @@ from aclnn.layout import check_size
 from aclnn.ops.limits import MIN_INPUT_RANK, check_input_rank, check_limit
 from aclnn.platform.declarations import Option
 
-_MAX_K = Option("max_k", 0, "of `k`")
-_MAX_EXPERTS = Option("max_experts", 0, "of the last extent of `input`")
-_EXPERTS_MULTIPLE = Option("experts_multiple", 1, "that extent is a multiple of this")
-_TAKES_FINISHED = Option("takes_finished", True, "whether `finished` may be given")
-_NUMBERS_ROWS = Option("numbers_rows", True, "false fills `row_idx` with 0, with a note")
+_MAX_K = Option("max_k", 0, "The largest `k`")
+_MAX_EXPERTS = Option("max_experts", 0, "The most experts, which is the last extent of `input`")
+_EXPERTS_MULTIPLE = Option(
+    "experts_multiple", 1, "The number of experts must be a multiple of this"
+)
+_TAKES_FINISHED = Option("takes_finished", True, "Whether `finished` may be given")
+_NUMBERS_ROWS = Option("numbers_rows", True, "If false, `row_idx` is filled with 0, with a note")
 
 
 @operator(

@@ -20,10 +20,12 @@ from aclnn.ops.limits import ALLOWS_EMPTY, check_not_empty
 from aclnn.platform.declarations import Option
 from aclnn.platform.profile import Profile
 
-_SINGLE_STEP = Option("single_step", FLOATS, "dtypes that take one step, and not the chain")
-_WIDENED = Option("widened", (), "dtypes whose chain runs in float32")
+_SINGLE_STEP = Option("single_step", FLOATS, "The dtypes that take one step instead of a chain")
+_WIDENED = Option("widened", (), "The dtypes whose chain of steps runs in float32")
 _HALF_ROW = Option(
-    "half_row_multiple_bytes", 1, "half of the extents from `dim` onward fill a multiple of this"
+    "half_row_multiple_bytes",
+    1,
+    "Half of the elements from `dim` onward must fill a multiple of this many bytes",
 )
 
 

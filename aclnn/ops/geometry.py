@@ -30,7 +30,7 @@ _MAX_CELLS = MAX_BYTES // 8
 _FREE_PADDED_AREA = 1 << 24
 _MAX_PADDING_FACTOR = 16
 
-MAX_DILATION = Option("max_dilation", 0, "on either axis")
+MAX_DILATION = Option("max_dilation", 0, "The largest dilation")
 
 
 def per_axis(name: str, entries: tuple[Entry, ...], rank: int, least: int = 1) -> tuple[Entry, ...]:

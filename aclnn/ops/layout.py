@@ -18,7 +18,7 @@ from aclnn.layout import broadcast_shapes, check_size, with_extent
 from aclnn.platform.declarations import Option
 
 _EXACT_NARROWING = Option(
-    "exact_int8_narrowing", True, "false adds a note to a cast from int32 to int8"
+    "exact_int8_narrowing", True, "If false, a cast from int32 to int8 gets a note"
 )
 
 

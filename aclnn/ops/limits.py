@@ -8,17 +8,18 @@ from aclnn.errors import invalid
 from aclnn.l0ops.graph import Value
 from aclnn.platform.declarations import Option
 
-ALLOWS_EMPTY = Option("allows_empty", True, "whether empty tensors pass")
-MIN_INPUT_RANK = Option("min_input_rank", 1, "of `input` alone")
+ALLOWS_EMPTY = Option("allows_empty", True, "Whether empty tensors are accepted")
+MIN_INPUT_RANK = Option("min_input_rank", 1, "The lowest rank of `input`")
 FREE_DTYPES = Option(
     "free_dtypes",
     True,
-    "false demands the vendor's pairings of the dtypes of scales, offsets, `bias` and `out`",
+    "If false, the dtypes of scales, offsets, `bias` and `out` must be combined as the "
+    "vendor requires",
 )
 
 
 def result_dtypes(*dtypes: DType) -> Option:
-    return Option("result_dtypes", dtypes, "those that the result may have")
+    return Option("result_dtypes", dtypes, "The dtypes that the result may have")
 
 
 def check_not_empty(call: Call, **tensors: Value) -> None:

@@ -17,11 +17,13 @@ from aclnn.l0ops.movement import reshape
 from aclnn.ops.limits import FREE_DTYPES, check_least_rank, check_limit, check_paired
 from aclnn.platform.declarations import Option
 
-_TARGET_DTYPES = Option("target_dtypes", (INT32, INT64), "of `target`")
-_MAX_ROWS = Option("max_rows", 0, "of N")
-_SMOOTHS_LABELS = Option("smooths_labels", True, "whether `label_smoothing` may be above 0")
+_TARGET_DTYPES = Option("target_dtypes", (INT32, INT64), "The dtypes that `target` may have")
+_MAX_ROWS = Option("max_rows", 0, "The most rows, N")
+_SMOOTHS_LABELS = Option("smooths_labels", True, "Whether `label_smoothing` may be above 0")
 _SHAPED_GRAD = Option(
-    "shaped_grad", True, "whether a reduced loss's `grad_out` may be [1], besides rank 0"
+    "shaped_grad",
+    True,
+    "Whether `grad_out` of a reduced loss may have the shape [1], as well as rank 0",
 )
 
 

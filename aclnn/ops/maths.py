@@ -18,9 +18,9 @@ from aclnn.platform.declarations import Option
 IN_OUT_DTYPE = Option(
     "integers_in_out_dtype",
     False,
-    "whether integers are computed in the dtype of `out`, and not in float32",
+    "Whether integers are computed in the dtype of `out`, instead of float32",
 )
-_IN_FLOAT64 = Option("in_float64", (), "dtypes that are computed in float64")
+_IN_FLOAT64 = Option("in_float64", (), "The dtypes that are computed in float64")
 
 
 def unary(

@@ -23,18 +23,20 @@ from aclnn.platform.declarations import Option
 _OF_INPUT = "that of `input`"
 
 _ROUNDS_STATISTICS = Option(
-    "rounds_statistics", False, "whether `mean` and `rstd` are rounded to the parameters' dtype"
+    "rounds_statistics", False, "Whether `mean` and `rstd` are rounded to the parameters' dtype"
 )
 _FLOAT32_GAMMA = Option(
-    "float32_gamma", True, "whether `gamma` may be float32 beside another dtype"
+    "float32_gamma", True, "Whether `gamma` may be float32 when the input is not"
 )
-_MIN_LAST_AXIS = Option("min_last_axis_bytes", 0, "the least that the last axis spans")
-_ROW_MULTIPLE = Option("row_multiple", 1, "a row's length is a multiple of this")
-_NEEDS_RSTD = Option("needs_rstd", (), "dtypes that are refused without `rstd`")
-_RSTD_NEEDS_SUM = Option("rstd_needs_sum", False, "whether `rstd` is refused without `sum`")
-_VALID_RSTD = Option("valid_rstd", True, "false adds a note when `rstd` is asked for")
-_VALID_STATISTICS = Option("valid_statistics", True, "false adds a note on `mean` and `rstd`")
-_ONE_DTYPE = Option("one_dtype", False, "whether all the inputs must have the dtype of `input`")
+_MIN_LAST_AXIS = Option("min_last_axis_bytes", 0, "The fewest bytes that the last axis may span")
+_ROW_MULTIPLE = Option("row_multiple", 1, "The length of a row must be a multiple of this")
+_NEEDS_RSTD = Option("needs_rstd", (), "The dtypes that are refused without `rstd`")
+_RSTD_NEEDS_SUM = Option("rstd_needs_sum", False, "Whether `rstd` is refused without `sum`")
+_VALID_RSTD = Option("valid_rstd", True, "If false, asking for `rstd` gets a note")
+_VALID_STATISTICS = Option(
+    "valid_statistics", True, "If false, a note says that `mean` and `rstd` are not valid"
+)
+_ONE_DTYPE = Option("one_dtype", False, "Whether all the inputs must have the dtype of `input`")
 
 
 def _trailing_axes(name: str, shape: Ints, input: Tensor) -> Ints:

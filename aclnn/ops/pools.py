@@ -30,12 +30,12 @@ from aclnn.ops.geometry import (
 from aclnn.platform.declarations import Option
 
 _FREE_PADDING = Option(
-    "free_padding", True, "false demands whole padding of at most half the kernel"
+    "free_padding", True, "If false, padding must be a whole number, and at most half the kernel"
 )
-_MAX_DIVISOR = Option("max_divisor", 0, "of the magnitude of `divisor_override`")
-_MIN_OUTPUT_SIZE = Option("min_output_size", 0, "on either axis")
+_MAX_DIVISOR = Option("max_divisor", 0, "The largest magnitude of `divisor_override`")
+_MIN_OUTPUT_SIZE = Option("min_output_size", 0, "The smallest `output_size` on either axis")
 _NARROWS_FLOAT32 = Option(
-    "narrows_float32", False, "whether float32 is pooled in float16, unless `output_size` is (1, 1)"
+    "narrows_float32", False, "Whether float32 is pooled in float16, unless `output_size` is (1, 1)"
 )
 
 

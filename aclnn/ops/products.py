@@ -17,7 +17,7 @@ from aclnn.ops.cube import CUBE, CUBE_PRODUCT, cube_operands, rounds_product
 from aclnn.platform.declarations import Option
 
 _FLOAT32_SUMS = Option(
-    "float32_sums", True, "whether 16-bit matrices give a float32 `out` their unrounded sums"
+    "float32_sums", True, "Whether a float32 `out` gets the unrounded sums of 16-bit matrices"
 )
 
 

@@ -39,12 +39,16 @@ from aclnn.platform.declarations import Option
 from aclnn.tosa.quantization import covering
 
 _CODES = result_dtypes(INT8, INT32)
-_ROW_MULTIPLE = Option("row_multiple", 1, "a row's length is a multiple of this")
-_SMOOTHS = Option("smooths", True, "false ignores `smooth_scales`, with a note")
+_ROW_MULTIPLE = Option("row_multiple", 1, "The length of a row must be a multiple of this")
+_SMOOTHS = Option("smooths", True, "If false, `smooth_scales` is ignored, with a note")
 _BY_RECIPROCAL = Option(
-    "by_reciprocal", False, "whether a row is multiplied by 127 / max, and not divided by its scale"
+    "by_reciprocal",
+    False,
+    "Whether a row is multiplied by 127 / max, instead of divided by its scale",
 )
-_LAST_AXES = Option("last_axes", 0, "`axis` is among this many last axes, or any with 0")
+_LAST_AXES = Option(
+    "last_axes", 0, "`axis` must be among this many last axes. With 0 it may be any"
+)
 _GIVES_CODES = "whose result is integer codes"
 # The default as users write it. A definition receives a `DType`.
 _INT8: Any = "int8"

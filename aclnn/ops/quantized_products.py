@@ -31,30 +31,46 @@ from aclnn.ops.limits import (
 )
 from aclnn.platform.declarations import Option
 
-_CODE_DTYPES = Option("code_dtypes", (INT8, INT32), "of an integer weight beside a float `input`")
-_INT4_BESIDE_INT8 = Option("int4_beside_int8", True, "whether an int8 `input` takes such a weight")
-_MAX_EXTENT = Option("max_extent", 0, "of K and N")
-_MAX_LAST_EXTENT = Option("max_last_extent", 0, "of either matrix")
-_MAX_UNSCALED = Option("max_last_extent_unscaled", 0, "the same, where `input_scale` is None")
-_MAX_GROUPS = Option("max_groups", 0, "the number of weights, E")
-_GROUP_MULTIPLE = Option("group_multiple", 1, "`group_size` is a multiple of this")
-_WHOLE_GROUP = Option("whole_group", True, "whether `group_size` may reach K")
-_ROW_OF_SCALES = Option("row_of_scales", True, "whether scales by channel may be [1, N]")
-_COLUMN_OF_SCALES = Option("column_of_scales", True, "whether they may be [N, 1]")
-_BFLOAT16_BIAS = Option("bfloat16_bias", True, "whether bfloat16 takes that, besides float32")
-_FLOAT_BIAS = Option("float_bias", True, "whether `bias` may be a float, besides int32")
+_CODE_DTYPES = Option(
+    "code_dtypes", (INT8, INT32), "The dtypes of an integer weight when `input` is a float"
+)
+_INT4_BESIDE_INT8 = Option(
+    "int4_beside_int8", True, "Whether an int8 `input` may have an int4 weight"
+)
+_MAX_EXTENT = Option("max_extent", 0, "The largest K and N")
+_MAX_LAST_EXTENT = Option("max_last_extent", 0, "The largest last extent of either matrix")
+_MAX_UNSCALED = Option(
+    "max_last_extent_unscaled", 0, "The largest last extent when `input_scale` is None"
+)
+_MAX_GROUPS = Option("max_groups", 0, "The most weights, E")
+_GROUP_MULTIPLE = Option("group_multiple", 1, "`group_size` must be a multiple of this")
+_WHOLE_GROUP = Option("whole_group", True, "Whether `group_size` may reach K")
+_ROW_OF_SCALES = Option(
+    "row_of_scales", True, "Whether per-channel scales may have the shape [1, N]"
+)
+_COLUMN_OF_SCALES = Option(
+    "column_of_scales", True, "Whether per-channel scales may have the shape [N, 1]"
+)
+_BFLOAT16_BIAS = Option(
+    "bfloat16_bias",
+    True,
+    "Whether a bfloat16 `input` may have a bfloat16 `bias`, as well as a float32 one",
+)
+_FLOAT_BIAS = Option("float_bias", True, "Whether `bias` may be a float, as well as int32")
 _FREE_SHAPES = Option(
     "free_shapes",
     True,
-    "false refuses an `input_scale` that is not [M], and an `antiquant_scale` in groups",
+    "If false, `input_scale` must be [M], and `antiquant_scale` may not be in groups",
 )
 _ENCODES_SCALE = Option(
     "encodes_scale",
     False,
-    "whether a float16 or int8 result without a scale for each row has its scale cut to 10 bits of "
-    "mantissa, and its offset rounded",
+    "Whether the scale is cut to 10 bits of mantissa and the offset rounded, for a "
+    "float16 or int8 result without a scale for each row",
 )
-_NEEDS_TILES = Option("needs_tiles", False, "true adds a note when `input_scale` is given")
+_NEEDS_TILES = Option(
+    "needs_tiles", False, "If true, `input_scale` gets a note that the chip needs its NZ format"
+)
 _RESULT_DTYPES = result_dtypes(INT8, INT32, *FLOATS)
 
 

@@ -16,10 +16,12 @@ from aclnn.ops.reducing import check_has_elements, reduced_axes, shaped, total_d
 from aclnn.platform.declarations import Option
 
 _CONVERTS_FIRST = Option(
-    "converts_first", False, "whether `input` is first converted to the dtype of `out`"
+    "converts_first", False, "Whether `input` is first converted to the dtype of `out`"
 )
 
-_EXACT_INT64 = Option("exact_int64", True, "false adds a note that int64 is compared as float32")
+_EXACT_INT64 = Option(
+    "exact_int64", True, "If false, a note says that int64 is compared as float32"
+)
 _GIVES_INDICES = "whose result is indices"
 _GIVES_TRUTH = "whose result is bool"
 

@@ -25,19 +25,21 @@ from aclnn.ops.limits import (
 )
 from aclnn.platform.declarations import Option
 
-_MODES = Option("modes", " ".join(rotary.MODES), "a word for each `mode` that is taken")
-_MAX_HEAD_SIZE = Option("max_head_size", 0, "of D")
-_HEAD_SIZES = Option("head_sizes", "", "a word for each D that is taken, or none for any")
-_FREE_RANKS = Option("free_ranks", True, "whether `cos` may have a lower rank than what it turns")
+_MODES = Option("modes", " ".join(rotary.MODES), "The accepted values of `mode`, as words")
+_MAX_HEAD_SIZE = Option("max_head_size", 0, "The largest size of a head, D")
+_HEAD_SIZES = Option("head_sizes", "", "The accepted values of D, as words. If empty, any is")
+_FREE_RANKS = Option("free_ranks", True, "Whether `cos` may have a lower rank than the input")
 _FREE_BROADCAST = Option(
-    "free_broadcast", True, "false demands one of the vendor's layouts, and its limits on B and N"
+    "free_broadcast",
+    True,
+    "If false, the input must be in one of the vendor's layouts, within its limits on B and N",
 )
 _OF_HEADS = FREE_DTYPES, _MODES, _MAX_HEAD_SIZE, _HEAD_SIZES
 _OPTIONS = *_OF_HEADS, _FREE_RANKS, _FREE_BROADCAST
 
 _ALL_LAYOUTS = "BSND", "SBND", "BNSD", "TND"
-_LAYOUTS = Option("layouts", " ".join(_ALL_LAYOUTS), "a word for each `layout` that is taken")
-_SMALLER_ANGLES = Option("smaller_angles", True, "whether `cos` may have B = 1, or a smaller D")
+_LAYOUTS = Option("layouts", " ".join(_ALL_LAYOUTS), "The accepted layouts, as words")
+_SMALLER_ANGLES = Option("smaller_angles", True, "Whether `cos` may have B = 1, or a smaller D")
 
 # The limits of a chip without `free_broadcast`.
 _MAX_SHARING = 999  # of B and of N, and in the interleaved mode of their product

@@ -14,7 +14,7 @@ from aclnn.l0ops.pointwise import convert
 from aclnn.ops.reducing import total_dtype
 from aclnn.platform.declarations import Option
 
-_DOCUMENTS_BOOL = Option("documents_bool", True, "false adds a note for a bool `input`")
+_DOCUMENTS_BOOL = Option("documents_bool", True, "If false, a bool `input` gets a note")
 
 
 def _terms(input: Tensor, dtype: DType | None, out: Output) -> Tensor:

@@ -19,11 +19,13 @@ from aclnn.layout import check_size
 from aclnn.ops.limits import check_least_rank
 from aclnn.platform.declarations import Option
 
-_SORTS_FLOAT32 = Option("sorts_float32", True, "false rounds it to float16 first, with a note")
-_SORTS_LONE_BFLOAT16 = Option(
-    "sorts_lone_bfloat16", True, "false adds a note for bfloat16 along an axis of extent 1"
+_SORTS_FLOAT32 = Option(
+    "sorts_float32", True, "If false, float32 is first rounded to float16, with a note"
 )
-_MAY_BE_UNSORTED = Option("may_be_unsorted", True, "false adds a note unless `sorted` is set")
+_SORTS_LONE_BFLOAT16 = Option(
+    "sorts_lone_bfloat16", True, "If false, bfloat16 along an axis of extent 1 gets a note"
+)
+_MAY_BE_UNSORTED = Option("may_be_unsorted", True, "If false, a call without `sorted` gets a note")
 _GIVES_INDICES = "whose result is indices"
 
 

@@ -16,7 +16,7 @@ from aclnn.l0ops.variables import decided
 from aclnn.ops.reducing import check_has_elements, moments_dtype, reduced_axes, shaped
 from aclnn.platform.declarations import Option
 
-_ANY_CORRECTION = Option("any_correction", True, "whether `correction` may have a fraction")
+_ANY_CORRECTION = Option("any_correction", True, "Whether `correction` may have a fraction")
 
 
 def _check_correction(call: Call, correction: Number) -> None:

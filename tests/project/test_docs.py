@@ -31,7 +31,7 @@ def test_python_examples_run(name):
 
 
 def test_the_example_profile_loads(tmp_path):
-    (path := tmp_path / "own.toml").write_text(*blocks("docs/profiles.md", "toml"))
+    (path := tmp_path / "own.toml").write_text(*blocks("docs/profile-files.md", "toml"))
     x = aclnn.TensorSpec(4, "float32")
     assert aclnn.neg.get_workspace_size(x, x, platform=path)[1].plan.platform == "board"
 

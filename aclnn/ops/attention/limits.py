@@ -14,55 +14,75 @@ from aclnn.platform.declarations import Option
 _HERE = " on this chip"
 
 OF_ALL = (
-    Option("layouts", LAYOUTS, "those that are taken"),
+    Option("layouts", LAYOUTS, "The accepted layouts, as words"),
     Option(
         "free_masks",
         True,
-        "false demands the vendor's shapes and dtypes of `atten_mask`, `pse` and `block_table`, "
-        "and a mask in the causal modes",
+        "If false, `atten_mask`, `pse` and `block_table` must have the vendor's shapes and "
+        "dtypes, and the causal modes need a mask",
     ),
-    Option("tensor_lengths", True, "false adds a note when a length is a tensor"),
-    Option("max_head_size", 0, "of any head"),
+    Option("tensor_lengths", True, "If false, a length that is a tensor gets a note"),
+    Option("max_head_size", 0, "The largest size of a head"),
     Option(
         "value_sizes",
         "any",
-        'a value head beside a key head: "any", "narrower" or equal, "paired" for equal or 128 '
-        'beside 192, or "small" for paired or both up to 128 and unpaged',
+        'The sizes that a value head may have: "any"; "narrower" for at most that of a key '
+        'head; "paired" for the same, or 128 with keys of 192; or "small" for paired sizes, '
+        "or both up to 128 without paging",
     ),
 )
-OF_TRAINING = (*OF_ALL, Option("padded_lengths", True, "whether lengths may be given outside TND"))
+OF_TRAINING = (*OF_ALL, Option("padded_lengths", True, "Whether lengths may be given outside TND"))
 OF_INFERENCE = (
     *OF_ALL,
-    Option("max_batch", 0, "the number of sequences"),
-    Option("max_batch_in_bsh", 0, "replaces `max_batch` in the layout BSH"),
-    Option("max_batch_unaligned", 0, "for several queries whose size is no multiple of 16"),
-    Option("max_heads", 0, "of `query`"),
-    Option("max_group", 0, "the heads of `query` for each of `key`"),
-    Option("max_tokens", 0, "in a sequence"),
-    Option("max_keys_of_one_query", 0, "where Sq is 1"),
-    Option("head_multiple", 1, "a head's size is a multiple of this"),
-    Option("free_groups", True, "false limits grouped heads to a size of 128, and to some layouts"),
-    Option("extras", True, "whether `pse`, lengths and a `sparse_mode` are taken"),
-    Option("matrix_masks", True, "whether a full mask may have rank 2, outside TND"),
+    Option("max_batch", 0, "The most sequences in a batch"),
+    Option("max_batch_in_bsh", 0, "Replaces `max_batch` in the layout BSH"),
+    Option(
+        "max_batch_unaligned",
+        0,
+        "The most sequences when Sq is above 1 and the head size is no multiple of 16",
+    ),
+    Option("max_heads", 0, "The most query heads"),
+    Option("max_group", 0, "The most query heads for each key head"),
+    Option("max_tokens", 0, "The most tokens in a sequence"),
+    Option("max_keys_of_one_query", 0, "The most keys when Sq is 1"),
+    Option("head_multiple", 1, "The size of a head must be a multiple of this"),
+    Option(
+        "free_groups",
+        True,
+        "If false, grouped-query attention is limited to heads of up to 128, and to BNSD, or "
+        "BSH and BSND when paged",
+    ),
+    Option("extras", True, "Whether `pse`, lengths and a `sparse_mode` are accepted"),
+    Option("matrix_masks", True, "Whether a full mask may have rank 2, outside TND"),
     Option(
         "one_query_has_modes",
         True,
-        "false ignores the mode, the window and `actual_seq_qlen` where Sq is 1, outside TND",
+        "If false, the mode, the window and `actual_seq_qlen` are ignored when Sq is 1, "
+        "outside TND",
     ),
-    Option("any_packed_size", True, "false adds a note for TND, unless heads are 128 or 192"),
+    Option("any_packed_size", True, "If false, TND gets a note unless the head size is 128 or 192"),
 )
 OF_PAGING = (
     Option(
-        "max_block_size", 0, "of a paged cache, where Sq is 1. Any limit brings multiples of 16"
+        "max_block_size",
+        0,
+        "The largest block of a paged cache when Sq is 1. With any limit, blocks must also be "
+        "multiples of 16",
     ),
-    Option("max_prefill_block_size", 0, "the same for more queries, with multiples of 128"),
+    Option(
+        "max_prefill_block_size",
+        0,
+        "The largest block when Sq is above 1. With any limit, blocks must also be multiples "
+        "of 128",
+    ),
     Option(
         "free_blocks",
         "",
-        'where any multiple of 16 up to 1024 does: "TND", or "sizes" for heads of 64 or 128',
+        'When blocks may be any multiple of 16 up to 1024: "TND" for that layout, or "sizes" '
+        "for heads of 64 or 128",
     ),
-    Option("max_token_width", 0, "the last extent of a paged cache of rank 3"),
-    Option("layouts_of_paged_heads", LAYOUTS, "those that take a paged cache of rank 4"),
+    Option("max_token_width", 0, "The largest last extent of a paged cache of rank 3"),
+    Option("layouts_of_paged_heads", LAYOUTS, "The layouts that accept a paged cache of rank 4"),
 )
 
 
