@@ -3,16 +3,35 @@
 from pathlib import Path
 
 from aclnn.api.definition import REGISTRY
-from aclnn.cli.ops import ARM_LEGEND, LEGEND, cell
+from aclnn.cli.ops import cell
 from aclnn.platform.loading import ARM, ASCEND, load_profile
 
 TARGET = Path(__file__).parent.parent / "docs/support.md"
 HEAD = """\
 # Support
 
-The dtypes that each operator takes on each profile. `make derived` writes this page from the
-profiles, and `aclnn ops` prints the same. [Operators](operators.md) has the rules on shapes.
+These tables give the dtypes that each operator accepts on each [profile](profiles.md). A profile
+describes one chip, except for `native`, which is the default and has no chip's limits.
+[Operators](operators.md) has the rules on shapes. To look up a few entries from the command line:
+
+```sh
+aclnn ops gelu matmul --platform 910B4 --platform 310P3
+```
+
+`make derived` writes this page from the profiles.
 """
+ASCEND_KEY = """\
+- `ints` stands for u8, i8, i16, i32 and i64, and `floats` for f16, bf16, f32 and f64. `all` is
+  those and bool.
+- `no` means that the chip lacks the operator.
+- A * means that the profile accepts the call, but the vendor's manual does not list the chip for
+  that operator, or for at least one of its variants."""
+ARM_KEY = """\
+On [the Arm profiles](arm.md), a dtype is listed if at least one call accepts it.
+
+- `q8` and `q16` stand for `aclnn.Quantized` tensors of int8 and int16.
+- `calibrated` means that the operator accepts them only after
+  [calibration](arm.md#calibration)."""
 
 
 def table(names):
@@ -25,10 +44,10 @@ def table(names):
 def page():
     parts = (
         "## Native and Ascend",
-        LEGEND,
+        ASCEND_KEY,
         table(("native", *ASCEND)),
         "## Arm",
-        ARM_LEGEND,
+        ARM_KEY,
         table(ARM),
     )
     return HEAD + "".join(f"\n{part}\n" for part in parts).replace("*", "\\*")

@@ -14,42 +14,65 @@ _GRAVEST_FIRST = ("refused", "unknown", "host", "differs", "doubtful")
 _OPENING = """\
 # Models by chip
 
-This is what [the checker](checker.md) says of every model type in transformers {transformers}, and
-of three models of diffusers {diffusers}, with torch {torch}. `make sweep` writes this page. The
-rules were **never confirmed on hardware**.
+Look up a model here to see whether it is expected to run on each Ascend chip. The page has
+[the checker's](checker.md) results for every model type in transformers {transformers}, and for
+three models of diffusers {diffusers}, with torch {torch}. The checker's rules were **never
+confirmed on hardware**.
 
-A model has a **full verdict** when its forward and backward passes were traced to the end, every
-part ran, and no op is `unknown` on any chip. That verdict may be a refusal.
+Each type was checked in one default configuration. Your checkpoint may have other sizes, dtypes or
+options, so check it too:
+
+```sh
+aclnn check openai-community/gpt2 --dtype float16 --backward
+```
+
+## How to read the tables
+
+Each cell has the most serious [verdict](checker.md#verdicts) that any of the model's calls got on
+that chip. From the best to the worst:
+
+- `ok`: every call passes the recorded rules.
+- `doubtful`: the public sources contradict each other about some call, or leave the chip out.
+- `differs`: some call runs, but computes something other than it does on the CPU.
+- `host`: some call falls back to the CPU.
+- `refused`: some call fails. The last column names the aten ops that are refused on any chip.
+
+Only `refused` means that the model will not run. Both the forward and the backward pass were
+checked, so a refusal may concern only training.
+
+A model has a **full verdict** if both passes were traced to the end, every part of the model ran,
+and the checker had a rule for every op on every chip. That verdict may still be a refusal. The
+other models are [listed apart](#without-a-full-verdict), with the reason.
 
 | Models | Full verdict | Of | Share |
 |---|--:|--:|--:|
 {shares}
 
-A language model chose the 100 most used from what it knew of their use, without download counts,
-and before any was swept. A type that only configures a part of another, such as a vision tower, is
-checked inside that one and shares its result, or on its own if that one has no full verdict.
-
-## How to read the tables
-
-Each model is built from its configuration class's defaults, with its usual head, in float16 and in
-training mode. It has two layers in each stack, or more where two would lose a kind of layer. It
-gets one sample of 16 tokens, with an image, a video and a sound if it takes them. Where the
-defaults describe no model that can run, `tools/sweep/defaults.py` completes them. A checkpoint may
-have other sizes, dtypes or options, so check your own with `aclnn check`.
-
-Each model is traced once and judged for every chip. Only attention is traced again, for the chips
-that have no fused kernel for it. A model marked float32 is one whose float16 trace stopped on a
-mismatch of dtypes.
-
-A cell has the gravest [verdict](checker.md#verdicts) of any call, and the last column has the aten
-ops that some chip refuses. A refusal may concern training alone. `host`, `differs` and `doubtful`
-do not keep a report from being ok.
+The next table counts the verdicts on each chip. It covers the transformers types that have a full
+verdict and a model class of their own.
 
 | Chip | {verdicts} |
 |---|{rule}
 {totals}
 
-Those are the counts among the transformers types with a class of their own and a full verdict.
+## How the models were checked
+
+`make sweep` writes this page. It builds each model from the defaults of its configuration class,
+with its usual head, in float16 and in training mode. Where those defaults describe no model that
+can run, `tools/sweep/defaults.py` completes them. Each stack of layers is cut to two, or to more if
+two would lose a kind of layer. The input is one sample of 16 tokens, with an image, a video and a
+sound if the model takes them.
+
+Each model is traced once, and that trace is judged for every chip. Only attention is traced again,
+for the chips that have no fused kernel for it. A model is marked float32 if its float16 trace
+stopped on a mismatch of dtypes, so that it was checked in float32 instead.
+
+Some types only configure a part of another model, such as a vision tower. Such a part is checked
+inside that model, and shares its result. If that model has no full verdict, the part is checked on
+its own.
+
+A language model chose the 100 most used types from what it knew of their use, without download
+counts, and before any type was checked.
 """
 
 

@@ -197,5 +197,6 @@ def test_importing_the_checker_imports_no_torch():
 
 
 def test_the_manuals_examples_run():
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/checker.md").read_text(), re.DOTALL)
+    page = (ROOT / "docs/chip-testing.md").read_text()
+    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert "aclnnAdds failed with 161002" in run(*examples)
