@@ -36,7 +36,8 @@ MAX_DOT_ROWS = 3
 FEW_ROWS = 2 * HEIGHT
 # Up to so many, dequantising a weight again for each tile costs less than a copy.
 DEQUANTIZING_ROWS = 8 * HEIGHT
-# One number of rows from each class that these limits make.
+# One number of rows from each class that these limits make. Each class does best with another
+# microkernel, and only the last gains by widening a narrow weight into a tile first.
 ROW_CLASSES = HEIGHT, DEQUANTIZING_ROWS, DEQUANTIZING_ROWS + 1
 # Rows of a right factor that lie within this many bytes are as good as a packed weight's.
 CLOSE_BYTES = 256

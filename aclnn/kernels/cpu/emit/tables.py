@@ -10,6 +10,7 @@ from aclnn.kernels.cpu.math.conversions import element_of
 from aclnn.kernels.cpu.schedule import Formula
 from aclnn.opcodes import Opcode
 
+# An entry for each bfloat16, so a table takes 128 KiB, or 256 KiB where it holds float32.
 CODES = 1 << 16
 
 

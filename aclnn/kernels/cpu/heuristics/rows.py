@@ -38,6 +38,7 @@ from aclnn.opcodes import Opcode
 
 # How many terms a lane adds in the reduction's own dtype before they join the total.
 ROW_BLOCK = 16
+# How many rows take each pass together, where there are three passes or more.
 MAX_BATCH = 8
 # A batch of rows stays in the first level of the cache, beside the next one. So its kept values
 # also fit in their tiles.
