@@ -1,12 +1,15 @@
 """Running a random graph, fused and unfused, against its values in PyTorch."""
 
+import zlib
+
 import numpy as np
 
-from aclnn.dtypes import UINT8
 from aclnn.selftest.comparison import poison
-from aclnn.selftest.memory import LAYOUTS, Guarded, Placement
+from aclnn.selftest.memory import LAYOUTS, Guarded
 from aclnn.selftest.references import wide
-from tests.support.calling import assert_same_bits, place, read
+from aclnn.selftest.rows import dtype_of
+from tests.support.calling import assert_same_bits, read
+from tests.support.machines import Fenced
 
 # The noisy values hold a few draws of the error, not its worst case.
 SAFETY_FACTOR = 10
@@ -14,7 +17,15 @@ SAFETY_FACTOR = 10
 LAYOUT_CHOICES = ["dense"] * 6 + [name for name in LAYOUTS if name != "expanded"]
 
 
-def results_of(graph, layouts, in_place, device, fuse):
+def place(values, device, layout):
+    """On the CPU a guard page lies at one end, which the values choose."""
+    placement = LAYOUTS[layout](values.shape, 0)
+    if device != "cpu":
+        return Guarded(values, dtype_of(values), placement, device)
+    return Fenced(values, placement.strides, at_end=zlib.crc32(values.tobytes()) % 2)
+
+
+def results_of(graph, operator, layouts, in_place, device, fuse):
     layouts = iter(layouts)
     inputs = [place(values, device, next(layouts)) for values in graph.inputs.values()]
     outputs = [
@@ -27,11 +38,10 @@ def results_of(graph, layouts, in_place, device, fuse):
             if alike and guarded not in outputs:
                 outputs[index] = guarded
                 break
-    operator = graph.composed()
     size, executor = operator.get_workspace_size(
         [each.tensor for each in inputs], out=tuple(each.tensor for each in outputs), fuse=fuse
     )
-    workspace = Guarded(np.full(size, 0xFF, np.uint8), UINT8, Placement((1,), 1), device)
+    workspace = place(np.full(size, 0xFF, np.uint8), device, "misaligned")
     operator.run(workspace.tensor if size else None, executor)
     read(workspace)
     for each in inputs:
@@ -40,11 +50,14 @@ def results_of(graph, layouts, in_place, device, fuse):
     return [read(each) for each in outputs]
 
 
-def check_graph(graph, chooser, device):
+def check_graph(graph, chooser, device, operator=None):
+    operator = operator or graph.composed()
     count = len(graph.inputs) + len(graph.outputs)
     layouts = [chooser.choice(LAYOUT_CHOICES) for _ in range(count)]
     in_place = chooser.randrange(3) == 2
-    fused, unfused = (results_of(graph, layouts, in_place, device, fuse) for fuse in (True, False))
+    fused, unfused = (
+        results_of(graph, operator, layouts, in_place, device, fuse) for fuse in (True, False)
+    )
     for value, *results in zip(graph.outputs, fused, unfused):
         exact = value.exact.numpy()
         for mode, result in zip(("fused", "unfused"), results):

@@ -100,6 +100,11 @@ class Graph:
             for name, _, results in self.calls
         )
 
+    @property
+    def traits(self):
+        values = [*self.inputs, *(each for _, _, results in self.calls for each in results)]
+        return frozenset(["16-bit floats"] * any(each.dtype.is_half for each in values))
+
     def composed(self):
         def graph(tensors):
             known = dict(zip(self.inputs, tensors))
@@ -120,9 +125,9 @@ class Graph:
 class Builder:
     """Each method that MOVES names tries to add one call on `x`, and may decline."""
 
-    def __init__(self, chooser: random.Random, large: bool):
+    def __init__(self, chooser: random.Random, large: bool, seed: int = 0):
         self.choose = chooser
-        self.data = np.random.default_rng(0)
+        self.data = np.random.default_rng(seed)
         self.graph = Graph()
         self.values = []
         self.max_size = 300_000 if large else 6000
@@ -401,5 +406,6 @@ MOVES = (
 )
 
 
-def random_graph(chooser, large=False):
-    return Builder(chooser, large).build(chooser.choice((3, 5, 8, 8, 12, 20)))
+def random_graph(chooser, large=False, seed=0):
+    """`seed` is that of the inputs' values."""
+    return Builder(chooser, large, seed).build(chooser.choice((3, 5, 8, 8, 12, 20)))
