@@ -72,7 +72,7 @@ def gather_at(
 
 
 def lookup(index: Value, entries: Sequence[int], dtype: DType) -> Value:
-    """`entries[index]`, for an index known to lie in range. The entries go into the kernel."""
+    """`entries[index]`, for an index known to lie in range."""
     assert not index.dtype.is_float and not dtype.is_float
     return Value(Node(LOOKUP, (index,), {"entries": tuple(entries)}), index.shape, dtype)
 

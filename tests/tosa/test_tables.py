@@ -8,6 +8,7 @@ import aclnn
 from aclnn import Quantized
 from aclnn.runtime.cpu.jit import compile_object
 from tests.support import machines
+from tests.support.interpreter import interpreting
 from tests.tosa.helpers import (
     INTEGER_PROFILES,
     TABLED,
@@ -184,3 +185,38 @@ def test_a_table_of_bytes_stays_in_registers(name, extra, instruction):
         (launch,) = aclnn.sin.get_workspace_size(x, x)[1].plan.launches
     assert instruction in launch.source and "gather" not in launch.source
     assert compile_object(launch.source, machine)
+
+
+def kernels_so_far():
+    return aclnn.cache_info().kernels_compiled + aclnn.cache_info().kernels_loaded
+
+
+@pytest.mark.parametrize(("dtype", "slack"), [("int8", 1), ("int16", 2)])
+def test_new_scales_need_no_new_kernel(dtype, slack):
+    codes, counts = every_code(dtype).values, []
+    for step in range(30):
+        scale = (2 + step / 16) / np.iinfo(dtype).max
+        x, out = Quantized(codes, scale, step * (dtype == "int8")), empty(len(codes), dtype, scale)
+        for operator, function in ((aclnn.gelu, gelu), (aclnn.sin, np.sin)):
+            operator(x, out=out)
+            assert abs(out.values - nearest_codes(function(real(x)), out)).max() <= slack
+            counts.append(kernels_so_far())
+    assert counts[0] == counts[-1]
+
+
+@pytest.mark.parametrize("name", machines.RUNNABLE)
+def test_tables_of_both_widths_in_one_plan_and_after_a_product(name):
+    def layers(x, wide, weight):
+        product = aclnn.tanh(aclnn.matmul(x, weight))
+        return aclnn.sin(aclnn.gelu(x)), aclnn.tanh(aclnn.cos(wide)), product
+
+    x = Quantized(np.resize(every_code("int8").values, (70, 67)), 0.03, -7)
+    wide = Quantized(every_code("int16").values[::13], 2.0**-13)
+    weight = Quantized(np.resize(np.int8([127, -128, 90, 3, -60]), (67, 48)), 1e-4)
+    with machines.planning_for(machines.RUNNABLE[name]):
+        results = aclnn.compose(layers)(x, wide, weight)
+        with interpreting():
+            expected = aclnn.compose(layers)(x, wide, weight)
+    for ours, theirs in zip(results, expected):
+        assert len(np.unique(theirs.values)) > 5
+        np.testing.assert_array_equal(ours.values, theirs.values)

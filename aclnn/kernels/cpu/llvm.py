@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from aclnn.kernels.cpu.machine import Machine
 
@@ -18,6 +18,7 @@ SAME_WIDTH_INTEGER = {"float": "i32", "double": "i64"}
 _MANGLED = {"float": "f32", "double": "f64", "half": "f16", "ptr": "p0"}
 
 Operand: TypeAlias = "Register | int | float"
+Made = TypeVar("Made")
 
 
 def type_name(element: str, lanes: int) -> str:
@@ -219,6 +220,7 @@ class Function:
         self.declarations: dict[str, None] = {}
         self._allocations: list[str] = []
         self._lines: list[str] = []
+        self._made_on_entry: dict[Hashable, Any] = {}
         self._count = 0
 
     def text(self, signature: str) -> str:
@@ -270,6 +272,16 @@ class Function:
         if initial:
             self._allocations.append(f"  store {initial}, ptr {name}, align 64")
         return Register(self, "ptr", 0, name)
+
+    def on_entry(self, make: Callable[..., Made], *arguments: Hashable) -> Made:
+        """`make(self, *arguments)`, as straight-line code that runs once, before all else."""
+        key = make, arguments
+        if key not in self._made_on_entry:
+            lines, self._lines = self._lines, self._allocations
+            self._made_on_entry[key] = make(self, *arguments)
+            self._lines = lines
+        made: Made = self._made_on_entry[key]
+        return made
 
     def hidden_mask(self, values: Sequence[int]) -> Register:
         """A constant in one of AVX-512's mask registers, of which LLVM knows nothing."""

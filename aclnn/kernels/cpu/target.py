@@ -22,6 +22,7 @@ from aclnn.kernels.cpu.heuristics.choice import schedule
 from aclnn.kernels.cpu.heuristics.columns import MAX_COLUMNS
 from aclnn.kernels.cpu.heuristics.scatters import schedule_scatter
 from aclnn.kernels.cpu.heuristics.section import MIN_PARALLEL_WORK, TASK_WORK, Section
+from aclnn.kernels.cpu.lookup_tables import blanked, refilled, table_data
 from aclnn.kernels.cpu.machine import Machine
 from aclnn.kernels.cpu.schedule import MAX_SORTED, Schedule
 from aclnn.kernels.ir.attention import Attention
@@ -75,6 +76,7 @@ class CpuKernel:
     sections: tuple[Section | TiledSection, ...]
     machine: Machine
     checks: tuple[Check, ...]
+    tables: tuple[bytes, ...]  # what lies before each section's parameters
 
     @property
     def schedules(self) -> list[str]:
@@ -97,7 +99,7 @@ class CpuKernel:
 
     def relocated(self, relocation: Relocation) -> CpuKernel:
         sections = tuple([_relocated(each, relocation) for each in self.sections])
-        return CpuKernel(sections, self.machine, relocation.of_checks(self.checks))
+        return CpuKernel(sections, self.machine, relocation.of_checks(self.checks), self.tables)
 
 
 @frozen
@@ -150,13 +152,15 @@ class CpuTarget:
 
     def schedule(self, nests: Sequence[Nest], misaligned: Collection[int]) -> CpuKernel:
         sections = tuple(map(self._section, nests))
-        return CpuKernel(sections, self.machine, checks_of(nests))
+        return CpuKernel(sections, self.machine, checks_of(nests), tuple(map(table_data, nests)))
 
     def _section(self, nest: Nest) -> Section | TiledSection:
-        key, back = renamed(nest)
+        key, back = renamed(blanked(nest))
         section = self._sections.get(key)
         if section is None:
             section = self._sections[key] = self._new_section(key)
+        if isinstance(section, Section) and section.rewritten:
+            section = section._replace(rewritten=refilled(section.rewritten, nest))
         return _relocated(section, back)
 
     def _new_section(self, nest: Nest) -> Section | TiledSection:

@@ -90,7 +90,8 @@ class _Image:
     def _add_launch(self, kernel: CpuKernel) -> int:
         words, tasks, count = self.words, kernel.tasks, len(kernel.sections)
         starts = []
-        for section in kernel.sections:
+        for section, tables in zip(kernel.sections, kernel.tables):
+            words.frombytes(tables)
             starts.append(len(words))
             for word, identity in section.scalars:
                 self.scalars.setdefault(identity, []).append(len(words) + word)

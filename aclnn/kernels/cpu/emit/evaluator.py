@@ -237,7 +237,7 @@ class Evaluator:
         if op is Opcode.TABULATED:
             return tables.look_up(payload, operands[0])
         if op is Opcode.LOOKUP:
-            entry = functools.partial(lookup.lookup, entries=self._tables[payload], dtype=dtype)
+            entry = functools.partial(lookup.lookup, table=self._tables[payload], dtype=dtype)
             return instructions.in_whole_registers(entry, *operands)
         if op is Opcode.EXP and is_never_positive(self.instructions, numbers[0]):
             decay = functools.partial(transcendental.exp, may_be_positive=False)
