@@ -3,7 +3,7 @@
 Two things would raise there. Ctrl-C stops any function written in Python, so the method is a chain
 of builtins. And when a hook fails in a backward pass, the engine calls it with that error still
 pending, which fails every call. So the chain first sets the error aside. A shorter window for
-Ctrl-C remains, as pybind11 checks for signals while it looks the method up.
+Ctrl-C remains, which `native_guard.py` closes wherever it can: then this method is never called.
 """
 
 from __future__ import annotations

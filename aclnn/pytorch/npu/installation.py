@@ -20,6 +20,7 @@ from aclnn.pytorch.npu import (
     hccl,
     kernels,
     modules,
+    native_guard,
     pinning,
     placement,
     simulation,
@@ -39,6 +40,7 @@ def install(profile: Profile, requested: str) -> simulation.Simulation:
     running = simulation.start(profile, requested)
     npu = modules.npu_module()
     _setup_privateuseone_for_python_backend(NAME, npu, device_guard=guard.device_guard())
+    native_guard.answer_natively()
     aten, c10d, others = (torch.library.Library(name, "IMPL") for name in ("aten", "c10d", "_"))
     _libraries.extend((aten, c10d, others))
     kernels.register(aten, others)

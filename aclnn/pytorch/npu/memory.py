@@ -39,11 +39,12 @@ USAGE: defaultdict[int, Usage] = defaultdict(Usage)
 class Block:
     """One allocation on a device."""
 
+    _size = 0  # the bytes that are counted, also if Ctrl-C stops `__init__`
+
     def __init__(self, host: Any, device: Any, *, counted: bool = True) -> None:
         self.host = host
         self.device = device
         self._usage = USAGE[device.index] if counted else Usage()
-        self._size = 0
 
     def storage(self) -> Any:
         """A device storage over the host's as it is now."""
@@ -68,7 +69,8 @@ class Block:
         return storage
 
     def __del__(self) -> None:
-        self._usage.current -= self._size
+        if self._size:
+            self._usage.current -= self._size
 
 
 def block_of(storage: Any) -> Block:

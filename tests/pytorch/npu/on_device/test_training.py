@@ -1,6 +1,9 @@
 """Whole programs give what they give on the CPU."""
 
 import copy
+import signal
+import sys
+import time
 
 import pytest
 import torch
@@ -130,6 +133,34 @@ def test_an_error_in_a_hook_reaches_the_caller(kind):
             y.sum().backward()
     (x * 3).sum().backward()
     assert x.grad.tolist() == [[3, 3]] * 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sets a timer")
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_at_any_moment_is_raised_and_leaves_the_device_usable():
+    x, weight = torch.ones(4).npu(), torch.ones(4).npu().requires_grad_()
+
+    def gradient():
+        y = (x + x).relu()
+        y[1:].mul_(2)
+        return torch.autograd.grad((y * weight).sum(), weight)[0].tolist()
+
+    gradient()
+    before, caught = signal.signal(signal.SIGALRM, signal.default_int_handler), 0
+    try:
+        for turn in range(100):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 2e-5 * (turn + 1))
+                # Python drops an interrupt that arrives in a finaliser.
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    gradient()
+                time.sleep(0)
+            except KeyboardInterrupt:
+                caught += 1
+            assert gradient() == [2, 4, 4, 4]
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert caught > 50
 
 
 @pytest.fixture
