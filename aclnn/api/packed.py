@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from attrs import field, frozen
@@ -31,7 +31,7 @@ _SHAPES = {
 _LINE_BYTES = 64
 
 
-@frozen(eq=False, repr=False)
+@frozen(init=False, eq=False, repr=False)
 class Packed(Wrapper):
     """An immutable copy of a weight, which `aclnn.pack` makes. It goes wherever the weight goes."""
 
@@ -43,6 +43,9 @@ class Packed(Wrapper):
     _plain: Layout = field(alias="_plain")  # of what `unpack` gives
     _origin: Origin = field(alias="_origin")
     _address: int = field(alias="_address")  # on the host, and otherwise 0
+
+    def __init__(self, *_: object, **__: object) -> None:
+        raise invalid("Packed", "is made by `aclnn.pack(tensor)`", "a call of the class")
 
     @property
     def nbytes(self) -> int:
@@ -110,7 +113,9 @@ def pack(tensor: Any, kind: str = "matmul") -> Packed:
     plain = checked_layout("tensor", layout.shape, strides, layout.dtype, layout.device)
     dtype = tensor.dtype if origin in (Origin.TORCH, Origin.NUMPY) else DTypeName(layout.dtype)
     address = address_of(storage) if on_host else 0
-    return Packed(dtype, layout.shape, kind, panels, storage, plain, origin, address)
+    packed: Any = object.__new__(Packed)
+    packed.__attrs_init__(dtype, layout.shape, kind, panels, storage, plain, origin, address)
+    return cast(Packed, packed)
 
 
 def _pack_bytes(

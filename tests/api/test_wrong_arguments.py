@@ -5,7 +5,9 @@ ACLNN_TEST_EFFORT=20 tries twenty times as many calls.
 
 import functools
 import inspect
+import numbers
 import random
+from operator import and_, floordiv, lshift, lt, matmul, mod
 
 import numpy as np
 import pytest
@@ -13,12 +15,15 @@ from typer.testing import CliRunner
 
 import aclnn
 from aclnn import TensorSpec
-from aclnn.api.parameters import Marker
+from aclnn.api.parameters import KINDS, Marker
+from aclnn.api.variants import Variant, base_of
 from aclnn.cli import app
 from aclnn.errors import brief
 from aclnn.platform.loading import BUILT_IN, built_in
+from aclnn.pytorch.compiler.settings import read_options
 from aclnn.selftest.cases import cases_of
 from aclnn.selftest.table import TABLE
+from tests.support.calling import place
 from tests.support.junk import CONTAINERS, EDGES, EFFORT, JUNK, NUMBERS, TEXTS, Verdicts
 
 X = np.ones((2, 4), np.float32)
@@ -116,6 +121,25 @@ def inside(function):
     return lambda junk: aclnn.compose(lambda x: function(x, junk))(X)
 
 
+def assigning(function):
+    return lambda junk: aclnn.compose(lambda x: function(x, junk))(X.copy())
+
+
+def copied(junk):
+    return junk.copy() if type(junk) is np.ndarray else junk
+
+
+def rebind_weight(junk):
+    _, bound = aclnn.matmul.get_workspace_size(X, aclnn.pack(X.T), np.empty((2, 2), np.float32))
+    return bound.rebind(other=junk)
+
+
+def simulate_no_chip(junk):
+    """No junk names a chip, so this process gets no device."""
+    aclnn.simulate_npu(junk)
+    raise AssertionError("it was accepted")
+
+
 ENTRANCES = {
     "TensorSpec shape": lambda junk: TensorSpec(junk, "float32"),
     "TensorSpec dtype": lambda junk: TensorSpec(2, junk),
@@ -168,6 +192,36 @@ ENTRANCES = {
     "vjp stop_gradients": lambda junk: aclnn.vjp(aclnn.cat, junk)(X, [X]),
     "vjp cotangent": lambda junk: aclnn.vjp(aclnn.rms_norm)(junk, X, X[0]),
     "vjp out": lambda junk: aclnn.vjp(aclnn.mul)(X, X, X, out=junk),
+    "pack tensor": aclnn.pack,
+    "pack filters": lambda junk: aclnn.pack(junk, "convolution"),
+    "pack kind": lambda junk: aclnn.pack(X, junk),
+    "beside a packed weight": lambda junk: aclnn.matmul(junk, aclnn.pack(X.T)),
+    "packed out": lambda junk: aclnn.matmul(X, aclnn.pack(X.T), out=junk),
+    "rebind a packed weight": rebind_weight,
+    "synchronize": aclnn.synchronize,
+    "simulate_npu": simulate_no_chip,
+    "compile options": read_options,
+    "compile mode": lambda junk: read_options({}, junk),
+    **{
+        f"compile option {key}": lambda junk, key=key: read_options({key: junk})
+        for key in ("platform", "fuse", "everything", "freeze")
+    },
+    "assigned value": assigning(lambda x, junk: x.__setitem__(0, junk)),
+    "assigned index": assigning(lambda x, junk: x.__setitem__(junk, 1)),
+    "assigned slice": assigning(lambda x, junk: x.__setitem__(slice(junk, None, junk), x[0, 0])),
+    "written in place": lambda junk: aclnn.inplace_neg(copied(junk)),
+    **{
+        f"composed {name}": inside(lambda x, junk, name=name: getattr(x, name)(junk))
+        for name in ("reshape", "permute", "transpose", "sum", "mean", "to")
+    },
+    **{
+        f"composed {each.__name__}": inside(each)
+        for each in (matmul, floordiv, mod, lshift, and_, lt)
+    },
+    "composed dict": lambda junk: twice(X, {"key": junk, 1: [junk]}),
+    "lengths": lambda junk: aclnn.incre_flash_attention(
+        *[X[None, :, None]] * 3, actual_seq_kvlen=junk
+    ),
 }
 
 
@@ -178,6 +232,48 @@ def test_junk_at_every_other_entrance(name):
         verdicts.attempt(f"{name} = {brief(junk)[:60]}", ENTRANCES[name], junk)
     verdicts.check()
     assert (X == 1).all()
+
+
+def test_a_packed_weight_is_no_other_argument():
+    weight, verdicts = aclnn.pack(X), Verdicts()
+    for name, entrance in ENTRANCES.items():
+        verdicts.attempt(name, entrance, weight)
+    for name in TABLE:
+        call = valid_calls(name)[0]
+        for key, kind in aclnn.operators[name]._kinds.items():
+            plan = verdicts.attempt(f"{name} {key}", plan_of, name, call | {key: weight}, "native")
+            assert plan is None or KINDS[kind].packed, (name, key)
+    verdicts.check()
+
+
+def test_junk_as_a_stream_on_cuda(cuda):
+    x, verdicts = place(X, cuda).tensor, Verdicts()
+    # Any other integer could be a stream's address, and only the caller can know.
+    for junk in (each for each in JUNK if not isinstance(each, numbers.Integral) or not each > 99):
+        verdicts.attempt(brief(junk), aclnn.synchronize, junk)
+        verdicts.attempt(brief(junk), aclnn.abs, x, out=x, stream=junk)
+    verdicts.check()
+
+
+def test_only_pack_makes_a_packed_weight():
+    with pytest.raises(aclnn.AclnnError, match="is made by"):
+        aclnn.Packed(X)
+
+
+def test_the_twins_and_old_versions_of_operators():
+    """Each gets its base's call, under the names that they share, with one argument bent."""
+    choice, verdicts = random.Random(0), Verdicts()
+    names = {each: name for name, each in aclnn.operators.items() if isinstance(each, Variant)}
+    for operator, name in names.items():
+        keys = [key for key, _ in operator._inputs]
+        for _ in range(4 * EFFORT):
+            given = choice.choice(valid_calls(base_of(operator).name))
+            call = {key: given.get(key) for key in keys}
+            call |= {key: bent(call[key], choice) for key in choice.sample(keys, 1)}
+            label = f"{name}: " + " ".join(f"{key}={shown(call[key])}" for key in call)
+            verdicts.attempt(label, plan_of, name, call, choice.choice(PROFILES))
+    verdicts.check()
+    assert verdicts.accepted
 
 
 @pytest.mark.parametrize("function", ["check", "explain"])
@@ -211,6 +307,7 @@ COMMANDS = {
     "ops": ["--platform", "--json"],
     "selftest": ["--op", "--dtype", "--layout", "--match", "--device", "--platform", "--fuse"],
     "info": ["--json"],
+    "run": ["--platform", "--json", "--html"],
     "check": ["--platform", "--html", "--dtype", "--batch", "--tokens", "--attention", "--json"],
 }
 MODEL = """
@@ -235,6 +332,8 @@ def test_any_command_line_ends_without_a_traceback(command, tmp_path, monkeypatc
             line += [choice.choice([*TABLE]), "f32[2,4]"]
         if command == "check":  # any other word would be looked up as a model's name
             line.append("one_relu:build")
+        if command == "run":  # no word names a file, so this process gets no device
+            line += ["--platform", choice.choice(["910b", *WORDS])]
         if command == "selftest":  # so that a line which happens to be right is quick
             line += ["--op", "neg", "--dtype", "f32", "--layout", "dense"]
         for _ in range(choice.randint(1, 3)):

@@ -11,6 +11,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from aclnn.errors import brief, invalid
 from aclnn.runtime.cuda import driver
 from aclnn.runtime.cuda.driver import Device
@@ -51,7 +53,7 @@ def _ask_for_handle(stream: Any) -> int:
         return handle
     # cuda-python's own handles have no __cuda_stream__ in its first releases for CUDA 13.
     if type(handle).__name__ in ("CUstream", "cudaStream_t") or (
-        isinstance(handle, numbers.Integral) and not isinstance(handle, bool)
+        isinstance(handle, numbers.Integral) and not isinstance(handle, bool | np.timedelta64)
     ):
         return int(handle)
     raise invalid("stream", _STREAM_KINDS, brief(stream))
