@@ -3,6 +3,7 @@
 #
 # It needs Debian's apt and qemu-user-static (qemu-user from Debian 13 on), and no root. The arm64
 # Python and its packages are unpacked under .cache/aarch64. QEMU_CPU names the processor.
+# With arguments, it runs that Python on them instead, as in: tools/check_aarch64.sh -m tests.fuzz
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -58,7 +59,16 @@ if [ ! "$folder/installed" -nt pyproject.toml ]; then
     touch "$folder/installed"
 fi
 
+if [ $# -gt 0 ]; then
+    # An emulated Python can start another only through this script.
+    ACLNN_TEST_PYTHON=$PWD/tools/check_aarch64.sh python "$@"
+    exit
+fi
+
 python -m aclnn info
 python -m aclnn selftest --coverage quick
+rm -f "$folder/fuzz.jsonl"
+tools/check_aarch64.sh -m tests.fuzz --kinds weights writes --jobs 5 --draws 2 \
+    --journal "$folder/fuzz.jsonl"
 python -m pytest -q tests/kernels/cpu/test_bfloat16.py tests/kernels/cpu/test_contraction.py \
     tests/runtime/test_other_libraries.py tests/project/test_lru.py

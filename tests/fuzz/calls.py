@@ -17,13 +17,14 @@ from aclnn.platform.loading import ASCEND
 from aclnn.selftest.cases import Case
 from aclnn.selftest.comparison import unit_roundoff
 from aclnn.selftest.memory import Guarded, Placement
-from aclnn.selftest.oracles import to_numpy, torch_result
+from aclnn.selftest.oracles import to_numpy, torch, torch_result
 from aclnn.selftest.references import rounded, wide
 from aclnn.selftest.rows import Input, dtype_of, leaves
 from aclnn.selftest.runner import Outcome, Trial
 from aclnn.selftest.table import TABLE
 from tests.fuzz.jobs import Checked
-from tests.support.machines import Fenced, planning_for, random_machine
+from tests.support.fences import Fenced, packed
+from tests.support.machines import planning_for, random_machine
 
 REFUSALS = (RuntimeError, IndexError, ValueError)  # of a reference
 # Around the widths of vectors, unrolled loops and blocks.
@@ -31,6 +32,8 @@ EXTENTS = [*range(1, 10), 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 100, 127, 128,
 MAX_ELEMENTS = 150_000
 # A few elements can be unluckier than the table's larger samples.
 SAFETY_FACTOR = 4
+# Where indices repeat, PyTorch's threads race for these.
+LAST_ONE_STAYS = ("index_put", "index_copy")
 
 
 def random_strides(chooser, shape, may_repeat):
@@ -117,6 +120,16 @@ def resized(chooser, sample):
     return evolve(sample, name=f"{sample.name}-{chooser.getrandbits(32)}", arguments=arguments)
 
 
+@contextlib.contextmanager
+def one_thread():
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 @functools.cache
 def with_pytorch_as_reference(row):
     """Where there is no PyTorch, as under an emulator, the row keeps its own, in NumPy."""
@@ -145,7 +158,8 @@ def with_pytorch_as_reference(row):
             total = given["input"] + given["other"] + given.pop("bias", 0)
             total = wide(rounded(total, dtypes[0]))
             given.update(input=total, other=np.zeros_like(total))
-        results = [wide(to_numpy(each.contiguous())) for each in torch_result(row, given)]
+        with one_thread() if row.name in LAST_ONE_STAYS else contextlib.nullcontext():
+            results = [wide(to_numpy(each.contiguous())) for each in torch_result(row, given)]
         return results if len(row.outputs) > 1 or row.name == "split_with_size" else results[0]
 
     dtypes = [each for each in row.dtypes if not (row.oracle_in_float32 and each is FLOAT64)]
@@ -173,20 +187,37 @@ def redrawn(chooser, case):
     return evolve(case, sample=evolve(case.sample, name=name, arguments=arguments))
 
 
+def pack_weights(trial):
+    """Whether it has one that can be packed."""
+    found = False
+    for name, kind in aclnn.operators[trial.case.row.name]._kinds.items():
+        if (packing := KINDS[kind].packed) and name in trial.inputs:
+            weight = trial.inputs[name].initial
+            ranks = (2, 3) if packing == "matmul" else (3, 4, 5)
+            if weight.ndim in ranks and (dtype_of(weight).is_float or kind == "Weight"):
+                trial.arguments[name], found = packed(trial.arguments[name], packing), True
+    return found
+
+
 def cases(job):
-    """The jobs take the operators in turn. A call that its profile refuses is drawn again."""
-    row = with_pytorch_as_reference(list(TABLE.values())[job.number % len(TABLE)])
-    chooser = random.Random(job.key)
+    """The jobs take the operators in turn."""
+    return cases_of(list(TABLE.values())[job.number % len(TABLE)], job)
+
+
+def cases_of(row, job, packs=False):
+    """A call that its profile refuses is drawn again."""
+    row, chooser = with_pytorch_as_reference(row), random.Random(job.key)
     while True:
         trial, seed = random_trial(chooser, row, job.device)
         platform, fuse = chooser.choice(["native"] * 6 + list(ASCEND)), chooser.random() < 0.8
         first, (machine_name, machine) = trial.case, random_machine(chooser, job.device)
         tensors = [each.initial for each in (*trial.inputs.values(), *trial.outputs.values())]
         layouts = [(each.shape, each.strides) for each in tensors]
-        plan = f"{first.name} {layouts} on {platform}, {fuse=}, for {machine_name}"
+        plan = f"{first.name} {layouts} on {platform}, {fuse=}, {packs=}, for {machine_name}"
         traits = {f"aclnn.{row.name}"}
         traits |= {"16-bit floats"} if first.dtype.is_half else set()
         traits |= {"state"} if row.in_place else set()
+        traits |= {"run-time lengths"} if "actual_seq_kvlen" in trial.inputs else set()
         traits |= {"an Ascend profile"} if platform != "native" else set()
         with planning_for(machine):
             for draw in range(job.draws):
@@ -196,6 +227,8 @@ def cases(job):
                         trial = RandomTrial(case, job.device, chooser=random.Random(seed))
                     except REFUSALS:
                         continue
+                if packs and pack_weights(trial):
+                    traits.add("packed weights")
                 result = trial.run(platform, fuse)
                 if result.outcome is Outcome.NOT_SUPPORTED and not draw:
                     break

@@ -6,7 +6,7 @@ import traceback
 from typing import NamedTuple
 
 # Each is a module here, whose `cases(job)` yields a `Checked` for each draw, or raises.
-KINDS = ("calls", "graphs")
+KINDS = ("calls", "weights", "graphs", "writes", "decoders")
 
 
 class Checked(NamedTuple):

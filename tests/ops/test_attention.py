@@ -17,8 +17,9 @@ from aclnn.selftest.references import wide
 from aclnn.selftest.table import TABLE
 from tests.support.calling import array, noise, place, read, run
 from tests.support.cuda import TOLERANCES, captured, new_stream, spec
+from tests.support.fences import against_a_guard_page
 from tests.support.junk import EFFORT
-from tests.support.machines import MACHINES, RUNNABLE, against_a_guard_page, planning_for
+from tests.support.machines import MACHINES, RUNNABLE, planning_for
 from tests.support.programs import run as run_program
 
 attend, train = aclnn.fused_infer_attention_score, aclnn.flash_attention_score

@@ -1,28 +1,14 @@
 """Running a random graph, fused and unfused, against its values in PyTorch."""
 
-import zlib
-
 import numpy as np
 
 from aclnn.selftest.comparison import poison
-from aclnn.selftest.memory import LAYOUTS, Guarded
 from aclnn.selftest.references import wide
-from aclnn.selftest.rows import dtype_of
 from tests.support.calling import assert_same_bits, read
-from tests.support.machines import Fenced
+from tests.support.fences import LAYOUT_CHOICES, packed, place, run_with_fenced_workspace
 
 # The noisy values hold a few draws of the error, not its worst case.
 SAFETY_FACTOR = 10
-# A zero stride would change an input's values, and is no layout for an output.
-LAYOUT_CHOICES = ["dense"] * 6 + [name for name in LAYOUTS if name != "expanded"]
-
-
-def place(values, device, layout):
-    """On the CPU a guard page lies at one end, which the values choose."""
-    placement = LAYOUTS[layout](values.shape, 0)
-    if device != "cpu":
-        return Guarded(values, dtype_of(values), placement, device)
-    return Fenced(values, placement.strides, at_end=zlib.crc32(values.tobytes()) % 2)
 
 
 def results_of(graph, operator, layouts, in_place, device, fuse):
@@ -38,12 +24,14 @@ def results_of(graph, operator, layouts, in_place, device, fuse):
             if alike and guarded not in outputs:
                 outputs[index] = guarded
                 break
-    size, executor = operator.get_workspace_size(
-        [each.tensor for each in inputs], out=tuple(each.tensor for each in outputs), fuse=fuse
+    tensors = [
+        packed(each.tensor, graph.packed[value]) if value in graph.packed else each.tensor
+        for value, each in zip(graph.inputs, inputs)
+    ]
+    _, executor = operator.get_workspace_size(
+        tensors, out=tuple(each.tensor for each in outputs), fuse=fuse
     )
-    workspace = place(np.full(size, 0xFF, np.uint8), device, "misaligned")
-    operator.run(workspace.tensor if size else None, executor)
-    read(workspace)
+    run_with_fenced_workspace(operator, executor, device)
     for each in inputs:
         if each not in outputs:
             assert_same_bits(read(each), each.initial)

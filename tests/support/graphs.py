@@ -1,6 +1,7 @@
 """Random graphs of operators, with their values in PyTorch and a bound on their rounding error."""
 
 import functools
+import itertools
 import math
 import random
 from dataclasses import dataclass, field
@@ -25,12 +26,16 @@ WINDOW_SUMS = ("avg_pool2d", "adaptive_avg_pool2d", "avg_pool2d_backward", "im2c
 PRODUCTS = ("matmul", "convolution")
 SUMMING = (
     *("reduce_sum", "mean", "softmax", "log_softmax", "softmax_backward"),
+    *("cumsum", "var", "logsumexp", "scatter_add", "index_add", "upsample_bilinear2d"),
+    "prompt_flash_attention",
     *WINDOW_SUMS,
     *PRODUCTS,
 )
 EXACT = (
     *("slice", "permute", "reshape", "cat", "split_with_size", "neg", "relu", "amax", "where"),
     *("constant_pad_nd", "max_pool2d", "im2col", "embedding"),
+    *("flip", "roll", "tril", "repeat", "stack", "sort", "topk", "gather", "index_select"),
+    *("abs", "reflection_pad1d", "replication_pad1d", "upsample_nearest2d"),
 )
 
 
@@ -81,6 +86,25 @@ BY_POSITION = {
     "im2col": functional.unfold,
     "im2col_backward": functional.fold,
     "convolution": _convolution,
+    "flip": torch.flip,
+    "roll": torch.roll,
+    "tril": torch.tril,
+    "repeat": torch.Tensor.repeat,
+    "stack": torch.stack,
+    "cumsum": lambda x, dim, dtype: x.cumsum(dim, dtype=x.dtype),
+    "sort": lambda x, stable, dim, descending: x.sort(dim, descending)[0],
+    "topk": lambda *given: torch.topk(*given)[0],
+    "gather": lambda x, dim, index: x.gather(dim, index.long()),
+    "index_select": torch.index_select,
+    "scatter_add": lambda x, dim, index, source: x.scatter_add(dim, index.long(), source),
+    "index_add": torch.index_add,
+    "var": lambda x, dims, correction, keep: x.var(dims, correction=correction, keepdim=keep),
+    "logsumexp": torch.logsumexp,
+    "reflection_pad1d": functools.partial(functional.pad, mode="reflect"),
+    "replication_pad1d": functools.partial(functional.pad, mode="replicate"),
+    "upsample_nearest2d": torch.ops.aten.upsample_nearest2d.default,
+    "upsample_bilinear2d": torch.ops.aten.upsample_bilinear2d.default,
+    "prompt_flash_attention": functional.scaled_dot_product_attention,
     "avg_pool2d_backward": lambda *given: torch.ops.aten.avg_pool2d_backward(
         *given, False, True, None
     ),
@@ -92,6 +116,7 @@ class Graph:
     inputs: dict = field(default_factory=dict)  # each value's array
     calls: list = field(default_factory=list)
     outputs: list = field(default_factory=list)
+    packed: dict = field(default_factory=dict)  # the kind of each input that is packed
 
     @property
     def has_float_sums(self):
@@ -103,7 +128,11 @@ class Graph:
     @property
     def traits(self):
         values = [*self.inputs, *(each for _, _, results in self.calls for each in results)]
-        return frozenset(["16-bit floats"] * any(each.dtype.is_half for each in values))
+        held = {
+            "16-bit floats": any(each.dtype.is_half for each in values),
+            "packed weights": self.packed,
+        }
+        return frozenset(trait for trait, holds in held.items() if holds)
 
     def composed(self):
         def graph(tensors):
@@ -118,6 +147,7 @@ class Graph:
 
     def __repr__(self):
         lines = [f"{value}: {value.dtype}{list(value.shape)}" for value in self.inputs]
+        lines += [f"{value} is packed" for value in self.packed]
         lines += [f"{results} = {name}{tuple(given)}" for name, given, results in self.calls]
         return "\n".join([*lines, f"return {self.outputs}"])
 
@@ -129,7 +159,8 @@ class Builder:
         self.choose = chooser
         self.data = np.random.default_rng(seed)
         self.graph = Graph()
-        self.values = []
+        self.values = []  # those that a later call may read
+        self.numbers = itertools.count()
         self.max_size = 300_000 if large else 6000
         dtypes = ["float32", "int32", "float32", "float64", "int64", "bfloat16", "float16", "int8"]
         dtype = as_dtype(chooser.choice(dtypes))
@@ -151,7 +182,7 @@ class Builder:
     def new_input(self, shape, dtype):
         values = array(self.data.uniform(-2, 2, shape) * (1 if dtype.is_float else 50), dtype)
         tensor = to_torch(wide(values) if dtype.is_float else values)
-        self.values.insert(0, Value(len(self.values), dtype, tensor, [tensor] * DRAWS))
+        self.values.insert(0, Value(next(self.numbers), dtype, tensor, [tensor] * DRAWS))
         self.graph.inputs[self.values[0]] = values
         return self.values[0]
 
@@ -181,7 +212,7 @@ class Builder:
                 rough = [
                     each + self._rounding_error(name, clean, operands, dtype) for each in rough
                 ]
-            results.append(Value(len(self.values) + index, dtype, clean, rough))
+            results.append(Value(next(self.numbers), dtype, clean, rough))
         self.graph.calls.append((name, list(arguments), results))
         self.values += [value for value in results if value.dtype != "bool"]
         return results[0]
@@ -190,6 +221,12 @@ class Builder:
         """Of one rounding, and of work in the compute type on numbers as large as the operands."""
         sizes = [each.exact.abs().max().item() for each in operands if each.exact.numel()]
         scale = max(sizes, default=0) + 1
+        if name in ("cumsum", "scatter_add", "index_add"):
+            scale *= math.sqrt(operands[-1].exact.numel())
+        if name in ("var", "prompt_flash_attention"):
+            scale *= scale
+        if name == "upsample_bilinear2d":  # its coordinates are rounded too
+            scale *= max(operands[0].shape[2:])
         if (name == "reduce_sum" or "norm_backward" in name) and result.numel():
             scale *= math.sqrt(operands[0].exact.numel() / result.numel())
         if name in PRODUCTS:
@@ -219,7 +256,9 @@ class Builder:
         return self._partner(x, fits, shape[self.choose.randrange(len(shape) + 1) // 2 :])
 
     def unary(self, x):
-        self.call(self.choose.choice(("neg", "relu", *(SMOOTH if x.dtype.is_float else ()))), x)
+        self.call(
+            self.choose.choice(("neg", "relu", "abs", *(SMOOTH if x.dtype.is_float else ()))), x
+        )
 
     def binary(self, x):
         operands = [x, self._broadcasting_partner(x)]
@@ -366,7 +405,7 @@ class Builder:
         elif name == "convolution":
             groups = self.choose.choice((1, x.shape[1]))
             shape = (groups * self.choose.choice((1, 6)), x.shape[1] // groups, *kernel)
-            weight = self.new_input(shape, x.dtype)
+            weight = self._weight(shape, x.dtype, "convolution")
             self.call(name, x, weight, None, stride, padding, 1, False, 0, groups)
         else:
             options = kernel, stride, padding
@@ -382,7 +421,85 @@ class Builder:
                 matrix = len(other.shape) == 2 and other.shape[1] < 300
                 return matrix and (other.dtype, other.shape[0]) == (x.dtype, shape[0])
 
-            self.call("matmul", x, self._partner(x, fits, shape))
+            if self.choose.randrange(2):
+                self.call("matmul", x, self._partner(x, fits, shape))
+            else:
+                shape = shape[0], self.choose.choice((3, 24, 50, 70))
+                self.call("matmul", x, self._weight(shape, x.dtype, "matmul"))
+
+    def _weight(self, shape, dtype, kind):
+        weight = self.new_input(shape, dtype)
+        if self.choose.randrange(2):
+            self.values.remove(weight)
+            self.graph.packed[weight] = kind
+        return weight
+
+    def _indices(self, shape, extent):
+        indices = self.new_input(shape, as_dtype(self.choose.choice(("int32", "int64"))))
+        positive = self.call("abs", indices)
+        return positive and self.call("remainder", positive, extent)
+
+    def rearrange(self, x):
+        if not x.shape or not x.exact.numel():
+            return
+        dim, number = self._axis(x), self.choose.randint(-3, 3)
+        options = [
+            ("flip", x, (dim,)),
+            ("roll", x, (number,), (dim,)),
+            ("repeat", x, tuple(self.choose.choice((1, 1, 2)) for _ in x.shape)),
+            ("stack", [x, self._partner(x, lambda other: other.shape == x.shape, x.shape)], dim),
+        ]
+        if len(x.shape) > 1:
+            options.append(("tril", x, number))
+        if len(x.shape) in (2, 3) and x.dtype.is_float:
+            widths = tuple(self.choose.randrange(min(x.shape[-1], 4)) for _ in range(2))
+            options += [(name, x, widths) for name in ("reflection_pad1d", "replication_pad1d")]
+        self.call(*self.choose.choice(options))
+
+    def along_rows(self, x):
+        """Only the values of a sort, as a rounding error could change its indices."""
+        if not x.shape or not x.exact.numel():
+            return
+        dim, flag = self._axis(x), bool(self.choose.randrange(2))
+        options = [
+            ("cumsum", x, dim, x.dtype),
+            ("sort", x, True, dim, flag),
+            ("topk", x, self.choose.randint(1, x.shape[dim]), dim, flag),
+        ]
+        if x.dtype.is_float:
+            options += [("var", x, (dim,), 0, flag), ("logsumexp", x, (dim,), flag)]
+        self.call(*self.choose.choice(options))
+
+    def indexed(self, x):
+        if not x.shape or not x.exact.numel():
+            return
+        dim, count = self._axis(x), self.choose.choice(EXTENTS)
+        shape = (*x.shape[:dim], count, *x.shape[dim + 1 :])
+        name = self.choose.choice(("gather", "index_select", "scatter_add", "index_add"))
+        if math.prod(shape) > self.max_size:
+            return
+        index = self._indices((count,) if name.startswith("index") else shape, x.shape[dim])
+
+        def fits(other):
+            return (other.shape, other.dtype) == (shape, x.dtype)
+
+        sources = [self._partner(x, fits, shape)] if name.endswith("add") else []
+        self.call(name, x, dim, index, *sources, dtypes=[x.dtype])
+
+    def upsample(self, x):
+        if x.dtype.is_float and x.exact.numel() and len(x.shape) >= 2:
+            x = self.call("reshape", x, (1, math.prod(x.shape[:-2]), *x.shape[-2:]))
+            if x and self.choose.randrange(2):
+                self.call("upsample_nearest2d", x, (2 * x.shape[2], x.shape[3]))
+            elif x:
+                self.call("upsample_bilinear2d", x, (x.shape[2] + 1, 2 * x.shape[3]), False)
+
+    def attention(self, x):
+        if x.dtype.is_float and x.exact.numel() and len(x.shape) >= 2 and x.shape[-2] < 300:
+            x = self.call("reshape", x, (1, math.prod(x.shape[:-2]), *x.shape[-2:]))
+            # Bounded scores, or the softmax would magnify errors past any useful bound.
+            if x and x.shape[-1] < 300 and (key := self.call("tanh", x)):
+                self.call("prompt_flash_attention", key, key, x)
 
     def embedding(self, x):
         if len(x.shape) == 2 and x.exact.numel():
@@ -403,6 +520,8 @@ MOVES = (
     *("unary", "slice", "permute", "reshape", "cat", "reduction") * 2,
     *("with_number", "where", "cast", "split", "gate", "softmax", "norm"),
     *("pad", "pad", "window", "window", "window", "product", "embedding"),
+    *("rearrange", "along_rows", "indexed") * 2,
+    *("product", "upsample", "attention"),
 )
 
 

@@ -21,7 +21,8 @@ from aclnn.runtime.cpu import backend, jit
 from aclnn.selftest.families.convolutions import convolution, convolution_backward
 from aclnn.selftest.references import wide
 from tests.support.calling import array, assert_near, noise
-from tests.support.machines import MACHINES, RUNNABLE, against_a_guard_page, planning_for
+from tests.support.fences import against_a_guard_page
+from tests.support.machines import MACHINES, RUNNABLE, planning_for
 
 
 @frozen(cache_hash=True)

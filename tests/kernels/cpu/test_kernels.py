@@ -12,7 +12,8 @@ from aclnn.kernels.cpu.machine import host
 from aclnn.kernels.cpu.schedule import Fill
 from aclnn.runtime.cpu import backend, jit
 from aclnn.runtime.cpu.launcher import write_launcher
-from tests.support.machines import MACHINES, RUNNABLE, against_a_guard_page, planning_for
+from tests.support.fences import against_a_guard_page
+from tests.support.machines import MACHINES, RUNNABLE, planning_for
 
 generator = np.random.default_rng(0)
 

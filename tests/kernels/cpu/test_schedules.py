@@ -10,7 +10,8 @@ from aclnn.kernels.cpu import target
 from aclnn.kernels.cpu.heuristics.choice import schedule
 from aclnn.kernels.cpu.machine import host
 from aclnn.kernels.cpu.schedule import Loop, LoopKind, Peel, Tail, Write
-from tests.support.machines import MACHINES, against_a_guard_page, planning_for
+from tests.support.fences import against_a_guard_page
+from tests.support.machines import MACHINES, planning_for
 
 
 def f32(*shape, strides=None):

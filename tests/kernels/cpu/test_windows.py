@@ -13,8 +13,9 @@ import aclnn
 from aclnn.kernels.cpu.machine import host
 from aclnn.kernels.cpu.schedule import Prefetch
 from aclnn.runtime.cpu import jit
+from tests.support.fences import against_a_guard_page
 from tests.support.junk import EFFORT
-from tests.support.machines import MACHINES, RUNNABLE, against_a_guard_page, planning_for
+from tests.support.machines import MACHINES, RUNNABLE, planning_for
 
 generator = np.random.default_rng(0)
 
