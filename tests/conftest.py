@@ -47,6 +47,10 @@ def cuda_driver() -> str:
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: it runs on a GPU where there is one")
     config.addinivalue_line("markers", "unsanitized: it is too large for the sanitizer")
+    configure_library()
+
+
+def configure_library():
     verify_between_passes()
     # The first libcuda.so.1 to be loaded stays, so a real one must get in before the stand-in.
     if cuda_driver() == "standin":

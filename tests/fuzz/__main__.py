@@ -35,11 +35,13 @@ def parser():
 
 def prepare(device):
     """As for the tests. Returns a function that gives the stand-in driver's new faults."""
+    from aclnn.selftest import memory
     from tests import conftest, standin
 
-    conftest.pytest_configure()
+    conftest.configure_library()
     if device != "cpu" and conftest.cuda_driver() == "standin":
         standin.install()
+        memory.SENTINEL_BYTES = 0  # it checks each access against its allocation
 
     def driver_faults():
         faults = standin.take_faults()

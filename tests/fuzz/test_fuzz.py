@@ -40,6 +40,13 @@ def test_a_wrong_operator_is_noticed(kind, name, wrong):
     assert "AssertionError" in record["failure"] and "draw=0" in record["failure"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="the tool needs POSIX signals")
+def test_the_command(tmp_path, capsys):
+    line = ["--kinds", "writes", "--jobs", "1", "--draws", "3", "--journal", str(tmp_path / "file")]
+    assert tool.main(line) == 0
+    assert "3 cases with state" in capsys.readouterr().out
+
+
 WORKER = """
     import os, signal, sys
     from tests.fuzz import __main__ as tool, jobs
