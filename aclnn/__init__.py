@@ -29,6 +29,7 @@ _LAZY = {
     "Quantized": "aclnn.api.quantized",
     "calibrate": "aclnn.api.calibration",
     "check": "aclnn.pytorch.checker",
+    "compare": "aclnn.api.comparison",
     "enforce_platform": "aclnn.pytorch.checker",
     "explain": "aclnn.pytorch.compiler",
     "profile": "aclnn.runtime.profiling",

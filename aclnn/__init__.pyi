@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from aclnn.api.calibration import calibrate
+from aclnn.api.comparison import compare
 from aclnn.api.composition import compose
 from aclnn.api.gradients import vjp
 from aclnn.api.operator import Operator
@@ -85,6 +86,7 @@ __all__ = [
     "ceil",
     "check",
     "clamp",
+    "compare",
     "compose",
     "constant_pad_nd",
     "conv_depthwise2d",

@@ -38,7 +38,8 @@ class Origin(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.operator} backward" if self.is_gradient else self.operator
+        is_unmarked = self.is_gradient and not self.operator.endswith("backward")
+        return f"{self.operator} backward" if is_unmarked else self.operator
 
     def __str__(self) -> str:
         inside = self.module or self.function

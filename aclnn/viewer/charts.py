@@ -24,22 +24,30 @@ def cost_chart(
     if not costs:
         return tag("p.quiet", "Nothing is launched.")
     text = seconds_text if timed else lambda amount: bytes_text(int(amount))
-    top = max(each.amount for each in costs) or 1
-    count = _columns(len(costs), plans)
+    groups: dict[str, list[tuple[int, Cost]]] = {}
+    for index, cost in enumerate(costs):
+        groups.setdefault(cost.anchor, []).append((index, cost))
+    totals = [sum(cost.amount for _, cost in group) for group in groups.values()]
+    top, count = max(totals) or 1, _columns(len(groups), plans if len(groups) == len(costs) else ())
     bars = []
-    for index, (launch, amount, _, _, anchor) in enumerate(costs):
-        exact = text(amount) if timed else counted(launch.bytes_moved, "byte")
+    for column, ((anchor, group), total) in enumerate(zip(groups.items(), totals)):
+        index, (launch, *_) = group[0]
+        exact = text(total) if timed else counted(int(total), "byte")
+        repeats = f" in {len(group)} repeats" * (len(group) > 1)
         what = launch.origin or " ".join(dict.fromkeys(step.op for step in launch.steps))
         bars.append(
             tag(
                 f"a.bar.{hue(launch)}",
-                tag("span", text(amount)),
+                tag("span", text(total)),
                 href=f"#{anchor}",
-                title=f"Launch {index}: {exact}\n{what}",
-                style=_box(index / count, 1 / count, 0, amount / top),
+                title=f"Launch {index}: {exact}{repeats}\n{what}",
+                style=_box(column / count, 1 / count, 0, total / top),
             )
         )
-    return _chart(text(top), 96 if timed else 64, bars, len(costs), count)
+    labels = [group[0][0] for group in groups.values()]
+    chart = _chart(text(top), 96 if timed else 64, bars, labels, count)
+    summed = tag("p.legend", "A launch that repeats has one bar, for the sum of its repeats.")
+    return [chart, summed if len(groups) < len(costs) else None]
 
 
 def workspace_chart(listing: Listing, prefix: str, plans: Sequence[PlanRecord]) -> Content:
@@ -69,7 +77,7 @@ def workspace_chart(listing: Listing, prefix: str, plans: Sequence[PlanRecord]) 
     # Tall enough to label a typical buffer, within reason.
     typical = min(median(one.size for one in each.buffers) for each in alike)
     height = min(max(round(24 * top / (typical or 1)), 64), 300 if count <= 64 else 96)
-    return _chart(bytes_text(top), height, boxes, len(plan.launches), count)
+    return _chart(bytes_text(top), height, boxes, range(len(plan.launches)), count)
 
 
 def _top(plan: PlanRecord) -> int:
@@ -91,12 +99,12 @@ def _box(left: float, width: float, bottom: float, height: float) -> str:
     return f"left:{left:.3%};width:{width:.3%};bottom:{bottom:.3%};height:{height:.3%}"
 
 
-def _chart(top: str, height: int, boxes: Content, launches: int, columns: int) -> Markup:
+def _chart(top: str, height: int, boxes: Content, launches: Sequence[int], columns: int) -> Markup:
     spacings = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
-    spacing = next(each for each in spacings if each * _MAX_TICKS >= launches)
+    spacing = next(each for each in spacings if each * _MAX_TICKS >= len(launches))
     ticks = [
-        tag("span", str(index), style=f"left:{(index + 0.5) / columns:.3%}")
-        for index in range(0, launches, spacing)
+        tag("span", str(launches[index]), style=f"left:{(index + 0.5) / columns:.3%}")
+        for index in range(0, len(launches), spacing)
     ]
     return tag(
         "figure",

@@ -41,8 +41,9 @@ def only_passes_on(step: Step) -> bool:
 
 
 def working_steps(launch: Launch) -> list[Step]:
+    """A last layer that writes the output is still like the others."""
     main = launch.main_step
-    return [step for step in launch.steps if step is main or not only_passes_on(step)]
+    return [x for x in launch.steps if x is main or not (only_passes_on(x) or x.op == "ViewCopy")]
 
 
 def kind_of(launch: Launch) -> Hashable:

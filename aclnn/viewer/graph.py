@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from aclnn.layout import describe
 from aclnn.planner.origins import Origin
-from aclnn.planner.plan import Launch, Operand, abbreviated
+from aclnn.planner.plan import Launch, Operand
 from aclnn.viewer.costs import Cost, sums, typical
 from aclnn.viewer.listing import Listing
 from aclnn.viewer.markup import Content, Markup, joined, tag
@@ -92,10 +92,12 @@ class Graph:
             cost = typical(group)
             words = [seconds_text(cost.amount), " each" * (len(group.costs) > 1)]
             reaches = tag("span", str(cost.utilization)) if cost.utilization else None
-            title[1:1] = tag("span.time", words, f", {group.share:.1%} of the time"), reaches
+            title[1:1] = tag("span.time", words, f", {group.share:.1%} of the plan"), reaches
         if launch.origin:
             title.insert(1, tag("b", launch.origin.name))
-        summary = tag("summary", title, tag("span.more", "loops and source"))
+        summary = tag(
+            "summary", title, tag("span.more", "code" if self._times else "loops and source")
+        )
         heading = [tag("details", summary, self._sources.of(launch, self._prefix, index))]
         if launch.reason and self._plan.fuse:
             reason = self._listing.translated(launch.reason)
@@ -126,8 +128,8 @@ class Graph:
     def _row(self, row: Row) -> Markup:
         step = row.step
         arguments: list[Content] = list(map(self._input, step.inputs, row.makers))
-        if row.earlier is None:
-            arguments += map(_attribute, step.attrs, step.attrs.values())
+        if row.is_spelled:
+            arguments += map(self._attribute, step.attrs, step.attrs.values())
         elif step.attrs or row.abridged:
             arguments.append(tag("i", "..."))
         call = tag(
@@ -176,7 +178,8 @@ class Graph:
         where = f"stored in the workspace: {bytes_text(buffer.size)} at byte {buffer.offset:,}"
         return tag("span.stored", operand.name, title=where)
 
-
-def _attribute(name: str, value: object) -> Markup:
-    text = f"{name}={abbreviated(value)}".replace("'", "")
-    return tag(f"i.{'unbroken' * (len(text) < 30)}", text)
+    def _attribute(self, name: str, value: object) -> Markup:
+        text, whole = self._listing.attribute(name, value)
+        return tag(
+            f"i.{'unbroken' * (len(text) < 30)}", text, title=whole if whole != text else None
+        )

@@ -8,10 +8,11 @@ from collections.abc import Hashable
 from attrs import evolve
 
 from aclnn.errors import brief, invalid
-from aclnn.planner.plan import Operand, PlanRecord, Step
+from aclnn.planner.plan import Operand, PlanRecord, Step, abbreviated
 from aclnn.viewer.folding import Fold, find_folds, kind_of, numbers_of, only_passes_on
 from aclnn.viewer.units import counted
 
+_MAX_ATTRIBUTE = 48  # characters
 _NAME = re.compile(r"%\d+(?:\.\d+)?")
 
 
@@ -55,6 +56,12 @@ class Listing:
     def _operand(self, operand: Operand) -> Operand:
         source = self._sources.get(operand.name, operand)
         return evolve(operand, name=source.name, value=source.value)
+
+    def attribute(self, name: str, value: object) -> tuple[str, str]:
+        """As it is shown, and whole."""
+        whole = f"{name}={abbreviated(value)}".replace("'", "")
+        is_cut = not self.is_full and len(whole) > _MAX_ATTRIBUTE
+        return whole[:_MAX_ATTRIBUTE].rsplit(" ", 1)[0] + " ..." if is_cut else whole, whole
 
     def translated(self, text: str) -> str:
         """A reason or a buffer's name, which then names no hidden step."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from aclnn.planner.plan import Operand, PlanRecord, Step
+from aclnn.planner.plan import Launch, Operand, PlanRecord, Step
 from aclnn.viewer.folding import working_steps
 from aclnn.viewer.listing import Listing
 
@@ -30,6 +30,7 @@ class Row(NamedTuple):
     makers: tuple[Maker | None, ...]  # of its inputs. None for an argument or a number
     continues: Maker | None  # its earlier row, if that only began the work
     abridged: bool  # its operands are left out
+    is_spelled: bool  # with its attributes: in its first row, and where a product is done
 
     @property
     def outputs(self) -> tuple[Operand, ...]:
@@ -82,12 +83,21 @@ def rows_of(listing: Listing) -> list[Row]:
                 earlier = before.launch
                 continues = None if before.number in read else Maker(before.number, 0)
             idle = index not in working
-            row = Row(len(rows), step, launch, idle, earlier, makers, continues, abridged)
+            is_spelled = earlier is None or (
+                not abridged and _is_product(plan.launches[launch], index)
+            )
+            row = Row(
+                len(rows), step, launch, idle, earlier, makers, continues, abridged, is_spelled
+            )
             rows.append(row)
             drawn[launch, index] = row
             read.update(edge.row for edge in row.edges)
             note(step, row)
     return rows
+
+
+def _is_product(launch: Launch, step: int) -> bool:
+    return launch.main_step.index == step and launch.operations != 0
 
 
 def steps_by_launch(plan: PlanRecord) -> list[set[int]]:

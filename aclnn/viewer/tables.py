@@ -71,13 +71,16 @@ class Tables:
     def by_launch(self) -> Content:
         def row(group: Sum) -> list[Content]:
             first, middle = group.costs[0], typical(group)
-            step, origin = first.launch.main_step, first.launch.origin
-            tensors = (each for each in step.inputs if each.value is None)
-            shapes = [describe(each.dtype, each.shape) for each in itertools.islice(tensors, 2)]
+            origin, shapes = first.launch.origin, _operands(first.launch)
             modules = {each.launch.origin.module for each in group.costs if each.launch.origin}
             others = f" and {len(modules) - 1} more" * (len(modules) > 1)
-            where = origin and [place_of(origin.lines), " ", origin.module, others]
-            what = [self._operator(first), " ", tag("code", ", ".join(shapes)), tag("small", where)]
+            where = origin and (origin.module + others if origin.module else quoted(origin.lines))
+            what = [
+                self._operator(first),
+                " ",
+                tag("code", shapes),
+                tag("small", where, title=origin and str(origin)),
+            ]
             return [
                 *self._figures(group),
                 self._text(middle.amount),
@@ -125,6 +128,13 @@ class Tables:
         hue = self.hue(max(group.costs, key=lambda each: each.amount).launch)
         share = tag(f"span.share.{hue}", f"{group.share:.1%}", style=f"--share:{group.share:.1%}")
         return [share, self._text(group.amount), f"{len(group.costs):,}"]
+
+
+def _operands(launch: Launch) -> str:
+    """The main step's first two tensors, in the dtypes in which the launch reads them."""
+    casts = {x.outputs[0].name: x.inputs[0].dtype for x in launch.steps if x.op == "Cast"}
+    tensors = [each for each in launch.main_step.inputs if each.value is None][:2]
+    return ", ".join(describe(casts.get(each.name, each.dtype), each.shape) for each in tensors)
 
 
 def _bytes(amount: float) -> str:

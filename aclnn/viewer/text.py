@@ -67,13 +67,16 @@ def _by_launch(listing: Listing) -> Iterator[str]:
         yield f"{margin}launch {index}: {what}, {bytes_text(launch.bytes_moved)} moved"
         if launch.reason and plan.fuse:
             yield f"{margin}    separate because {listing.translated(launch.reason)}"
-        yield from (f"{margin}    {_row(row)}{_comment(row.step)}" for row in rows[index])
+        yield from (f"{margin}    {_row(row, listing)}{_comment(row.step)}" for row in rows[index])
 
 
-def _row(row: Row) -> str:
-    if row.earlier is None:
-        return str(row.step)
-    return f"{row.step.outputs[0].name} = {row.step.op}(...), {row.history}"
+def _row(row: Row, listing: Listing) -> str:
+    step, history = row.step, f", {row.history}" if row.earlier is not None else ""
+    if not row.is_spelled:
+        return f"{step.outputs[0].name} = {step.op}(...){history}"
+    attributes = (listing.attribute(*each)[0] for each in step.attrs.items())
+    arguments = ", ".join([*(each.name for each in step.inputs), *attributes])
+    return f"{', '.join(map(str, step.outputs))} = {step.op}({arguments}){history}"
 
 
 def _buffers(listing: Listing) -> Iterator[str]:

@@ -2,16 +2,20 @@
 
 import itertools
 import json
+import math
+import re
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import aclnn
+from aclnn.dtypes import FLOAT32
 from aclnn.runtime import clocks, limits
 from tests import standin
 from tests.support.calling import assert_near, assert_same_bits, noise, place, read
 from tests.support.cuda import captured, new_stream
+from tests.support.pages import assert_inert, parse, text_of
 
 X = noise((6, 50))
 
@@ -183,3 +187,73 @@ def test_a_driver_failure_is_an_error(call, standin_cuda):
     executor, _ = planned(standin_cuda)
     standin.inject(call, 2, after=1)
     assert f"361001 (RUNTIME_ERROR) on native: {call}" in refusal(executor)
+
+
+@pytest.fixture
+def small_trials(monkeypatch):
+    monkeypatch.setattr(limits, "_ROWS", (2,))
+    monkeypatch.setattr(limits, "_EXTENTS", (64,))
+    yield
+    limits._bandwidth.cache_clear()
+    limits._peak.cache_clear()
+
+
+def test_the_limits_are_measured_once(device, small_trials):
+    first = limits.bandwidth(device), limits.peak(device, FLOAT32)
+    assert all(0 < each < math.inf for each in first)
+    assert first == (limits.bandwidth(device), limits.peak(device, FLOAT32))
+
+
+def test_totals_shares_and_the_page_follow_the_clock(monkeypatch):
+    @aclnn.compose
+    def layers(x, weights):
+        for weight in weights:
+            x = x @ weight
+            x = aclnn.softmax(x)
+        return x
+
+    x, weight = noise((16, 128)), noise((128, 128))
+    executor = layers.get_workspace_size(x, [weight] * 3, out=np.empty_like(x))[1]
+    launches = [10, 40, 20, 50, 30, 50]  # microseconds, of products and softmaxes in turn
+    passes = [launches, [190], launches]
+    ticks = itertools.accumulate(1000 * each for taken in passes for each in (500, *taken))
+    monkeypatch.setattr(clocks, "time", SimpleNamespace(perf_counter_ns=ticks.__next__))
+    monkeypatch.setattr(limits, "bandwidth", lambda device: 1e11)
+    monkeypatch.setattr(limits, "peak", lambda device, dtype: 1e11)
+    timings = aclnn.profile(executor, repeats=1)
+    shares = [(each.share, each.launches) for each in timings.by_line]
+    assert shares == [(pytest.approx(0.7), (1, 3, 5)), (pytest.approx(0.3), (0, 2, 4))]
+    assert [each.name for each in timings.by_operator] == ["softmax", "matmul"]
+    product, softmax = (each.utilization for each in timings.launches[:2])
+    assert product == (pytest.approx(2 * 16 * 128 * 128 / 10e-6 / 1e11), "peak")
+    assert softmax == (pytest.approx(2 * x.nbytes / 40e-6 / 1e11), "bandwidth")
+    assert re.search(r"0 +3 x +20.0 +10.0 +30% .* 26% of peak", str(timings))
+    assert "3 x" not in timings.to_text(full=True)
+
+    assert_inert(root := parse(timings.to_html()))
+    rows = [[text_of(cell) for cell in row] for row in root.find(".//table")[1:]]
+    assert [row[:4] for row in rows] == [
+        ["70.0%", "140 us", "3", "50 us"],
+        ["30.0%", "60 us", "3", "20 us"],
+    ]
+    assert "x = aclnn.softmax(x)" in rows[0][-1] and rows[1][4] == "26% of peak"
+    for form in (timings.to_text, timings.to_html):
+        with pytest.raises(aclnn.AclnnError, match="`full`"):
+            form(full="no")
+
+
+@pytest.mark.parametrize(("mode", "pairs"), [(0, 64 * 96), (3, sum(range(33, 97)))])
+def test_attention_counts_the_keys_that_its_queries_see(mode, pairs):
+    attend = aclnn.compose(
+        lambda q, k, length: aclnn.fused_infer_attention_score(
+            q, k, k, actual_seq_kvlen=length, sparse_mode=mode
+        )[0]
+    )
+    query, key = (aclnn.TensorSpec((1, 2, n, 32), "float32") for n in (64, 96))
+
+    def counts(length):
+        plan = attend.get_workspace_size(query, key, length, out=query)[1].plan
+        return [each.operations for each in plan.launches if each.operations != 0]
+
+    assert counts(None) == [2 * pairs * 2 * (32 + 32)]
+    assert counts(aclnn.TensorSpec(1, "int32")) == [None]

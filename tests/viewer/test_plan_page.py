@@ -1,8 +1,6 @@
 """A plan's HTML page: what it says, and that it is inert and self-contained."""
 
 import re
-from html.parser import HTMLParser
-from xml.etree.ElementTree import TreeBuilder
 
 import pytest
 from attrs import evolve
@@ -14,42 +12,7 @@ from aclnn.cli import app
 from aclnn.viewer import plans as page
 from aclnn.viewer.rails import MAX_LANES
 from aclnn.viewer.units import bytes_text
-
-TAGS = (
-    "html head meta title style body section div article details summary figure pre code "
-    "h1 h2 h3 p a b i span small svg path circle table tr th td"
-)
-ATTRIBUTES = (
-    "class id href title style lang charset name content http-equiv aria-hidden d cx cy r open"
-)
-
-
-def parse(text):
-    """It fails on tags that do not nest."""
-    builder = TreeBuilder()
-
-    class Parser(HTMLParser):
-        def handle_starttag(self, tag, attributes):
-            builder.start(tag, dict(attributes))
-            if tag in ("meta", "base"):
-                builder.end(tag)
-
-        def handle_endtag(self, tag):
-            assert builder.end(tag).tag == tag
-
-        def handle_data(self, data):
-            builder.data(data)
-
-    Parser().feed(text.strip().replace("<!doctype html>\n", "", 1))
-    return builder.close()
-
-
-def of_class(root, name):
-    return [each for each in root.iter() if name in each.get("class", "").split()]
-
-
-def text_of(element):
-    return "".join(element.itertext())
+from tests.support.pages import HOSTILE, assert_inert, of_class, parse, text_of
 
 
 def glu_plan(platform, dtype="bfloat16", rows=4, device="cpu", **options):
@@ -90,16 +53,6 @@ PLANS = {
 def drawn(request):
     plan = PLANS[request.param]()
     return plan, parse(plan.to_html(full=True))
-
-
-def assert_inert(root):
-    anchors = [each.get("id") for each in root.iter() if "id" in each.attrib]
-    links = {each.get("href") for each in root.iter() if "href" in each.attrib}
-    assert len(set(anchors)) == len(anchors)
-    assert links <= {f"#{anchor}" for anchor in anchors}
-    assert {each.tag for each in root.iter()} <= set(TAGS.split())
-    assert {name for each in root.iter() for name in each.attrib} <= set(ATTRIBUTES.split())
-    assert not re.search(r"url\(|@import", root.find("head/style").text)
 
 
 def test_it_fetches_nothing_and_every_link_leads_somewhere(drawn):
@@ -210,7 +163,7 @@ def test_a_step_on_the_host_has_its_reason_beside_it():
 
 
 def test_users_text_stays_text():
-    text = "</title></pre><script>x</script>\"'><img src=x onerror=y>&amp; \u6a21\u578b"
+    text = HOSTILE
     plan = glu_plan("ascend910b", "float16")
     operand = evolve(plan.steps[0].inputs[0], name=text)
     step = evolve(plan.steps[0], op=text, inputs=(operand,), attrs={text: text})

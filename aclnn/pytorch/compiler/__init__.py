@@ -36,14 +36,15 @@ def explain(
     backward: bool = False,
     dynamic: bool | None = None,
     options: Mapping[str, Any] | None = None,
+    timed: bool = False,
 ) -> Explanation:
     """Compile `model`, call it once, and report which ops ran in aclnn, and why the rest did not.
 
-    With `backward` it also differentiates the results. The model, its arguments and the random
-    generators are left as they were.
+    With `backward` it also differentiates the results, and with `timed` it times each launch. The
+    model, its arguments and the random generators are left as they were.
     """
     from aclnn.pytorch.compiler.explanation import run_and_explain
 
     return run_and_explain(
-        model, args, kwargs, read_options(options, platform=platform), backward, dynamic
+        model, args, kwargs, read_options(options, platform=platform), backward, dynamic, timed
     )

@@ -12,6 +12,7 @@ from types import CodeType
 from typing import Any
 
 import torch
+from attrs import evolve
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -26,11 +27,18 @@ from aclnn.pytorch.compiler.snapshot import Snapshot
 
 
 def run_and_explain(
-    model: Any, args: Any, kwargs: Any, settings: Settings, backward: bool, dynamic: bool | None
+    model: Any,
+    args: Any,
+    kwargs: Any,
+    settings: Settings,
+    backward: bool,
+    dynamic: bool | None,
+    timed: bool,
 ) -> Explanation:
     if not callable(model):
         raise invalid("model", "must be a module or a function", brief(model))
     backward = flag(backward, "backward", [])
+    settings = evolve(settings, explains=True, times=flag(timed, "timed", []))
     dynamic = None if dynamic is None else flag(dynamic, "dynamic", [])
     if isinstance(args, Mapping) and kwargs is None:
         args, kwargs = (), args
@@ -72,7 +80,9 @@ def run_and_explain(
             results = compiled(*args, **(kwargs or {}))
         if backward:
             _differentiate(results)
-    return Explanation(settings.profile.name, tuple(graphs), tuple(breaks))
+    name = getattr(original, "__name__", None)
+    name = name if isinstance(name, str) else type(original).__name__
+    return Explanation(settings.profile.name, tuple(graphs), tuple(breaks), name, settings.times)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import operator
 import os
 import re
@@ -11,8 +12,12 @@ from typing import Any
 import torch
 
 from aclnn.layout import Shape
+from aclnn.planner.origins import Line, Origin
 
-_FRAME = re.compile(r'File "([^"]*)", line (\d+)')
+_FRAME = re.compile(r'File "([^"]*)", line (\d+)(?:, in (.*))?')
+# Dynamo spells a module's path as the Python that reaches it from the frame's locals or globals.
+_ROOT = re.compile(r"""^[LG]\['(self|fn)'\]|^(self|fn)\b""")
+_SUBSCRIPT = re.compile(r"""(?:^[LG]|\._modules)?\[(\d+|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")\]""")
 _LIBRARIES = tuple(
     os.path.dirname(each) + os.sep for each in (torch.__file__, __file__.rpartition("pytorch")[0])
 )
@@ -108,8 +113,33 @@ def name_of(node: Any) -> str:
     return str(node.target) if is_op(node) else getattr(node.target, "__name__", str(node.target))
 
 
-def source_of(node: Any) -> str:
-    """The innermost `file:line` outside torch and aclnn. A gradient has its forward op's."""
+def line_of(node: Any) -> Line | None:
+    """The innermost outside torch and aclnn. A gradient has its forward op's."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     own = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)] or frames
-    return f"{os.path.basename(own[-1][0])}:{own[-1][1]}" if own else ""
+    return Line(own[-1][0], int(own[-1][1]), own[-1][2]) if own else None
+
+
+def source_of(node: Any) -> str:
+    return str(line_of(node) or "")
+
+
+def origin_of(node: Any, *, is_gradient: bool) -> Origin:
+    node = node.args[0] if is_item(node) else node
+    line, meta = line_of(node), node.meta
+    modules = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {}
+    path, kind = [("", line.function if line else ""), *modules.values()][-1]
+    return Origin(
+        node.target.overloadpacket.__name__ if is_op(node) else name_of(node),
+        getattr(kind, "__name__", None) or str(kind).rpartition(".")[2],
+        (line,) if line else (),
+        _SUBSCRIPT.sub(_as_attribute, _ROOT.sub("", path)).lstrip("."),
+        is_gradient,
+    )
+
+
+def _as_attribute(subscript: re.Match[str]) -> str:
+    try:
+        return f".{ast.literal_eval(subscript[1])}"
+    except (SyntaxError, ValueError):  # part of an attribute's name, which only looks like one
+        return subscript[0]

@@ -15,6 +15,7 @@ from aclnn.api.forms import Recording
 from aclnn.api.notes import Note
 from aclnn.api.recorded import recorded_as
 from aclnn.api.recording import Recorder
+from aclnn.api.sites import Site
 from aclnn.api.tracing import Pure
 from aclnn.api.writes import Writes
 from aclnn.layout import Shape
@@ -67,21 +68,31 @@ class Body:
         ]
 
     def record(
-        self, profile: Profile, numbers: Sequence[Any], tensors: Sequence[Any]
+        self,
+        profile: Profile,
+        numbers: Sequence[Any],
+        tensors: Sequence[Any],
+        steps: list[int] | None = None,
     ) -> tuple[BaseOperator, Sequence[Any], list[Any]]:
-        """An operator, its closure, and a symbol for each result. It may raise `Declined`."""
-        recorder = Recorder(profile)
+        """An operator, its closure, and a symbol for each result. It may raise `Declined`.
+
+        For each call that it records, it adds to `steps` the place of the program's step.
+        """
+        sites: list[Site] = []
+        recorder = Recorder(profile, None if steps is None else sites)
         results: list[Any] = []
 
         def body(symbols: Sequence[Any]) -> list[Any]:
             values = [*numbers, *symbols]
-            for step, call in zip(self._program.steps, self._calls):
+            for place, (step, call) in enumerate(zip(self._program.steps, self._calls)):
                 if call is None:
                     values.append(self._item(recorder, step, values))
-                    continue
-                operands = tuple([values[each] for each in call[1]])
-                result = recorder.apply(call[0], [operands], {})
-                values.append(operands[0] if call[0]._writes else result)
+                else:
+                    operands = tuple([values[each] for each in call[1]])
+                    result = recorder.apply(call[0], [operands], {})
+                    values.append(operands[0] if call[0]._writes else result)
+                if steps is not None:
+                    steps.extend([place] * (len(sites) - len(steps)))
             results.extend(values[index] for index, _ in self._program.outputs)
             return results
 

@@ -114,7 +114,7 @@ class Region:
         ]
         operator, closure, results = self._body.record(profile, numbers, apart)
         outputs = [
-            _output(each.shape, order, getattr(torch, each.dtype))
+            output_for(each.shape, order, getattr(torch, each.dtype))
             for each, (_, order) in zip(results, program.outputs)
         ]
 
@@ -155,7 +155,7 @@ def _layout_of(tensor: Any) -> Hashable:
     return tensor.shape, tensor.stride(), tensor.dtype, tensor.requires_grad
 
 
-def _output(shape: Shape, order: Shape, dtype: Any) -> _Output:
+def output_for(shape: Shape, order: Shape, dtype: Any) -> _Output:
     """With the order of strides that the rest of the graph was traced with."""
     steps = dict(zip(order, dense_strides(tuple(shape[axis] for axis in order))))
     return _Output(shape, tuple(steps[axis] for axis in range(len(shape))), dtype)
@@ -167,7 +167,7 @@ def _in_pytorch(program: Program, numbers: Any, tensors: Any) -> list[Any]:
         values = run_in_pytorch(program.steps, (*numbers, *plain))
         results = [(values[index], order) for index, order in program.outputs]
         return [
-            _output(each.shape, order, each.dtype).allocate(each.device).copy_(each)
+            output_for(each.shape, order, each.dtype).allocate(each.device).copy_(each)
             for each, order in results
         ]
 

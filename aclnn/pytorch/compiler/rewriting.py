@@ -16,12 +16,15 @@ from aclnn.pytorch.compiler.nodes import (
     IS_WRITE,
     example,
     is_item,
+    is_op,
     is_view,
     memory_order,
     name_of,
+    origin_of,
     source_of,
     tensors_in,
 )
+from aclnn.pytorch.compiler.observing import observed_region, timed_op
 from aclnn.pytorch.compiler.partition import Cluster, Partition
 from aclnn.pytorch.compiler.recording import Program
 from aclnn.pytorch.compiler.refusals import refusal, warn_of
@@ -108,7 +111,9 @@ class Rewriter:
                 return
             reason = "it only fills a tensor for PyTorch"
         if tensors_in(example(node)) or not isinstance(example(node), int | torch.SymInt):
-            self._report.add_fallback(name_of(node), reason, source_of(node))
+            fallback = self._report.add_fallback(name_of(node), reason, source_of(node))
+            if self._settings.times and is_op(node):
+                copy.op, copy.target = "call_function", timed_op(node.target, fallback)
 
     def _call(self, cluster: Cluster) -> None:
         members = sorted(cluster.nodes, key=self._partition.positions.__getitem__)
@@ -139,6 +144,12 @@ class Rewriter:
         region.report.count += 1
 
         function = region.call_site(device)
+        if self._settings.explains:
+            is_gradient = self._report.kind == "backward"
+            origins = [origin_of(node, is_gradient=is_gradient) for node in steps]
+            function = observed_region(
+                function, program, origins, device, self._settings, region.report
+            )
         function.__name__ = function.__qualname__ = f"region_{cluster.position}"
         copies = self._copies
         arguments = tuple(copies[each] for each in numbers), *(copies[each] for each in tensors)

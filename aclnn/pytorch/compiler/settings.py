@@ -22,6 +22,9 @@ class Settings:
     everything: bool  # whether to take even the ops that PyTorch runs faster
     freeze: bool  # whether inference may keep packed copies of the weights
     is_ambient: bool  # whether no option named the profile
+    # Under `explain`: whether to note the plan at each place of a region, and to time all the work.
+    explains: bool = False
+    times: bool = False
 
     @property
     def is_native(self) -> bool:

@@ -19,10 +19,10 @@ def retrace(node: Any) -> None:
 
 
 def insert_before(place: Any, op: Any, *arguments: Any, **options: Any) -> Any:
-    """The new node has the source line of `place`."""
+    """The new node has the source line and the module of `place`."""
     with place.graph.inserting_before(place):
         node = place.graph.call_function(op, arguments, options)
-    node.meta["stack_trace"] = place.meta.get("stack_trace")
+    node.meta.update((key, place.meta.get(key)) for key in ("stack_trace", "nn_module_stack"))
     retrace(node)
     return node
 
