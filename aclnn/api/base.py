@@ -133,7 +133,7 @@ class BaseOperator:
                 )
             if executor._written_arrays:
                 executor._check_writable()
-            if stream is not None or executor._take(workspace, executor._watched) is None:
+            if executor._take(stream, workspace, executor._watched) is None:
                 executor._run(workspace, stream)
         except AclnnError as error:
             own = type(executor) is Executor and executor._operator is self
@@ -291,28 +291,27 @@ class BaseOperator:
                 operator, resolved = self._resolve(arguments, profile)
                 if operator is not self:
                     return operator._call(resolved, out, stream, profile, fuse)
-            if stream is None:
-                result = self._shortcuts.take(profile, fuse, arguments, out)
-                if result is None and (renumbering := self._renumbering):
-                    result = renumbering.take(profile, fuse, arguments, out)
-                if result is _NEEDS_GRADIENT:
-                    return self._record(arguments, stream, profile, fuse)
-                if result is not None:
-                    return None if result is NOTHING else result
+            result = self._shortcuts.take(stream, profile, fuse, arguments, out)
+            if result is None and (renumbering := self._renumbering):
+                result = renumbering.take(stream, profile, fuse, arguments, out)
+            if result is _NEEDS_GRADIENT:
+                return self._record(arguments, stream, profile, fuse)
+            if result is not None:
+                return None if result is NOTHING else result
             if out is not None:
                 outputs = self._spread(out)
             invocation, tensors = self._read(arguments, outputs, profile, fuse)
             whole_call = profile, fuse, arguments, out
             records = out is None and (self._writes_only_state or not self._writes)
             if records and any(map(_requires_grad, tensors)):
-                if tensors[0].layout.device == "cpu" and self._plans.has(invocation):
+                if self._plans.has(invocation):
                     self._shortcuts.learn_answer(whole_call, tensors, _NEEDS_GRADIENT)
                 return self._record(arguments, stream, profile, fuse)
             prepared = self._plans.find(invocation, tensors)
             as_torch = _check_callable(tensors, prepared.names, writes=self._writes)
-            if prepared.called and prepared.device == "cpu":
+            if prepared.called:
                 self._shortcuts.learn_call(whole_call, prepared, tensors)
-            if self._has_closure and type(prepared) is Renumbered and prepared.device == "cpu":
+            if self._has_closure and type(prepared) is Renumbered:
                 renumbering = self._renumbering
                 if not renumbering or renumbering.template is not prepared.template:
                     renumbering = self._renumbering = Renumbering(prepared.template)

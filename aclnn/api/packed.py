@@ -42,7 +42,7 @@ class Packed(Wrapper):
     _storage: Any = field(alias="_storage")
     _plain: Layout = field(alias="_plain")  # of what `unpack` gives
     _origin: Origin = field(alias="_origin")
-    _address: int = field(alias="_address")  # on the host, and otherwise 0
+    _address: int = field(alias="_address")  # of the storage, or 0 if that has no memory
 
     def __init__(self, *_: object, **__: object) -> None:
         raise invalid("Packed", "is made by `aclnn.pack(tensor)`", "a call of the class")
@@ -112,7 +112,7 @@ def pack(tensor: Any, kind: str = "matmul") -> Packed:
         strides = (*(rows * columns,) * (len(layout.shape) - 2), 1, rows)
     plain = checked_layout("tensor", layout.shape, strides, layout.dtype, layout.device)
     dtype = tensor.dtype if origin in (Origin.TORCH, Origin.NUMPY) else DTypeName(layout.dtype)
-    address = address_of(storage) if on_host else 0
+    address = read_tensor(storage, "tensor").address
     packed: Any = object.__new__(Packed)
     packed.__attrs_init__(dtype, layout.shape, kind, panels, storage, plain, origin, address)
     return cast(Packed, packed)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 from aclnn.platform.profile import Profile
-from aclnn.runtime.backend import HostProgram
 from aclnn.runtime.prepared import Template
 from aclnn.runtime.shortcuts import Shortcuts
 from aclnn.runtime.tensor import Tensor
@@ -33,15 +32,18 @@ class Renumbering:
         call = profile, fuse, _without_numbers(arguments), out
         self._shortcuts.learn_call(call, self.template.prepared, tensors)
 
-    def take(self, profile: Profile, fuse: Any, arguments: Sequence[Any], out: Any) -> Any:
+    def take(
+        self, stream: object, profile: Profile, fuse: Any, arguments: Sequence[Any], out: Any
+    ) -> Any:
         """The call's result, or None having done nothing."""
         numbers = arguments[-1]
         self._repeats = self._repeats + 1 if numbers == self._last else 0
         self._last = numbers
         if self._repeats > _MAX_REPEATS or (bits := self.template.scalars(numbers)) is None:
             return None
-        program = cast(HostProgram, self.template.prepared.program.with_scalars(bits))
-        return self._shortcuts.take_with(program, profile, fuse, _without_numbers(arguments), out)
+        program = self.template.prepared.program.with_scalars(bits)
+        call = profile, fuse, _without_numbers(arguments), out
+        return self._shortcuts.take_with(program, stream, *call)
 
 
 def _without_numbers(arguments: Sequence[Any]) -> list[Any]:

@@ -53,10 +53,9 @@ class Executor:
         self._launch: Launcher | None = None
         if all(tensor.origin is not Origin.SPEC for tensor in tensors):
             self._launch = prepared.program.bind(tensors)
-            if prepared.device == "cpu":
-                shortcuts.load()  # now, since `run` compiles nothing
+            shortcuts.load()  # now, since `run` compiles nothing
         self._shortcuts: shortcuts.Shortcuts | None = None
-        self._take: Callable[[Any, Any], Any] = shortcuts.unknown
+        self._take: Callable[[Any, Any, Any], Any] = shortcuts.unknown
         self._watch = None
         written = prepared.written(len(tensors))
         if any(tensor.origin is Origin.TORCH for tensor in tensors):
@@ -120,7 +119,7 @@ class Executor:
             raise invalid(name, f"must stay {brief(slots)}, as it was planned", brief(value))
 
     def _run(self, workspace: Any, stream: object) -> None:
-        """Phase 2 with every check. CUDA has no shortcuts, so its tiny launches pay for these."""
+        """Phase 2 with every check."""
         if self._launch is None:
             raise self._unbound()
         watch = self._watch
@@ -129,8 +128,7 @@ class Executor:
         prepared, buffer = self._prepared, None
         if workspace is not None or prepared.outline.workspace_size:
             buffer = self._checked_workspace(workspace)
-        if prepared.device == "cpu":
-            self._learn(workspace, buffer)
+        self._learn(workspace, buffer)
         if watch is None:
             self._launch(buffer, stream)
         else:

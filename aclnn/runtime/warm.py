@@ -1,7 +1,7 @@
 """The warm path in Python: recognising torch tensors like those that have passed every check.
 
-It serves compiled regions, and the runs that no native shortcut takes, such as those on CUDA. As
-with a shortcut, only its yes is final. A no leads to the full checks, which alone refuse a call.
+It serves compiled regions, and the runs that no native shortcut takes. As with a shortcut, only its
+yes is final. A no leads to the full checks, which alone refuse a call.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from aclnn.errors import invalid
-from aclnn.runtime.backend import HostProgram
+from aclnn.runtime.backend import DeviceProgram, HostProgram
 from aclnn.runtime.intake.torch_tensors import (
     capacity_of,
     needs_gradient,
@@ -46,28 +46,38 @@ def layout_guard(tensors: Sequence[Any]) -> Callable[..., bool]:
     return lambda *given: described(given) == expected
 
 
-def warm_call(prepared: Prepared, samples: Sequence[Any]) -> Callable[[Sequence[Any]], Any]:
-    """A function that runs a CPU plan on torch tensors like `samples`, and returns new outputs.
+def alignment_of(dtype: Any, device: str) -> int:
+    """What a plan takes an address to be a multiple of, unless it was made for one that is not."""
+    return int(dtype.itemsize) if device == "cpu" else 16
+
+
+def warm_call(
+    prepared: Prepared, samples: Sequence[Any], misaligned: Callable[[Sequence[Any]], Any]
+) -> Callable[[Sequence[Any]], Any]:
+    """A function that runs a plan on torch tensors like `samples`, and returns new outputs.
 
     For any other tensors it does nothing, and returns None, and so it does if one that it writes
     may overlap another. Packed weights come first, and the caller vouches for their shapes. It
-    records no gradient, and bumps no version.
+    records no gradient, and bumps no version. Tensors that lack the plan's alignment are handed to
+    `misaligned`.
     """
     torch = sys.modules["torch"]
     packed = sum(not isinstance(each, torch.Tensor) for each in samples)
     alike, address_of = layout_guard(samples[packed:]), torch.Tensor.data_ptr
     empty_count = sum(not each.numel() for each in samples[packed:])
     makers = [tensor_maker(layout) for layout in prepared.layouts[len(samples) :]]
-    launch_at = cast(HostProgram, prepared.program).launch_at
+    on_host = prepared.device == "cpu"
+    launch_at = cast(HostProgram, prepared.program).launch_at if on_host else _on_stream(prepared)
     pack = struct.Struct(f"{len(prepared.layouts)}Q").pack
-    # The bits that are 0 in the packed addresses when each is a multiple of its item size.
-    low_bits = int.from_bytes(pack(*(each.dtype.itemsize - 1 for each in prepared.layouts)))
+    # The bits that are 0 in the packed addresses when each is aligned.
+    masks = (alignment_of(each.dtype, prepared.device) - 1 for each in prepared.layouts)
+    low_bits = int.from_bytes(pack(*masks))
     written = [slot in prepared.updated for slot in range(packed, len(samples))]
     sizes = [each.high for each in prepared.layouts[packed : len(samples)]]
     writes = any(written)
     apart: list[int] = []  # the latest addresses that passed
 
-    def call(given: Sequence[Any]) -> list[Any] | None:
+    def call(given: Sequence[Any]) -> Any:
         nonlocal apart
         tensors = given[packed:]
         if not alike(*tensors):
@@ -84,11 +94,29 @@ def warm_call(prepared: Prepared, samples: Sequence[Any]) -> Callable[[Sequence[
         outputs = [make() for make in makers]
         bases = pack(*addresses, *map(address_of, outputs))
         if int.from_bytes(bases) & low_bits:
-            return None
+            return misaligned(given)
         launch_at(bases)
         return outputs
 
     return call
+
+
+def _on_stream(prepared: Prepared) -> Callable[[bytes], None]:
+    """As a host program's `launch_at`, with torch's current stream and its allocator."""
+    program = cast(DeviceProgram, prepared.program)
+    choose_stream, enqueue, layout = program.for_torch_calls()
+    make_workspace, alignment = layout and tensor_maker(layout), program.alignment
+    words, pack = program.words, struct.Struct("Q").pack
+
+    def launch_at(bases: bytes) -> None:
+        stream, address = choose_stream(None), 0
+        assert stream is not None
+        if make_workspace:
+            workspace = make_workspace()
+            address = -(-workspace.data_ptr() // alignment) * alignment
+        enqueue(words, bases + pack(address), stream)
+
+    return launch_at
 
 
 def _may_meet(starts: Sequence[int], sizes: Sequence[int], written: Sequence[bool]) -> bool:

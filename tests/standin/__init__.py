@@ -18,13 +18,16 @@ Setting up
 
 Records
     launches                      A list of `Launch(name, grid, block, stream, device, captured)`.
+                                  A graph's kernel nodes join it each time that they run.
+    graph_launches                A list of `GraphLaunch(stream, nodes, updates)`.
     counters                      allocations, frees, synchronisations (blocking copies too),
-                                  module_loads, copies, stack_frames (modules that have one).
+                                  module_loads, copies, stack_frames (modules that have one),
+                                  graphs (executable ones, less those destroyed).
     faults, take_faults()         `Fault(kind, message)`; a kernel's names its CUDA line and thread.
 
 The kinds of fault are bounds, alignment, barrier, shuffle, race, trap, timeout, launch,
-architecture, image, context, handle, capture, unsupported and internal. The call that meets one
-returns an error status; for deferred work the next synchronisation does. Unlike a GPU's, the
+architecture, image, context, handle, capture, graph, unsupported and internal. The call that meets
+one returns an error status; for deferred work the next synchronisation does. Unlike a GPU's, the
 context stays usable afterwards. New memory holds 0xFF bytes (zeros from 1 GiB up).
 
 Stricter than a GPU: threads may not exit while others wait at a barrier, a shuffle may not read an
@@ -47,6 +50,7 @@ from . import (
     cublas_calls,
     device_calls,
     dispatch,
+    graph_calls,
     kernel_calls,
     memory_calls,
     state,
@@ -55,7 +59,7 @@ from . import (
 )
 from .build import cublas_path, library_directory
 from .errors import Fault, Status
-from .state import Launch, counters, faults, launches
+from .state import Launch, counters, faults, graph_launches, launches
 
 __all__ = [
     "Fault",
@@ -65,6 +69,7 @@ __all__ = [
     "cublas_path",
     "deferred",
     "faults",
+    "graph_launches",
     "inject",
     "install",
     "launches",
@@ -77,7 +82,7 @@ __all__ = [
 ]
 
 # Importing these registers their driver calls.
-_CALL_MODULES = (cublas_calls, device_calls, kernel_calls, memory_calls, stream_calls)
+_CALL_MODULES = (cublas_calls, device_calls, graph_calls, kernel_calls, memory_calls, stream_calls)
 
 
 def install() -> None:
@@ -106,7 +111,7 @@ def reset() -> None:
             device.has_pools = True
             device.multiprocessors = state.DEFAULT_MULTIPROCESSORS
         state.settings.driver_version = state.DEFAULT_DRIVER_VERSION
-        for record in (launches, faults, state.injected):
+        for record in (launches, graph_launches, faults, state.injected):
             record.clear()
         vars(counters).update(vars(state.Counters()))
 

@@ -22,6 +22,12 @@ class Launch(NamedTuple):
     captured: bool = False
 
 
+class GraphLaunch(NamedTuple):
+    stream: int
+    nodes: int
+    updates: int  # to its nodes, since it was last launched
+
+
 @dataclass
 class Counters:
     allocations: int = 0
@@ -29,6 +35,7 @@ class Counters:
     synchronisations: int = 0
     module_loads: int = 0
     copies: int = 0
+    graphs: int = 0  # executable ones that were made, less those destroyed
     stack_frames: int = 0  # modules loaded in which a function has one
 
 
@@ -93,6 +100,7 @@ thread = _PerThread()
 devices = [Device(ordinal) for ordinal in range(DEVICE_COUNT)]
 counters = Counters()
 launches: list[Launch] = []
+graph_launches: list[GraphLaunch] = []
 faults: list[Fault] = []
 injected: dict[str, list[int]] = {}  # the statuses of the next calls; zero lets one through
 

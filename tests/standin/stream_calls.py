@@ -1,24 +1,13 @@
-"""Driver calls on streams, events and graphs."""
+"""Driver calls on streams, events and capture."""
 
 from ctypes import c_float, c_int, c_uint32
-from typing import NamedTuple
 
 from . import state, streams
 from .dispatch import entry, put
 from .errors import DriverError, Status, unsupported
-from .state import Device
-from .streams import Action, Capture, Event, Stream, Work, find_stream
+from .streams import Capture, Event, Stream, Work, find_stream
 
 _NON_BLOCKING, _DISABLE_TIMING = 1, 2
-
-
-class Graph(NamedTuple):
-    device: Device
-    actions: list[Action]
-
-
-class ExecutableGraph(NamedTuple):
-    graph: Graph
 
 
 def _poll(work: Work | None) -> None:
@@ -147,13 +136,6 @@ def begin_capture(handle, mode):
     streams.captures.append(capture)
 
 
-@entry("cuStreamEndCapture", "word word")
-def end_capture(handle, out):
-    stream = find_stream(handle)
-    put(out, 0)
-    put(out, state.register(Graph(stream.device, streams.end_capture(stream))))
-
-
 @entry("cuStreamIsCapturing", "word word")
 def is_capturing(handle, out):
     capture = find_stream(handle).capture
@@ -164,28 +146,3 @@ def is_capturing(handle, out):
 def exchange_capture_mode(address):
     mode = c_int.from_address(address)
     mode.value, state.thread.capture_mode = state.thread.capture_mode, mode.value
-
-
-@entry("cuGraphInstantiateWithFlags", "word word word")
-def instantiate(out, handle, flags):
-    if flags:
-        raise unsupported("instantiation flags")
-    put(out, state.register(ExecutableGraph(state.find(handle, Graph))))
-
-
-@entry("cuGraphLaunch", "word word")
-def launch_graph(handle, stream_handle):
-    graph, stream = state.find(handle, ExecutableGraph).graph, find_stream(stream_handle)
-    state.require_same_device("a graph", graph.device.ordinal, stream.device.ordinal)
-    for action in graph.actions:
-        streams.enqueue(stream, action)
-
-
-@entry("cuGraphDestroy", "word")
-def destroy_graph(handle):
-    state.unregister(handle, Graph)
-
-
-@entry("cuGraphExecDestroy", "word")
-def destroy_executable_graph(handle):
-    state.unregister(handle, ExecutableGraph)

@@ -24,7 +24,7 @@ from aclnn.pytorch.compiler.refusals import refusal, warn_of
 from aclnn.pytorch.compiler.report import GraphReport, RegionReport
 from aclnn.pytorch.compiler.rules import RULES, Role
 from aclnn.pytorch.compiler.settings import Settings
-from aclnn.runtime.warm import layout_guard, warm_call
+from aclnn.runtime.warm import alignment_of, layout_guard, warm_call
 
 _log = logging.getLogger("aclnn")
 
@@ -45,6 +45,10 @@ class _Output(NamedTuple):
 
 def _nothing_yet(numbers: Any, tensors: Any) -> None:
     return None
+
+
+def _decline(tensors: Any) -> None:
+    """On the CPU, no plan takes a misaligned tensor, and `Region._find` copies it."""
 
 
 class Region:
@@ -107,9 +111,11 @@ class Region:
 
     def _planned(self, device: Any, numbers: Any, tensors: Any) -> Call:
         program, profile, fuse = self._program, self._settings.profile, self._settings.fuse
-        # The plan is for tensors that lie apart, whether or not these do.
+        # The plan is for tensors that lie apart and are aligned, whether or not these are.
         apart = [
-            each.new_empty_strided(each.shape, each.stride()) if place in program.written else each
+            _Output(each.shape, each.stride(), each.dtype).allocate(each.device)
+            if place in program.written or not _is_aligned(each)
+            else each
             for place, each in enumerate(tensors)
         ]
         operator, closure, results = self._body.record(profile, numbers, apart)
@@ -126,7 +132,7 @@ class Region:
 
         read = operator._read((apart, closure), (allocate(),), profile, fuse)
         prepared = self.report._prepared = operator._prepared(*read)
-        return warm_call(prepared, tensors) if is_direct(device) else _for_layouts(call, tensors)
+        return warm_call(prepared, tensors, _decline if device.type == "cpu" else call)
 
     def _left_to_pytorch(self, declined: Declined, numbers: Any, tensors: Any) -> Call:
         """The rules held for the sizes and numbers that were traced, and do not for these."""
@@ -188,9 +194,10 @@ def _with_eager_errors(call: Call, program: Program, numbers: Any) -> Call:
     return checked
 
 
-def is_direct(device: Any) -> bool:
-    """Whether addresses are all that a launch needs. CUDA also looks at alignment and streams."""
-    return bool(device.type == "cpu")
+def _is_aligned(tensor: Any) -> bool:
+    return isinstance(tensor, Packed) or not (
+        tensor.data_ptr() % alignment_of(tensor.dtype, str(tensor.device))
+    )
 
 
 def _for_layouts(call: Call, tensors: Any) -> Call:

@@ -32,7 +32,7 @@ def _card(ordinal: int) -> Card:
 
 
 def load(plan: Outline) -> CudaProgram:
-    return CudaProgram(plan)
+    return CudaProgram.load(plan)
 
 
 def empty_workspace(size: int, device: str) -> DeviceBuffer:

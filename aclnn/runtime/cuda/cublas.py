@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import array
 import ctypes
 import functools
 import importlib
 import threading
+from collections.abc import Iterator, Sequence
 from ctypes import c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
+from typing import Any
 
 from aclnn.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from aclnn.errors import AclnnError
@@ -93,26 +94,40 @@ def describe() -> str:
     return ".".join(map(str, _version(library)))
 
 
+def _library() -> ctypes.CDLL:
+    library = _load()
+    assert not isinstance(library, str), "a plan calls cuBLAS only if it was found"
+    return library
+
+
+def address_of(function: str) -> int:
+    return ctypes.cast(getattr(_library(), function), c_void_p).value or 0
+
+
+def error_from(function: str, status: int) -> AclnnError:
+    name = _library().cublasGetStatusName(status).decode(errors="replace")
+    advice = "`aclnn info` describes the installation"
+    return driver.failure(f"{function} returned {name} ({status}). {advice}")
+
+
+def _call(function: str, *arguments: object) -> None:
+    if status := getattr(_library(), function)(*arguments):
+        raise error_from(function, status)
+
+
 class _Handle:
     """One for each device, since making one allocates. It holds a stream, so callers take turns."""
 
     def __init__(self, device: Device) -> None:
-        library = _load()
-        assert not isinstance(library, str), "a plan calls cuBLAS only if it was found"
-        self.library, self.pointer, self.lock = library, c_void_p(), threading.Lock()
+        pointer, self.lock = c_void_p(), threading.Lock()
         with driver.beside_captures(), device:
-            self.call("cublasCreate_v2", ctypes.byref(self.pointer))
+            _call("cublasCreate_v2", ctypes.byref(pointer))
             try:
-                self.call("cublasSetMathMode", self.pointer, _DISALLOW_REDUCED_PRECISION_REDUCTION)
+                _call("cublasSetMathMode", pointer, _DISALLOW_REDUCED_PRECISION_REDUCTION)
             except BaseException:
-                library.cublasDestroy_v2(self.pointer)
+                _library().cublasDestroy_v2(pointer)
                 raise
-
-    def call(self, function: str, *arguments: object) -> None:
-        if status := getattr(self.library, function)(*arguments):
-            name = self.library.cublasGetStatusName(status).decode(errors="replace")
-            advice = "`aclnn info` describes the installation"
-            raise driver.failure(f"{function} returned {name} ({status}). {advice}")
+        self.pointer = pointer.value
 
 
 _handle_for = functools.cache(_Handle)
@@ -130,20 +145,25 @@ class Product:
         ]
         self._scales = [ctypes.addressof(each) for each in _ONE_AND_ZERO[c.dtype.compute]]
         self._method = _COMPUTE_TYPES[c.dtype.compute], _DEFAULT_ALGORITHM
-        self._only_part = list(call.parts()) if call.calls == 1 else None
+        self.count = call.calls
+        self.lock = self._handle.lock  # to hold while making the calls
 
-    def enqueue(self, addresses: array.array[int], stream: int) -> None:
-        """With the device's context current."""
+    def calls(self, addresses: Sequence[Any], stream: Any) -> Iterator[tuple[str, tuple[Any, ...]]]:
+        """Each function with its arguments. An address may be anything that a number adds to."""
         a, b, c, scratch = addresses
-        handle, (one, zero), (of_a, of_b, of_c) = self._handle, self._scales, self._layouts
-        with handle.lock:
-            # In this order, because setting the stream resets the workspace.
-            handle.call("cublasSetStream_v2", handle.pointer, stream)
-            handle.call("cublasSetWorkspace_v2", handle.pointer, scratch, SCRATCH_BYTES)
-            for batch, skip_a, skip_b, skip_c in self._only_part or self._call.parts():
-                handle.call(
-                    "cublasGemmStridedBatchedEx",
-                    *(handle.pointer, *self._shape),
-                    *(one, a + skip_a, *of_a, b + skip_b, *of_b, zero, c + skip_c, *of_c),
-                    *(batch, *self._method),
-                )
+        handle, (one, zero), (of_a, of_b, of_c) = self._handle.pointer, self._scales, self._layouts
+        # In this order, because setting the stream resets the workspace.
+        yield "cublasSetStream_v2", (handle, stream)
+        yield "cublasSetWorkspace_v2", (handle, scratch, SCRATCH_BYTES)
+        for batch, skip_a, skip_b, skip_c in self._call.parts():
+            matrices = one, a + skip_a, *of_a, b + skip_b, *of_b, zero, c + skip_c, *of_c
+            yield (
+                "cublasGemmStridedBatchedEx",
+                (handle, *self._shape, *matrices, batch, *self._method),
+            )
+
+    def enqueue(self, addresses: Sequence[int], stream: int) -> None:
+        """With the device's context current."""
+        with self.lock:
+            for function, arguments in self.calls(addresses, stream):
+                _call(function, *arguments)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import importlib
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +15,7 @@ from aclnn.errors import AclnnError, Status
 # The first whose kernels may take more than 4 KiB of parameters.
 MIN_DRIVER_VERSION = 12010
 _FIRST_PAGE_END = 4096
+_LEGACY_STREAM_ABI = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
 INSTALL_THE_EXTRA = (
     "Install the CUDA extra, in a clone of aclnn: pip install '.[cuda]' for CUDA 13, "
     "or '.[cuda12]' for CUDA 12"
@@ -21,6 +24,7 @@ _INSTALL_A_DRIVER = (
     "Install NVIDIA's driver, release 580 or newer for CUDA 13 and 530 or newer for CUDA 12, "
     "and check it with nvidia-smi"
 )
+_SEE_INFO = "`aclnn info` describes the installation"
 _ADVICE = {
     "CUDA_ERROR_NO_DEVICE": "Check nvidia-smi and CUDA_VISIBLE_DEVICES",
     "CUDA_ERROR_INVALID_DEVICE": "Check nvidia-smi and CUDA_VISIBLE_DEVICES",
@@ -83,8 +87,29 @@ def version_text(version: int) -> str:
 
 
 def driver_error(function: str, status: Any) -> AclnnError:
-    advice = _ADVICE.get(status.name, "`aclnn info` describes the installation")
+    advice = _ADVICE.get(status.name, _SEE_INFO)
     return failure(f"{function} returned {status.name} ({int(status)}). {advice}")
+
+
+def error_from(function: str, status: int) -> AclnnError:
+    """For a status that did not come through cuda-python, which may be too old to know it."""
+    try:
+        return driver_error(function, api().CUresult(status))
+    except ValueError:
+        return failure(f"{function} returned {status}. {_SEE_INFO}")
+
+
+@functools.cache
+def address_of(function: str) -> int:
+    """For native code: as CUDA 12.0 declares it, and with 0 for the legacy stream."""
+    api()
+    look_up = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1").cuGetProcAddress_v2
+    address, found = ctypes.c_void_p(), ctypes.c_int()
+    flags = ctypes.c_uint64(_LEGACY_STREAM_ABI)
+    status = look_up(function.encode(), ctypes.byref(address), 12000, flags, ctypes.byref(found))
+    if status or not address.value:
+        raise failure(f"the driver has no {function}. {_INSTALL_A_DRIVER}")
+    return address.value
 
 
 def call(function: str, *arguments: object) -> Any:

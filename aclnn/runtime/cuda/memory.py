@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import struct
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from aclnn.dtypes import UINT8, DType
 from aclnn.errors import invalid
 from aclnn.layout import Layout, checked_layout
+from aclnn.lru import cached_attribute
 from aclnn.runtime.cuda import driver
 from aclnn.runtime.tensor import device_name
 
@@ -31,6 +33,13 @@ class DeviceArray:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.layout.shape
+
+    @cached_attribute
+    def _record(self) -> bytes:
+        """For native code, in words: its address, and then all that tells layouts apart."""
+        shape, strides, dtype, device, *_ = self.layout
+        facts = id(dtype), int(device.partition(":")[2] or 0), len(shape), *shape, *strides
+        return struct.pack(f"Q{len(facts)}q", self.address, *facts)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

@@ -1,175 +1,207 @@
-"""A plan's kernels on one device, and their launches."""
+"""A plan loaded on one device: which stream it takes, what it waits for, and how it is enqueued."""
 
 from __future__ import annotations
 
-import array
+import functools
+import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from aclnn.dtypes import UINT8
 from aclnn.errors import invalid
 from aclnn.kernels.cuda.arguments import WORD
-from aclnn.kernels.cuda.cublas import CublasCall
-from aclnn.kernels.cuda.target import ALIGNMENT, CudaKernel
-from aclnn.layout import checked_layout
+from aclnn.kernels.cuda.target import ALIGNMENT
+from aclnn.layout import Layout, checked_layout
 from aclnn.lru import cached_attribute
 from aclnn.planner.plan import Outline
-from aclnn.runtime.backend import Launcher
-from aclnn.runtime.cuda import cublas, driver, streams, workspaces
-from aclnn.runtime.cuda.modules import function_for
-from aclnn.runtime.cuda.status import first_code, status_of
+from aclnn.runtime.backend import Enqueue, Launcher, StreamLaunch
+from aclnn.runtime.cuda import graphs, streams, workspaces
+from aclnn.runtime.cuda.image import Image
+from aclnn.runtime.cuda.memory import DeviceArray
+from aclnn.runtime.cuda.status import status_of
 from aclnn.runtime.intake import torch_tensors
 from aclnn.runtime.tensor import Origin, Tensor
 
-_ADDRESS_MASK = (1 << 64) - 1
+
+def _packed(addresses: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(addresses)}Q", *addresses)
 
 
-class CudaProgram:
-    """It never changes, so threads can share it.
+def _workspace_base(address: int) -> bytes:
+    return _packed([-(-address // ALIGNMENT) * ALIGNMENT])
 
-    All its launches take their arguments from one array of words: a pointer to each kernel's
-    struct, which is the list that `cuLaunchKernel` wants, and then the structs. A product's struct
-    is the four addresses that cuBLAS needs.
-    """
+
+class _Loaded:
+    """What all the programs of a plan share, whatever their scalars."""
 
     def __init__(self, plan: Outline) -> None:
-        self._device = device = driver.device_named(plan.device)
-        self._launch_kernel = driver.api().cuLaunchKernel
-        self._workspace_size = plan.workspace_size
+        self.image = image = Image(plan)
+        self.device, self.status = image.device, status_of(image.device)
+        self.workspace_size = plan.workspace_size
+        self.graph = graphs.Graph(image) if graphs.is_wanted(image) else None
+        # For the one-call form with all its checks. A call that never repeats needs no LLVM.
+        self.enqueue_cold = self._through_graph(image.enqueue)
 
-        kernels = plan.kernels
-        generated = (kernel for kernel in kernels if isinstance(kernel, CudaKernel))
-        checks = [check for kernel in generated for check in kernel.checks]
-        self._status = status = status_of(device)
-        # What the slots `FIRST_CODE` and `STATUS` stand for.
-        self._reporting = (first_code(plan, checks), status.address()) if checks else ()
-        # A function with its blocks, threads and list's byte, or a product with its struct's word.
-        self._launches: list[tuple[Any, int, int, int]] = []
-        self._words = array.array("Q", [0] * len(kernels))
-        # Each is a word and the slot to whose address it is relative. The last is the array's own.
-        self._pointers = [(index, -1) for index in range(len(kernels))]
-        self._scalars: dict[int, list[int]] = {}  # the words that hold each
-        for index, kernel in enumerate(kernels):
-            start = len(self._words)
-            if isinstance(kernel, CublasCall):
-                self._launches.append((cublas.Product(kernel, device), 0, 0, start))
-            else:
-                assert isinstance(kernel, CudaKernel)
-                function = function_for(kernel.signature, device)
-                shape = kernel.blocks, kernel.threads
-                self._launches.append((function, *shape, index * WORD))
-            self._words[index] = start * WORD
-            self._words.frombytes(kernel.arguments.data)
-            self._pointers += [(start + word, slot) for word, slot in kernel.arguments.pointers]
-            for word, identity in kernel.arguments.scalars:
-                self._scalars.setdefault(identity, []).append(start + word)
-
-    def with_scalars(self, bits: Mapping[int, int]) -> CudaProgram:
-        other = object.__new__(CudaProgram)
-        vars(other).update(vars(self), _words=self._words[:], _original=self)
-        for identity, pattern in bits.items():
-            for word in self._scalars.get(identity, ()):
-                other._words[word] = pattern
-        return other
-
-    def _arguments(self, tensors: Sequence[Tensor], workspace: int) -> array.array[int]:
-        words = self._words[:]
-        bases = [tensor.address for tensor in tensors]
-        bases += -(-workspace // ALIGNMENT) * ALIGNMENT, *self._reporting, words.buffer_info()[0]
-        for word, slot in self._pointers:
-            words[word] = (words[word] + bases[slot]) & _ADDRESS_MASK
-        return words
-
-    def _enqueue(self, words: array.array[int], stream: int) -> None:
-        if not self._device.is_current():
-            with self._device:
-                return self._enqueue(words, stream)
-        start = words.buffer_info()[0]
-        for function, blocks, threads, offset in self._launches:
-            if not blocks:
-                function.enqueue(words[offset : offset + 4], stream)
-                continue
-            (status,) = self._launch_kernel(
-                function, blocks, 1, 1, threads, 1, 1, 0, stream, start + offset, 0
-            )
-            if status:
-                raise driver.driver_error("cuLaunchKernel", status)
-
-    def _default_stream(self, tensors: Sequence[Tensor]) -> Callable[[], int]:
-        if any(tensor.origin is Origin.TORCH for tensor in tensors):
-            return self._torch_stream
-        return int  # which gives 0, the legacy stream
+    def _through_graph(self, one_by_one: Enqueue) -> Enqueue:
+        return functools.partial(self.graph.enqueue, one_by_one) if self.graph else one_by_one
 
     @cached_attribute
-    def _torch_stream(self) -> Callable[[], int]:
-        self._status.torch_stream = current = torch_tensors.stream_getter(self._device.ordinal)
+    def enqueue(self) -> Enqueue:
+        from aclnn.runtime.cuda.launcher import native_enqueue  # which imports LLVM
+
+        return self._through_graph(native_enqueue(self.image) or self.image.enqueue)
+
+    @cached_attribute
+    def enqueue_with_workspace(self) -> Enqueue:
+        """It ignores the last of the bases."""
+        from aclnn.runtime.cuda.launcher import native_enqueue
+
+        pool = None if self.graph else workspaces.pool_of(self.device)
+        native = (
+            None if pool is None else native_enqueue(self.image, int(pool), self.workspace_size)
+        )
+        return native or functools.partial(_lending, self.enqueue, self.image, self.workspace_size)
+
+    @cached_attribute
+    def torch_stream(self) -> Callable[[], int]:
+        self.status.torch_stream = current = torch_tensors.stream_getter(self.device.ordinal)
         return current
 
     @cached_attribute
-    def _torch_workspace(self) -> Callable[[], Tensor]:
-        shape = (self._workspace_size,)
-        layout = checked_layout("workspace", shape, None, UINT8, self._device.name)
-        return torch_tensors.allocator(layout)
+    def workspace_layout(self) -> Layout:
+        return checked_layout("workspace", (self.workspace_size,), None, UINT8, self.device.name)
 
-    def bind(self, tensors: Sequence[Tensor]) -> Launcher:
-        status = self._status
-        status.raise_pending()
-        default_stream, foreign = self._default_stream(tensors), streams.with_producers(tensors)
-        enqueue, handle_of = self._enqueue, streams.handle_of
-        # The arguments for the latest workspace. They are replaced whole, so threads need no lock.
-        latest = 0, self._arguments(tensors, 0)
+    @cached_attribute
+    def torch_workspace(self) -> Callable[[], Tensor]:
+        return torch_tensors.allocator(self.workspace_layout)
 
-        def launch(workspace: Tensor | None, stream: object) -> None:
-            nonlocal latest
-            handle = default_stream() if stream is None else handle_of(stream)
+    def stream_chooser(self, *, has_torch: bool) -> Callable[[object], int]:
+        """It gives the handle for the user's `stream`, unless an earlier launch found an error."""
+        default = self.torch_stream if has_torch else int  # which gives 0, the legacy stream
+        status, handle_of = self.status, streams.handle_of
+
+        def choose(stream: object) -> int:
+            handle = default() if stream is None else handle_of(stream)
             if status.word[0]:
                 status.raise_pending()
-            address, words = latest
-            producers = foreign
-            if workspace is not None:
-                if workspace.address != address:
-                    words = self._arguments(tensors, workspace.address)
-                    latest = workspace.address, words
-                if workspace.origin is not Origin.TORCH:
-                    producers = foreign + streams.with_producers([workspace])
-            if producers:
-                with self._device, streams.ordered(handle, producers):
-                    enqueue(words, handle)
+            return handle
+
+        return choose
+
+    def current_stream_chooser(self) -> Callable[[object], int | None]:
+        """The same, but it gives None for any stream other than torch's current one."""
+        current, status, handle_of = self.torch_stream, self.status, streams.handle_of
+
+        def choose(stream: object) -> int | None:
+            handle = current()
+            if stream is not None and not streams.is_same(handle_of(stream), handle):
+                return None
+            if status.word[0]:
+                status.raise_pending()
+            return handle
+
+        return choose
+
+
+def _lending(
+    enqueue: Enqueue, image: Image, size: int, words: bytes, bases: bytes, stream: int
+) -> None:
+    with image.device, workspaces.lend(size, image.device, stream) as address:
+        enqueue(words, bases[:-WORD] + _workspace_base(address), stream)
+
+
+def _has_torch(tensors: Sequence[Tensor]) -> bool:
+    return any(tensor.origin is Origin.TORCH for tensor in tensors)
+
+
+def _are_ours(tensors: Sequence[Tensor]) -> bool:
+    """Nothing need keep those alive, since freeing one waits for the device."""
+    return all(isinstance(tensor.owner, DeviceArray) for tensor in tensors)
+
+
+class CudaProgram:
+    """A loaded plan with its scalars. It never changes, so threads can share it."""
+
+    alignment = ALIGNMENT
+
+    def __init__(self, loaded: _Loaded, words: bytes) -> None:
+        self._loaded = loaded
+        self.words = words
+        self.native = 0, id(words)
+
+    @classmethod
+    def load(cls, plan: Outline) -> CudaProgram:
+        loaded = _Loaded(plan)
+        return cls(loaded, loaded.image.words)
+
+    def with_scalars(self, bits: Mapping[int, int]) -> CudaProgram:
+        return CudaProgram(self._loaded, self._loaded.image.with_scalars(bits))
+
+    def bind(self, tensors: Sequence[Tensor]) -> Launcher:
+        loaded, words = self._loaded, self.words
+        loaded.status.raise_pending()
+        bases = _packed([tensor.address for tensor in tensors])
+        if loaded.graph:
+            loaded.graph.prepare(words, bases + _workspace_base(0))
+        choose, enqueue = loaded.stream_chooser(has_torch=_has_torch(tensors)), loaded.enqueue
+        foreign = streams.with_producers(tensors)
+
+        def launch(workspace: Tensor | None, stream: object) -> None:
+            handle = choose(stream)
+            whole = bases + _workspace_base(workspace.address if workspace else 0)
+            if producers := foreign + streams.with_producers([workspace] if workspace else []):
+                with loaded.device, streams.ordered(handle, producers):
+                    enqueue(words, whole, handle)
             else:
-                enqueue(words, handle)
+                enqueue(words, whole, handle)
 
         return launch
 
-    def call(self, tensors: Sequence[Tensor], stream: object) -> None:
-        from_torch = [tensor.origin is Origin.TORCH for tensor in tensors]
-        current = self._torch_stream() if any(from_torch) else 0
-        handle = current if stream is None else streams.handle_of(stream)
-        if self._status.word[0]:
-            self._status.raise_pending()
-        if not self._launches:
-            return
+    def for_warm_runs(self, tensors: Sequence[Tensor]) -> StreamLaunch | None:
+        if streams.with_producers(tensors):
+            return None
+        loaded = self._loaded
+        return StreamLaunch(loaded.stream_chooser(has_torch=_has_torch(tensors)), loaded.enqueue)
+
+    def for_torch_calls(self) -> StreamLaunch:
+        loaded = self._loaded
         # torch's allocator reuses memory only in the order of the current stream.
-        workspace = self._torch_workspace() if self._workspace_size and any(from_torch) else None
-        if all(from_torch) and streams.is_same(handle, current):
-            self._enqueue(self._arguments(tensors, workspace.address if workspace else 0), handle)
+        workspace = loaded.workspace_layout if loaded.workspace_size else None
+        return StreamLaunch(loaded.current_stream_chooser(), loaded.enqueue, workspace)
+
+    def for_warm_calls(self, tensors: Sequence[Tensor]) -> StreamLaunch | None:
+        loaded = self._loaded
+        if all(tensor.origin is Origin.TORCH for tensor in tensors):
+            return self.for_torch_calls()
+        if _are_ours(tensors):
+            enqueue = loaded.enqueue_with_workspace if loaded.workspace_size else loaded.enqueue
+            return StreamLaunch(loaded.stream_chooser(has_torch=False), enqueue)
+        return None
+
+    def call(self, tensors: Sequence[Tensor], stream: object) -> None:
+        loaded, has_torch = self._loaded, _has_torch(tensors)
+        handle, size = loaded.stream_chooser(has_torch=has_torch)(stream), loaded.workspace_size
+        if not loaded.image.launches:
             return
-        with self._device:
+        enqueue = loaded.enqueue_cold
+        workspace = loaded.torch_workspace() if size and has_torch else None
+        bases = _packed([tensor.address for tensor in tensors])
+        bases += _workspace_base(workspace.address if workspace else 0)
+        current = loaded.torch_stream() if has_torch else handle
+        is_current = streams.is_same(handle, current)
+        if is_current and all(tensor.origin is Origin.TORCH for tensor in tensors):
+            enqueue(self.words, bases, handle)
+            return
+        with loaded.device:
             capturing = streams.is_capturing(handle)
-            if any(from_torch) and not streams.is_same(handle, current):
+            if not is_current:
                 if capturing:
                     rule = "must be torch's current stream for the one-call form to be captured"
                     raise invalid("stream", rule, "another")
                 streams.wait(handle, current)  # for the last users of the memory just allocated
             with streams.ordered(handle, streams.with_producers(tensors)):
-                if self._workspace_size and workspace is None:
-                    workspaces.lend(
-                        self._workspace_size,
-                        self._device,
-                        handle,
-                        lambda address: self._enqueue(self._arguments(tensors, address), handle),
-                    )
+                if size and workspace is None:
+                    _lending(enqueue, loaded.image, size, self.words, bases, handle)
                 else:
-                    address = workspace.address if workspace else 0
-                    self._enqueue(self._arguments(tensors, address), handle)
-            if not capturing:
-                streams.hold_until_done((self, tuple(tensors), workspace), handle, self._device)
+                    enqueue(self.words, bases, handle)
+            if not (capturing or _are_ours(tensors)):
+                streams.hold_until_done((tuple(tensors), workspace), handle, loaded.device)

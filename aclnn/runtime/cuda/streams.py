@@ -72,8 +72,12 @@ def is_capturing(stream: int) -> bool:
     return stream > LEGACY and bool(driver.call("cuStreamIsCapturing", stream))
 
 
+def new_event() -> Any:
+    return driver.call("cuEventCreate", driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+
+
 def _event_after(stream: int) -> Any:
-    event = driver.call("cuEventCreate", driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+    event = new_event()
     try:
         driver.call("cuEventRecord", event, stream)
     except BaseException:

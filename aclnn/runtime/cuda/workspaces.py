@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NoReturn
 
 from aclnn.errors import invalid
 from aclnn.runtime.cuda import driver, streams
@@ -17,7 +18,7 @@ KEPT_BYTES = 1 << 30
 
 
 @functools.cache
-def _pool_of(device: Device) -> Any:
+def pool_of(device: Device) -> Any:
     """None if the device has no pools. The default one is not ours to configure."""
     api = driver.api()
     supported = api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
@@ -29,27 +30,33 @@ def _pool_of(device: Device) -> Any:
     properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
     properties.location.id = device.ordinal
-    pool = driver.call("cuMemPoolCreate", properties)
     threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-    driver.call("cuMemPoolSetAttribute", pool, threshold, api.cuuint64_t(KEPT_BYTES))
+    with driver.beside_captures(), device:
+        pool = driver.call("cuMemPoolCreate", properties)
+        driver.call("cuMemPoolSetAttribute", pool, threshold, api.cuuint64_t(KEPT_BYTES))
     return pool
 
 
-def lend(size: int, device: Device, stream: int, enqueue: Callable[[int], None]) -> None:
-    """Give `enqueue` the address of memory for its work on the stream. The context is current."""
+def refuse_capture() -> NoReturn:
+    rule = "must not be capturing when a workspace has to be allocated: use the two phases"
+    raise invalid("stream", rule, "one that is")
+
+
+@contextlib.contextmanager
+def lend(size: int, device: Device, stream: int) -> Iterator[int]:
+    """The address of memory for what is enqueued inside, on that stream. The context is current."""
     if streams.is_capturing(stream):
-        rule = "must not be capturing when a workspace has to be allocated: use the two phases"
-        raise invalid("stream", rule, "one that is")
+        refuse_capture()
     with driver.beside_captures():
-        if (pool := _pool_of(device)) is None:
+        if (pool := pool_of(device)) is None:
             buffer = DeviceBuffer(size, device.name)
             try:
-                enqueue(buffer.address)
+                yield buffer.address
             finally:
                 streams.hold_until_done(buffer, stream, device)
-            return
-        memory = driver.call("cuMemAllocFromPoolAsync", size, pool, stream)
-        try:
-            enqueue(int(memory))
-        finally:
-            driver.api().cuMemFreeAsync(memory, stream)
+        else:
+            memory = driver.call("cuMemAllocFromPoolAsync", size, pool, stream)
+            try:
+                yield int(memory)
+            finally:
+                driver.api().cuMemFreeAsync(memory, stream)

@@ -141,7 +141,19 @@ def tensor_maker(layout: Layout) -> Callable[[], Any]:
         # Inductor's allocator skips the dispatcher, and takes half the time.
         return functools.partial(torch._C._dynamo.guards._empty_strided_cpu, shape, strides, dtype)
     device = torch.device(layout.device)
-    return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
+    anywhere = functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
+    if not (device.type == "cuda" and torch_is_tested() and torch.cuda.is_initialized()):
+        return anywhere
+    native, ordinal = torch._C, device.index
+    on_current, current = native._dynamo.guards._empty_strided_cuda, native._cuda_getDevice
+
+    def make() -> Any:
+        if current() == ordinal:
+            return on_current(shape, strides, dtype)
+        with native.DisableTorchFunction():  # as above, no mode may put another object in its place
+            return anywhere()
+
+    return make
 
 
 def allocator(layout: Layout) -> Callable[[], Tensor]:

@@ -1,4 +1,4 @@
-"""A native cache in front of the one-call form and of `run`, for warm calls on the CPU.
+"""A native cache in front of the one-call form and of `run`, for warm calls.
 
 Its key holds every fact about the arguments that the checks look at, and an entry is made only
 after a call with that key has passed them all. What depends on addresses is checked on each call.
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aclnn.lru import Memo
 from aclnn.platform.profile import Profile
-from aclnn.runtime.backend import HostProgram
+from aclnn.runtime.backend import Program
 from aclnn.runtime.prepared import Prepared
 from aclnn.runtime.shortcuts import routes
 from aclnn.runtime.shortcuts.records import STACK_SLOTS, Found, Known
@@ -54,6 +54,10 @@ class _Identity(NamedTuple):
     profiles: list[Profile]  # known by their addresses, so they must stay alive
     room: int  # the slots that its walk had
 
+    @property
+    def key(self) -> int:
+        return int.from_bytes(self.facts[:8], sys.byteorder, signed=True)
+
 
 def _identify(arguments: Sequence[Any], tensors: Sequence[Tensor], slots: int) -> _Identity | None:
     natives = load()
@@ -71,7 +75,7 @@ def _identify(arguments: Sequence[Any], tensors: Sequence[Tensor], slots: int) -
 
 
 class Shortcuts:
-    """`take(*arguments)` returns a call's result, or None having done nothing."""
+    """`take(stream, *arguments)` returns a call's result, or None having done nothing."""
 
     __slots__ = ("_entries", "_room", "take")
 
@@ -83,11 +87,11 @@ class Shortcuts:
     def clear(self) -> None:
         self._entries.clear()
 
-    def take_with(self, program: HostProgram, *arguments: Any) -> Any:
+    def take_with(self, program: Program, stream: object, *arguments: Any) -> Any:
         """As `take`, with a program that differs from the learnt ones only in its scalars."""
         if self.take is unknown:
             return None
-        return load().take((self._entries, self._room, program.native[1]), *arguments)
+        return load().take((self._entries, self._room, program.native[1]), stream, *arguments)
 
     def learn_call(
         self, arguments: Sequence[Any], prepared: Prepared, tensors: Sequence[Tensor]
@@ -95,7 +99,10 @@ class Shortcuts:
         """The `tensors` are those among the arguments, of which the last is `out`."""
         identity = _identify(arguments, tensors, len(prepared.layouts))
         # An array may have stood for a list of numbers, which the facts do not hold.
-        if identity and identity.addresses == [each.address for each in tensors]:
+        if not identity or identity.addresses != [each.address for each in tensors]:
+            return
+        # A shortcut that has declined a call, for its stream perhaps, need not be made again.
+        if self._entries.get(identity.key, (None,))[0] != identity.facts:
             self._put(identity, routes.for_call(prepared, tensors, arguments[-1]))
 
     def learn_run(
@@ -128,7 +135,6 @@ class Shortcuts:
     def _put(self, identity: _Identity, shortcut: routes.Shortcut | None) -> None:
         if shortcut is None:
             return
-        key = int.from_bytes(identity.facts[:8], sys.byteorder, signed=True)
-        self._entries.put(key, (identity.facts, *shortcut, identity.profiles))
+        self._entries.put(identity.key, (identity.facts, *shortcut, identity.profiles))
         self._room = max(self._room, identity.room)
         self.take = types.MethodType(load().take, (self._entries, self._room, 0))

@@ -95,7 +95,7 @@ def _identify(function: Function) -> str:
 
 
 def _take(function: Function) -> str:
-    """`take((table, room, program), *arguments)` gives a result, or None having done nothing."""
+    """`take((table, room, program), stream, *arguments)`: a result, or None having done nothing."""
     known, items, count = function.arguments(known="ptr", items="ptr", count="i64")
     table, room, program = (
         function.call("ptr", 0, "PyTuple_GetItem", [items.word(0, "ptr"), function.constant(index)])
@@ -104,7 +104,7 @@ def _take(function: Function) -> str:
     walker = _new_walker(function, room)
     walk, python = walker.walk, walker.python
     walk.set_word(Walk.PROGRAM, python("i64", "PyLong_AsSsize_t", program))
-    walked = function.invoke("i1", "@walk", [walk, known, items.offset(1, "ptr"), count - 1])
+    walked = function.invoke("i1", "@walk", [walk, known, items.offset(2, "ptr"), count - 2])
     with function.when(~walked):
         _finish(walker, _none(walker))
     key = python("ptr", "PyLong_FromLongLong", walk.word(Walk.HASH))
@@ -114,7 +114,8 @@ def _take(function: Function) -> str:
     python("void", "Py_DecRef", key)
     with function.when(is_null(entry)):
         _finish(walker, _none(walker))
-    result = function.invoke("ptr", "@attempt", [walk, entry, items.word(count - 1, "ptr")])
+    stream, last = items.word(1, "ptr"), items.word(count - 1, "ptr")
+    result = function.invoke("ptr", "@attempt", [walk, entry, stream, last])
     python("void", "Py_DecRef", entry)
     _finish(walker, result)
     return f"ptr @{TAKE}({known}, {items}, {count})"
@@ -122,7 +123,8 @@ def _take(function: Function) -> str:
 
 def _attempt(function: Function) -> str:
     """Follow the entry that has the walk's hash, if its facts and the addresses allow that."""
-    walk, entry, last = function.arguments(walk="ptr", shortcut="ptr", last="ptr")
+    arguments = function.arguments(walk="ptr", shortcut="ptr", stream="ptr", last="ptr")
+    walk, entry, stream, last = arguments
     walker = Walker(walk)
     python = walker.python
     facts, (ours, size) = _item(walker, entry, Entry.FACTS), _hash_and_facts(walk)
@@ -135,8 +137,21 @@ def _attempt(function: Function) -> str:
     _none_if(walker, route.word(Route.SLOTS) > room)  # another thread has just added the entry
     bases = walker.tensor(room)
     _place(walker, route, bases)
-    function.return_now(function.invoke("ptr", "@follow", [walk, entry, route, bases, last]))
-    return f"internal ptr @attempt({walk}, {entry}, {last})"
+
+    def follow(handle: Register) -> Register:
+        return function.invoke("ptr", "@follow", [walk, entry, route, bases, handle, last])
+
+    choose_stream = _item(walker, entry, Entry.CHOOSE_STREAM)
+    with function.when(walker.is_a(choose_stream, Known.NONE_TYPE)):
+        _none_if(walker, ~walker.is_a(stream, Known.NONE_TYPE))
+        function.return_now(follow(stream))
+    handle = python("ptr", "PyObject_CallOneArg", choose_stream, stream)
+    function.return_if(is_null(handle), handle)
+    function.return_if(walker.is_a(handle, Known.NONE_TYPE), handle)
+    result = follow(handle)
+    python("void", "Py_DecRef", handle)
+    function.return_now(result)
+    return f"internal ptr @attempt({', '.join(map(str, arguments))})"
 
 
 def _item(walker: Walker, entry: Register, field: Entry) -> Register:
@@ -169,8 +184,10 @@ def _place(walker: Walker, route: Register, bases: Register) -> None:
 
 def _follow(function: Function) -> str:
     """Allocate, launch and return. Each new tensor joins the walk, whose owner releases it."""
-    arguments = function.arguments(walk="ptr", shortcut="ptr", route="ptr", bases="ptr", last="ptr")
-    walk, entry, route, bases, last = arguments
+    arguments = function.arguments(
+        walk="ptr", shortcut="ptr", route="ptr", bases="ptr", handle="ptr", last="ptr"
+    )
+    walk, entry, route, bases, handle, last = arguments
     walker, given = Walker(walk), walk.word(Walk.TENSOR_COUNT)
     python = walker.python
 
@@ -212,10 +229,22 @@ def _follow(function: Function) -> str:
         increment = walker.known(Known.INCREMENT_VERSION, "ptr")
         python("void", "Py_DecRef", call(increment, gathered(index, index.like(1))))
 
-    native = route.word(Route.FUNCTION, "ptr")
+    native, other = route.word(Route.FUNCTION, "ptr"), walk.word(Walk.PROGRAM, "ptr")
+    program = is_null(other).choose(route.word(Route.PROGRAM, "ptr"), other)
+    with function.when(~walker.is_a(handle, Known.NONE_TYPE)):
+        packed, operands = (
+            checked("PyBytes_FromStringAndSize", bases, slots * 8),
+            function.allocate("[3 x ptr]"),
+        )
+        for place, operand in enumerate((program, packed, handle)):
+            operands.set_word(place, operand)
+        enqueue, three = _item(walker, entry, Entry.ENQUEUE), function.constant(3)
+        no_names = function.constant(0).cast("inttoptr", "ptr")
+        done = python("ptr", "PyObject_Vectorcall", enqueue, operands, three, no_names)
+        python("void", "Py_DecRef", packed)
+        function.return_if(is_null(done), done)
+        python("void", "Py_DecRef", done)
     with function.when(~is_null(native)):
-        other = walk.word(Walk.PROGRAM, "ptr")
-        program = is_null(other).choose(route.word(Route.PROGRAM, "ptr"), other)
         thread = python("ptr", "PyEval_SaveThread")
         failure = function.invoke("i64", native, [program, bases])
         python("void", "PyEval_RestoreThread", thread)

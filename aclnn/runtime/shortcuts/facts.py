@@ -17,6 +17,9 @@ MAX_DEPTH = 8
 MAX_TEXT = 32
 _ONE_OBJECT = 8 + max(MAX_TEXT, 2 * MAX_RANK)  # facts, at most
 _UNBOUNDED = 1 << 61
+# The bits of an address that the checks look at. A plan for CUDA also knows which tensors allow
+# accesses of 16 bytes.
+_HOST_BITS, _DEVICE_BITS = 7, 15
 
 _HEAD = object.__basicsize__  # which ends with the type
 # NumPy's stable ABI fixes these fields of an array, and the word of a dtype that holds its kind,
@@ -80,7 +83,7 @@ class Walker:
         with self.function.count(0, rank) as axis:
             self.note(shape.word(axis), strides.word(axis))
 
-    def note_tensor(self, *fields: Register) -> None:
+    def note_tensor(self, *fields: Register, low_bits: Register | int = _HOST_BITS) -> None:
         """Takes a `Found`. Of the address, only its alignment is a fact."""
         count = self.walk.word(Walk.TENSOR_COUNT)
         self.refuse_if(count > self.walk.word(Walk.SLOTS) - 2)
@@ -88,7 +91,7 @@ class Walker:
             self.tensor(count).set_word(field, value)
         self.python("void", "Py_IncRef", fields[Found.OBJECT])
         self.walk.set_word(Walk.TENSOR_COUNT, count + 1)
-        self.note(fields[Found.ADDRESS] & 7)
+        self.note(fields[Found.ADDRESS] & low_bits)
 
     def release(self) -> None:
         with self.function.count(0, self.walk.word(Walk.TENSOR_COUNT)) as index:
@@ -156,6 +159,7 @@ def write_describe(function: Function) -> str:
         ((Known.FLOAT,), _float),
         ((Known.STR,), _text),
         ((Known.ARRAY,), _array),
+        ((Known.DEVICE_ARRAY, Known.DEVICE_BUFFER), _device_array),
     ):
         with function.when(walker.is_a(item, *kinds)):
             write(walker, item, depth + 1)
@@ -232,14 +236,30 @@ def _array(walker: Walker, array: Register, depth: Register) -> None:
     walker.note_tensor(array, address, before.get(), after.get())
 
 
+def _device_array(walker: Walker, array: Register, depth: Register) -> None:
+    record = walker.obtain("PyObject_GetAttr", array, walker.known(Known.RECORD, "ptr"))
+    words = walker.python("ptr", "PyBytes_AsString", record)
+    with walker.function.count(1, walker.python("i64", "PyBytes_Size", record) >> 3) as index:
+        walker.note(words.word(index))
+    address, unbounded = words.word(0), walker.function.constant(_UNBOUNDED)
+    walker.python("void", "Py_DecRef", record)
+    walker.note_tensor(array, address, unbounded, unbounded, low_bits=_DEVICE_BITS)
+
+
 def _torch_tensor(walker: Walker, item: Register) -> None:
-    """The dispatch keys come first: any other device, layout or lazy view has others."""
+    """The dispatch keys come first: any other kind of device, layout or lazy view has others."""
     function = walker.function
     function.write("fence acquire")  # another thread may just have written what is known of torch
     implementation = item.offset(walker.known(Known.HANDLE_OFFSET)).load("ptr")
     keys = implementation.offset(walker.known(Known.KEYS_OFFSET)).load("i64")
-    plain = keys.equals(walker.known(Known.PLAIN_KEYS))
-    walker.refuse_if(~(plain | keys.equals(walker.known(Known.INFERENCE_KEYS))))
+    on_host, on_cuda = (
+        keys.equals(walker.known(plain)) | keys.equals(walker.known(inference))
+        for plain, inference in (
+            (Known.PLAIN_KEYS, Known.INFERENCE_KEYS),
+            (Known.CUDA_PLAIN_KEYS, Known.CUDA_INFERENCE_KEYS),
+        )
+    )
+    walker.refuse_if(~(on_host | on_cuda))
 
     def ask(question: Known, element: str = "i64") -> Register:
         answer, failed = walker.ask_torch(question, item, element)
@@ -252,13 +272,18 @@ def _torch_tensor(walker: Walker, item: Register) -> None:
     dtype = ask(Known.GET_DTYPE, "i32")
     needs_gradient = call("i8", Known.REQUIRES_GRAD, implementation)
     needs_gradient &= call("i8", Known.GRAD_MODE_IS_ENABLED)
-    walker.note(walker.known(Known.TENSOR), dtype, needs_gradient & 1)
+    place = Variable(function.constant(0, "i32"))
+    with function.when(on_cuda):
+        place.set(ask(Known.GET_DEVICE_INDEX, "i32") + 1)
+    mode = (place.get() << 1) | (needs_gradient & 1).cast("zext", "i32")
+    walker.note(walker.known(Known.TENSOR), dtype, mode)
     walker.note_axes(ask(Known.GET_DIM), ask(Known.GET_SIZES, "ptr"), ask(Known.GET_STRIDES, "ptr"))
     address = ask(Known.GET_DATA_PTR)
     before = ask(Known.GET_STORAGE_OFFSET) * call("i64", Known.DTYPE_ELEMENT_SIZE, dtype)
     # A storage without memory starts at 0.
     after = (address > before).choose(ask(Known.GET_STORAGE_SIZE) - before, 0)
-    walker.note_tensor(item, address, before, after)
+    low_bits = on_cuda.choose(function.constant(_DEVICE_BITS), _HOST_BITS)
+    walker.note_tensor(item, address, before, after, low_bits=low_bits)
     walker.walk.set_word(Walk.SAW_TORCH, function.constant(1))
     walker.accept()
 

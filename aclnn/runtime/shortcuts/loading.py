@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,18 +13,19 @@ import numpy as np
 from aclnn.kernels.cpu.machine import host
 from aclnn.platform.profile import Profile
 from aclnn.runtime.cpu import jit
+from aclnn.runtime.cpu.extension import load_builtins
+from aclnn.runtime.cuda.memory import DeviceArray, DeviceBuffer
 from aclnn.runtime.shortcuts.builtins import IDENTIFY, TAKE, write_builtins
 from aclnn.runtime.shortcuts.records import Known
 from aclnn.runtime.versions import untested_numpy, untested_python, untested_torch
 
-_FASTCALL = 0x80
 _REQUIRES_GRAD = "_ZNK3c1010TensorImpl13requires_gradEv"
 # The dispatch keys are the last word of a TensorImpl, which has 184 bytes before torch 2.13.
 _IMPLEMENTATION_BYTES = 184
 _SHIMS = (
     *(Known.GET_DIM, Known.GET_SIZES, Known.GET_STRIDES, Known.GET_DTYPE, Known.GET_DATA_PTR),
     *(Known.GET_STORAGE_OFFSET, Known.GET_STORAGE_SIZE, Known.DTYPE_ELEMENT_SIZE),
-    Known.GRAD_MODE_IS_ENABLED,
+    *(Known.GET_DEVICE_INDEX, Known.GRAD_MODE_IS_ENABLED),
 )
 _ABOUT_PYTHON: dict[Known, object] = {
     Known.NONE: None,
@@ -39,17 +39,11 @@ _ABOUT_PYTHON: dict[Known, object] = {
     Known.NONE_TYPE: type(None),
     Known.BOOL: bool,
     Known.PROFILE: Profile,
+    Known.DEVICE_ARRAY: DeviceArray,
+    Known.DEVICE_BUFFER: DeviceBuffer,
+    Known.RECORD: "_record",
 }
 _word_at = ctypes.c_uint64.from_address
-
-
-class _Method(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("code", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
 
 
 def _decline(*arguments: Any) -> None:
@@ -67,27 +61,15 @@ class Natives:
         self.identify: Callable[..., Any] = _decline
         self.take: Callable[..., Any] = _decline
         # Why every call takes the long way, if it does.
-        self.problem = untested_python() or untested_numpy()
+        self.problem = untested_python() or untested_numpy() or jit.llvmlite_problem()
         if self.problem:
             return
         self.tell(_ABOUT_PYTHON)
 
         source = write_builtins(host())
-        names = re.findall(r"^declare \w+ @(Py\w+)", source, re.MULTILINE)
-        imports = {name: jit.symbol_address(ctypes.pythonapi, name) for name in names}
-        self._code = jit.Code(source, [IDENTIFY, TAKE], host(), imports, is_kernel=False)
-        self.identify, self.take = map(self._builtin, (IDENTIFY, TAKE))
+        self.identify, self.take = load_builtins(source, [IDENTIFY, TAKE], self._known)
         # Other threads may be inside them while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
-
-    def _builtin(self, name: str) -> Callable[..., Any]:
-        self._alive.append(method := _Method(name.encode(), self._code.addresses[name], _FASTCALL))
-        pointer, item = ctypes.c_void_p, ctypes.py_object
-        make = ctypes.PYFUNCTYPE(item, pointer, item, pointer)
-        builtin: Callable[..., Any] = make(("PyCFunction_NewEx", ctypes.pythonapi))(
-            ctypes.addressof(method), self._known, None
-        )
-        return builtin
 
     def tell(self, values: Mapping[Known, object]) -> None:
         """Integers as they are, and any other object by its address."""
@@ -128,12 +110,17 @@ def _about_torch(torch: Any) -> dict[Known, object]:
         implementations = [each._cdata for each in samples]
     handle = _offset_of(implementations, list(map(id, samples)), native.TensorBase.__basicsize__)
     keys_offset = _offset_of(keys, implementations, _IMPLEMENTATION_BYTES)
+    if _keys_of(native, "CPU") != keys[:2]:
+        raise LookupError("its tensors have unknown dispatch keys")
+    on_cuda = _keys_of(native, "CUDA")
     return {
         **functions,
         Known.HANDLE_OFFSET: handle,
         Known.KEYS_OFFSET: keys_offset,
         Known.PLAIN_KEYS: keys[0],
         Known.INFERENCE_KEYS: keys[1],
+        Known.CUDA_PLAIN_KEYS: on_cuda[0],
+        Known.CUDA_INFERENCE_KEYS: on_cuda[1],
         Known.IS_TRACING: native._is_tracing,
         Known.COUNT_MODES: native._len_torch_dispatch_stack,
         Known.FORWARD_GLOBALS: vars(torch.autograd.forward_ad),
@@ -145,6 +132,14 @@ def _about_torch(torch: Any) -> dict[Known, object]:
         Known.PARAMETER: torch.nn.Parameter,
         Known.TENSOR: torch.Tensor,
     }
+
+
+def _keys_of(native: Any, backend: str) -> list[int]:
+    """Those of a plain tensor and of an inference tensor. A sample could start a GPU."""
+    names = native.DispatchKey
+    bare = native.DispatchKeySet(getattr(names, backend)).add(getattr(names, f"Autocast{backend}"))
+    plain = bare.add(getattr(names, f"Autograd{backend}")).add(names.ADInplaceOrView)
+    return [plain.raw_repr(), bare.raw_repr()]
 
 
 def _offset_of(words: Sequence[int], objects: Sequence[int], size: int) -> int:

@@ -24,6 +24,9 @@ class Known(enum.IntEnum):
     NONE_TYPE = enum.auto()
     BOOL = enum.auto()
     PROFILE = enum.auto()
+    DEVICE_ARRAY = enum.auto()
+    DEVICE_BUFFER = enum.auto()
+    RECORD = enum.auto()  # the name of their attribute that native code reads
     WRAPPERS = enum.auto()  # by a type's address, the names of the attributes that describe it
 
     TENSOR = enum.auto()
@@ -34,6 +37,8 @@ class Known(enum.IntEnum):
     KEYS_OFFSET = enum.auto()  # of the dispatch keys in its implementation
     PLAIN_KEYS = enum.auto()
     INFERENCE_KEYS = enum.auto()
+    CUDA_PLAIN_KEYS = enum.auto()
+    CUDA_INFERENCE_KEYS = enum.auto()
     IS_TRACING = enum.auto()
     COUNT_MODES = enum.auto()
     FORWARD_GLOBALS = enum.auto()
@@ -43,6 +48,7 @@ class Known(enum.IntEnum):
     GET_SIZES = enum.auto()
     GET_STRIDES = enum.auto()
     GET_DTYPE = enum.auto()
+    GET_DEVICE_INDEX = enum.auto()
     GET_DATA_PTR = enum.auto()
     GET_STORAGE_OFFSET = enum.auto()
     GET_STORAGE_SIZE = enum.auto()
@@ -82,12 +88,14 @@ class Entry(enum.IntEnum):
     MAKERS = 2  # functions that each return a new tensor, for the slots after the given ones
     FAIL = 3  # raises the error for a result of the route's function that is not 0
     FINISH = 4  # None, or makes the result from the given tensors and the new ones
+    CHOOSE_STREAM = 5  # None on the CPU, and otherwise these two are a `StreamLaunch`'s
+    ENQUEUE = 6
 
 
 class Route(enum.IntEnum):
     """Followed by the slots' fixed addresses, a `Given` for each tensor, and each `Apart`."""
 
-    FUNCTION = 0  # takes PROGRAM and the addresses. Without one, nothing is launched
+    FUNCTION = 0  # takes PROGRAM and the addresses. Without one, ENQUEUE does, if any
     PROGRAM = 1
     SLOTS = 2  # the last is the workspace's
     ALIGNMENT = 3  # of the workspace

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from aclnn.layout import Layout
-from aclnn.runtime.backend import HostProgram
+from aclnn.runtime.backend import DeviceProgram, Enqueue, HostProgram, StreamLaunch
 from aclnn.runtime.intake.arrays import array_maker
 from aclnn.runtime.intake.torch_tensors import capacity_of, tensor_maker
 from aclnn.runtime.prepared import Prepared, Slot, Wrapped, WrappedSlot, gather
@@ -34,6 +34,8 @@ class Shortcut(NamedTuple):
     makers: tuple[Callable[[], Any], ...]
     fail: Callable[[int], None] | None
     finish: Callable[[Sequence[Any]], Any] | None
+    choose_stream: Callable[[object], int | None] | None
+    enqueue: Enqueue | None
     program: object  # the route holds addresses in it
 
 
@@ -73,11 +75,18 @@ def for_call(prepared: Prepared, tensors: Sequence[Tensor], out: Any) -> Shortcu
 
     as_torch = any(each.origin is Origin.TORCH for each in tensors)
     makers = list(map(tensor_maker if as_torch else array_maker, prepared.layouts[count:]))
-    if size := prepared.outline.workspace_size:
+    launch = None
+    if prepared.device != "cpu":
+        launch = cast(DeviceProgram, prepared.program).for_warm_calls(tensors)
+        if launch is None or (makers and not as_torch):
+            return None
+        if launch.workspace:
+            makers.append(tensor_maker(launch.workspace))
+    elif size := prepared.outline.workspace_size:
         makers.append(functools.partial(np.empty, size, np.uint8))
     written = set(prepared.written(count))
     given = [_given(slot, each, slot in written) for slot, each in enumerate(tensors)]
-    shortcut = _shortcut(prepared, result, [0] * len(prepared.layouts), given, aparts)
+    shortcut = _shortcut(prepared, launch, result, [0] * len(prepared.layouts), given, aparts)
     return shortcut._replace(makers=tuple(makers), finish=finish)
 
 
@@ -87,8 +96,13 @@ def _nothing(tensors: Sequence[Any]) -> object:
 
 def for_run(
     prepared: Prepared, tensors: Sequence[Tensor], workspace: Tensor | None, *, spare: bool
-) -> Shortcut:
+) -> Shortcut | None:
     """For a run that is given a workspace, or a `spare` one, and then the torch `tensors`."""
+    launch = None
+    if prepared.device != "cpu":
+        launch = cast(DeviceProgram, prepared.program).for_warm_runs(tensors)
+        if launch is None:
+            return None
     last = len(tensors)
     written = set(prepared.written(last))
     given: list[Record] = [_unused(last)] if spare else []
@@ -101,25 +115,29 @@ def for_run(
         for slot, each in enumerate(tensors)
         if each.origin is Origin.TORCH
     ]
-    return _shortcut(prepared, _LAST_ARGUMENT, [each.address for each in tensors], given, aparts)
+    fixed = [each.address for each in tensors]
+    return _shortcut(prepared, launch, _LAST_ARGUMENT, fixed, given, aparts)
 
 
 def for_answer(answer: object, tensors: int) -> Shortcut:
     """It launches nothing, and returns `answer`."""
     route = _route((0, 0), 1, _LAST_ARGUMENT, [], [_unused(0)] * tensors, [])
-    return Shortcut(route, (), None, lambda tensors: answer, None)
+    return Shortcut(route, (), None, lambda tensors: answer, None, None, None)
 
 
 def _shortcut(
     prepared: Prepared,
+    launch: StreamLaunch | None,
     result: int,
     fixed: Sequence[int],
     given: Sequence[Record],
     aparts: Sequence[Record],
 ) -> Shortcut:
-    program = cast(HostProgram, prepared.program)
+    program = prepared.program
     route = _route(program.native, program.alignment, result, fixed, given, aparts)
-    return Shortcut(route, (), program.fail, None, program)
+    if launch is None:
+        return Shortcut(route, (), cast(HostProgram, program).fail, None, None, None, program)
+    return Shortcut(route, (), None, None, launch.choose_stream, launch.enqueue, program)
 
 
 def _route(

@@ -146,11 +146,10 @@ def test_weights_may_start_at_any_byte():
         assert torch.equal(function(x, weight), x * x + 1)
 
 
-def test_the_way_that_other_devices_take(monkeypatch):
+def test_results_have_the_strides_that_they_were_traced_with():
     def function(x):
         return x.mT * 2, x.permute(0, 3, 1, 2).exp(), torch.arange(3) + 1
 
-    monkeypatch.setattr("aclnn.pytorch.compiler.region.is_direct", lambda device: False)
     x = torch.randn(2, 3, 4, 5)
     torch.testing.assert_close(compiled(function)(x), function(x), check_stride=True)
 

@@ -19,7 +19,7 @@ from aclnn.runtime.cuda.backend import diagnose
 x = aclnn.TensorSpec((4, 64), "float16", device="cuda")
 _, executor = aclnn.softmax.get_workspace_size(x, -1, x)
 assert "__global__" in executor.plan.launches[0].source
-assert not any(sys.modules.get(name) for name in ("cuda.bindings", "llvmlite", "torch"))
+assert not any(sys.modules.get(name) for name in ("llvmlite", "torch"))
 interface = dict(shape=(4,), typestr="<f4", data=(1 << 40, False), version=3)
 array = types.SimpleNamespace(__cuda_array_interface__=interface)
 try:

@@ -205,16 +205,16 @@ def test_an_interfaces_stream_is_ordered_both_ways(names_its_stream, standin_cud
 
 def test_the_one_call_form_keeps_everything_until_the_stream_is_done(standin_cuda):
     x, out, stream = place(X, standin_cuda), place(np.zeros_like(X), standin_cuda), new_stream()
-    alive = weakref.ref(x.tensor)
+    alive, foreign = weakref.ref(x.tensor), interface_of(x.tensor)
     with standin.deferred():
         before = standin.counters.synchronisations
-        with_workspace(x.tensor, out=out.tensor, stream=stream, fuse=False)
+        with_workspace(foreign, out=out.tensor, stream=stream, fuse=False)
         assert standin.counters.synchronisations == before
-        del x
+        del x, foreign
         gc.collect()
         assert alive() is not None
     assert_same_bits(read(out), expected(X))
-    aclnn.neg(out.tensor, out=out.tensor)
+    aclnn.neg(interface_of(out.tensor), out=out.tensor)
     gc.collect()
     assert alive() is None
 
@@ -251,13 +251,13 @@ def test_workspaces_come_from_a_pool_that_keeps_its_memory(standin_cuda):
     with captured(new_stream()):  # which allocating on another stream must not spoil
         with_workspace(x.tensor, out=out.tensor, fuse=False)
     assert_same_bits(read(out), expected(X))
-    handle = workspaces._pool_of(driver.device_named(standin_cuda))
+    handle = workspaces.pool_of(driver.device_named(standin_cuda))
     assert standin.state.find(int(handle), standin.memory_calls.Pool).release_threshold == 1 << 30
 
 
 def test_without_pools_a_workspace_lasts_until_the_stream_is_done(standin_cuda, monkeypatch):
     standin.state.devices[0].has_pools = False
-    monkeypatch.setattr(workspaces, "_pool_of", workspaces._pool_of.__wrapped__)
+    monkeypatch.setattr(workspaces, "pool_of", workspaces.pool_of.__wrapped__)
     x, out, stream = place(X, standin_cuda), place(np.zeros_like(X), standin_cuda), new_stream()
     with standin.deferred():
         for source in (x, out):
