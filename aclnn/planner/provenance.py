@@ -7,7 +7,18 @@ from collections.abc import Collection, Iterable
 
 from aclnn.kernels.ir.loops import Nest, NestKind
 from aclnn.l0ops.bounds import DEPEND
-from aclnn.l0ops.graph import CONSTANT, INPUT, SCALAR, Alias, Leaf, Node, Value, View
+from aclnn.l0ops.graph import (
+    CONSTANT,
+    INPUT,
+    SCALAR,
+    Alias,
+    Elementwise,
+    Leaf,
+    Node,
+    Op,
+    Value,
+    View,
+)
 from aclnn.l0ops.movement import BROADCAST, CONTIGUOUS
 from aclnn.l0ops.panels import panels_of
 from aclnn.layout import is_dense
@@ -62,12 +73,20 @@ class Provenance:
         operations = dict.fromkeys(done, 0)
         if len(done) > 1:
             for value in visited:
-                if not isinstance(value.node.op, Alias | Leaf) and self.step_of[value] in done:
-                    operations[self.step_of[value]] += 1 if isinstance(value.node.op, View) else 4
+                op = value.node.op
+                if not isinstance(op, (Alias, Leaf)) and self.step_of[value] in done:
+                    operations[self.step_of[value]] += _cost(op)
         if not (has_own_kernel or nest.reduced) or step not in done:
             step = max(done, key=lambda each: (operations[each], each))
         points = math.prod(nest.extents)
         return Lead(has_own_kernel, bool(nest.reduced), points, len(nest.body.instructions), step)
+
+
+def _cost(op: Op) -> int:
+    """A view is the cheapest of all, and counts only where a nest computes nothing."""
+    if isinstance(op, Elementwise):
+        return 8 * max(op.opcode.cost, 1)
+    return 1 if isinstance(op, View) else 16
 
 
 def _does_work(step: Node, strided_inputs: Collection[Value]) -> bool:
