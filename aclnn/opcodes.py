@@ -229,4 +229,6 @@ class MissingOpcode(NotImplementedError):
 for _member in Opcode:
     type.__setattr__(Opcode, _member.name, _member)
 
+# On float32, a payload of 1 lets a back end estimate these: see `l0ops/estimates.py`.
+ESTIMATED = Opcode.DIV, Opcode.EXP, Opcode.NORMAL_CDF
 ROUNDINGS = {dtype: Opcode[f"ROUND_{dtype.upper()}"] for dtype in ALL if dtype.is_half}

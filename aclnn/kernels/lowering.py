@@ -470,7 +470,7 @@ class _Lowering:
             operands = [self.ask(operand, index) for operand in node.inputs]
             if op is indexing.LOOKUP:
                 return self.builder.lookup(node.attrs["entries"], value.dtype, *operands)
-            return self.builder.apply(op.opcode, value.dtype, operands)
+            return self.builder.apply(op.opcode, value.dtype, operands, int(op.is_estimate))
         outer, index = index, index.reshaped(value.shape, self.extents)
         if op is indexing.POSITION:
             return self.at(index.coordinates[node.attrs["axis"]], value.dtype)

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
+from aclnn.dtypes import BFLOAT16, FLOAT16
+from aclnn.l0ops.estimates import allows_estimates
 from aclnn.l0ops.graph import Value, composite, vjp_of
 from aclnn.l0ops.movement import concat, halves
 from aclnn.l0ops.pointwise import (
@@ -98,16 +100,20 @@ def relu_grad(grad: Value, x: Value) -> Value:
     return select(less_equal(x, 0), 0, grad)
 
 
+@allows_estimates(FLOAT16, BFLOAT16)
 @rounded_once("Silu")
 def silu(x: Value) -> Value:
     return _times_sigmoid(_finite_below(x), x)
 
 
+# Where a slope crosses zero its terms cancel, and float16 comes too close to that place.
+@allows_estimates(BFLOAT16)
 @rounded_once("SiluGrad")
 def silu_grad(grad: Value, x: Value) -> Value:
     return grad * _silu_slope(x)
 
 
+@allows_estimates(FLOAT16, BFLOAT16)
 @rounded_once("Gelu")
 def gelu(x: Value, *, approximate: str) -> Value:
     if approximate == "tanh":
@@ -115,6 +121,7 @@ def gelu(x: Value, *, approximate: str) -> Value:
     return _finite_below(x) * normal_cdf(x)
 
 
+@allows_estimates(BFLOAT16)
 @rounded_once("GeluGrad")
 def gelu_grad(grad: Value, x: Value, *, approximate: str) -> Value:
     x = clip(x, -GELU_SATURATION, GELU_SATURATION)

@@ -48,6 +48,7 @@ class Concat(Op):
 @frozen(eq=False)
 class Elementwise(Op):
     opcode: Opcode
+    is_estimate: bool = False  # see `estimates.py`
 
 
 @frozen(eq=False)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from aclnn.dtypes import DType, promote
+from aclnn.dtypes import BFLOAT16, FLOAT16, DType, promote
 from aclnn.l0ops.activation import rounded_once
+from aclnn.l0ops.estimates import allows_estimates
 from aclnn.l0ops.graph import Rule, Value, composite, scalar, vjp_of
 from aclnn.l0ops.movement import reshape
 from aclnn.l0ops.pointwise import convert, exp, fma, log, maximum, rsqrt, widen
@@ -23,12 +24,14 @@ from aclnn.l0ops.reduction import (
 from aclnn.layout import Shape
 
 
+@allows_estimates(FLOAT16, BFLOAT16)
 @rounded_once("Softmax")
 def softmax(x: Value, *, dims: Shape) -> Value:
     weights = exp(x - spread(row_max(x, dims), x))
     return weights * spread(1 / row_sum(weights, dims), x)
 
 
+@allows_estimates(FLOAT16, BFLOAT16)
 @rounded_once("LogSoftmax")
 def log_softmax(x: Value, *, dims: Shape) -> Value:
     shifted = x - spread(row_max(x, dims), x)

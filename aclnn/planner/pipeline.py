@@ -9,6 +9,7 @@ from aclnn.planner.attention import assign_attention
 from aclnn.planner.bufferization import bufferize
 from aclnn.planner.description import Description
 from aclnn.planner.effects import Effects, find_clobbered
+from aclnn.planner.estimates import use_estimates
 from aclnn.planner.fusion import fuse
 from aclnn.planner.graph import Graph
 from aclnn.planner.inlining import inline
@@ -23,6 +24,7 @@ from aclnn.planner.split_sorts import split_sorts
 from aclnn.planner.workspace import addressed, allocate, find_needs
 
 GRAPH_PASSES: Sequence[Callable[[Graph, Target], Graph]] = (
+    use_estimates,
     assign_attention,
     assign_products,
     split_reductions,

@@ -59,6 +59,7 @@ from . import (
 )
 from .build import cublas_path, library_directory
 from .errors import Fault, Status
+from .program import native
 from .state import Launch, counters, faults, graph_launches, launches
 
 __all__ = [
@@ -119,6 +120,16 @@ def reset() -> None:
 def set_architecture(architecture: int, device: int = 0) -> None:
     """Sets the compute capability, such as 75 or 120. Loaded modules keep working."""
     state.device_at(device).architecture = architecture
+
+
+@contextlib.contextmanager
+def approximating(reciprocal: float, power: float) -> Iterator[None]:
+    """Gives `rcp.approx` and `ex2.approx` these relative errors. 2^0 stays 1, as on a GPU."""
+    native().standin_set_errors(reciprocal, power)
+    try:
+        yield
+    finally:
+        native().standin_set_errors(0, 0)
 
 
 def set_multiprocessors(count: int, device: int = 0) -> None:

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import re
 import struct
-from ctypes import POINTER, c_char, c_char_p, c_int, c_uint32, c_uint64, c_void_p
+from ctypes import POINTER, c_char, c_char_p, c_double, c_int, c_uint32, c_uint64, c_void_p
 from typing import NamedTuple
 
 from .build import LIBRARY_NAME, SOURCES, library_directory
@@ -63,6 +63,7 @@ def native() -> ctypes.CDLL:
     library = ctypes.CDLL(str(library_directory() / LIBRARY_NAME))
     for function, result, *arguments in (
         (library.standin_allocate, c_uint64, c_uint64, c_int, c_int),
+        (library.standin_set_errors, None, c_double, c_double),
         (library.standin_free, None, c_uint64),
         (library.standin_locate, c_void_p, c_uint64, c_uint64, c_int, POINTER(NativeFault)),
         (library.standin_run, None, POINTER(NativeLaunch), POINTER(NativeFault)),

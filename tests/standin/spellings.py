@@ -116,7 +116,7 @@ _FORMS = (
     ("FLOAT_{}", (3, 4), f"(?P<name>min|max){_flags('ftz', 'NaN')}{_FLOAT}"),
     ("FLOAT_{}", (2,), f"(?P<name>abs|neg){_FTZ}{_FLOAT}"),
     ("FLOAT_COPYSIGN", (3,), f"copysign{_FLOAT}"),
-    ("FLOAT_{}", (2,), rf"(?P<name>rcp|sqrt|rsqrt)(?:\.approx)?{_ROUNDING}{_FTZ}{_FLOAT}"),
+    ("FLOAT_{}", (2,), f"(?P<name>rcp|sqrt|rsqrt){_flags('approx')}{_ROUNDING}{_FTZ}{_FLOAT}"),
     ("FLOAT_{}", (2,), rf"(?P<name>ex2|lg2|sin|cos|tanh)\.approx{_FTZ}{_type('f32')}"),
     (
         "FLOAT_TESTP",

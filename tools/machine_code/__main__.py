@@ -11,11 +11,12 @@ from typing import NamedTuple
 from aclnn.kernels.cuda.target import CudaKernel
 
 from .cases import Case, cases
-from .disassembly import compiled, disassembled, parsed
+from .disassembly import WARP, compiled, disassembled, parsed
 from .tracing import issued
 
 MAX_INSTRUCTIONS_A_BYTE = 6.0
 MIN_OCCUPANCY = 0.5
+TRACED_WARPS = 8
 WIDTHS = 1024, 4096, 8192
 
 
@@ -38,9 +39,11 @@ class Cost(NamedTuple):
 
 
 def instructions_of(kernel: CudaKernel) -> int:
-    """As if each thread were the first of the first block, which does the most."""
+    """From the first threads of evenly spaced warps of the first block, which is never short."""
     listing = parsed(disassembled(compiled(kernel.source).cubin))
-    return issued(listing, kernel.arguments.data).total() * kernel.threads * kernel.blocks
+    threads = range(0, kernel.threads, max(WARP, kernel.threads // TRACED_WARPS))
+    total = sum(issued(listing, kernel.arguments.data, thread=each).total() for each in threads)
+    return total * kernel.threads * kernel.blocks // len(threads)
 
 
 def cost_of(case: Case) -> Cost:

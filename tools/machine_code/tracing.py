@@ -115,7 +115,7 @@ class Thread:
     ) -> dict[str, list[Value]]:
         """Those that are modelled."""
         number = int if "U32" in modifiers else _signed
-        if {"X", "EX", "U8", "S8", "U16", "S16", "SX32"} & {*modifiers}:
+        if {"X", "EX", "U8", "S8", "U16", "S16"} & {*modifiers}:
             return {}
         if name in ("MOV", "LDC", "S2R", "S2UR", "CS2R", "R2UR"):
             return {to[-1]: [self.read(of[0], word) for word in range(words)]}
@@ -157,6 +157,7 @@ def _formula(
         "IABS": lambda a: abs(_signed(a)),
         "LEA": lambda a, b, count: (a << count) + b,
         "LEA.HI": lambda low, b, high, count: ((high << 32 | low) << count >> 32) + b,
+        "LEA.HI.SX32": lambda a, b, count: (_signed(a) << count >> 32) + b,
         "SEL": lambda a, b, first: a if first else b,
         "SHF": shifted,
         "ISETP": compared,
@@ -164,7 +165,7 @@ def _formula(
         "VIMNMX": extreme,
         "VIADDMNMX": lambda a, b, c, least: extreme(a + b & MASK, c, least),
     }
-    return formulas.get("LEA.HI" if name == "LEA" and "HI" in modifiers else name)
+    return formulas.get(".".join([name, *modifiers]) if name == "LEA" else name)
 
 
 def _calls_first(listing: Listing, start: int) -> bool:

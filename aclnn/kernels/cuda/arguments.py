@@ -14,7 +14,7 @@ from typing import NamedTuple
 from aclnn.kernels.cuda.contraction import TILE_SIDE
 from aclnn.kernels.cuda.heuristics import Section
 from aclnn.kernels.cuda.instructions import memory_type
-from aclnn.kernels.cuda.schedule import TILE_HEIGHT, Schedule, Style
+from aclnn.kernels.cuda.schedule import TILE_HEIGHT, Schedule, Stride, Style
 from aclnn.kernels.cuda.windows import most_copies
 from aclnn.kernels.ir.loops import STATUS, Nest
 from aclnn.kernels.ir.relocation import Relocation
@@ -69,7 +69,9 @@ def declare(schedule: Schedule) -> list[str]:
         if pattern.is_status:
             fields += [f"int *status{number};", f"long long code{number};"]
         elif pattern.follows is None:
-            fields.append(f"Strided<{start}, Index, {axes}> tensor{number};")
+            unit = schedule.vector_axis if pattern.stride is Stride.VECTOR else -1
+            known = f"{unit}, {schedule.outer_axes * pattern.is_shared}"
+            fields.append(f"Strided<{start}, Index, {axes}, {known}> tensor{number};")
     if count := _scalar_count(schedule):
         fields.append(f"unsigned long long scalars[{count}];")
     fields += [f"long long bytes_to{number};" for number in schedule.distant]

@@ -59,6 +59,8 @@ def write_functor(code: Code, reduction: Reduction) -> None:
         if dtypes[1:]:
             members = (f"{value_type(dtype)} field{index};" for index, dtype in enumerate(dtypes))
             code.line(f"struct State {{ {' '.join(members)} }};")
+        else:
+            code.line(f"using State = {kind};")
         with code.block(f"__device__ static {kind} combine({kind} a, {kind} b)"):
             combined = reduction.combine(_statements(code), fields("a"), fields("b"))
             code.line(f"return {state(reduction, combined)};")

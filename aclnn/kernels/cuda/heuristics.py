@@ -16,10 +16,11 @@ from aclnn.kernels.cuda.contraction import (
     loaded_along_depth,
 )
 from aclnn.kernels.cuda.lanes import bulky, packed
-from aclnn.kernels.cuda.registers import unrolls
+from aclnn.kernels.cuda.registers import is_light, unrolls
 from aclnn.kernels.cuda.scatters import SCATTER_ITEMS, arranged_for_scatter, team_of
 from aclnn.kernels.cuda.schedule import (
     LONG_ROW_THREADS,
+    MAX_THREADS,
     MIN_BLOCK_ELEMENTS,
     SORTED_WORDS,
     THREADS,
@@ -58,6 +59,8 @@ MAP_CODE_SIZE = 640
 ROW_CODE_SIZE = 4096
 MIN_TILED_EXTENT = 16
 SCAN_ITEMS = 4
+# Smaller teams share one kernel.
+MIN_SPELT_TEAM = 128
 # With fewer columns, a thread for each would leave most of a block idle.
 MIN_SCANNED_COLUMNS = 64
 
@@ -105,6 +108,8 @@ def schedule_nest(nest: Nest, misaligned: Collection[int], card: Card, *, alone:
         schedule, team = _along_rows(schedule, inner, alone)
         if not schedule.grouped:
             team = _spread(schedule, team, schedule.threads, outer, inner, card)
+        if schedule.threads > THREADS or (team >= MIN_SPELT_TEAM and is_light(schedule)):
+            schedule = schedule._replace(team=team)
     elif style is Style.COLUMNS:
         schedule, team = _down_columns(schedule, steps[nest.parallel - 1], outer, inner, card)
     else:
@@ -237,9 +242,28 @@ def _resident_items(schedule: Schedule) -> list[int]:
     """The choices, best first. Fewer elements in a thread leave registers for more threads."""
     if schedule.lanes == 1:
         return [8, 16, 32]
-    # A 16-bit row moves so few bytes that the instructions spent on combining would show.
-    elements = (32, 16) if schedule.lanes >= 8 and not schedule.grouped else (16, 32)
-    return [count // schedule.lanes for count in elements]
+    if schedule.lanes < 8:
+        elements = [16, 32]
+    elif schedule.grouped:
+        elements = [8, 16, 32]
+    else:
+        # One 16-bit row moves so few bytes that the instructions spent on combining would show.
+        elements = [32, 16] if _streams(schedule) == 1 else [16, 32]
+    return [count // schedule.lanes for count in elements if count >= schedule.lanes]
+
+
+def _streams(schedule: Schedule) -> int:
+    """How many loads bring each row something of its own."""
+    loads = (each.payload for each in schedule.body.instructions if each.op is Opcode.LOAD)
+    return sum(schedule.accesses[n].in_row and not schedule.accesses[n].is_shared for n in loads)
+
+
+def _block_sizes(resident: Schedule) -> Shape:
+    """The smallest first."""
+    if is_light(resident):
+        return THREADS, LONG_ROW_THREADS, MAX_THREADS
+    # Only the longest rows are worth a kernel with larger blocks.
+    return (THREADS, LONG_ROW_THREADS) if resident.items * resident.lanes > 8 else (THREADS,)
 
 
 def _along_rows(schedule: Schedule, packs: int, alone: bool) -> tuple[Schedule, int]:
@@ -247,9 +271,9 @@ def _along_rows(schedule: Schedule, packs: int, alone: bool) -> tuple[Schedule, 
     rereads = _walks(schedule) > 1
     if rereads or schedule.grouped:
         for items in _resident_items(schedule):
-            # Only the longest rows are worth a kernel with larger blocks.
-            for threads in sizes if items * schedule.lanes > 8 else sizes[:1]:
-                resident = schedule._replace(items=items, threads=threads, resident=True)
+            resident = schedule._replace(items=items, resident=True)
+            for threads in _block_sizes(resident) if alone else sizes:
+                resident = resident._replace(threads=threads)
                 if packs <= threads * items and unrolls(resident, ROW_CODE_SIZE):
                     return resident, _power_of_two(_divide_up(packs, items))
         # Larger blocks mean fewer rows at a time, which are then still cached for the next pass.

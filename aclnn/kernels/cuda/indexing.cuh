@@ -72,8 +72,9 @@ __device__ __forceinline__ long long moved(long long position, long long steps) 
 }
 
 // A tensor as a nest sees it: a stride in elements for each outer axis, then each inner one.
-// `Start` is a pointer, or an integer for a coordinate that the nest computes with.
-template <typename Start, typename Index, int AXES>
+// `Start` is a pointer, or an integer for a coordinate that the nest computes with. The stride
+// of the axis UNIT is known to be 1, and those of the first STILL axes to be 0.
+template <typename Start, typename Index, int AXES, int UNIT = -1, int STILL = 0>
 struct Strided {
   Start data;
   Index strides[AXES];
@@ -81,7 +82,10 @@ struct Strided {
   __device__ __forceinline__ Index offset(int first, const Place<Index, COUNT> &place) const {
     Index sum = 0;
     #pragma unroll
-    for (int axis = 0; axis < COUNT; ++axis) sum += strides[first + axis] * place.coordinates[axis];
+    for (int axis = 0; axis < COUNT; ++axis) {
+      const int own = first + axis;
+      sum += (own == UNIT ? 1 : own < STILL ? 0 : strides[own]) * place.coordinates[axis];
+    }
     return sum;
   }
   template <int OUTER>

@@ -103,7 +103,7 @@ _FLOATS = {
     Opcode.COS: "cosine({})",
     Opcode.TAN: "tangent({})",
     Opcode.ROUND_FLOAT16: "from_float16(to_float16({}))",
-    Opcode.ROUND_BFLOAT16: "from_bfloat16(to_bfloat16({}))",
+    Opcode.ROUND_BFLOAT16: "round_bfloat16({})",
 }
 
 
@@ -133,6 +133,8 @@ def spell(instruction: Instruction, source: DType, operands: Sequence[str]) -> s
         return _convert(operands[0], source, instruction.dtype)
     if instruction.op is Opcode.BITS:
         return f"from_bits<{value_type(instruction.dtype)}>({operands[0]})"
+    if instruction.payload:
+        return f"estimate_{instruction.op}({', '.join(operands)})"
     by_kind = _FLOATS if source.is_float else _BOOLS if source is BOOL else _INTEGERS
     template = _ANY_DTYPE.get(instruction.op) or by_kind.get(instruction.op)
     if template is None:

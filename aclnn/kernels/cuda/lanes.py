@@ -103,6 +103,8 @@ def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Schedule:
         )
         return Stride.VECTOR if whole else Stride.OTHER
 
+    has_rows = style is Style.ROWS and nest.rows > 1
+
     def with_lanes(lanes: int) -> Schedule:
         patterns = tuple(
             AccessPattern(
@@ -112,6 +114,7 @@ def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Schedule:
                 each.buffer == POSITION,
                 each.buffer == STATUS,
                 *leader,
+                has_rows and not any(each.strides[: nest.parallel]),
             )
             for each, leader in zip(nest.accesses, leaders)
         )

@@ -16,13 +16,45 @@ __device__ __forceinline__ float decimal_log(float x) {
 
 __device__ __forceinline__ double decimal_log(double x) { return log10(x); }
 
-// normcdff is so long that 16-bit GELU would wait for arithmetic rather than for memory. Here the
+// Within one unit in the last place. It takes and gives no subnormal number.
+__device__ __forceinline__ float quick_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Within two units, likewise.
+__device__ __forceinline__ float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ __forceinline__ float estimate_div(float x, float y) { return x * quick_reciprocal(y); }
+
+// Squaring reaches the subnormal numbers, which bfloat16 has too.
+__device__ __forceinline__ float estimate_exp(float x) {
+  const float root = quick_exp2(x * 0.72134752f);
+  return root * root;
+}
+
+// The tail beyond a is exp(-a^2 / 2) P(u), where u = 1 / (a + 3.75). P is a minimax polynomial,
+// with a relative error of 8e-7 up to a = 14.5, past which float32 has no tail.
+__device__ __forceinline__ float estimate_normal_cdf(float x) {
+  const float u = quick_reciprocal(fabsf(x) + 3.75f), root = quick_exp2(x * x * -0.36067376f);
+  float series = fmaf(-682.2967f, u, 507.49005f);
+  series = fmaf(series, u, -38.03564f);
+  series = fmaf(series, u, 26.375265f);
+  series = fmaf(series, u, 4.5656614f);
+  series = fmaf(series, u, 1.5183656f);
+  series = fmaf(series, u, 0.39862776f);
+  const float tail = series * u * root * root;
+  return x < 0.0f ? tail : 1.0f - tail;
+}
+
+// normcdff is so long that GELU would wait for arithmetic rather than for memory. Here the
 // tail beyond a is exp(-a^2 / 2) P(t), where P is a minimax polynomial and t = a / (a + 4).
 __device__ __forceinline__ float normal_cdf(float x) {
   const float size = fabsf(x) > 15.0f ? 15.0f : fabsf(x);
-  float inverse;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(size + 4.0f));
-  const float t = size * inverse;
+  const float t = size * quick_reciprocal(size + 4.0f);
   constexpr float SCALE = 0x1p-32f;
   float scaled = -0.03622723f * SCALE;
   scaled = fmaf(scaled, t, 0.11788125f * SCALE);
@@ -36,8 +68,7 @@ __device__ __forceinline__ float normal_cdf(float x) {
   scaled = fmaf(scaled, t, 0.5f * SCALE);
   // 2^32 times the exponential is never subnormal where it matters, so one instruction gives it.
   const float square = size * size, exponent = fmaf(square, -0.72134752f, 32.0f);
-  float power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  const float power = quick_exp2(exponent);
   // It would magnify the roundings of its argument, so what they lost is put back.
   const float lost = fmaf(fmaf(square, -0.72134752f, 32.0f - exponent), 0.69314718f,
                           fmaf(size, size, -square) * -0.5f);

@@ -39,6 +39,17 @@ __device__ __forceinline__ bfloat16 to_bfloat16(float x) {
 #endif
 }
 
+// Converting a pair is quicker than converting one, and leaves the bits in place.
+__device__ __forceinline__ float round_bfloat16(float x) {
+#if __CUDA_ARCH__ >= 800
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(x), "f"(0.0f));
+  return __uint_as_float(pair);
+#else
+  return from_bfloat16(to_bfloat16(x));
+#endif
+}
+
 // Such that rounding the result to fewer bits equals rounding x once.
 __device__ __forceinline__ float round_to_odd(double x) {
   const float truncated = __double2float_rz(x);

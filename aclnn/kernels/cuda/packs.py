@@ -18,6 +18,9 @@ from aclnn.kernels.ir.loops import Store, needed
 from aclnn.kernels.ir.row_passes import varying
 from aclnn.opcodes import Opcode
 
+# The same, where 0 cannot meet -0.
+_WITHOUT_TIES = {Opcode.MAX: Opcode.LARGER, Opcode.MIN: Opcode.SMALLER}
+
 
 class PackWriter:
     """`known` holds an expression for each instruction whose value is in scope."""
@@ -85,8 +88,14 @@ class PackWriter:
             return f"({value_type(dtype)})({self.lane_address(number)})"
         if op is Opcode.LOOKUP:
             return f"look_up({self.tables[dtype, payload]}, {known[operands[0]]})"
+        if op in _WITHOUT_TIES and any(map(self._is_nonzero_constant, operands)):
+            instruction = instruction._replace(op=_WITHOUT_TIES[op])
         source = self.instructions[operands[-1]].dtype
         return instructions.spell(instruction, source, [known[each] for each in operands])
+
+    def _is_nonzero_constant(self, number: int) -> bool:
+        op, dtype, _, bits = self.instructions[number]
+        return op is Opcode.CONSTANT and dtype.from_bits(bits) != 0
 
     def compute(self, roots: Iterable[int], known: Mapping[int, str]) -> dict[int, str]:
         """`known`, and all that `roots` need."""

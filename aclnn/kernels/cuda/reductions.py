@@ -34,6 +34,7 @@ class ReductionWriter(PackWriter):
         stores, patterns = schedule.body.stores, schedule.accesses
         self.once = [store for store in stores if not patterns[store.access].in_row]
         self.summed = [store for store in stores if store.is_partial_sum]
+        self.early = schedule.early_sums
         self.plain = [store for store in stores if store not in self.once + self.summed]
 
     def places(self, number: int) -> str:
@@ -45,11 +46,12 @@ class ReductionWriter(PackWriter):
     def write(self) -> None:
         code = self.code
         code.comment("A team of threads shares each row.")
-        code.line("const int team = 1 << nest.team_shift, teams = THREADS >> nest.team_shift;")
+        shift = self.schedule.team.bit_length() - 1 if self.schedule.team else "nest.team_shift"
+        code.line(f"const int team = 1 << {shift}, teams = THREADS >> {shift};")
         if self.columns:
             code.line("const int member = thread * team / THREADS, own = thread & (teams - 1);")
         else:
-            code.line("const int member = thread & (team - 1), own = thread >> nest.team_shift;")
+            code.line(f"const int member = thread & (team - 1), own = thread >> {shift};")
         if self.schedule.grouped:
             self._group()
         else:
@@ -91,8 +93,8 @@ class ReductionWriter(PackWriter):
                 self._load_per_row(number)
         for index, reductions in enumerate(reduction_passes(body)):
             code.comment(f"Pass {index + 1} over the row.")
-            self._reduce(reductions)
-        if self.plain or self.summed:
+            self._reduce(reductions, [] if index else self.early)
+        if self.plain or self.summed != self.early:
             code.comment("The results within the row.")
             self._store_in_row()
         if self.once:
@@ -134,10 +136,13 @@ class ReductionWriter(PackWriter):
                 self._define_per_row(number, self.expression(number, self.known))
 
     @contextlib.contextmanager
-    def _chunks(self, roots: Sequence[int]) -> Iterator[None]:
-        """Walks the row. Inside, a thread's items are located and what `roots` need is loaded."""
+    def _chunks(self, roots: Sequence[int], later: Sequence[int] = ()) -> Iterator[None]:
+        """Walks the row. Inside, a thread's items are located and what `roots` need is loaded.
+
+        The caller sees to the loads in `later`.
+        """
         code, resident = self.code, self.schedule.resident
-        loads = [each for each in self.loads_for(roots, self.known) if each not in self.loaded]
+        loads = [each for each in self._missing(roots) if each not in later]
         loop = "for (Index start = 0; start < nest.inner.count; start += ITEMS * team)"
         with contextlib.nullcontext() if resident else code.block(loop):
             if not self.located:
@@ -156,6 +161,9 @@ class ReductionWriter(PackWriter):
                 self.loaded.update(loads)
             yield
 
+    def _missing(self, roots: Sequence[int]) -> list[int]:
+        return [each for each in self.loads_for(roots, self.known) if each not in self.loaded]
+
     def _locate(self, position: str) -> None:
         if self.columns:
             self.code.line(f"place[item] = locate<1, false>(nest.inner, {position});")
@@ -166,10 +174,11 @@ class ReductionWriter(PackWriter):
             self.code.line(f"place[item] = locate<LANES, RAGGED>(nest.inner, {position});")
             self.code.line("if (!row.valid) place[item].valid = 0;")
 
-    def _reduce(self, reductions: Sequence[int]) -> None:
+    def _reduce(self, reductions: Sequence[int], summed: Sequence[Store]) -> None:
         code = self.code
         terms = terms_of(self.instructions, reductions)
-        self._compute_per_row(terms)
+        addends = [store.value for store in summed]
+        self._compute_per_row(terms + addends)
         keeping = [
             each for each in needed(self.instructions, terms, self.known) if each in self.kept
         ]
@@ -180,7 +189,7 @@ class ReductionWriter(PackWriter):
             if self._reduction(number).is_float_sum and not self.schedule.resident
         ]
         for number in keeping:
-            code.line(f"{self.type_of(number)} kept{number}[ITEMS][LANES] = {{}};")
+            code.line(f"{self.type_of(number)} kept{number}[ITEMS][LANES];")
         for number in reductions:
             if number in blocked:
                 count = "[LANES]" if self.columns else ""
@@ -188,7 +197,7 @@ class ReductionWriter(PackWriter):
             else:
                 self._start_partial(number)
 
-        with self._chunks(terms):
+        with self._chunks(terms + addends):
             for number in blocked:
                 self._start_partial(number)
             with code.unrolled("item", "ITEMS"):
@@ -197,7 +206,10 @@ class ReductionWriter(PackWriter):
                     if self.schedule.ragged and not self.columns:
                         code.line("if (lane >= place[item].valid) continue;")
                     inputs = {number: self._inputs(number) for number in reductions}
-                    values = self.compute(itertools.chain(keeping, *inputs.values()), self.known)
+                    roots = itertools.chain(keeping, addends, *inputs.values())
+                    values = self.compute(roots, self.known)
+                    for access, value, *_ in summed:
+                        code.line(f"sum{access}[item][lane] += {values[value]};")
                     for number in keeping:
                         code.line(f"kept{number}[item][lane] = {values[number]};")
                     for number, taken in inputs.items():
@@ -211,8 +223,12 @@ class ReductionWriter(PackWriter):
                     code.line(f"total{number}.add(fold<{add}>(part{number}));")
 
         self.known.update({number: f"kept{number}[item][lane]" for number in keeping})
-        for number in reductions:
-            self._finish(number, number in blocked)
+        if self.columns:
+            for number in reductions:
+                self._finish_down_columns(number, number in blocked)
+        else:
+            for first in range(0, len(reductions), 2):
+                self._finish_along_rows(reductions[first : first + 2], blocked)
 
     def _reduction(self, number: int) -> Reduction:
         return Reduction.of(self.instructions, number)
@@ -224,7 +240,7 @@ class ReductionWriter(PackWriter):
         return factors or operands
 
     def _take_term(self, number: int, inputs: Sequence[str]) -> None:
-        part, reduction = f"part{number}[lane]", self._reduction(number)
+        part, reduction = f"part{number}[lane % {self.schedule.partials}]", self._reduction(number)
         if len(inputs) > len(reduction.dtypes):
             self.code.line(f"{part} = fma({', '.join(inputs)}, {part});")
         else:
@@ -233,33 +249,49 @@ class ReductionWriter(PackWriter):
 
     def _start_partial(self, number: int) -> None:
         reduction = self._reduction(number)
-        self.code.line(f"{state_type(reduction)} part{number}[LANES];")
+        self.code.line(f"{state_type(reduction)} part{number}[{self.schedule.partials}];")
         self.code.line(f"fill(part{number}, {identity(reduction)});")
 
-    def _finish(self, number: int, blocked: bool) -> None:
+    def _finish_down_columns(self, number: int, blocked: bool) -> None:
         """Gives every member of the team the result."""
         code, reduction = self.code, self._reduction(number)
         operation = functor(reduction)
-        if self.columns:
-            if blocked:
-                code.line(f"{state_type(reduction)} part{number}[LANES];")
-                with code.unrolled("lane", "LANES"):
-                    code.line(f"part{number}[lane] = total{number}[lane].value();")
-            code.line(f"combine_strided<{operation}, THREADS>(part{number}, teams);")
-            whole = f"part{number}[lane]"
-        else:
-            own = f"total{number}.value()" if blocked else f"fold<{operation}>(part{number})"
-            whole = f"combine_adjacent<{operation}, THREADS>({own}, team)"
-        self._define_per_row(number, f"{operation}::finish({whole})")
+        if blocked:
+            code.line(f"{state_type(reduction)} part{number}[LANES];")
+            with code.unrolled("lane", "LANES"):
+                code.line(f"part{number}[lane] = total{number}[lane].value();")
+        code.line(f"combine_strided<{operation}, THREADS>(part{number}, teams);")
+        self._define_per_row(number, f"{operation}::finish(part{number}[lane])")
+
+    def _finish_along_rows(self, numbers: Sequence[int], blocked: Sequence[int]) -> None:
+        """Likewise, for one reduction or for two at once."""
+        operations = [functor(self._reduction(number)) for number in numbers]
+        shares = ", ".join(
+            f"total{number}.value()" if number in blocked else f"fold<{operation}>(part{number})"
+            for number, operation in zip(numbers, operations)
+        )
+        joint, fields = operations[0], [""]
+        if numbers[1:]:
+            joint, fields = f"Both<{', '.join(operations)}>", [".first", ".second"]
+            shares = f"{joint}::State{{{shares}}}"
+        whole = f"whole{numbers[0]}"
+        self.code.line(f"const auto {whole} = combine_adjacent<{joint}, THREADS>({shares}, team);")
+        for number, operation, field in zip(numbers, operations, fields):
+            self._define_per_row(number, f"{operation}::finish({whole}{field})")
 
     def _store_in_row(self) -> None:
         code, valid = self.code, "place[item].valid"
-        roots = [store.value for store in self.plain + self.summed]
+        summed = [store for store in self.summed if store not in self.early]
+        roots = [store.value for store in self.plain + summed]
         # A row too long for registers is summed in the workspace, where it stays cached.
         in_memory = [] if self.schedule.resident else self.summed
         self._compute_per_row(roots)
-        with self._chunks(roots), code.unrolled("item", "ITEMS"):
+        # These come from the cache, so they need not all wait in registers at once.
+        later = [each for each in self._missing(roots) if self._is_shared(each)]
+        with self._chunks(roots, later), code.unrolled("item", "ITEMS"):
             code.line(f"if (!{valid}) continue;")
+            self.declare_loads(later)
+            self.load_item(later)
             for store in in_memory:
                 address = self._sums_at(store, "place[item]")
                 load = self.load(store.access, address, f"turn ? {valid} : 0")
@@ -269,7 +301,7 @@ class ReductionWriter(PackWriter):
                 values = self.compute(roots, self.known)
                 for access, value, *_ in self.plain:
                     code.line(f"y{access}[lane] = {values[value]};")
-                for access, value, *_ in self.summed:
+                for access, value, *_ in summed:
                     if in_memory:
                         code.line(f"y{access}[lane] = sum{access}[lane] + {values[value]};")
                     else:
@@ -278,6 +310,11 @@ class ReductionWriter(PackWriter):
             for store in in_memory:
                 address = self._sums_at(store, "place[item]")
                 self.store(store.access, address, f"y{store.access}", valid)
+
+    def _is_shared(self, load: int) -> bool:
+        is_shared = self.schedule.accesses[self.instructions[load].payload].is_shared
+        guards = any(each.op is Opcode.LOAD and each.operands for each in self.instructions)
+        return is_shared and self.schedule.resident and not guards
 
     def _store_once(self) -> None:
         code = self.code

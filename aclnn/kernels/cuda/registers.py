@@ -6,14 +6,14 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from aclnn.dtypes import BOOL, DType
-from aclnn.kernels.cuda.schedule import LONG_ROW_THREADS, THREADS, Schedule, Stride, Style
+from aclnn.kernels.cuda.schedule import LONG_ROW_THREADS, MAX_THREADS, THREADS, Schedule, Stride, Style
 from aclnn.kernels.ir.loops import inputs_of, needed
 from aclnn.kernels.ir.reductions import terms_of
 from aclnn.kernels.ir.row_passes import reduction_passes
 from aclnn.opcodes import Opcode
 
-# What a thread may fill with data, of the 255 or 128 registers that its block size leaves it.
-DATA_REGISTERS = {THREADS: 160, LONG_ROW_THREADS: 80}
+# What a thread may fill with data, of the 255, 128 or 64 registers that its block size leaves it.
+DATA_REGISTERS = {THREADS: 160, LONG_ROW_THREADS: 80, MAX_THREADS: 56}
 
 
 def unrolls(schedule: Schedule, code_size: int) -> bool:
@@ -26,6 +26,17 @@ def unrolls(schedule: Schedule, code_size: int) -> bool:
     indexing = (axes - 1) * (4 + _addresses(schedule)) * (4 if schedule.wide else 1)
     total = (size * schedule.lanes + indexing) * schedule.items
     return total <= code_size and fits_registers(schedule)
+
+
+def is_light(schedule: Schedule) -> bool:
+    """Whether a group of rows, whose sums wait in registers, can be held to 64 of those."""
+    if not (schedule.grouped and schedule.resident and schedule.items == 1):
+        return False
+    # The estimate leaves out what a function needs while it is computed.
+    instructions = schedule.body.instructions
+    is_plain = all(instructions[each].op.cost < Opcode.DIV.cost for each in schedule.in_row)
+    is_plain &= all(each.dtype.itemsize < 8 for each in instructions) and not schedule.ragged
+    return is_plain and fits_registers(schedule._replace(threads=MAX_THREADS))
 
 
 def _addresses(schedule: Schedule) -> int:
@@ -80,7 +91,7 @@ def fits_registers(schedule: Schedule) -> bool:
     fixed += (2 + index_words) * max(0, _addresses(schedule) - 10)
     # Down columns each lane has a partial sum, a total, its error and a result.
     partials = [
-        sum(_words(instructions[term].dtype, lanes) for term in terms_of(instructions, group))
+        sum(_words(instructions[term].dtype, schedule.partials) for term in terms_of(instructions, group))
         for group in passes
     ]
     fixed += 4 * sum(partials) if columns else max(partials, default=0) + 2 * sum(map(len, passes))

@@ -12,18 +12,21 @@ from typing import NamedTuple
 
 from aclnn.dtypes import DType
 from aclnn.kernels.contraction import Axes, Product
-from aclnn.kernels.ir.loops import Body
-from aclnn.kernels.ir.row_passes import varying, worth_keeping
+from aclnn.kernels.ir.loops import Body, Store
+from aclnn.kernels.ir.row_passes import passes_before, varying, worth_keeping
 from aclnn.layout import Shape
 
 THREADS = 256
 LONG_ROW_THREADS = 512
+MAX_THREADS = 1024
 # A launch that cannot fill the card is spread until its blocks have only so many each.
 MIN_BLOCK_ELEMENTS = 512
 # A transposed access uses whole sectors when neighbouring threads cover this many rows.
 TILE_HEIGHT = 32
 # What a block sorts in shared memory.
 SORTED_WORDS = 2048
+# The cost of loading a value and widening it, and the registers for values that cost little more.
+WIDENING_COST, MAX_CHEAP_KEPT = 2, 32
 
 
 class Style(enum.Enum):
@@ -59,6 +62,7 @@ class AccessPattern(NamedTuple):
     follows: int | None = None
     # How many elements on it lies, if so few that the code spells them. Otherwise an argument.
     distance: int | None = None
+    is_shared: bool = False  # whether all rows have the same, as they have a norm's weights
 
 
 class Fetch(NamedTuple):
@@ -99,6 +103,7 @@ class Schedule(NamedTuple):
     # In tiles, the factors of which neighbouring threads load neighbouring terms of one sum.
     along_depth: frozenset[int] = frozenset()
     stream: Stream | None = None
+    team: int = 0  # its size, where knowing that saves enough to be worth a kernel of its own
 
     @property
     def grouped(self) -> bool:
@@ -129,7 +134,27 @@ class Schedule(NamedTuple):
         return varying(self.body, moving)
 
     @property
+    def partials(self) -> int:
+        """How many partial results a thread keeps of a reduction."""
+        has_short_sums = self.resident and self.style is Style.ROWS and self.lanes >= 8
+        return 2 if has_short_sums else self.lanes
+
+    @property
+    def early_sums(self) -> list[Store]:
+        """The partial sums that a resident row's first pass takes, so that their terms die early."""
+        waits = passes_before(self.body)
+        summed = (store for store in self.body.stores if store.is_partial_sum)
+        return [each for each in summed if self.resident and any(waits) and not waits[each.value]]
+
+    @property
     def kept(self) -> list[int]:
         """The values of a resident row that one pass leaves in registers for a later one."""
-        final = [store.value for store in self.body.stores if self.accesses[store.access].in_row]
+        early = self.early_sums
+        late = (store for store in self.body.stores if store not in early)
+        final = [store.value for store in late if self.accesses[store.access].in_row]
+        if self.style is Style.ROWS and self.lanes >= 8:
+            # A 16-bit row has few instructions to spare, so it keeps cheap values too if they fit.
+            eager = worth_keeping(self.body, self.in_row, final, (), WIDENING_COST)
+            if len(eager) * self.items * self.lanes <= MAX_CHEAP_KEPT:
+                return eager
         return worth_keeping(self.body, self.in_row, final, ())

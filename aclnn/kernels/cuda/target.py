@@ -146,7 +146,7 @@ class CudaTarget:
             return 1 << (rows // blocks).bit_length() >> 1
 
         least = min(MIN_ROW_GROUP, max(2, share(self.card.multiprocessors)))
-        return max(least, min(MAX_ROW_GROUP, share(self._wanted_blocks // 2)))
+        return max(least, min(MAX_ROW_GROUP, share(2 * self.card.multiprocessors)))
 
     def fits(self, nests: Iterable[Nest]) -> bool:
         nests = list(nests)

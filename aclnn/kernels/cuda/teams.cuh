@@ -44,11 +44,27 @@ __device__ __forceinline__ T combine_with_lane(T value, int distance) {
   return Operation::combine(value, Operation::exchange(value, distance));
 }
 
+// Two reductions as one, so that they share their barriers.
+template <typename First, typename Second>
+struct Both {
+  struct State {
+    typename First::State first;
+    typename Second::State second;
+  };
+  __device__ static State combine(State a, State b) {
+    return {First::combine(a.first, b.first), Second::combine(a.second, b.second)};
+  }
+  __device__ static State exchange(State a, int distance) {
+    return {First::exchange(a.first, distance), Second::exchange(a.second, distance)};
+  }
+};
+
 // Over each run of `count` neighbouring threads of a warp.
-template <typename Operation, typename T>
+template <typename Operation, int MOST, typename T>
 __device__ __forceinline__ T combine_in_warp(T value, int count) {
-  #pragma unroll 1
-  for (int distance = 1; distance < count; distance *= 2) {
+  #pragma unroll
+  for (int distance = 1; distance < MOST; distance *= 2) {
+    if (distance >= count) break;
     value = combine_with_lane<Operation>(value, distance);
   }
   return value;
@@ -57,19 +73,19 @@ __device__ __forceinline__ T combine_in_warp(T value, int count) {
 // Over each run of `team` neighbouring threads. Every thread of the block must call it.
 template <typename Operation, int THREADS, typename T>
 __device__ __forceinline__ T combine_adjacent(T value, int team) {
-  if (team < 32) return combine_in_warp<Operation>(value, team);
+  if (team < 32) return combine_in_warp<Operation, 16>(value, team);
   #pragma unroll
   for (int distance = 1; distance < 32; distance *= 2) {
     value = combine_with_lane<Operation>(value, distance);
   }
   if (team == 32) return value;
   __shared__ T of_warp[THREADS / 32];
-  const int warp = threadIdx.x / 32, warps = team / 32;
+  const int warp = threadIdx.x / 32, warps = team >> 5;
   if (threadIdx.x % 32 == 0) of_warp[warp] = value;
   __syncthreads();
   value = of_warp[(warp & -warps) + (threadIdx.x & (warps - 1))];
   __syncthreads();
-  return combine_in_warp<Operation>(value, warps);
+  return combine_in_warp<Operation, THREADS / 32>(value, warps);
 }
 
 // 32 bytes for each thread, whatever the types of the reductions that take turns with it.

@@ -12,9 +12,10 @@ from aclnn.kernels.cuda.functors import reductions_of, write_functor
 from aclnn.kernels.cuda.library import definitions_for
 from aclnn.kernels.cuda.packs import MapWriter
 from aclnn.kernels.cuda.reductions import ReductionWriter
+from aclnn.kernels.cuda.registers import is_light
 from aclnn.kernels.cuda.rowwise import ScanWriter, SortWriter
 from aclnn.kernels.cuda.scatters import ScatterWriter
-from aclnn.kernels.cuda.schedule import Schedule, Style
+from aclnn.kernels.cuda.schedule import MAX_THREADS, Schedule, Style
 from aclnn.kernels.cuda.stream_writer import StreamWriter
 
 _WRITERS: dict[
@@ -73,10 +74,13 @@ def write_kernel(signature: Signature | AttentionSignature) -> str:
             count = f"[{family.capacity}]" if family.capacity > 1 else ""
             code.line(f"{name.title()} {name}{count};")
     code.line()
-    code.line('extern "C" __global__ void __launch_bounds__(THREADS, 1)')
+    # Left to itself, the compiler takes more registers than a light nest needs.
+    is_alone = len(signature) == 1 and signature[0].capacity == 1
+    resident = MAX_THREADS // threads if is_alone and is_light(signature[0].schedule) else 1
+    code.line(f'extern "C" __global__ void __launch_bounds__(THREADS, {resident})')
     with code.block(f"{entry_name(signature)}(const __grid_constant__ Arguments arguments)"):
         code.line("int block = blockIdx.x;")
-        if len(signature) == 1 and signature[0].capacity == 1:
+        if is_alone:
             _call(code, names[0], f"arguments.{names[0]}", signature[0].schedule)
         else:
             for name, family in zip(names, signature):

@@ -110,7 +110,7 @@ class NestBuilder:
             return self.emit(ROUNDINGS[source], FLOAT32, operands)
         return self.emit(Opcode.CONVERT, dtype, (value,))
 
-    def apply(self, op: Opcode, dtype: DType, operands: Sequence[int]) -> int:
+    def apply(self, op: Opcode, dtype: DType, operands: Sequence[int], payload: int = 0) -> int:
         """An elementwise instruction, done in float32 if its operands are 16-bit floats."""
         if op is Opcode.CONVERT:
             return self.convert(operands[0], dtype)
@@ -119,7 +119,7 @@ class NestBuilder:
         wide = tuple(
             self.convert(each, self._instructions[each].dtype.compute) for each in operands
         )
-        return self.convert(self.emit(op, dtype.compute, wide), dtype)
+        return self.convert(self.emit(op, dtype.compute, wide, payload), dtype)
 
     def copy(self, nest: Nest, number: int, operands: tuple[int, ...]) -> int:
         """An instruction of a nest over the same axes, on operands of this one."""

@@ -8,7 +8,7 @@ from aclnn.dtypes import FLOAT32, DType
 from aclnn.kernels.ir.loops import STATUS, Access, Nest, NestKind, Store, inputs_of, needed
 from aclnn.kernels.ir.row_passes import reduction_passes, varying
 from aclnn.layout import dense_strides
-from aclnn.opcodes import Opcode
+from aclnn.opcodes import ESTIMATED, Opcode
 
 _INDENT = "    "
 _SHOWN_ENTRIES = 8
@@ -105,7 +105,7 @@ class _Printer:
             table = self.nest.body.tables[payload]
             entries = [*map(str, table[:_SHOWN_ENTRIES]), *["..."] * (len(table) > _SHOWN_ENTRIES)]
             values.insert(0, f"[{', '.join(entries)}]")
-        return f"{op}({', '.join(values)})"
+        return f"{'estimated_' * (op in ESTIMATED and payload)}{op}({', '.join(values)})"
 
     def _store(self, store: Store) -> str:
         access = self.nest.accesses[store.access]

@@ -50,7 +50,7 @@ def varying(body: Body, moving: Collection[int], *, reductions: bool = False) ->
 
 
 def worth_keeping(
-    body: Body, in_row: Collection[int], final: Sequence[int], slow_loads: Collection[int]
+    body: Body, in_row: Collection[int], final: Sequence[int], slow_loads: Collection[int], above: int = KEEP_ABOVE_COST
 ) -> list[int]:
     """The values of a row that one pass should save for a later one, rather than recompute.
 
@@ -70,7 +70,7 @@ def worth_keeping(
         fresh = needed(instructions, roots, at_hand | computed)
         wanted = {*roots, *(each for number in fresh for each in instructions[number].operands)}
         for number in sorted(wanted & computed - at_hand):
-            if sum(map(price, needed(instructions, [number], at_hand))) > KEEP_ABOVE_COST:
+            if sum(map(price, needed(instructions, [number], at_hand))) > above:
                 kept.append(number)
                 at_hand.add(number)
         computed.update(fresh)

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from aclnn.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from aclnn.kernels.ir.index import bounds
 from aclnn.kernels.ir.loops import POSITION, STATUS, Access, Instruction, Nest, NestKind, Store
-from aclnn.opcodes import Opcode
+from aclnn.opcodes import ESTIMATED, Opcode
 
 _PRODUCT = [Opcode.LOAD, Opcode.LOAD, Opcode.PRODUCT, Opcode.REDUCE_SUM]
 
@@ -90,7 +90,7 @@ def _of_instruction(nest: Nest, number: int) -> Iterator[str]:
         table = nest.body.tables[payload] if 0 <= payload < len(nest.body.tables) else ()
         if not table or min(table) < dtype.lowest or max(table) > dtype.highest:
             yield f"names no table of {dtype}"
-    elif payload and op is not Opcode.TABULATED:
+    elif payload and op is not Opcode.TABULATED and not (op in ESTIMATED and dtype is FLOAT32):
         yield "has a payload"
 
 

@@ -1,4 +1,5 @@
-/* Float and double instructions. The `.approx` ones use libm, so they are better than a GPU's. */
+/* Float and double instructions. The `.approx` ones use libm, so they are better than a GPU's,
+ * unless a test gives `rcp` and `ex2` an error. */
 #include <fenv.h>
 #include <float.h>
 #include <math.h>
@@ -9,6 +10,13 @@
 
 typedef union { uint32_t bits; float value; } Single;
 typedef union { uint64_t bits; double value; } Double;
+
+static double reciprocal_error, power_error;
+
+void standin_set_errors(double of_reciprocal, double of_power) {
+    reciprocal_error = of_reciprocal;
+    power_error = of_power;
+}
 
 static bool is_subnormal(const Instruction *instruction, double value) {
     return value != 0 && fabs(value) < (instruction->kind == KIND_F32 ? FLT_MIN : DBL_MIN);
@@ -70,10 +78,10 @@ __attribute__((noipa)) static double evaluate(const Instruction *instruction, do
         return instruction->count == 4 ? extreme(instruction, result, third) : result;
     case OP_FLOAT_ABS: return fabs(first);
     case OP_FLOAT_NEG: return -first;
-    case OP_FLOAT_RCP: result = 1 / first; break;
+    case OP_FLOAT_RCP: result = (1 + HAS(instruction, APPROX) * reciprocal_error) / first; break;
     case OP_FLOAT_SQRT: result = sqrt(first); break;
     case OP_FLOAT_RSQRT: result = 1 / sqrt(first); break;
-    case OP_FLOAT_EX2: result = exp2(first); break;
+    case OP_FLOAT_EX2: result = exp2(first) * (first ? 1 + power_error : 1); break;
     case OP_FLOAT_LG2: result = log2(first); break;
     case OP_FLOAT_SIN: result = sin(first); break;
     case OP_FLOAT_COS: result = cos(first); break;
