@@ -98,7 +98,9 @@ def pack(tensor: Any, kind: str = "matmul") -> Packed:
     _check_weight(source, kind)
     panels = _panels(layout, kind)
     shape = panels.stored_shape(layout.shape) if panels else layout.shape
-    stored = checked_layout("tensor", shape, None, layout.dtype, layout.device)
+    stored = checked_layout(
+        "tensor", shape, _stored_strides(layout, kind), layout.dtype, layout.device
+    )
     on_host = layout.device == "cpu" and origin is not Origin.SPEC
     storage = _aligned(stored) if on_host else _allocated(stored, origin)
     if origin is not Origin.SPEC:
@@ -106,10 +108,7 @@ def pack(tensor: Any, kind: str = "matmul") -> Packed:
     if on_host:
         storage.flags.writeable = False
     # The order of its axes says how int4 lie in an int32, so that must survive a pickle.
-    rows, columns = layout.shape[-2:]
-    strides = None
-    if _has_int4_along_depth(layout):
-        strides = (*(rows * columns,) * (len(layout.shape) - 2), 1, rows)
+    strides = _by_columns(layout.shape) if _has_int4_along_depth(layout) else None
     plain = checked_layout("tensor", layout.shape, strides, layout.dtype, layout.device)
     dtype = tensor.dtype if origin in (Origin.TORCH, Origin.NUMPY) else DTypeName(layout.dtype)
     address = read_tensor(storage, "tensor").address
@@ -141,6 +140,19 @@ def _check_weight(tensor: Tensor, kind: str) -> None:
 
 def _has_int4_along_depth(layout: Layout) -> bool:
     return layout.dtype is INT32 and layout.strides[-2] == 1 != layout.strides[-1]
+
+
+def _by_columns(shape: Shape) -> Shape:
+    """The strides of dense matrices whose columns are contiguous."""
+    *batch, rows, columns = shape
+    return *(rows * columns,) * len(batch), 1, rows
+
+
+def _stored_strides(layout: Layout, kind: str) -> Shape | None:
+    """On a GPU each sum's weights lie together, so that a warp reads whole cache lines of them."""
+    holds_int4_along_columns = layout.dtype is INT32 and not _has_int4_along_depth(layout)
+    by_columns = kind == "matmul" and layout.device.startswith("cuda") and 0 not in layout.shape
+    return _by_columns(layout.shape) if by_columns and not holds_int4_along_columns else None
 
 
 def _panels(layout: Layout, kind: str) -> Panels | None:

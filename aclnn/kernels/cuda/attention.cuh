@@ -1,8 +1,7 @@
 // Attention that stores no scores. `attention.py` writes the constants and readers that it uses.
 //
-// A block has a few columns, which are the queries of a head's group, and a part of their keys. It
-// stages 32 keys at a time, and each warp takes HEIGHT of the columns. A lane computes one key's
-// scores, and then owns every 32nd element of the sums.
+// A block has a few columns, which are the queries of a head's group, and a part of their keys.
+// `attention_tiles.cuh` or `attention_decoding.cuh` follows this file, and defines `attend`.
 
 struct Operand {
   char *address;
@@ -60,35 +59,13 @@ struct Task {
   Span queries, keys;
 };
 
-// So many keys or values from `first` on, with zeros in the rest of the tile.
-__device__ __forceinline__ void stage(Real (&tile)[32][HEAD + 1], const Arguments &a, const Task &task,
-                                      const Operand &cache, int size, int first, int count) {
-  __syncthreads();
-  #pragma unroll 2
-  for (int row = threadIdx.x >> 5; row < 32; row += WARPS) {
-    long long page = task.batch;
-    int token = task.keys.start + first + row;
-    if (a.table_bytes && row < count) {
-      page = a.table.entry(a.table_bytes, task.sequence, token / a.key_tokens);
-      token %= a.key_tokens;
-    }
-    const bool exists = row < count && page >= 0 && page < a.pages;
-    #pragma unroll
-    for (int item = 0; item < HEAD / 32; ++item) {
-      const int index = item * 32 + (threadIdx.x & 31);
-      Real element = 0;
-      if (exists && index < size) element = read_stored(cache.at(page, task.head, token, index));
-      tile[row][index] = element;
-    }
-  }
-  __syncthreads();
-}
+// Columns from `real` on lie past their sequence's length. A token plus `shift` is its own key,
+// and the block has the keys from `low` up to `high`.
+struct Reach {
+  int real, shift, low, high;
+};
 
-// The columns from `first` up to `stop`, which belong to one sequence.
-__device__ __forceinline__ void attend(const Arguments &a, const Task &task, int first, int stop) {
-  __shared__ Real tile[32][HEAD + 1], queries[WARPS * HEIGHT][HEAD];
-  const int lane = threadIdx.x & 31, warp = threadIdx.x >> 5;
-  const Real scale = from_bits<Real>(a.scale);
+__device__ __forceinline__ Reach reach_of(const Arguments &a, const Task &task, int first, int stop) {
   const int real = min(stop, (task.queries.start + task.queries.length) * a.group);
   const int shift = a.from_end * (task.keys.length - task.queries.length) - task.queries.start;
   int low = max(first / a.group + shift - a.before, 0), high = low;
@@ -96,99 +73,24 @@ __device__ __forceinline__ void attend(const Arguments &a, const Task &task, int
   // By the length and not the capacity, so that the parts stay even.
   const int share = ((max(high - low, 0) + a.parts - 1) / a.parts + 31) & -32;
   low += share * task.part;
-  high = min(high, low + share);
-
-  int tokens[HEIGHT], heads[HEIGHT];
-  Real peaks[HEIGHT], totals[HEIGHT], sums[HEIGHT][HEAD / 32];
-  __syncthreads();
-  #pragma unroll
-  for (int own = 0; own < HEIGHT; ++own) {
-    const int column = first + own * WARPS + warp;
-    tokens[own] = column / a.group;
-    heads[own] = task.head * a.group + column % a.group;
-    peaks[own] = LOWEST;
-    totals[own] = 0;
-    #pragma unroll
-    for (int item = 0; item < HEAD / 32; ++item) {
-      const int index = item * 32 + lane;
-      Real element = 0;
-      if (column < real && index < a.size) {
-        element = read_stored(a.query.at(task.batch, heads[own], tokens[own], index)) * scale;
-      }
-      queries[own * WARPS + warp][index] = element;
-      sums[own][item] = 0;
-    }
-  }
-
-  #pragma unroll 1
-  for (int block = low; block < high; block += 32) {
-    const int count = min(high - block, 32), key = block + lane;
-    Real weights[HEIGHT] = {};
-    stage(tile, a, task, a.key, a.size, block, count);
-    #pragma unroll 4
-    for (int index = 0; index < a.size; ++index) {
-      #pragma unroll
-      for (int own = 0; own < HEIGHT; ++own) {
-        weights[own] = fma(queries[own * WARPS + warp][index], tile[lane][index], weights[own]);
-      }
-    }
-    #pragma unroll
-    for (int own = 0; own < HEIGHT; ++own) {
-      const int ahead = key - (tokens[own] + shift), query = tokens[own] - task.queries.start;
-      bool sees = first + own * WARPS + warp < real && lane < count;
-      sees = sees && ahead >= -a.before && ahead <= a.after;
-      if (HAS_MASK && sees) sees = !*a.mask.at(task.sequence, heads[own], query, key);
-      Real score = sees ? weights[own] : LOWEST;
-      if (HAS_BIAS && sees) {
-        const Real bias = read_bias(a.bias.at(task.sequence, heads[own], query, key));
-        score += a.scales_bias ? bias * scale : bias;
-      }
-      // It passes over a NaN, which reaches the total all the same.
-      Real peak = fmax(peaks[own], score);
-      #pragma unroll
-      for (int distance = 1; distance < 32; distance *= 2) peak = fmax(peak, from_lane(peak, distance));
-      const Real base = peak == LOWEST ? 0 : peak, factor = exp(peaks[own] - base);
-      weights[own] = exp(score - base);
-      totals[own] = fma(totals[own], factor, weights[own]);
-      peaks[own] = peak;
-      #pragma unroll
-      for (int item = 0; item < HEAD / 32; ++item) sums[own][item] *= factor;
-    }
-    stage(tile, a, task, a.value, a.value_size, block, count);
-    // A block's terms are summed apart, which bounds the error of a long sum.
-    Real terms[HEIGHT][HEAD / 32] = {};
-    #pragma unroll 2
-    for (int row = 0; row < count; ++row) {
-      #pragma unroll
-      for (int own = 0; own < HEIGHT; ++own) {
-        const Real weight = __shfl_sync(0xffffffffu, weights[own], row);
-        #pragma unroll
-        for (int item = 0; item < HEAD / 32; ++item) {
-          terms[own][item] = fma(weight, tile[row][item * 32 + lane], terms[own][item]);
-        }
-      }
-    }
-    #pragma unroll
-    for (int own = 0; own < HEIGHT; ++own) {
-      #pragma unroll
-      for (int item = 0; item < HEAD / 32; ++item) sums[own][item] += terms[own][item];
-    }
-  }
-
-  #pragma unroll
-  for (int own = 0; own < HEIGHT; ++own) {
-    Real total = totals[own];
-    #pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) total += from_lane(total, distance);
-    if (first + own * WARPS + warp >= stop) continue;
-    Real *row = (Real *)a.result.at(task.batch, heads[own], tokens[own], task.part);
-    #pragma unroll
-    for (int item = 0; item < HEAD / 32; ++item) {
-      if (item * 32 + lane < a.value_size) row[item * 32 + lane] = sums[own][item];
-    }
-    if (lane < 2) row[a.value_size + lane] = lane ? peaks[own] : total;
-  }
+  return {real, shift, low, min(high, low + share)};
 }
+
+// A scaled product with its bias, or LOWEST if the query does not see the key.
+__device__ __forceinline__ Real score_of(const Arguments &a, const Task &task, Real product,
+                                         bool exists, int head, int token, int shift, int key) {
+  const int ahead = key - (token + shift), query = token - task.queries.start;
+  bool sees = exists && ahead >= -a.before && ahead <= a.after;
+  if (HAS_MASK && sees) sees = !*a.mask.at(task.sequence, head, query, key);
+  if (HAS_BIAS && sees) {
+    const Real bias = read_bias(a.bias.at(task.sequence, head, query, key));
+    product += a.scales_bias ? bias * from_bits<Real>(a.scale) : bias;
+  }
+  return sees ? product : LOWEST;
+}
+
+// The columns from `first` up to `stop`, which belong to one sequence.
+__device__ __forceinline__ void attend(const Arguments &a, const Task &task, int first, int stop);
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
 aclnn_attention(const __grid_constant__ Arguments a) {

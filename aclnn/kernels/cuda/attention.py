@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Collection
 from importlib import resources
 from typing import NamedTuple
 
@@ -13,9 +14,11 @@ from aclnn.dtypes import DType
 from aclnn.kernels.attention import tensors_of
 from aclnn.kernels.cuda.arguments import WORD, Arguments
 from aclnn.kernels.cuda.instructions import constant, memory_type
+from aclnn.kernels.cuda.lanes import VECTOR_BYTES
 from aclnn.kernels.cuda.library import definitions_for
 from aclnn.kernels.ir.attention import Attention
-from aclnn.kernels.ir.loops import Nest
+from aclnn.kernels.ir.loops import Access, Nest
+from aclnn.layout import Shape
 
 WARPS, WARP = 4, 32
 # Beyond this, a tile of keys and the queries do not fit 48 KiB of shared memory.
@@ -24,7 +27,9 @@ MAX_HEAD_BYTES = 1024
 MAX_SCORE_BYTES = 64 << 20
 # The kernel counts in 32 bits, and adds a few such counts.
 MAX_COUNT = 1 << 28
-MAX_PARTS, MIN_PART_KEYS = 64, 128
+MAX_PARTS, MIN_PART_KEYS = 64, 64
+# The most columns whose queries and sums fit in the registers of a thread that streams a cache.
+MAX_STREAMED_COLUMNS = 4
 # In the order of the kernel's `Arguments`.
 _ROLES = (
     *("query", "key", "value", "bias", "mask"),
@@ -42,6 +47,7 @@ class AttentionSignature:
     has_mask: bool
     head: int  # room for the wider head, in elements
     height: int  # the columns of one warp
+    streams: bool  # whether the cache goes straight to registers, and not through tiles
 
     entry = "aclnn_attention"
     threads = WARPS * WARP
@@ -51,6 +57,7 @@ class AttentionSignature:
         real = self.dtype.compute
         lines = [
             f"using Real = {memory_type(real)};",
+            f"using Stored = {memory_type(self.dtype)};",
             f"constexpr int WARPS = {WARPS}, HEAD = {self.head}, HEIGHT = {self.height};",
             f"constexpr bool HAS_BIAS = {int(bool(self.bias))}, HAS_MASK = {int(self.has_mask)};",
             f"#define LOWEST ({constant(real, real.to_bits(-math.inf))})",
@@ -60,8 +67,11 @@ class AttentionSignature:
             element = f"from_{dtype}({element})" if dtype.is_half else element
             head = f"__device__ __forceinline__ Real read_{name}(const char *address)"
             lines.append(f"{head} {{ return {element}; }}")
-        kernel = resources.files(__package__).joinpath("attention.cuh").read_text("utf-8")
-        text = "\n".join([*lines, "", kernel])
+        wide = f"from_{self.dtype}(x)" if self.dtype.is_half else "x"
+        lines.append(f"__device__ __forceinline__ Real widened(Stored x) {{ return {wide}; }}")
+        names = "attention.cuh", f"attention_{'decoding' if self.streams else 'tiles'}.cuh"
+        files = (resources.files(__package__).joinpath(name).read_text("utf-8") for name in names)
+        text = "\n".join([*lines, "", *files])
         return definitions_for(text) + text
 
 
@@ -92,14 +102,31 @@ def parts_of(attention: Attention, wanted_blocks: int) -> int | str:
     return 1 << max(1, parts).bit_length() - 1
 
 
-def attention_launch(nest: Nest) -> AttentionLaunch:
+def _has_whole_packs(cache: Access, shape: Shape, misaligned: Collection[int]) -> bool:
+    starts = (stride for stride, extent in zip(cache.strides[:3], shape) if extent > 1)
+    is_aligned = (
+        math.gcd(cache.offset, shape[3], *starts) * cache.dtype.itemsize % VECTOR_BYTES == 0
+    )
+    return is_aligned and cache.strides[3] == 1 and cache.buffer not in misaligned
+
+
+def attention_launch(nest: Nest, misaligned: Collection[int]) -> AttentionLaunch:
     attention, tensors = nest.attention, tensors_of(nest)
     assert attention is not None
     shapes, mode, group, head = attention.shapes, attention.mode, attention.group, _head(attention)
     # A thread's sums and terms each take at most 16 registers.
     height = min(8, 16 * 4 * WARP // (head * attention.dtype.itemsize))
     columns = WARPS * height
-    if attention.decodes:
+    streams = (
+        attention.decodes
+        and head * tensors["key"].dtype.itemsize <= WARP * VECTOR_BYTES
+        and _has_whole_packs(tensors["key"], shapes.key, misaligned)
+        and _has_whole_packs(tensors["value"], shapes.value, misaligned)
+    )
+    if streams:
+        columns = min(group, MAX_STREAMED_COLUMNS)
+        height = 1 << (columns - 1).bit_length()
+    elif attention.decodes:
         height = min(height, 1 if group <= WARPS else 2)
         columns = min(group, WARPS * height)
     blocks = -(-shapes.query[2] * group // columns)
@@ -125,7 +152,7 @@ def attention_launch(nest: Nest) -> AttentionLaunch:
     data += struct.pack(f"<Q{len(sizes)}i", scale.bits, *sizes)
     bias = tensors["bias"].dtype if "bias" in tensors else None
     return AttentionLaunch(
-        AttentionSignature(tensors["query"].dtype, bias, "mask" in tensors, head, height),
+        AttentionSignature(tensors["query"].dtype, bias, "mask" in tensors, head, height, streams),
         shapes.query[0] * attention.key_heads * blocks * attention.parts,
         Arguments(data + bytes(-len(data) % WORD), tuple(pointers), scalars),
     )

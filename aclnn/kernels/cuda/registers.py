@@ -6,7 +6,14 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from aclnn.dtypes import BOOL, DType
-from aclnn.kernels.cuda.schedule import LONG_ROW_THREADS, MAX_THREADS, THREADS, Schedule, Stride, Style
+from aclnn.kernels.cuda.schedule import (
+    LONG_ROW_THREADS,
+    MAX_THREADS,
+    THREADS,
+    Schedule,
+    Stride,
+    Style,
+)
 from aclnn.kernels.ir.loops import inputs_of, needed
 from aclnn.kernels.ir.reductions import terms_of
 from aclnn.kernels.ir.row_passes import reduction_passes
@@ -91,7 +98,10 @@ def fits_registers(schedule: Schedule) -> bool:
     fixed += (2 + index_words) * max(0, _addresses(schedule) - 10)
     # Down columns each lane has a partial sum, a total, its error and a result.
     partials = [
-        sum(_words(instructions[term].dtype, schedule.partials) for term in terms_of(instructions, group))
+        sum(
+            _words(instructions[term].dtype, schedule.partials)
+            for term in terms_of(instructions, group)
+        )
         for group in passes
     ]
     fixed += 4 * sum(partials) if columns else max(partials, default=0) + 2 * sum(map(len, passes))

@@ -165,7 +165,7 @@ class CudaTarget:
         if nests[0].kind is NestKind.LIBRARY:
             return cublas_call(nests[0])
         if nests[0].attention:
-            return CudaKernel(*attention_launch(nests[0]), checks=())
+            return CudaKernel(*attention_launch(nests[0], misaligned), checks=())
         members: dict[Schedule, list[Section]] = {}
         for nest in nests:
             section = schedule_nest(nest, misaligned, self.card, alone=len(nests) == 1)

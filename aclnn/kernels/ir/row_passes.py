@@ -50,7 +50,11 @@ def varying(body: Body, moving: Collection[int], *, reductions: bool = False) ->
 
 
 def worth_keeping(
-    body: Body, in_row: Collection[int], final: Sequence[int], slow_loads: Collection[int], above: int = KEEP_ABOVE_COST
+    body: Body,
+    in_row: Collection[int],
+    final: Sequence[int],
+    slow_loads: Collection[int],
+    above: int = KEEP_ABOVE_COST,
 ) -> list[int]:
     """The values of a row that one pass should save for a later one, rather than recompute.
 
