@@ -141,7 +141,7 @@ class Schedule(NamedTuple):
 
     @property
     def early_sums(self) -> list[Store]:
-        """The partial sums that a resident row's first pass takes, so that their terms die early."""
+        """The partial sums that a resident row adds in its first pass, which frees registers."""
         waits = passes_before(self.body)
         summed = (store for store in self.body.stores if store.is_partial_sum)
         return [each for each in summed if self.resident and any(waits) and not waits[each.value]]
