@@ -155,6 +155,8 @@ def _formula(
         "VIADD": operator.add,
         "IMAD": lambda a, b, c: a * b + c,
         "IABS": lambda a: abs(_signed(a)),
+        "BREV": lambda a: int(f"{a:032b}"[::-1], 2),
+        "FLO": lambda a: 32 - a.bit_length() if "SH" in modifiers and a else a.bit_length() - 1,
         "LEA": lambda a, b, count: (a << count) + b,
         "LEA.HI": lambda low, b, high, count: ((high << 32 | low) << count >> 32) + b,
         "LEA.HI.SX32": lambda a, b, count: (_signed(a) << count >> 32) + b,

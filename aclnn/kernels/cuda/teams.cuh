@@ -112,14 +112,26 @@ __device__ __forceinline__ void combine_strided(T (&values)[LANES], int stride) 
   #pragma unroll
   for (int lane = 0; lane < LANES; ++lane) shared[lane][threadIdx.x] = values[lane];
   __syncthreads();
-  #pragma unroll
-  for (int lane = 0; lane < LANES; ++lane) values[lane] = shared[lane][first];
-  #pragma unroll 1
-  for (int other = first + stride; other < THREADS; other += stride) {
+  if (2 * stride == THREADS) {
     #pragma unroll
     for (int lane = 0; lane < LANES; ++lane) {
-      values[lane] = Operation::combine(values[lane], shared[lane][other]);
+      values[lane] = Operation::combine(shared[lane][first], shared[lane][first + stride]);
     }
+  } else {
+    // Each total is made once, and not by every thread that needs it.
+    #pragma unroll 1
+    for (int at = threadIdx.x; at < LANES * stride; at += THREADS) {
+      T *own = shared[at >> (__ffs(stride) - 1)];
+      T total = own[first];
+      #pragma unroll 1
+      for (int other = first + stride; other < THREADS; other += stride) {
+        total = Operation::combine(total, own[other]);
+      }
+      own[first] = total;
+    }
+    __syncthreads();
+    #pragma unroll
+    for (int lane = 0; lane < LANES; ++lane) values[lane] = shared[lane][first];
   }
   __syncthreads();
 }
