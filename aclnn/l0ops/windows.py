@@ -123,6 +123,14 @@ def padded_map(padded: Value, *, channels_last: bool) -> Value:
     return Value(Node(PADDED_MAP, (x,), {"channels_last": channels_last}), x.shape, x.dtype)
 
 
+# A matrix that is stored row-major, so that a library can read overlapping runs of its rows.
+STRIPS = Alias("Strips")
+
+
+def stored_strips(matrix: Value) -> Value:
+    return Value(Node(STRIPS, (matrix,), {}), matrix.shape, matrix.dtype)
+
+
 def leading_coordinates(count: int) -> list[Coordinate]:
     return [Coordinate(0, ((axis, 1),)) for axis in range(count)]
 

@@ -27,7 +27,7 @@ from aclnn.l0ops.indexing import GATHER
 from aclnn.l0ops.movement import BROADCAST, PRECOMPUTED, SLICE, VIEW_COPY
 from aclnn.l0ops.products import DOT, PRODUCT
 from aclnn.l0ops.reduction import ROW_GROUP_SUM
-from aclnn.l0ops.windows import PAD, PADDED_MAP, UNWINDOW, WINDOWS
+from aclnn.l0ops.windows import PAD, PADDED_MAP, STRIPS, UNWINDOW, WINDOWS
 from aclnn.opcodes import Opcode
 from aclnn.planner.graph import Graph
 from aclnn.planner.provenance import Provenance
@@ -78,6 +78,8 @@ def _store_factors(order: Sequence[Value], stored: dict[Value, str]) -> None:
             follows_a_kernel.add(value)
         if op is PADDED_MAP:
             stored[value] = "windows read it with no test for its padding"
+        if op is STRIPS:
+            stored[value] = "the library reads each of its rows for several lines of the result"
         if has_overlapping_windows(value):
             (source,) = value.operands
             while source.node.op is PAD or isinstance(source.node.op, Alias):

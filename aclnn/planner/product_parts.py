@@ -48,14 +48,14 @@ def in_bounded_parts(product: Value, dtype: DType, multiply: Multiply) -> Value:
     images, places = windows.shape[0], windows.shape[1 + windows.rank // 2 :]
     lines = next((extent for extent in places if extent > 1), 1)
     most = max(1, images * lines * max(MAX_PART_BYTES, stored // MAX_PARTS) // stored)
-    batches, bands = _spans(images, max(1, most // lines)), _spans(lines, most)
+    batches, bands = spans_of(images, max(1, most // lines)), spans_of(lines, most)
     if over_map:
         line = y.shape[-1] // lines
         parts = (
             [narrow(narrow(y, 0, *batch), 3, at * line, count * line) for at, count in bands]
             for batch in batches
         )
-        return _joined([_joined([multiply(x, each, dtype) for each in row], 3) for row in parts], 0)
+        return joined([joined([multiply(x, each, dtype) for each in row], 3) for row in parts], 0)
     line, rest = divmod(x.shape[-1], images * lines)
     if rest:
         return multiply(x, y, dtype)  # no gradient of a weight, but a user's own use of `im2col`
@@ -91,7 +91,7 @@ def with_depth_split(product: Value, parts: int) -> Value:
     return reshape(reduce(SUM, partials, (axis,), divisible=False), product.shape)
 
 
-def _spans(extent: int, most: int) -> list[tuple[int, int]]:
+def spans_of(extent: int, most: int) -> list[tuple[int, int]]:
     """The start and the length of each of a few nearly equal parts."""
     count = -(-extent // most)
     length = -(-extent // count)
@@ -102,5 +102,5 @@ def _narrowed(x: Value, y: Value, start: int, length: int) -> tuple[Value, Value
     return narrow(x, x.rank - 1, start, length), narrow(y, y.rank - 2, start, length)
 
 
-def _joined(pieces: list[Value], dim: int) -> Value:
+def joined(pieces: list[Value], dim: int) -> Value:
     return concat(pieces, dim) if pieces[1:] else pieces[0]

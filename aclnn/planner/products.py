@@ -20,6 +20,7 @@ from aclnn.l0ops.windows import PAD, padded_map
 from aclnn.opcodes import Opcode
 from aclnn.planner.graph import Graph, rewrite
 from aclnn.planner.product_parts import in_bounded_parts, windows_under, with_depth_split
+from aclnn.planner.strips import in_strips, map_windows
 
 # In multiplications. Below this, tiles or a library cost more than they save.
 MIN_LARGE_WORK = 1 << 13
@@ -60,7 +61,8 @@ def assign_products(graph: Graph, target: Target) -> Graph:
             return padded_map(value, channels_last=pads[old])
         if old in by_library:
             dtype = old.operands[0].dtype if old in rounded else old.dtype
-            return in_bounded_parts(value, dtype, call_library)
+            strips = in_strips(value, dtype, call_library) if _has_dense_lines(graph, old) else None
+            return strips or in_bounded_parts(value, dtype, call_library)
         if old in rounded:
             (source,) = value.operands
             if old.node.op is RESHAPE:
@@ -93,6 +95,12 @@ def _only_rounded(graph: Graph, dots: Collection[Value]) -> set[Value]:
                     found.update(chain)
                 break
     return found
+
+
+def _has_dense_lines(graph: Graph, dot: Value) -> bool:
+    """Whether it is a convolution of a map whose width is innermost, as strips have it."""
+    cells = map_windows(dot)
+    return cells is not None and graph.stride_orders.strides(cells.operands[0])[-1] == 1
 
 
 def _sizes(dot: Value) -> ProductSizes:

@@ -22,7 +22,7 @@ from aclnn.l0ops.graph import (
 from aclnn.l0ops.indexing import GATHER
 from aclnn.l0ops.products import DOT
 from aclnn.l0ops.updates import PRIVATE, Update
-from aclnn.l0ops.windows import PAD, PADDED_MAP, WINDOWS
+from aclnn.l0ops.windows import PAD, PADDED_MAP, STRIPS, WINDOWS
 from aclnn.layout import Shape, dense_strides, reshape_groups
 from aclnn.opcodes import Group
 
@@ -100,6 +100,8 @@ def stride_order_of(
         images, channels, *extents = value.shape
         image, *spatial, _ = dense_strides((images, *extents, channels))
         return StrideOrder(value.shape, (image, 1, *spatial))
+    if op is STRIPS:
+        return StrideOrder(value.shape, dense_strides(value.shape))
     first = orders[operands[0]]
     if isinstance(op, Update):
         is_row_major = operands[0].node.op is PRIVATE
@@ -150,7 +152,11 @@ def _copied_as_columns(values: Sequence[Value]) -> set[Value]:
         elif has_overlapping_windows(value):
             (padded,) = value.operands
             maps.add(padded.operands[0] if padded.node.op is PAD else padded)
-    return {each for each in maps if each.node.op is not INPUT}
+    return {each for each in maps if each.node.op is not INPUT and not _shows_strips(each)}
+
+
+def _shows_strips(value: Value) -> bool:
+    return isinstance(value.node.op, View) and value.operands[0].node.op is STRIPS
 
 
 def is_sum(value: Value) -> bool:

@@ -22,13 +22,18 @@ def _reach(nest: Nest, access: Access) -> int:
     return sum((extent - 1) * abs(stride) for extent, stride in zip(nest.extents, access.strides))
 
 
-def bulky(nest: Nest) -> dict[Access, int]:
-    """The bytes of the accesses that make up most of the traffic. The caches serve the others."""
+def bulky(nest: Nest, ratio: int = 4) -> dict[Access, int]:
+    """The bytes of the accesses that make up most of the traffic.
+
+    The caches serve the others, which have at most one element for `ratio` of the largest.
+    """
     elements = {each: nest.footprint(each) // each.dtype.itemsize for each in nest.accesses}
     elements.update(dict.fromkeys(displaced(nest), math.prod(nest.extents)))
     most = max(elements.values())
     return {
-        each: count * each.dtype.itemsize for each, count in elements.items() if 4 * count > most
+        each: count * each.dtype.itemsize
+        for each, count in elements.items()
+        if ratio * count > most
     }
 
 
@@ -128,9 +133,11 @@ def packed(nest: Nest, style: Style, misaligned: Collection[int]) -> Schedule:
         for access, (leader, _) in zip(nest.accesses, leaders)
         if leader is not None and access.buffer != POSITION
     ]
+    # A copy of overlapping windows can store whole packs, though it must load single elements.
+    heavy = bulky(nest, 2) if nest.slides and style is Style.MAP and not taps else bulky(nest)
     streams = [
         access
-        for access in (*bulky(nest), *taps)
+        for access in (*heavy, *taps)
         if access.strides[axis] and not (style is Style.TILES and access.strides[axis] != 1)
     ]
     sizes = [access.dtype.itemsize for access in streams] or [VECTOR_BYTES]

@@ -236,7 +236,7 @@ class Nest:
             if stride:
                 elements *= extent
                 reach += (extent - 1) * abs(stride)
-        if reach < elements and self.is_irregular:
+        if reach < elements and (self.is_irregular or self.kind is NestKind.LIBRARY):
             elements = reach
         return elements * access.dtype.itemsize
 

@@ -6,7 +6,7 @@ import torch
 
 import aclnn
 from aclnn.kernels.cuda.cublas import CublasCall
-from aclnn.planner import product_parts
+from aclnn.planner import product_parts, strips
 from aclnn.runtime.cuda import cublas
 from aclnn.selftest.references import wide
 from tests.support.calling import array, assert_near, noise, place, read
@@ -83,6 +83,32 @@ def test_parts_are_whole_images_or_else_bands(
     plans = checked_with_gradients(with_cublas, [(3, 10, 8, 9), (12, 10, 3, 3)], dtype, layout)
     forget_plans()
     assert list(map(library_calls, plans)) == [parts, 2 * parts]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "how", "dtype", "limit"),
+    [
+        ((3, 3), {}, "bfloat16", 1 << 20),
+        ((5, 2), {"stride": 2, "padding": 2}, "float32", 15_000),
+        ((3, 1), {"padding": 0}, "float32", 1 << 20),
+    ],
+)
+def test_a_large_map_is_stored_in_strips(kernel, how, dtype, limit, with_cublas, monkeypatch):
+    monkeypatch.setattr(strips, "MIN_WINDOW_BYTES", 0)
+    monkeypatch.setattr(strips, "MIN_COLUMNS", 0)
+    monkeypatch.setattr(product_parts, "MAX_PART_BYTES", limit)
+    shapes = [(3, 10, 10, 11), (12, 10, *kernel)]
+    forward, _ = checked_with_gradients(with_cublas, shapes, dtype, **how)
+    forget_plans()
+    calls = [each.kernel for each in forward.launches if isinstance(each.kernel, CublasCall)]
+    assert calls and all(call.matrices[0].batch_stride < call.m * call.k for call in calls)
+
+
+def test_a_3_by_3_convolution_moves_five_times_its_tensors(with_cublas):
+    x, weight = spec((64, 64, 56, 56), "bfloat16"), spec((64, 64, 3, 3), "bfloat16")
+    plan = aclnn.convolution.get_workspace_size(x, weight, None, 1, 1, out=x)[1].plan
+    assert len(plan.launches) == 3
+    assert sum(each.bytes_moved for each in plan.launches) < 265e6
 
 
 def test_blocks_share_the_images_of_a_weight_gradient(without_cublas):
