@@ -8,6 +8,7 @@ allocator makes the results and workspaces, which costs the same Python object a
 
 import ctypes
 import functools
+import itertools
 import json
 import os
 import subprocess
@@ -19,7 +20,7 @@ from types import SimpleNamespace
 
 ROOT = Path(__file__).resolve().parents[1]
 RUN_TARGET, ONE_CALL_TARGET = 2.0, 6.0
-BATCHES, CALLS = 100, 100
+BATCHES, CALLS = 100, 50
 _STREAM = 1 << 20
 _MANY = 300
 
@@ -28,7 +29,6 @@ def measure() -> list[dict[str, str | float]]:
     """A row for each case. `host_us` is the time of one call, in the quickest of many batches.
 
     `launches` counts the plan's, and `driver_launches` the kernels or graphs that a call launches.
-    `target_us` is there only where the project has a target.
     """
     from benchmarks.idle_cuda import build_driver
 
@@ -57,21 +57,32 @@ def _pose_as_a_gpu():
 
 
 def _operations(tensor):
-    """For each name, an operator, its inputs, and a result."""
+    """For each name: an operator, its inputs, a result, and the further arguments of phase 1."""
+    import aclnn
+
+    row, long_row = functools.partial(tensor, 1, 4096), functools.partial(tensor, 1, 1 << 18)
+    factors = tensor(64, 4096), tensor(4096, 64)
+    return {
+        "add": (aclnn.add, (row(), row()), row(), (1,)),
+        "softmax with a workspace": (aclnn.softmax, (long_row(), -1), long_row(), ()),
+        "matmul by cuBLAS": (aclnn.matmul, factors, tensor(64, 64), ()),
+    }
+
+
+def _long_plans(tensor):
+    """For each name: a composed function, and its inputs."""
     import aclnn
 
     @aclnn.compose
-    def many(x):
-        for _ in range(_MANY // 2):
-            x = aclnn.softmax(aclnn.softmax(x, 0), 1)
+    def chain(x, weights):
+        for index in range(_MANY):
+            x = aclnn.softmax(x * weights[index % len(weights)], index % 2)
         return x
 
-    row, rows = tensor(1, 4096), tensor(64, 4096)
+    weights = [tensor(64, 64) for _ in range(_MANY)]
     return {
-        "add": (aclnn.add, (row, tensor(1, 4096)), tensor(1, 4096)),
-        "softmax with a workspace": (aclnn.softmax, (tensor(1, 1 << 18), -1), tensor(1, 1 << 18)),
-        "matmul by cuBLAS": (aclnn.matmul, (rows, tensor(4096, 64)), tensor(64, 64)),
-        "many launches": (many, (tensor(64, 64),), tensor(64, 64)),
+        f"{_MANY} softmaxes, one weight": (chain, (tensor(64, 64), weights[:1])),
+        f"{_MANY} softmaxes, a weight each": (chain, (tensor(64, 64), weights)),
     }
 
 
@@ -79,61 +90,69 @@ def _cases(kind, tensor):
     """The fields of each row, and its call."""
     import aclnn
 
-    for name, (operator, inputs, out) in _operations(tensor).items():
-        is_composed = name == "many launches"
-        if is_composed:
-            size, executor = operator.get_workspace_size(*inputs, out=out)
-        elif operator is aclnn.add:
-            size, executor = operator.get_workspace_size(*inputs, 1, out)
-        else:
-            size, executor = operator.get_workspace_size(*inputs, out)
-        workspace = tensor(size // 2 + 1) if size else None
+    def planned(name, operator, size, executor):
         fields = {"operation": name, "tensors": kind, "launches": len(executor.plan.launches)}
-        fields["workspace_bytes"] = size
+        make = functools.partial(tensor, size // 2 + 1) if kind == "torch" else None
+        workspace = (make() if make else aclnn.empty_workspace(executor)) if size else None
         run = functools.partial(operator.run, workspace, executor)
-        target = {} if is_composed else {"target_us": RUN_TARGET}
-        yield {**fields, "form": "run", **target}, run
-        stream = SimpleNamespace(cuda_stream=_STREAM)
-        yield {**fields, "form": "run, naming a stream", **target}, functools.partial(run, stream)
-        # A composed function's one-call runs its Python again, as on the CPU.
-        if not is_composed:
-            options = {} if kind == "torch" else {"out": out}
-            call = functools.partial(operator, *inputs, **options)
-            yield {**fields, "form": "one-call", "target_us": ONE_CALL_TARGET}, call
+        return {**fields, "workspace_bytes": size, "form": "run", "target_us": RUN_TARGET}, run
+
+    for name, (operator, inputs, out, more) in _operations(tensor).items():
+        fields, run = planned(name, operator, *operator.get_workspace_size(*inputs, *more, out))
+        yield fields, run
+        if kind == "torch":
+            stream = SimpleNamespace(cuda_stream=_STREAM)
+            yield {**fields, "form": "run, naming a stream"}, functools.partial(run, stream)
+        call = functools.partial(operator, *inputs, **{} if kind == "torch" else {"out": out})
+        yield {**fields, "form": "one-call", "target_us": ONE_CALL_TARGET}, call
+    # Their one-call form runs the function's Python each time, as on the CPU.
+    for name, (operator, inputs) in _long_plans(tensor).items():
+        yield planned(name, operator, *operator.get_workspace_size(*inputs, out=tensor(64, 64)))
 
 
 def _rows():
     import torch
 
-    from aclnn.dtypes import BFLOAT16
+    from aclnn.dtypes import FLOAT16
     from aclnn.layout import dense_strides
     from aclnn.runtime.cuda.memory import DeviceBuffer
     from benchmarks.idle_cuda import region_on_cuda, tensor_at
     from benchmarks.timing import keep_freed_memory
 
-    region = region_on_cuda(lambda x, y: (x * y).tanh(), torch.ones(8), torch.ones(8))
-    _pose_as_a_gpu()
-    keep_freed_memory()  # as torch's CUDA allocator does
-    library = ctypes.CDLL("libcuda.so.1")
-    counters = [ctypes.c_uint64.in_dll(library, name) for name in ("launches", "graph_launches")]
-
     def own(*shape):
-        return DeviceBuffer(1 << 29, "cuda:0").view(shape, None, BFLOAT16)
+        return DeviceBuffer(1 << 29, "cuda:0").view(shape, None, FLOAT16)
 
     def torchs(*shape):
-        return tensor_at(own(*shape).address, shape, dense_strides(shape), torch.bfloat16)
+        return tensor_at(own(*shape).address, shape, dense_strides(shape), torch.float16)
 
-    pair = [tensor_at(own(8).address, (8,), (1,), torch.float32) for _ in range(2)]
+    def foreign(*shape):
+        interface = {**own(*shape).__cuda_array_interface__, "stream": 1}
+        return SimpleNamespace(__cuda_array_interface__=interface)
+
+    samples = [torch.ones(8, dtype=torch.float16) for _ in range(2)]
+    region = region_on_cuda(lambda x, y: (x * y).tanh(), *samples)
+    _pose_as_a_gpu()
+    torch.empty_strided = lambda shape, strides, **options: torchs(*shape)  # to plan the region
+    keep_freed_memory()  # as torch's CUDA allocator does
     fields = {"operation": "tanh of a product", "tensors": "torch", "launches": 1}
     fields |= {"workspace_bytes": 0, "form": "compiled region", "target_us": ONE_CALL_TARGET}
-    compiled = fields, functools.partial(region, *pair)
-    for fields, call in (*_cases("torch", torchs), compiled, *_cases("aclnn's buffers", own)):
+    cases = [*_cases("torch", torchs), (fields, functools.partial(region, torchs(8), torchs(8)))]
+    cases += _cases("aclnn's buffers", own)
+    cases += itertools.islice(_cases("__cuda_array_interface__", foreign), 4)
+
+    library = ctypes.CDLL("libcuda.so.1")
+    counters = [ctypes.c_uint64.in_dll(library, name) for name in ("launches", "graph_launches")]
+    for fields, call in cases:
         timeit.timeit(call, number=5)
         before = sum(each.value for each in counters)
         call()
-        arrived = sum(each.value for each in counters) - before
-        seconds = min(timeit.repeat(call, repeat=BATCHES, number=CALLS)) / CALLS
-        yield {**fields, "driver_launches": arrived, "host_us": round(1e6 * seconds, 2)}
+        fields["driver_launches"] = sum(each.value for each in counters) - before
+    # In rounds, so that a slow spell of the machine does not fall on one row alone.
+    rounds = [
+        [timeit.timeit(call, setup=call, number=CALLS) for _, call in cases] for _ in range(BATCHES)
+    ]
+    for (fields, _), seconds in zip(cases, zip(*rounds)):
+        yield {**fields, "host_us": round(1e6 * min(seconds) / CALLS, 2)}
 
 
 if __name__ == "__main__":
@@ -141,7 +160,7 @@ if __name__ == "__main__":
         print(json.dumps(list(_rows())))
     else:
         for row in measure():
-            missed = "  MISSED" * (row["host_us"] > row.get("target_us", row["host_us"]))
+            missed = "  MISSED" * (row["host_us"] > row["target_us"])
             name = f"{row['operation']}, {row['form']}, on {row['tensors']}"
             counts = f"{row['launches']:3} launches as {row['driver_launches']}"
-            print(f"{name:68} {counts} {row['host_us']:6.2f} µs{missed}")
+            print(f"{name:72} {counts} {row['host_us']:6.2f} µs{missed}")

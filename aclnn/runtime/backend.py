@@ -67,8 +67,8 @@ class DeviceProgram(Program, Protocol):
     def words(self) -> bytes:
         """The launches' arguments, with the scalars and without the addresses."""
 
-    def for_warm_runs(self, tensors: Sequence[Tensor]) -> StreamLaunch | None:
-        """For an executor of these tensors. None if each run has to ask their producers."""
+    def for_warm_runs(self, tensors: Sequence[Tensor]) -> StreamLaunch:
+        """For an executor of these tensors."""
 
     def for_warm_calls(self, tensors: Sequence[Tensor]) -> StreamLaunch | None:
         """For one-calls on tensors like these. None if they have to be ordered or kept alive."""

@@ -43,6 +43,7 @@ def is_wanted(image: Image) -> bool:
 class _Built(NamedTuple):
     executable: Any
     nodes: list[Any]  # of the graph that it was made from, which must stay for them to name it
+    parameters: list[Any]  # of each node
     launched: Any  # an event after its latest launch
 
 
@@ -122,37 +123,35 @@ class Graph:
             (status,) = driver.api().cuEventQuery(built.launched)
         return not status
 
-    def _parameters(self, index: int, arguments: np.ndarray[Any, Any]) -> Any:
-        """The driver copies the arguments when it is given these."""
+    def _parameters(self, index: int) -> Any:
+        """They point into `_arguments`, which the driver copies whenever it is given them."""
         kernel, parameters = self._image.launches[index], driver.api().CUDA_KERNEL_NODE_PARAMS()
         assert isinstance(kernel, Kernel)
         parameters.func = kernel.function
         parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ = kernel.blocks, 1, 1
         parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ = kernel.threads, 1, 1
-        parameters.kernelParams = arguments.ctypes.data + index * WORD
+        parameters.kernelParams = self._arguments.ctypes.data + index * WORD
         return parameters
 
     def _build(self, words: bytes, bases: bytes) -> _Built:
         """A chain, since launches share the workspace in the order of the plan."""
         from aclnn.runtime.cuda.launcher import native_graph_launch  # which imports LLVM
 
-        arguments = self._image.relocated(words, bases)
+        self._arguments = self._image.relocated(words, bases)
+        parameters = list(map(self._parameters, range(len(self._image.launches))))
         nodes: list[Any] = []
         with driver.beside_captures():
             _free_unused()
             graph = self._owned("cuGraphDestroy", driver.call("cuGraphCreate", 0))
-            for index in range(len(self._image.launches)):
-                before, parameters = nodes[-1:], self._parameters(index, arguments)
-                nodes.append(
-                    driver.call("cuGraphAddKernelNode", graph, before, len(before), parameters)
-                )
-            executable = self._owned(
-                "cuGraphExecDestroy", driver.call("cuGraphInstantiate", graph, 0)
-            )
+            for each in parameters:
+                before = nodes[-1:]
+                nodes.append(driver.call("cuGraphAddKernelNode", graph, before, len(before), each))
+            executable = driver.call("cuGraphInstantiate", graph, 0)
+            self._owned("cuGraphExecDestroy", executable)
             launched = self._owned("cuEventDestroy", streams.new_event())
         self._relaunch = native_graph_launch(self._device, executable, launched)
-        self._arguments, self._words, self._bases = arguments, words, bases
-        return _Built(executable, nodes, launched)
+        self._words, self._bases = words, bases
+        return _Built(executable, nodes, parameters, launched)
 
     def _owned(self, destroy: str, handle: Any) -> Any:
         weakref.finalize(self, _unused.append, (self._device, destroy, handle))
@@ -164,11 +163,14 @@ class Graph:
         differs = np.logical_or.reduceat(arguments != self._arguments, starts)
         self._words = b""
         self._stale.update(np.flatnonzero(differs).tolist())
-        self._arguments = arguments
+        self._arguments[starts[0] :] = arguments[starts[0] :]
+        executable, nodes, parameters, _ = built
+        set_parameters = driver.api().cuGraphExecKernelNodeSetParams
         with driver.beside_captures():
             for index in self._stale:
-                node, parameters = built.nodes[index], self._parameters(index, arguments)
-                driver.call("cuGraphExecKernelNodeSetParams", built.executable, node, parameters)
+                (status,) = set_parameters(executable, nodes[index], parameters[index])
+                if status:
+                    raise driver.driver_error("cuGraphExecKernelNodeSetParams", status)
         self._stale.clear()
         self._bases, self._words = bases, words
 

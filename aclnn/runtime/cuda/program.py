@@ -38,8 +38,12 @@ class _Loaded:
         self.device, self.status = image.device, status_of(image.device)
         self.workspace_size = plan.workspace_size
         self.graph = graphs.Graph(image) if graphs.is_wanted(image) else None
-        # For the one-call form with all its checks. A call that never repeats needs no LLVM.
-        self.enqueue_cold = self._through_graph(image.enqueue)
+        self._has_been_called = False
+
+    def enqueue_for_call(self) -> Enqueue:
+        """A one-call that never repeats goes through cuda-python, and so does not load LLVM."""
+        repeats, self._has_been_called = self._has_been_called, True
+        return self.enqueue if repeats else self._through_graph(self.image.enqueue)
 
     def _through_graph(self, one_by_one: Enqueue) -> Enqueue:
         return functools.partial(self.graph.enqueue, one_by_one) if self.graph else one_by_one
@@ -156,11 +160,10 @@ class CudaProgram:
 
         return launch
 
-    def for_warm_runs(self, tensors: Sequence[Tensor]) -> StreamLaunch | None:
-        if streams.with_producers(tensors):
-            return None
-        loaded = self._loaded
-        return StreamLaunch(loaded.stream_chooser(has_torch=_has_torch(tensors)), loaded.enqueue)
+    def for_warm_runs(self, tensors: Sequence[Tensor]) -> StreamLaunch:
+        choose = self._loaded.stream_chooser(has_torch=_has_torch(tensors))
+        producers = streams.with_producers(tensors)
+        return StreamLaunch(streams.unless_ordering(choose, producers), self._loaded.enqueue)
 
     def for_torch_calls(self) -> StreamLaunch:
         loaded = self._loaded
@@ -182,7 +185,7 @@ class CudaProgram:
         handle, size = loaded.stream_chooser(has_torch=has_torch)(stream), loaded.workspace_size
         if not loaded.image.launches:
             return
-        enqueue = loaded.enqueue_cold
+        enqueue = loaded.enqueue_for_call()
         workspace = loaded.torch_workspace() if size and has_torch else None
         bases = _packed([tensor.address for tensor in tensors])
         bases += _workspace_base(workspace.address if workspace else 0)

@@ -1,6 +1,6 @@
 """Streams: reading the user's, ordering it against producers, and knowing when it is done.
 
-All but `handle_of` need the device's context to be current.
+All that call the driver need the device's context to be current.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import numbers
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,6 +106,27 @@ def with_producers(tensors: Sequence[Tensor]) -> list[Tensor]:
         for tensor in tensors
         if tensor.origin is Origin.DLPACK or (tensor.origin is Origin.CUDA_ARRAY and tensor.state)
     ]
+
+
+def unless_ordering(
+    choose: Callable[[object], int], producers: Sequence[Tensor]
+) -> Callable[[object], int | None]:
+    """As `choose`, but it gives None unless `ordered` is sure to have nothing to do."""
+    # One that is read through DLPack and names no stream has to be told of ours.
+    arrays = [(each.owner, each.origin is Origin.DLPACK) for each in producers]
+
+    def checked(stream: object) -> int | None:
+        handle = choose(stream)
+        try:
+            for array, must_name in arrays:
+                named = array.__cuda_array_interface__.get("stream")
+                if must_name if named is None else named != (handle or LEGACY):
+                    return None
+        except Exception:  # which the long way reports, or does without
+            return None
+        return handle
+
+    return checked if producers else choose
 
 
 @contextlib.contextmanager

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from aclnn.errors import AclnnError, brief, invalid
-from aclnn.layout import MAX_RANK, Shape
+from aclnn.layout import MAX_RANK, Layout, Shape
+from aclnn.lru import Memo
 from aclnn.runtime.cuda import driver
 from aclnn.runtime.cuda.memory import DeviceArray
 from aclnn.runtime.intake.arrays import byte_layout, check_address
@@ -16,6 +17,7 @@ from aclnn.runtime.tensor import Origin, Tensor
 
 INTERFACE = "__cuda_array_interface__"
 _ADDRESS_END = 1 << 64
+_LAYOUTS: Memo[Layout] = Memo()
 
 
 def has_interface(value: object) -> bool:
@@ -54,7 +56,8 @@ def read_cuda_array(array: Any, name: str) -> Tensor:
     if strides is not None and len(strides) != len(shape):
         raise invalid(name, f"must have a stride for each of {len(shape)} axes", brief(strides))
 
-    layout = byte_layout(name, shape, strides, dtype, "cuda")
+    key = shape, strides, dtype
+    layout = _LAYOUTS.get(key) or _LAYOUTS.put(key, byte_layout(name, *key, "cuda"))
     check_address(name, address, layout)
     if layout.high:
         ends = address + layout.low, address + layout.high - 1

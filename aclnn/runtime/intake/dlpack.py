@@ -8,7 +8,8 @@ from typing import Any
 
 from aclnn import dtypes
 from aclnn.errors import AclnnError, brief, invalid
-from aclnn.layout import MAX_RANK, checked_layout
+from aclnn.layout import MAX_RANK, Layout, checked_layout
+from aclnn.lru import Memo
 from aclnn.runtime.cuda import driver
 from aclnn.runtime.intake.arrays import check_address
 from aclnn.runtime.intake.cuda_arrays import second_opinion
@@ -18,6 +19,7 @@ _CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
 _READ_ONLY, _IS_COPY = 1, 2
 _NO_ORDERING, _LEGACY = -1, 1
 _KIND_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_LAYOUTS: Memo[Layout] = Memo()
 
 
 class _Description(ctypes.Structure):
@@ -102,7 +104,8 @@ def read_dlpack(producer: Any, name: str) -> Tensor:
         # CuPy divides a negative stride by the item size as if it had no sign.
         wrap = (1 << 64) // dtype.itemsize
         strides = tuple(n - wrap * (wrap // 2 < n < wrap) for n in description.strides[:rank])
-    layout = checked_layout(name, shape, strides, dtype, device)
+    key = shape, strides, dtype, device
+    layout = _LAYOUTS.get(key) or _LAYOUTS.put(key, checked_layout(name, *key))
     check_address(name, address, layout)
     return Tensor(layout, address, Origin.DLPACK, producer, capsule, writable)
 

@@ -11,7 +11,7 @@ import functools
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 from aclnn.lru import Memo
 from aclnn.platform.profile import Profile
@@ -99,10 +99,7 @@ class Shortcuts:
         """The `tensors` are those among the arguments, of which the last is `out`."""
         identity = _identify(arguments, tensors, len(prepared.layouts))
         # An array may have stood for a list of numbers, which the facts do not hold.
-        if not identity or identity.addresses != [each.address for each in tensors]:
-            return
-        # A shortcut that has declined a call, for its stream perhaps, need not be made again.
-        if self._entries.get(identity.key, (None,))[0] != identity.facts:
+        if self._is_new(identity) and identity.addresses == [each.address for each in tensors]:
             self._put(identity, routes.for_call(prepared, tensors, arguments[-1]))
 
     def learn_run(
@@ -119,7 +116,7 @@ class Shortcuts:
         spare = workspace is None and arguments[0] is not None
         identity = _identify(arguments, checked, len(tensors))
         if (
-            identity
+            self._is_new(identity)
             and len(identity.addresses) == spare + len(checked)
             and identity.addresses[spare:] == [each.address for each in checked]
         ):
@@ -131,6 +128,10 @@ class Shortcuts:
         """For such arguments `take` launches nothing, and returns `answer`."""
         if identity := _identify(arguments, tensors, len(tensors)):
             self._put(identity, routes.for_answer(answer, len(identity.addresses)))
+
+    def _is_new(self, identity: _Identity | None) -> TypeGuard[_Identity]:
+        """A shortcut that has declined a call, for its stream perhaps, need not be made again."""
+        return bool(identity and self._entries.get(identity.key, (None,))[0] != identity.facts)
 
     def _put(self, identity: _Identity, shortcut: routes.Shortcut | None) -> None:
         if shortcut is None:

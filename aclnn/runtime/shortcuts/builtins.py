@@ -203,14 +203,11 @@ def _follow(function: Function) -> str:
         function.return_if(is_null(result), result)
         return result
 
-    def gathered(first: Register, count: Register) -> Register:
-        """A tuple of some of the tensors."""
-        objects = checked("PyTuple_New", count)
-        with function.count(0, count) as index:
-            item = walker.tensor(first + index).word(Found.OBJECT, "ptr")
-            python("void", "Py_IncRef", item)
-            python("i32", "PyTuple_SetItem", objects, index, item)
-        return objects
+    def put(objects: Register, place: Register, index: Register) -> None:
+        """One of the tensors, into a new tuple."""
+        item = walker.tensor(index).word(Found.OBJECT, "ptr")
+        python("void", "Py_IncRef", item)
+        python("i32", "PyTuple_SetItem", objects, place, item)
 
     makers = _item(walker, entry, Entry.MAKERS)
     with function.count(0, python("i64", "PyTuple_Size", makers)) as index:
@@ -222,12 +219,18 @@ def _follow(function: Function) -> str:
     bases.set_word(slots - 1, (bases.word(slots - 1) + alignment - 1) & -alignment)
 
     # First, since a launch that finds a bad index raises after it has written.
-    with (
-        function.count(0, given) as index,
-        function.when(_given(route, index).word(Given.VERSIONED).equals(1)),
-    ):
-        increment = walker.known(Known.INCREMENT_VERSION, "ptr")
-        python("void", "Py_DecRef", call(increment, gathered(index, index.like(1))))
+    with function.when(route.word(Route.VERSIONED) > 0):
+        written, place = (
+            checked("PyTuple_New", route.word(Route.VERSIONED)),
+            Variable(given.like(0)),
+        )
+        with (
+            function.count(0, given) as index,
+            function.when(_given(route, index).word(Given.VERSIONED).equals(1)),
+        ):
+            put(written, place.get(), index)
+            place.set(place.get() + 1)
+        python("void", "Py_DecRef", call(walker.known(Known.INCREMENT_VERSION, "ptr"), written))
 
     native, other = route.word(Route.FUNCTION, "ptr"), walk.word(Walk.PROGRAM, "ptr")
     program = is_null(other).choose(route.word(Route.PROGRAM, "ptr"), other)
@@ -236,8 +239,8 @@ def _follow(function: Function) -> str:
             checked("PyBytes_FromStringAndSize", bases, slots * 8),
             function.allocate("[3 x ptr]"),
         )
-        for place, operand in enumerate((program, packed, handle)):
-            operands.set_word(place, operand)
+        for position, operand in enumerate((program, packed, handle)):
+            operands.set_word(position, operand)
         enqueue, three = _item(walker, entry, Entry.ENQUEUE), function.constant(3)
         no_names = function.constant(0).cast("inttoptr", "ptr")
         done = python("ptr", "PyObject_Vectorcall", enqueue, operands, three, no_names)
@@ -254,7 +257,10 @@ def _follow(function: Function) -> str:
 
     finish, chosen = _item(walker, entry, Entry.FINISH), route.word(Route.RESULT)
     with function.when(~walker.is_a(finish, Known.NONE_TYPE)):
-        function.return_now(call(finish, gathered(given.like(0), walk.word(Walk.TENSOR_COUNT))))
+        objects = checked("PyTuple_New", walk.word(Walk.TENSOR_COUNT))
+        with function.count(0, walk.word(Walk.TENSOR_COUNT)) as index:
+            put(objects, index, index)
+        function.return_now(call(finish, objects))
     tensor = walker.tensor(chosen.intrinsic("smax", 0)).word(Found.OBJECT, "ptr")
     result = (chosen < 0).choose(last, tensor)
     python("void", "Py_IncRef", result)

@@ -101,6 +101,7 @@ class Route(enum.IntEnum):
     ALIGNMENT = 3  # of the workspace
     RESULT = 4  # which of the tensors, or -1 for the last argument
     APARTS = 5
+    VERSIONED = 6  # how many of the given tensors are
 
 
 class Given(enum.IntEnum):

@@ -15,6 +15,7 @@ from aclnn.runtime.backend import DeviceProgram, Enqueue, HostProgram, StreamLau
 from aclnn.runtime.intake.arrays import array_maker
 from aclnn.runtime.intake.torch_tensors import capacity_of, tensor_maker
 from aclnn.runtime.prepared import Prepared, Slot, Wrapped, WrappedSlot, gather
+from aclnn.runtime.shortcuts.records import Given
 from aclnn.runtime.tensor import Origin, Tensor
 
 _LAST_ARGUMENT = -1
@@ -96,13 +97,11 @@ def _nothing(tensors: Sequence[Any]) -> object:
 
 def for_run(
     prepared: Prepared, tensors: Sequence[Tensor], workspace: Tensor | None, *, spare: bool
-) -> Shortcut | None:
+) -> Shortcut:
     """For a run that is given a workspace, or a `spare` one, and then the torch `tensors`."""
     launch = None
     if prepared.device != "cpu":
         launch = cast(DeviceProgram, prepared.program).for_warm_runs(tensors)
-        if launch is None:
-            return None
     last = len(tensors)
     written = set(prepared.written(last))
     given: list[Record] = [_unused(last)] if spare else []
@@ -150,7 +149,8 @@ def _route(
 ) -> bytes:
     """Laid out as `Route` says."""
     slots = *fixed, 0
-    head = *native, len(slots), alignment, result, len(aparts)
+    versioned = sum(each[Given.VERSIONED] for each in given)
+    head = *native, len(slots), alignment, result, len(aparts), versioned
     return array.array("q", itertools.chain(head, slots, *given, *aparts)).tobytes()
 
 

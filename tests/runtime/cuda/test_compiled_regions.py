@@ -8,6 +8,7 @@ import torch
 
 import aclnn
 from aclnn.api.base import BaseOperator
+from aclnn.runtime.warm import warm_call
 from benchmarks.idle_cuda import region_on_cuda
 from tests import standin
 from tests.support.calling import assert_near, noise
@@ -62,6 +63,9 @@ def test_an_error_that_a_kernel_found_stops_a_region(region, gpu):
     check(gpu, region(*tensors), X, Y)
 
 
-def test_a_packed_weight_knows_its_address_on_the_device(gpu):
-    packed = aclnn.pack(gpu.tensor(X))
-    assert packed._address == packed._storage.data_ptr()
+def test_frozen_weights_are_found_on_the_device(gpu):
+    packed, x = aclnn.pack(gpu.tensor(Y.T.copy())), gpu.tensor(X)
+    product = aclnn.compose(lambda weight, x: aclnn.matmul(x, weight))
+    _, executor = product.get_workspace_size(packed, x, out=gpu.tensor(X @ Y.T))
+    (result,) = warm_call(executor._prepared, (packed, x), None)((packed, gpu.tensor(-X)))
+    assert_near(gpu.read(result), -X.astype(np.float64) @ Y.T, 1e-5, 1e-4)

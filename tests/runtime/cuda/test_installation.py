@@ -9,6 +9,7 @@ from tests import standin
 from tests.conftest import cuda_driver
 from tests.support.calling import noise, place, read
 from tests.support.cuda import python
+from tests.support.machines import forget_plans
 
 PLAN_THEN_USE = """
 import sys, types
@@ -77,6 +78,7 @@ def test_diagnosis_lists_each_device(cuda):
 )
 def test_a_driver_error_is_reported_and_the_next_call_works(function, status, text, standin_cuda):
     modules._MODULES.clear()
+    forget_plans()
     data = noise(10)
     x, operator = place(data, standin_cuda), aclnn.compose(lambda x: -(x + x))
     standin.inject(function, status)

@@ -20,6 +20,7 @@ from aclnn.runtime.executor import Executor
 from benchmarks.idle_cuda import tensor_at
 from tests import standin
 from tests.support.calling import assert_near, assert_same_bits, noise
+from tests.support.capsules import CUDA, Exporter
 from tests.support.cuda import captured, interface_of, new_stream
 from tests.support.machines import forget_plans
 
@@ -256,12 +257,35 @@ def test_producers_are_asked_on_every_run(standin_cuda):
     foreign = interface_of(x, stream=None)
     _, executor = aclnn.neg.get_workspace_size(foreign, out)
     warmed(lambda: aclnn.neg.run(None, executor, ours))
+    with only_warm():
+        for named in (None, ours):
+            foreign.__cuda_array_interface__["stream"] = named
+            aclnn.neg.run(None, executor, ours)
+    foreign.__cuda_array_interface__["stream"] = 0
+    with pytest.raises(AclnnError, match="must name its stream"):
+        aclnn.neg.run(None, executor)
     foreign.__cuda_array_interface__["stream"] = theirs
     with standin.deferred():
         aclnn.mul(x, 2, out=x, stream=theirs)
         aclnn.neg.run(None, executor, ours)
         aclnn.synchronize(ours)
     assert_same_bits(out.base.download().view(np.float32), -2 * X)
+
+
+def test_a_dlpack_producer_is_told_the_stream_of_every_run(standin_cuda):
+    x, stream, told = own(X), new_stream(), []
+
+    class Producer(Exporter):
+        def __dlpack__(self, stream=None, **options):
+            told.append(stream)
+            return self.capsule(versioned=True)
+
+    producer = Producer(x.address, X.shape, (1,), "float32", (CUDA, 0))
+    producer.__cuda_array_interface__ = {**x.__cuda_array_interface__, "version": 2}
+    _, executor = aclnn.neg.get_workspace_size(producer, own(X))
+    told.clear()
+    warmed(lambda: aclnn.neg.run(None, executor, stream))
+    assert told == [stream] * 3
 
 
 def test_threads_take_turns_with_cublas(gpu):
