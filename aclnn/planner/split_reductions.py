@@ -18,7 +18,7 @@ from aclnn.planner.graph import Graph, rewrite
 
 
 def split_reductions(graph: Graph, target: Target) -> Graph:
-    """The number of parts depends on layouts alone, never on threads, so results repeat."""
+    """The number of parts depends on layouts and the card, never on threads, so results repeat."""
     # Only a running sum is split: part of a product may overflow where the product so far does not.
     parts = {
         value: _count_parts(graph, value, target)

@@ -189,7 +189,9 @@ class ReductionWriter(PackWriter):
             if self._reduction(number).is_float_sum and not self.schedule.resident
         ]
         for number in keeping:
-            code.line(f"{self.type_of(number)} kept{number}[ITEMS][LANES];")
+            # Only a short pack has lanes that a later pass reads and this one does not write.
+            zeros = " = {}" * self.schedule.ragged
+            code.line(f"{self.type_of(number)} kept{number}[ITEMS][LANES]{zeros};")
         for number in reductions:
             if number in blocked:
                 count = "[LANES]" if self.columns else ""
