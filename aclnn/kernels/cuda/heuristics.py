@@ -245,7 +245,8 @@ def _resident_items(schedule: Schedule) -> list[int]:
     if schedule.lanes < 8:
         elements = [16, 32]
     elif schedule.grouped:
-        elements = [8, 16, 32]
+        can_be_light = is_light(schedule._replace(items=1, resident=True))
+        elements = [8, 16, 32] if can_be_light else [16, 32]
     else:
         # One 16-bit row moves so few bytes that the instructions spent on combining would show.
         elements = [32, 16] if _streams(schedule) == 1 else [16, 32]

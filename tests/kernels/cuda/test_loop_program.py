@@ -6,6 +6,7 @@ import pytest
 from aclnn.dtypes import INT64
 from aclnn.kernels.cuda.heuristics import schedule_nest
 from aclnn.kernels.cuda.schedule import Stride
+from aclnn.kernels.cuda.target import DEFAULT_CARD
 from aclnn.l0ops.indexing import position
 from aclnn.l0ops.reduction import ARGMAX, MIN, reduce, reduce_to_index
 from tests import standin
@@ -33,7 +34,7 @@ def test_rows_are_scattered_in_whole_vectors_only_if_every_slot_is_aligned(pitch
     rows, cache = noise((3, 64))[:, :62], noise((5, pitch), seed=1)
     accesses = access(0, "float32", 64, 1), access(1, INT64, 1, 0), access(2, "float32", 0, 1)
     nest = scatter(rows.shape, *accesses, 5, pitch)
-    schedule = schedule_nest(nest, (), alone=True).schedule
+    schedule = schedule_nest(nest, (), DEFAULT_CARD, alone=True).schedule
     assert schedule.accesses[nest.body.stores[0].access].stride is stride
     (result,) = run_nest(cuda, nest, [noise((3, 64)), np.array([3, 5, 1])], [cache])
     cache[[3, 1], :62] = rows[[0, 2]]

@@ -222,8 +222,8 @@ def test_blocks_take_further_windows_when_the_grid_is_full(strips, cuda, monkeyp
 def test_windows_that_share_a_launch_keep_within_their_bound_on_arguments(monkeypatch):
     sizes = []
 
-    def measured(nest, misaligned, *, alone):
-        section = heuristics.schedule_nest(nest, misaligned, alone=alone)
+    def measured(nest, misaligned, card, *, alone):
+        section = heuristics.schedule_nest(nest, misaligned, card, alone=alone)
         sizes.append((len(arguments.pack(section).data), arguments.size_bound(nest)))
         return section
 
