@@ -15,7 +15,6 @@ from aclnn.api.formula import Formula, detached
 from aclnn.api.operator import Operator
 from aclnn.api.probing import Point, Probe
 from aclnn.api.quantized import Quantized
-from aclnn.api.signatures import RESERVED
 from aclnn.api.sites import Site, origins_of
 from aclnn.errors import AclnnError, brief, invalid
 from aclnn.l0ops.movement import contiguous
@@ -41,9 +40,10 @@ def compare(operator: Operator, samples: Any, platforms: Sequence[Any]) -> Compa
         rule = "must be an operator; `compose` makes one from a function"
         raise invalid("operator", rule, brief(operator))
     _, *declared = inspect.signature(type(operator).__call__).parameters.values()
-    signature = inspect.Signature([each for each in declared if each.name not in RESERVED])
-    if declared[0].name == "out":
-        raise invalid("operator", "must have an input as its first parameter", operator.name)
+    signature = inspect.Signature([x for x in declared if x.name in dict(operator._inputs)])
+    if declared[0].name not in signature.parameters:
+        rule = "must start with an input, so call this one in a composed function"
+        raise invalid("operator", rule, operator.name)
     if tracer.get() is not None:
         raise invalid("operator", "must be compared outside a composed function", "a call inside")
     if not isinstance(platforms, list | tuple) or len(platforms) != 2:

@@ -63,7 +63,7 @@ class Probe(TakesQuantized):
     def __init__(
         self, operator: BaseOperator, origins: Sequence[Origin], lone: Collection[Hashable]
     ) -> None:
-        super().__init__(operator.name, (), operator._inputs, [("out", parameters.anything)], 8)
+        super().__init__(operator.name, (), operator._inputs, [("<steps>", parameters.anything)], 8)
         self._operator, self._origins, self._lone = operator, origins, lone
         self._writes = operator._writes
         self.points: dict[Hashable, Point] = {}

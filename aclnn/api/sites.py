@@ -25,7 +25,7 @@ _LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 def stack_below(outermost: CodeType) -> list[Any]:
     """The code and the instruction of each frame, innermost first. Lines cost more to find."""
     stack: list[Any] = []
-    frame: FrameType | None = sys._getframe(2)  # past the recorder
+    frame: FrameType | None = sys._getframe(4)  # past the recorder and the operator's methods
     while frame is not None and (code := frame.f_code) is not outermost:
         stack += code, frame.f_lasti
         frame = frame.f_back

@@ -21,8 +21,9 @@ def origin_of(call: CallNumber, origins: Sequence[Origin]) -> Origin:
 
 def located(plan: Record, origins: Sequence[Origin]) -> Record:
     """`origins` has one for each call of the recording."""
+    unchanged = Origin("copy", plan.operator, ())  # an argument that is returned as it came
     steps = tuple(
-        evolve(step, origin=call and origin_of(call, origins))
+        evolve(step, origin=origin_of(call, origins) if call else unchanged)
         for step, call in zip(plan.steps, _calls_of(plan.steps))
     )
     launches = tuple(

@@ -19,9 +19,9 @@ from aclnn.runtime.small_programs import bound_formula, memory_for
 
 # Rows of float32. The last size is 256 MiB, which is past the share of a cache that we can get.
 _ROW, _ROWS = 1 << 12, (1 << 4, 1 << 9, 1 << 14)
-_EXTENTS = (64, 192, 384, 768, 1536, 4096)
-# No size is tried whose run would take longer, to judge by the last. Only an emulator is so slow
-# that it stops short of the largest copy.
+_EXTENTS = (32, 128, 256, 384, 768, 2048)
+# No size is tried whose run would take longer, to judge by the last. Only an emulated GPU is so
+# slow that it stops short of the largest copy.
 _COPY_SECONDS, _PRODUCT_SECONDS = 2.0, 0.1
 _REPEATS = 5
 
@@ -38,7 +38,7 @@ def bandwidth(device: str) -> float:
 
 
 def peak(device: str, dtype: DType) -> float:
-    """Operations a second, in the fastest of some square matrix products."""
+    """Operations a second, in the fastest of some tall products, which hide their packing."""
     return _peak(device, dtype, expected_threads())
 
 
@@ -50,18 +50,19 @@ def _bandwidth(device: str, threads: int) -> float:
     sums = (_Trial(row_sums, ((n, _ROW), (n, 1)), 4 * n * _ROW) for n in _ROWS)
     copies = (_Trial(lambda x: x, ((n // 2, _ROW),) * 2, 4 * n * _ROW) for n in _ROWS)
     # Only the largest that was tried counts, as the others fit in a cache.
-    return max(_rates(each, FLOAT32, device, _COPY_SECONDS)[-1] for each in (sums, copies))
+    longest = math.inf if device == "cpu" else _COPY_SECONDS
+    return max(_rates(each, FLOAT32, device, longest)[-1] for each in (sums, copies))
 
 
 @functools.cache
 def _peak(device: str, dtype: DType, threads: int) -> float:
     product = functools.partial(matmul, dtype=dtype)
-    trials = (_Trial(product, ((n, n),) * 3, 2 * n**3) for n in _EXTENTS)
+    trials = (_Trial(product, ((4 * n, n), (n, n), (4 * n, n)), 8 * n**3) for n in _EXTENTS)
     return max(_rates(trials, dtype, device, _PRODUCT_SECONDS))
 
 
 def _rates(trials: Iterable[_Trial], dtype: DType, device: str, longest: float) -> list[float]:
-    rates, clock = [], clock_for(device, (), None)
+    rates = []
     pace = 0.0  # the seconds that we waited for each byte or operation
     for formula, shapes, amount in trials:
         if pace * amount > longest:
@@ -74,6 +75,7 @@ def _rates(trials: Iterable[_Trial], dtype: DType, device: str, longest: float) 
             for tensor, at in zip(tensors, layouts)
         ]
         run = bound_formula(formula, tensors, layouts, device)
+        clock = clock_for(device, (), None)
         with clock:
             for launch in (*fills, run):
                 launch(None)

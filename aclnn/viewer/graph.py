@@ -156,7 +156,10 @@ class Graph:
     def _remarks(self, row: Row) -> Iterator[Content]:
         if row.idle:
             yield " ", tag("small", "no work")
-        if row.earlier is not None:
+        if row.prepares is not None:
+            remark = f"only its operands for launch {row.prepares}"
+            yield " ", tag("small", tag("a", remark, href=f"#{self._prefix}launch{row.prepares}"))
+        elif row.earlier is not None:
             target = f"#{self._prefix}launch{row.earlier}"
             yield " ", tag("small", tag("a", row.history, href=target))
         if (reason := (self._plan.host_steps or {}).get(row.step.index)) is not None:

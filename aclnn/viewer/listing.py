@@ -10,7 +10,6 @@ from attrs import evolve
 from aclnn.errors import brief, invalid
 from aclnn.planner.plan import Operand, PlanRecord, Step, abbreviated
 from aclnn.viewer.folding import Fold, find_folds, kind_of, numbers_of, only_passes_on
-from aclnn.viewer.units import counted
 
 _MAX_ATTRIBUTE = 48  # characters
 _NAME = re.compile(r"%\d+(?:\.\d+)?")
@@ -75,9 +74,8 @@ class Listing:
             for each in range(fold.shown.stop, fold.stop)
         )
         rest = (fold.stop - fold.start) % fold.period
-        return (
-            f"launches {fold.start} to {fold.stop - 1} repeat the "
-            f"{counted(fold.period, 'launch', 'launches')} below on other tensors"
-            + " and with other numbers" * differ
-            + f", the last time only the first {rest}" * bool(rest)
-        )
+        those = f"the {fold.period} launches" if fold.period > 1 else "the launch"
+        numbers = " and with other numbers" * differ
+        early = f", and the last time only the first {rest}" * bool(rest)
+        span = f"launches {fold.start} to {fold.stop - 1}"
+        return f"{those} below, each time on other tensors{numbers}{early} ({span})"

@@ -13,7 +13,15 @@ from aclnn.viewer.document import document, frame
 from aclnn.viewer.graph import Sources
 from aclnn.viewer.listing import checked_full
 from aclnn.viewer.markup import Content, tag
-from aclnn.viewer.plans import NOTEBOOK_SOURCE, NOTEBOOK_STEPS, Side, Times, figures, notes_of
+from aclnn.viewer.plans import (
+    LAUNCH,
+    NOTEBOOK_SOURCE,
+    NOTEBOOK_STEPS,
+    Side,
+    Times,
+    figures,
+    notes_of,
+)
 from aclnn.viewer.tables import Tables, table
 from aclnn.viewer.units import bytes_text, counted, seconds_text
 
@@ -105,19 +113,19 @@ def _summary(model: Model, costs: Sequence[Cost]) -> Content:
     items: list[tuple[str, str, str | None]] = [
         (f"{len(model.runs):,}", "region" if len(model.runs) == 1 else "regions", None),
         (f"{len(costs):,}", "launch" if len(costs) == 1 else "launches", None),
-        (bytes_text(moved), "moved", counted(moved, "byte")),
         (f"{calls:,}", f"op{'s' * (calls != 1)} in PyTorch", None),
     ]
-    advice = "A region is a run of ops that aclnn plans as one, and a launch is one of its kernels."
+    advice = "A region is a run of ops that aclnn plans as one."
     if not model.method:
-        advice += " With timed=True, aclnn.explain shows times in the place of bytes."
+        items.insert(2, (bytes_text(moved), "moved", counted(moved, "byte")))
+        advice += " A launch is one kernel. For times, call aclnn.explain with timed=True."
         return [figures(items), tag("p.quiet", advice)]
     ours = sum(each.times.seconds for each in model.runs if each.times)
     theirs = sum(each.seconds or 0 for each in model.left)
     items[:0] = [(seconds_text(ours), "in aclnn", None)]
     items += [(seconds_text(theirs), "in PyTorch", None)] * bool(calls)
     shares = " Shares are of the time in aclnn." * bool(calls)
-    return [figures(items), tag("p.quiet", advice, " ", model.method, shares)]
+    return [figures(items), tag("p.quiet", advice, " ", LAUNCH, " ", model.method, shares)]
 
 
 def _left(ops: Sequence[Left], timed: bool) -> Content:

@@ -22,6 +22,7 @@ from aclnn.viewer.units import bytes_text, counted, seconds_text
 NOTEBOOK_STEPS = 2000
 NOTEBOOK_SOURCE = 200_000  # characters
 _OPEN_NOTES = 5
+LAUNCH = "A launch is one kernel, and all its time counts for its costliest step."
 
 
 class Times(NamedTuple):
@@ -135,7 +136,7 @@ def _summary(side: Side, plans: Sequence[PlanRecord]) -> Content:
     return [
         tag("h2", f"{plan.operator} on " * named, plan.platform, tag("small", _setting(plan))),
         figures(items),
-        tag("p.quiet", side.times.method) if side.times else None,
+        tag("p.quiet", LAUNCH, " ", side.times.method) if side.times else None,
         [_difference(plan, other) for other in plans if other is not plan],
         notes_of(plan),
     ]

@@ -31,6 +31,7 @@ class Row(NamedTuple):
     continues: Maker | None  # its earlier row, if that only began the work
     abridged: bool  # its operands are left out
     is_spelled: bool  # with its attributes: in its first row, and where a product is done
+    prepares: int | None  # the later launch that does this product, whose operands it only lays out
 
     @property
     def outputs(self) -> tuple[Operand, ...]:
@@ -55,6 +56,13 @@ def rows_of(listing: Listing) -> list[Row]:
     latest: dict[int, Row] = {}
     read: set[int] = set()
     drawn: dict[tuple[int, int], Row] = {}  # by launch and step
+
+    # By step. A plan in full makes no such remarks.
+    products = {
+        launch.main_step.index: number
+        for number, launch in enumerate(() if listing.is_full else plan.launches)
+        if launch.operations
+    }
 
     def note(step: Step, row: Row) -> None:
         latest[step.index] = row
@@ -86,8 +94,20 @@ def rows_of(listing: Listing) -> list[Row]:
             is_spelled = earlier is None or (
                 not abridged and _is_product(plan.launches[launch], index)
             )
+            prepares = None
+            if products.get(index, 0) > launch and not _is_product(plan.launches[launch], index):
+                prepares, is_spelled = listing.stand_ins[products[index]], False
             row = Row(
-                len(rows), step, launch, idle, earlier, makers, continues, abridged, is_spelled
+                len(rows),
+                step,
+                launch,
+                idle,
+                earlier,
+                makers,
+                continues,
+                abridged,
+                is_spelled,
+                prepares,
             )
             rows.append(row)
             drawn[launch, index] = row

@@ -60,7 +60,7 @@ def _by_launch(listing: Listing) -> Iterator[str]:
         if not listing.shows(index):
             continue
         if fold := listing.folds.get(index):
-            yield f"{fold.repeats} x: {listing.described(fold)}"
+            yield f"{fold.repeats} x {listing.described(fold)}"
             stop = fold.stop
         margin = "| " * (index < stop)
         what = launch.origin or launch.main_step.op
@@ -72,6 +72,8 @@ def _by_launch(listing: Listing) -> Iterator[str]:
 
 def _row(row: Row, listing: Listing) -> str:
     step, history = row.step, f", {row.history}" if row.earlier is not None else ""
+    if row.prepares is not None:
+        history = f", only its operands for launch {row.prepares}"
     if not row.is_spelled:
         return f"{step.outputs[0].name} = {step.op}(...){history}"
     attributes = (listing.attribute(*each)[0] for each in step.attrs.items())

@@ -86,6 +86,12 @@ def test_state_of_any_kind_is_left_alone(wrap):
     assert x.tolist() == [1] * 6 and (result.elements, result.differing) == (6, 0)
 
 
+def test_a_cache_that_an_operator_calls_out_is_left_alone():
+    cache, new = np.zeros((1, 4, 2), np.float32), np.ones((1, 1, 2), np.float32)
+    found = aclnn.compare(aclnn.inplace_scatter_update, (cache, np.array([2]), new, 1), PAIR)
+    assert not cache.any() and [each.name for each in found.results] == ["out"]
+
+
 def test_torch_tensors_keep_their_values_and_versions():
     torch = pytest.importorskip("torch")
     grad, x = (torch.tensor(each.astype(float)).bfloat16().requires_grad_() for each in (GRAD, X))
@@ -106,7 +112,7 @@ def test_special_values_and_large_integers():
     ("arguments", "words"),
     [
         ((abs, X, PAIR), "`operator` must be an operator"),
-        ((aclnn.inplace_copy, (X, X), PAIR), "`operator` must have an input"),
+        ((aclnn.inplace_copy, (X, X), PAIR), "`operator` must start with an input"),
         ((aclnn.neg, X, "910B4"), "`platforms` must be a pair"),
         ((aclnn.neg, X, ["native"]), "`platforms` must be a pair"),
         ((aclnn.neg, X, ("native", "911")), "the nearest is"),

@@ -57,7 +57,7 @@ def invoke(line, code=0):
 def test_it_plans_a_composed_function_with_its_lines(tmp_path):
     call = "model.py:layers f32[4,8] [{gain:f32[8]}]*6"
     printed = invoke(f"{call} --html plan.html").stdout
-    assert printed.startswith("layers on native") and " x: launches" in printed
+    assert printed.startswith("layers on native") and "below, each time on other" in printed
     assert "0.375)  # model.py:7" in printed and "weights[0]['gain']" in printed
     assert "x = aclnn.softmax(" in (tmp_path / "plan.html").read_text()
     assert invoke(f"{call} --full").stdout.count("= Softmax(") == 6

@@ -191,8 +191,8 @@ def test_a_driver_failure_is_an_error(call, standin_cuda):
 
 @pytest.fixture
 def small_trials(monkeypatch):
-    monkeypatch.setattr(limits, "_ROWS", (2,))
-    monkeypatch.setattr(limits, "_EXTENTS", (64,))
+    monkeypatch.setattr(limits, "_ROWS", (2, 4))
+    monkeypatch.setattr(limits, "_EXTENTS", (32,))
     yield
     limits._bandwidth.cache_clear()
     limits._peak.cache_clear()

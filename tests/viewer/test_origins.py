@@ -112,6 +112,11 @@ def test_a_gradient_has_the_line_of_its_forward_call():
     assert all("outer = " in lines(step)[0] for step in steps)
 
 
+def test_an_argument_that_is_returned_as_it_came_is_a_copy():
+    (launch,) = planned(aclnn.compose(lambda x: x), X).plan.launches
+    assert str(launch.origin) == "copy in <lambda>"
+
+
 def test_steps_that_arm_rewrites_keep_their_lines():
     plan = planned(block, X, W, platform="tosa_fp").plan
     assert {step.origin.operator for step in plan.steps} == {"matmul", "gelu", "add", "softmax"}
@@ -153,7 +158,10 @@ def test_the_longest_runs_fold(kinds, folds):
 def test_repeated_layers_fold_and_steps_without_work_wait():
     plan = planned(model, X, [W] * 30).plan
     text, full = str(plan), plan.to_text(full=True)
-    assert re.search(r"^(29|30) x: launches", text, re.MULTILINE) and "other numbers" not in text
+    assert (
+        re.search(r"^(29|30) x the \d launches below", text, re.MULTILINE)
+        and "other numbers" not in text
+    )
     assert text.count("= MatMul(") <= 2 and full.count("= MatMul(") == 30
     assert "Contiguous" not in text and "Reshape" not in text
     assert all(f"{step}  # {step.origin.source}" in full for step in plan.steps)
@@ -171,6 +179,20 @@ def test_repeated_layers_fold_and_steps_without_work_wait():
         operands = re.findall(r"%[\d.]+", text_of(row.find("code")).partition(" = ")[2])
         assert [link.text for link in row.findall("code/a")] == operands
     assert len(parse(plan.to_html(full=True)).findall(".//article")) == len(plan.launches)
+
+
+def test_a_launch_that_only_pads_for_a_convolution_says_so():
+    @aclnn.compose
+    def convolutions(x, first, second):
+        x = aclnn.relu(aclnn.convolution(x, first))
+        return aclnn.convolution(x, second, padding=1)
+
+    x, *filters = (TensorSpec((32, 32, n, n), "float32") for n in (8, 1, 3))
+    plan = planned(convolutions, x, *filters, out=x).plan
+    products = [each.origin.lines[0].text for each in plan.launches if each.operations]
+    assert ["first" in each for each in products] == [True, False]
+    remark = f"only its operands for launch {len(plan.launches) - 1}"
+    assert str(plan).count(remark) == text_of(parse(plan.to_html())).count(remark) == 1
 
 
 def test_a_fold_says_that_its_numbers_differ():

@@ -15,7 +15,6 @@ from aclnn.api.forms import Recording
 from aclnn.api.notes import Note
 from aclnn.api.recorded import recorded_as
 from aclnn.api.recording import Recorder
-from aclnn.api.sites import Site
 from aclnn.api.tracing import Pure
 from aclnn.api.writes import Writes
 from aclnn.layout import Shape
@@ -78,21 +77,21 @@ class Body:
 
         For each call that it records, it adds to `steps` the place of the program's step.
         """
-        sites: list[Site] = []
-        recorder = Recorder(profile, None if steps is None else sites)
+        recorder = Recorder(profile)
         results: list[Any] = []
 
         def body(symbols: Sequence[Any]) -> list[Any]:
             values = [*numbers, *symbols]
             for place, (step, call) in enumerate(zip(self._program.steps, self._calls)):
+                length = len(recorder.tape)
                 if call is None:
                     values.append(self._item(recorder, step, values))
                 else:
                     operands = tuple([values[each] for each in call[1]])
                     result = recorder.apply(call[0], [operands], {})
                     values.append(operands[0] if call[0]._writes else result)
-                if steps is not None:
-                    steps.extend([place] * (len(sites) - len(steps)))
+                if steps is not None and len(recorder.tape) > length:
+                    steps.append(place)
             results.extend(values[index] for index, _ in self._program.outputs)
             return results
 
