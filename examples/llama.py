@@ -6,6 +6,7 @@ python examples/llama.py --chips --weights bfloat16 --dtype bfloat16
 """
 
 import argparse
+import functools
 import json
 import math
 import sys
@@ -247,11 +248,12 @@ class Model:
 
     def verdict(self, chip):
         """Phase 1 of a prompt and of decoding, without memory. One layer stands for all."""
-        causal, notes = aclnn.TensorSpec((2048, 2048), "bool"), {}  # the chips demand this mask
+        spec = functools.partial(aclnn.TensorSpec, device=self.device)
+        causal, notes = spec((2048, 2048), "bool"), {}  # the chips demand this mask
         try:
             for tokens, mask in ((min(CHUNK, self.capacity), causal), (1, None)):
-                x = aclnn.TensorSpec((tokens, self.checkpoint.config["hidden_size"]), self.dtype)
-                positions = aclnn.TensorSpec((tokens,), "int32")
+                x = spec((tokens, self.checkpoint.config["hidden_size"]), self.dtype)
+                positions = spec((tokens,), "int32")
                 executor = self.plan(x, positions, self.layers[:1], mask=mask, platform=chip)
                 notes |= dict.fromkeys(executor.plan.notes)
         except aclnn.AclnnError as error:

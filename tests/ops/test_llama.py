@@ -82,6 +82,14 @@ def test_on_cuda(saved, cuda):
     assert error_along(loaded(folder, device=cuda), tokens, logits) < 1e-5
 
 
+@pytest.mark.parametrize(("weights", "limit"), [("int8", 0.05), ("int4", 0.4)])
+def test_quantised_weights_on_cuda(saved, weights, limit, cuda):
+    folder, tokens, logits = saved["llama"]
+    model = loaded(folder, weights, "bfloat16", cuda)
+    assert error_along(model, tokens, logits) < limit
+    assert model.verdict("ascend910b") == loaded(folder, weights, "bfloat16").verdict("ascend910b")
+
+
 @pytest.mark.parametrize(("weights", "limit"), [("bfloat16", 1e-5), ("int8", 0.03), ("int4", 0.4)])
 def test_narrow_weights_stay_narrow_and_near(saved, weights, limit):
     folder, tokens, logits = saved["llama"]
