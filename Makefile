@@ -4,7 +4,7 @@ OLDEST_PYTHON ?= python3.11
 FREE_THREADED_PYTHON ?= python3.14t
 BIN := .venv/bin
 
-.PHONY: run test test-arm test-opinfo test-oldest test-cuda12 test-free-threaded test-aarch64 fuzz lint machine-code bench sweep derived clean
+.PHONY: run test test-arm test-opinfo test-oldest test-cuda12 test-free-threaded test-aarch64 test-gpu fuzz lint machine-code bench sweep derived clean
 
 run: .venv-run/installed
 	.venv-run/bin/python examples/glu_backward.py
@@ -33,6 +33,10 @@ test-free-threaded: .venv-free-threaded/installed
 
 test-aarch64:
 	PYTHON=$(PYTHON) tools/check_aarch64.sh
+
+# It uses the machine's own CUDA build of torch. For example: make test-gpu ARGS=benchmark
+test-gpu:
+	$(PYTHON) tools/check_gpu.py $(ARGS)
 
 # The long random run, which continues where it was stopped. For example: make fuzz ARGS="--seed 7"
 fuzz: .venv/test-installed

@@ -39,8 +39,9 @@ PYTEST += ("-p", "no:cacheprovider", "-p", "tests.gpu.journal", "-o", "faulthand
 OUTCOME = re.compile(r"^@ (passed|failed|skipped) (.*)", re.MULTILINE)
 # Any other skip means that something is missing here, and so has not been checked.
 SKIPPED_BY_DESIGN = re.compile("needs the stand-in|a short run takes every")
-# The other folders have no test for a GPU, and import packages that its machine may lack.
-SUITE = "kernels", "runtime", "ops", "l0ops", "api", "planner", "selftest"
+# The first is a stage of its own. The rest have no test for a GPU, and import packages that its
+# machine may lack.
+NOT_IN_SUITE = "gpu", "opinfo", "tosa", "pytorch/checker", "pytorch/npu"
 # The kernels that use shared memory and barriers. For memcheck, every other kind joins them.
 COOPERATIVE = (
     *(f"kernels/cuda/test_{name}.py" for name in ("schedules", "streaming", "products")),
@@ -172,7 +173,8 @@ def sanitizer_steps(is_rehearsal: bool) -> Iterator[Step]:
 def stages(is_rehearsal: bool, logs: Path) -> list[Stage]:
     """The most telling first. The benchmark has the card to itself."""
     benchmark = sys.executable, "-m", "benchmarks.gpu", "--json", str(logs / "benchmark.json")
-    suite, allowed = tests(SUITE, is_rehearsal, 0.9), [0]
+    suite = *tests([""], is_rehearsal, 0.9), *(f"--ignore=tests/{each}" for each in NOT_IN_SUITE)
+    allowed = [0]
     if is_rehearsal:
         few = "decoding|host time|softmax|LDP"
         benchmark += "--device", "cpu", "--tokens", "256", "--width", "64", "--only", few

@@ -48,12 +48,11 @@ def tensors(card):
 
 def test_the_backward_pass_runs_on_the_stream_of_the_forward_one(card, tensors):
     for _ in range(4):  # the first compiles, which outlasts a delay
+        tensors[0].detach().normal_()
         with card.side_stream():
-            card.delay()
-            tensors[0].detach().normal_()
             total = loss(aclnn, *tensors)
-            card.delay()
-            total = total * 1
+        # On any other stream, our kernels would read their cotangents too early.
+        total.register_hook(lambda _: card.delay())
         assert_near(torch.autograd.grad(total, tensors), expected(tensors))
 
 

@@ -40,8 +40,8 @@ def test_both_forms_match_the_reference(name, card, torch_memory):
     dense, strided = chosen_cases(row)
     passed(strided, card.device)
     trial = passed(dense, card.device)
-    if row.in_place or row.outputs.keys() & dense.sample.arguments.keys():
-        return  # it has no call that allocates just these results
+    if row.in_place or not trial.inputs or row.outputs.keys() & dense.sample.arguments.keys():
+        return  # it has no call that allocates just these results on the device
     given = {key: each for key, each in trial.arguments.items() if key not in row.outputs}
     for _ in range(4):  # the later calls take the warm path
         results = [x for x in tree_leaves(aclnn.operators[name](**given)) if x is not None]
