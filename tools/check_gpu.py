@@ -133,7 +133,7 @@ def tests(paths: Sequence[str], is_rehearsal: bool, share: float = 0) -> tuple[s
 
 def tensor_steps(is_rehearsal: bool) -> Iterator[Step]:
     shares = {"operators": 0.35, "autograd": 0.2, "compile": 0.25}
-    for name in ("streams", "operators", "autograd", "compile", "decoding", "cupy", "jax"):
+    for name in ("streams", "warm", "operators", "autograd", "compile", "decoding", "cupy", "jax"):
         command = tests([f"gpu/test_{name}.py"], is_rehearsal, shares.get(name, 0))
         yield Step(name, command, judge_tests)
 

@@ -110,6 +110,20 @@ def test_a_region_follows_streams_alignments_and_captures(card):
 
 
 @thorough
+def test_explain_times_each_region_and_restores_the_generator(card):
+    arguments = card.noise(48, 64), card.noise(64, 64)
+    torch.manual_seed(1)
+    explanation = aclnn.explain(
+        lambda x, w: block(x, w) + torch.rand_like(x), arguments, timed=True
+    )
+    places = [place for region in explanation.regions for place in region.places]
+    assert places and all(place.timings.seconds > 0 for place in places)
+    drawn = card.noise(8)
+    torch.manual_seed(1)
+    assert torch.equal(drawn, card.noise(8))
+
+
+@thorough
 def test_sizes_may_change_and_tensors_may_be_on_the_host(card):
     def mixed(x, weight, scale):
         steps = torch.arange(len(x), device=x.device)

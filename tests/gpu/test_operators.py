@@ -64,6 +64,11 @@ def norm_backward(library, x, y, weight):
 # Ours and PyTorch's, of two matrices and a row.
 LARGE = {
     "gelu": (lambda x, y, w: aclnn.gelu(x), lambda x, y, w: functional.gelu(x)),
+    "silu": (lambda x, y, w: aclnn.silu(x), lambda x, y, w: functional.silu(x)),
+    "gelu_backward": (
+        lambda x, y, w: aclnn.gelu_backward(y, x),
+        lambda x, y, w: aten.gelu_backward(y, x),
+    ),
     "silu_backward": (
         lambda x, y, w: aclnn.silu_backward(y, x),
         lambda x, y, w: aten.silu_backward(y, x),
@@ -71,6 +76,10 @@ LARGE = {
     "transpose": (lambda x, y, w: aclnn.permute(x, (1, 0)), lambda x, y, w: x.T),
     "softmax": (lambda x, y, w: aclnn.softmax(x, 1), lambda x, y, w: x.softmax(1)),
     "softmax_columns": (lambda x, y, w: aclnn.softmax(x, 0), lambda x, y, w: x.softmax(0)),
+    "softmax_backward": (
+        lambda x, y, w: aclnn.softmax_backward(y, x, 1),
+        lambda x, y, w: aten._softmax_backward_data(y, x, 1, x.dtype),
+    ),
     "sum_columns": (lambda x, y, w: aclnn.reduce_sum(x, [0]), lambda x, y, w: x.sum(0)),
     "cumsum": (lambda x, y, w: aclnn.cumsum(x, 1), lambda x, y, w: x.cumsum(1)),
     "sort": (lambda x, y, w: aclnn.sort(x, dim=1)[0], lambda x, y, w: x.sort(1)[0]),

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import aclnn
-from tests.gpu.card import assert_near, exactly
+from tests.gpu.card import assert_near, exactly, thorough
 
 WARM = 4  # rounds, of which the last takes the warm path
 
@@ -90,7 +90,9 @@ def test_a_graph_replays_both_forms_on_new_values(card, tensors):
         assert_near(result, formula(torch, formula(torch, *exactly(tensors)), exactly(weight)))
 
 
+@thorough
 def test_the_profiler_times_each_launch(card, tensors):
     _, executor = layer.get_workspace_size(*tensors, out=torch.empty_like(tensors[0]))
     timings = aclnn.profile(executor)
     assert len(timings.launches) == len(executor.plan.launches)
+    assert all(each.seconds > 0 and each.utilization for each in timings.launches)
