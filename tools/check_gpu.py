@@ -42,12 +42,8 @@ SKIPPED_BY_DESIGN = re.compile("needs the stand-in|a short run takes every")
 # The first is a stage of its own. The rest have no test for a GPU, and import packages that its
 # machine may lack.
 NOT_IN_SUITE = "gpu", "opinfo", "tosa", "pytorch/checker", "pytorch/npu"
-# The kernels that use shared memory and barriers. For memcheck, every other kind joins them.
-COOPERATIVE = (
-    *(f"kernels/cuda/test_{name}.py" for name in ("schedules", "streaming", "products")),
-    *("ops/test_attention.py", "ops/test_orders.py"),
-)
-ADDRESSING = "kernels/cuda", *COOPERATIVE[3:], "ops/test_scatters.py", "gpu/test_operators.py"
+# Between them they launch every kind of kernel.
+KERNELS = "kernels/cuda", "ops/test_attention.py", "ops/test_orders.py", "ops/test_scatters.py"
 # Each tensor is then an allocation of its own, of just its size.
 TIGHT = {"ACLNN_TEST_SANITIZED": "1", "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 PROBE = """
@@ -158,8 +154,8 @@ def sanitizer_steps(is_rehearsal: bool) -> Iterator[Step]:
         command = tests([f"gpu/planted.py::test_in_{owner}_memory"], is_rehearsal)
         prefix = () if is_rehearsal else sanitized("memcheck")
         yield Step(name, (*prefix, *command), judge_planted(report), TIGHT)
-    tools = ("memcheck", ADDRESSING, 0.4), ("racecheck", COOPERATIVE, 0.3)
-    for tool, paths, share in (*tools, ("synccheck", COOPERATIVE, 0.15)):
+    for tool, share in {"memcheck": 0.4, "racecheck": 0.3, "synccheck": 0.15}.items():
+        paths = (*KERNELS, "gpu/test_operators.py") if tool == "memcheck" else KERNELS
         command = *tests(paths, is_rehearsal), "-m", "cuda and not unsanitized"
         if is_rehearsal:
             yield Step(tool, (*command, "--shard", "0/60"), judge_tests, TIGHT)

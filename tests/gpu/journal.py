@@ -32,14 +32,14 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_protocol(item):
     """After an illegal access every test in the process would fail, so a new worker goes on."""
     result = yield
-    if item.config.option.require_gpu and _has_lost_its_context():
+    if item.config.option.require_gpu and has_lost_its_context():
         if hasattr(item.config, "workerinput"):
             os._exit(1)
         item.session.shouldfail = "the CUDA context is lost"
     return result
 
 
-def _has_lost_its_context():
+def has_lost_its_context():
     from aclnn import AclnnError
     from aclnn.runtime.cuda import driver
 

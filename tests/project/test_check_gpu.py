@@ -9,6 +9,7 @@ import pytest
 
 import aclnn
 from tests import standin
+from tests.gpu import journal
 from tests.gpu.planted import read_one_element_too_many
 from tests.support.programs import ROOT
 
@@ -68,6 +69,12 @@ def test_the_stand_in_sees_a_read_of_one_element_past_a_tensor(standin_cuda):
     with pytest.raises(aclnn.AclnnError):
         read_one_element_too_many(standin_cuda)
     assert [fault.kind for fault in standin.take_faults()] == ["bounds"]
+
+
+def test_a_lost_context_is_noticed(standin_cuda):
+    assert not journal.has_lost_its_context()
+    standin.inject("cuCtxSynchronize", standin.Status.ILLEGAL_ADDRESS)
+    assert journal.has_lost_its_context()
 
 
 def test_a_missed_target_fails_on_a_card(tool, tmp_path):
