@@ -26,10 +26,10 @@ def network(name, card):
 
 def assert_ran_here(reports, card):
     """A graph that was left to PyTorch would agree with it too."""
-    assert reports
-    for report in reports:
-        assert {region.plan.device for region in report.regions} == {card.device}, str(report)
-        assert not [each for each in report.fallbacks if "raises an error" in each.reason]
+    places = {(each.kind, region.plan.device) for each in reports for region in each.regions}
+    assert reports and places == {(each.kind, card.device) for each in reports}
+    reasons = {fallback.reason for each in reports for fallback in each.fallbacks}
+    assert not [each for each in reasons if "raises an error" in each]
 
 
 @thorough
