@@ -45,7 +45,7 @@ class Compiled(NamedTuple):
 
 @functools.cache
 def compiled(source: str) -> Compiled:
-    cubin, log = nvrtc.compile_cubin(source, ARCHITECTURE, ["--ptxas-options=-v", "--no-cache"])
+    cubin, log = nvrtc.compile_verbosely(source, ARCHITECTURE)
 
     def most(pattern: str) -> int:
         return max(map(int, re.findall(pattern, log)), default=0)

@@ -75,6 +75,12 @@ def compile_cubin(source: str, architecture: int, extra: Sequence[str] = ()) -> 
         _call("nvrtcDestroyProgram", program)
 
 
+def compile_verbosely(source: str, architecture: int) -> tuple[bytes, str]:
+    """The log gives the registers and spills. A hit in NVRTC's own cache would log nothing."""
+    has_cache = tuple(_call("nvrtcVersion")) >= (12, 9)
+    return compile_cubin(source, architecture, ["--ptxas-options=-v", *["--no-cache"] * has_cache])
+
+
 def _output(program: Any, function: str) -> bytes:
     buffer = bytearray(_call(f"{function}Size", program))
     _call(function, program, buffer)

@@ -114,7 +114,7 @@ AWKWARD = {
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_kernels_use_no_stack_and_dense_ones_move_128_bits(architecture, name):
     for source in {launch.source for launch in {**DENSE, **AWKWARD}[name]()}:
-        cubin, log = nvrtc.compile_cubin(source, architecture, ["--ptxas-options=-v", "--no-cache"])
+        cubin, log = nvrtc.compile_verbosely(source, architecture)
         assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}, log
         assert "warning" not in log
         image = ctypes.create_string_buffer(cubin)

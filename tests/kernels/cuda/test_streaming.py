@@ -220,7 +220,7 @@ def layer(weights, rows, along_depth, size=4096):
 def test_a_real_layer_fills_a_card_with_wide_loads_and_no_spills(weights, rows, along_depth):
     (launch,) = layer(weights, rows, along_depth)
     assert launch.kernel.blocks >= 64
-    cubin, log = nvrtc.compile_cubin(launch.source, 90, ["--ptxas-options=-v", "--no-cache"])
+    cubin, log = nvrtc.compile_verbosely(launch.source, 90)
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}, log
     assert "warning" not in log
     image = ctypes.create_string_buffer(cubin)
