@@ -331,7 +331,7 @@ def test_one_call_rebinding_and_profiling():
     assert is_linked(executor) and repr(executor.plan) in repr(executor)
     assert len(aclnn.profile(executor, repeats=1).launches) == len(executor.plan.launches)
     assert_same_bits(out[0], results[0])
-    assert executor.plan.to_html().count("MatMul") >= LAYERS
+    assert executor.plan.to_html(full=True).count("MatMul") >= LAYERS
 
 
 def test_a_scatter_may_be_returned_and_cross_a_cut_and_a_segment_may_have_no_work():
