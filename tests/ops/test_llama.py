@@ -8,6 +8,7 @@ import torch
 
 import aclnn
 from aclnn.kernels.cpu.target import modules_of
+from tests import standin
 from tests.support.programs import run
 
 transformers = pytest.importorskip("transformers")
@@ -80,6 +81,15 @@ def test_float32_gives_the_logits_and_tokens_of_transformers(saved, kind):
 def test_on_cuda(saved, cuda):
     folder, tokens, logits = saved["llama"]
     assert error_along(loaded(folder, device=cuda), tokens, logits) < 1e-5
+
+
+def test_a_decode_step_on_cuda_is_one_graph_launch(saved, standin_cuda):
+    model = loaded(saved["llama"][0], device=standin_cuda)
+    standin.launches.clear()
+    for position in range(2):
+        model.forward([1], position)
+    first, second = standin.graph_launches
+    assert (first.nodes + second.nodes, second.updates) == (len(standin.launches), 0)
 
 
 @pytest.mark.parametrize(("weights", "limit"), [("int8", 0.05), ("int4", 0.4)])

@@ -14,7 +14,7 @@ from aclnn.errors import AclnnError, Status
 
 # The first whose kernels may take more than 4 KiB of parameters.
 MIN_DRIVER_VERSION = 12010
-_FIRST_PAGE_END = 4096
+FIRST_PAGE_END = 4096
 _LEGACY_STREAM_ABI = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
 INSTALL_THE_EXTRA = (
     "Install the CUDA extra, in a clone of aclnn: pip install '.[cuda]' for CUDA 13, "
@@ -51,7 +51,7 @@ def binding(name: str) -> Any:
 
 def is_stream_handle(handle: int) -> bool:
     """0, 1 and 2 name default streams. The driver follows any other as a pointer."""
-    return 0 <= handle <= 2 or _FIRST_PAGE_END <= handle < 1 << 64
+    return 0 <= handle <= 2 or FIRST_PAGE_END <= handle < 1 << 64
 
 
 @functools.cache

@@ -151,9 +151,12 @@ def _write_in_context(function: Function) -> str:
 
 
 def _write_entry(function: Function) -> str:
-    """`enqueue(script, fail, words, bases, stream)` gives None, or what `fail(failure)` does."""
+    """`enqueue(script, fail, lock, words, bases, stream)` gives None, or what `fail(failure)` does.
+
+    `lock` is empty, or has a function to call before the script and one to call after it.
+    """
     none, items, count = function.arguments(none="ptr", items="ptr", count="i64")
-    script, fail, words, bases, handle = (items.word(index, "ptr") for index in range(5))
+    script, fail, lock, words, bases, handle = (items.word(index, "ptr") for index in range(6))
 
     def python(element: str, name: str, *arguments: Register) -> Register:
         return function.call(element, 0, name, arguments)
@@ -179,10 +182,21 @@ def _write_entry(function: Function) -> str:
         stream,
     )
 
+    def turn(step: int) -> None:
+        with function.when(python("i64", "PyTuple_Size", lock) > 0):
+            method = python("ptr", "PyTuple_GetItem", lock, function.constant(step))
+            result = python("ptr", "PyObject_CallNoArgs", method)
+            with function.when(is_null(result), rarely=True):  # Ctrl-C came while it waited
+                python("void", "PyMem_Free", memory)
+                function.return_now(result)
+            python("void", "Py_DecRef", result)
+
+    turn(0)
     # A launch blocks while the driver's queue is full, perhaps behind a callback into Python.
     thread = python("ptr", "PyEval_SaveThread")
     failure = function.invoke("i64", "@in_context", arguments)
     python("void", "PyEval_RestoreThread", thread)
+    turn(1)
     python("void", "PyMem_Free", memory)
     with function.when(~failure.equals(0), rarely=True):
         number = python("ptr", "PyLong_FromLongLong", failure)
@@ -222,6 +236,7 @@ def _scripted(
     pointers: Sequence[tuple[int, int]] = (),
     pool: int = 0,
     workspace_size: int = 0,
+    lock: Any = None,
     if_capturing: Callable[[], Any] | None = None,
 ) -> Callable[[bytes, bytes, int], Any] | None:
     """The cells follow so many words. Any `if_capturing` is called instead of being captured."""
@@ -245,9 +260,8 @@ def _scripted(
             return if_capturing()
         raise _library_of(names[call]).error_from(names[call], status)
 
-    return functools.partial(
-        builtin, array.array("Q", [n % (1 << 64) for n in script]).tobytes(), fail
-    )
+    packed = array.array("Q", [word % (1 << 64) for word in script]).tobytes()
+    return functools.partial(builtin, packed, fail, (lock.acquire, lock.release) if lock else ())
 
 
 def native_graph_launch(device: Device, executable: Any, event: Any) -> Callable[[int], Any] | None:
@@ -264,24 +278,16 @@ def native_enqueue(image: Image, pool: int = 0, workspace_size: int = 0) -> Enqu
     if any(each.count > _MAX_PRODUCT_CALLS for each in products):
         return None
     cells = len(image.words) // WORD
-    enqueue = _scripted(
+    return _scripted(
         image.device,
         list(_calls_of(image, cells)),
         cells=cells,
         pointers=image.pointers,
         pool=pool,
         workspace_size=workspace_size,
+        lock=products[0].lock if products else None,
         if_capturing=workspaces.refuse_capture if pool else None,
     )
-    if enqueue is None or not products:
-        return enqueue
-    lock = products[0].lock
-
-    def in_turn(words: bytes, bases: bytes, stream: int) -> None:
-        with lock:
-            enqueue(words, bases, stream)
-
-    return in_turn
 
 
 def _calls_of(image: Image, cells: int) -> Iterator[Call]:

@@ -29,6 +29,12 @@ _STREAM_KINDS = "must be None, a CUDA stream of torch or CuPy, a handle, or have
 
 def handle_of(stream: Any) -> int:
     """Of a `stream` argument other than None."""
+    try:  # the usual kinds first, without further calls
+        handle = stream if type(stream) is int else stream.cuda_stream
+        if type(handle) is int and driver.FIRST_PAGE_END <= handle < 1 << 64:
+            return handle
+    except Exception:
+        pass
     handle = stream if type(stream) is int else _ask_for_handle(stream)
     if not driver.is_stream_handle(handle):
         raise invalid("stream", _STREAM_KINDS, brief(handle))
