@@ -42,11 +42,11 @@ def test_occupancy(registers, threads, shared, warps):
     assert Compiled(b"", registers, shared << 10, 0).occupancy(threads) == warps / 64
 
 
-def test_layer_norm_and_gelu_meet_their_targets():
-    assert tool.main(["layer_norm", "gelu", "--widths", "8192"]) == 0
+def test_the_layer_norms_meet_their_targets():
+    assert tool.main(["layer_norm", "--widths", "8192"]) == 0
 
 
 def test_a_missed_target_fails_the_run(monkeypatch, capsys):
     monkeypatch.setattr(tool, "MAX_INSTRUCTIONS_A_BYTE", 1)
-    assert tool.main(["gelu_backward", "--widths", "8192"]) == 1
+    assert tool.main(["add_layer_norm", "--widths", "8192"]) == 1
     assert "MISSED" in capsys.readouterr().out

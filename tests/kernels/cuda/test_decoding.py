@@ -1,5 +1,6 @@
 """Decoding a 7B model: attention that streams its cache, and products that fill an H100."""
 
+import ctypes
 import random
 import re
 
@@ -7,11 +8,12 @@ import numpy as np
 import pytest
 
 import aclnn
+from aclnn.runtime.cuda import nvrtc
 from aclnn.selftest.references import wide
 from tests.ops.test_attention import attend, call_on, random_call, reference, tensors
+from tests.standin.cubin import Cubin
 from tests.support.calling import array, noise, place, read
 from tests.support.cuda import TOLERANCES, launches, spec
-from tools.machine_code.disassembly import compiled, disassembled, parsed
 
 
 def checked_attention(call, device, layout="dense"):
@@ -77,10 +79,10 @@ def test_attention_fills_the_card_with_wide_loads(key_heads):
         for each in launches(attend, query, cache, cache, **options)
         if each.nests[0].attention
     )
-    code = compiled(kernel.source)
-    loads = [each for each in parsed(disassembled(code.cubin)).instructions if each.name == "LDG"]
-    assert kernel.blocks >= 132 and not code.stack_bytes
-    assert sum("128" in each.modifiers for each in loads) == 8
+    cubin = ctypes.create_string_buffer(nvrtc.cubin_for(kernel.source, 90))
+    code = Cubin(ctypes.addressof(cubin))
+    assert kernel.blocks >= 132 and not code.stack_frame
+    assert len(re.findall(r"\bld\.global[.\w]*\.(?:v4\.[ubf]32|v2\.[ubf]64)", code.ptx)) == 8
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "int8", "int32"])
