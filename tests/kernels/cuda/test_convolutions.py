@@ -9,7 +9,7 @@ from aclnn.kernels.cuda.cublas import CublasCall
 from aclnn.planner import product_parts, strips
 from aclnn.runtime.cuda import cublas
 from aclnn.selftest.references import wide
-from tests.support.calling import array, assert_near, noise, place, read
+from tests.support.calling import array, assert_near, noise, place, read, run
 from tests.support.cuda import TOLERANCES, spec
 from tests.support.machines import forget_plans
 
@@ -135,3 +135,22 @@ def test_a_batch_takes_few_launches_and_a_bounded_workspace(result, either_way):
     bound = 2 * product_parts.MAX_PART_BYTES if has_library else 32 << 20
     for shape in ((64,), (1000,), (30000, 56, 2), (12, 1024)):
         assert plan_of(result, *shape).workspace_size <= bound, shape
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+def test_later_steps_read_a_result_that_was_made_from_strips(fuse, with_cublas, monkeypatch):
+    monkeypatch.setattr(strips, "MIN_WINDOW_BYTES", 0)
+    monkeypatch.setattr(strips, "MIN_COLUMNS", 0)
+
+    @aclnn.compose
+    def block(x, weight):
+        inner = aclnn.relu(aclnn.convolution(x, weight, None, 1, 1))
+        return aclnn.softmax((aclnn.convolution(inner, weight, None, 1, 1) + x).reshape(3, -1))
+
+    x, weight = noise((3, 12, 9, 8)), noise((12, 12, 3, 3), scale=0.05, seed=1)
+    result = run(block, with_cublas, x, weight, fuse=fuse)
+    forget_plans()
+    x, weight = torch.from_numpy(wide(x)), torch.from_numpy(wide(weight))
+    inner = torch.conv2d(x, weight, padding=1).relu()
+    exact = (torch.conv2d(inner, weight, padding=1) + x).flatten(1).softmax(1)
+    assert_near(result, exact.numpy(), 2e-5)
