@@ -26,6 +26,7 @@ from tests.fuzz.jobs import Checked
 from tests.support.fences import Fenced, packed
 from tests.support.machines import planning_for, random_machine
 
+HAS_TORCH = importlib.util.find_spec("torch") is not None
 REFUSALS = (RuntimeError, IndexError, ValueError)  # of a reference
 # Around the widths of vectors, unrolled loops and blocks.
 EXTENTS = [*range(1, 10), 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 100, 127, 128, 130, 257, 1030]
@@ -133,7 +134,7 @@ def one_thread():
 @functools.cache
 def with_pytorch_as_reference(row):
     """Where there is no PyTorch, as under an emulator, the row keeps its own, in NumPy."""
-    if not importlib.util.find_spec("torch"):
+    if not HAS_TORCH:
         return evolve(row, tolerance=SAFETY_FACTOR * row.tolerance)
 
     def is_index(name, value):
@@ -230,7 +231,9 @@ def cases_of(row, job, packs=False):
                 if packs and pack_weights(trial):
                     traits.add("packed weights")
                 result = trial.run(platform, fuse)
-                if result.outcome is Outcome.NOT_SUPPORTED and not draw:
+                # The references in NumPy take some shapes that make no sense.
+                is_senseless = not HAS_TORCH and "PARAM_INVALID" in result.detail
+                if (result.outcome is Outcome.NOT_SUPPORTED or is_senseless) and not draw:
                     break
                 assert result.outcome is not Outcome.FAILED, f"{plan}, {draw=}: {result.detail}"
                 if result.outcome is Outcome.OK:
