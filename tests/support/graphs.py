@@ -202,13 +202,13 @@ class Builder:
             if too_large or tensor.numel() > self.max_size or tensor.dim() > 6:
                 return None
         noisy = [evaluate(lambda value, draw=draw: value.noisy[draw]) for draw in range(DRAWS)]
-        results = []
+        results, rounds_integers = [], not all(each.dtype.is_float for each in operands)
         for index, (clean, *rough) in enumerate(zip(exact, *noisy)):
             dtype = dtypes[min(index, len(dtypes) - 1)]
             if not dtype.is_float:
                 clean = clean.to(getattr(torch, str(dtype)))
                 rough = [clean] * DRAWS
-            elif name not in EXACT:
+            elif name not in EXACT or (name in ("cat", "stack") and rounds_integers):
                 rough = [
                     each + self._rounding_error(name, clean, operands, dtype) for each in rough
                 ]
