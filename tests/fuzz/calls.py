@@ -33,6 +33,8 @@ EXTENTS = [*range(1, 10), 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 100, 127, 128,
 MAX_ELEMENTS = 150_000
 # A few elements can be unluckier than the table's larger samples.
 SAFETY_FACTOR = 4
+# PyTorch takes one element at a time, and so is dozens of roundings off in a few thousand.
+RUNNING_SUMS = ("var", "var_mean", "std")
 # Where indices repeat, PyTorch's threads race for these.
 LAST_ONE_STAYS = ("index_put", "index_copy")
 
@@ -145,6 +147,8 @@ def with_pytorch_as_reference(row):
     def reference(**arguments):
         dtypes = [rule(arguments) for rule in row.outputs.values()]
         if row.name == "cast" and dtypes[0].is_half:  # PyTorch rounds twice, through float32
+            return row.reference(**arguments)
+        if row.name in RUNNING_SUMS and dtypes[0] is FLOAT64:
             return row.reference(**arguments)
 
         def widened(name, value):

@@ -199,6 +199,7 @@ ROWS = [
         hardswish_slope,
         _torch_hardswish,
         Chips("H", "same", excluded="310p 310b", min_rank=1),
+        cancels=True,  # around -1.5
     ),
 ]
 
