@@ -79,6 +79,8 @@ def _describe_driver() -> str:
 
 
 def _describe_device(ordinal: int, compiles: bool) -> str:
+    if compiles:
+        nvrtc.check_driver_can_load()
     device, architecture = driver.call("cuDeviceGet", ordinal), driver.architecture(ordinal)
     name = driver.call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
     memory = driver.call("cuDeviceTotalMem", device) / 2**30

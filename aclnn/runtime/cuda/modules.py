@@ -21,6 +21,7 @@ def function_for(signature: Signature | AttentionSignature, device: Device) -> A
     architecture = driver.architecture(device.ordinal)
     key = signature, device.ordinal, architecture
     if (function := _MODULES.get(key)) is None:
+        nvrtc.check_driver_can_load()
         cubin = nvrtc.cubin_for(write_kernel(signature), architecture)
         with driver.beside_captures(), device:
             module = driver.call("cuModuleLoadData", cubin)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from aclnn.runtime.cache import cached
-from aclnn.runtime.cuda.driver import INSTALL_THE_EXTRA, binding, failure
+from aclnn.runtime.cuda.driver import INSTALL_THE_EXTRA, binding, call, failure, version_text
 
 # Contracting a multiplication and an addition would make results depend on fusion.
 OPTIONS = ("--std=c++17", "--fmad=false", "-lineinfo")
@@ -35,6 +35,15 @@ def _call(function: str, *arguments: object) -> Any:
 
 def version() -> str:
     return "{}.{}".format(*_call("nvrtcVersion"))
+
+
+def check_driver_can_load() -> None:
+    """With both extras installed, cuda-python finds the newer NVRTC, whatever its own release."""
+    supported = call("cuDriverGetVersion")
+    if _call("nvrtcVersion")[0] > supported // 1000:
+        problem = f"the driver supports CUDA {version_text(supported)}, and NVRTC is {version()}"
+        advice = "Upgrade the driver, or leave only CUDA 12's: pip uninstall nvidia-cuda-nvrtc"
+        raise failure(f"{problem}. {advice}")
 
 
 def architectures() -> list[int]:

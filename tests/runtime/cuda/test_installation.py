@@ -124,6 +124,16 @@ def test_a_cublas_that_is_newer_than_the_driver_is_left_alone(standin_cuda, monk
     assert cublas._load.__wrapped__() == "release 13 needs a newer driver"
 
 
+def test_an_nvrtc_that_is_newer_than_the_driver_is_named(standin_cuda):
+    x = place(noise(10), standin_cuda).tensor
+    modules._MODULES.clear()
+    forget_plans()
+    standin.state.settings.driver_version = 11080
+    with pytest.raises(aclnn.AclnnError, match=r"361001.*CUDA 11\.8, and NVRTC is.*pip uninstall"):
+        aclnn.neg(x, out=x)
+    assert "pip uninstall" in dict(backend.diagnose())["cuda:0"]
+
+
 def test_an_unlisted_card_takes_the_nearest_cubin_of_its_major(standin_cuda):
     assert 95 not in nvrtc.architectures()
     standin.set_architecture(95)
