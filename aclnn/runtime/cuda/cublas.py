@@ -130,7 +130,12 @@ class _Handle:
         self.pointer = pointer.value
 
 
-_handle_for = functools.cache(_Handle)
+_handles: dict[int, _Handle] = {}
+
+
+def _handle_for(device: Device) -> _Handle:
+    """Threads that make one at once all keep the first: a plan's products must share a lock."""
+    return _handles.get(device.ordinal) or _handles.setdefault(device.ordinal, _Handle(device))
 
 
 class Product:

@@ -1,6 +1,7 @@
 """Matrix products with cuBLAS and without it, against PyTorch in float64."""
 
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -195,7 +196,7 @@ def test_a_graph_captures_a_product(with_cublas):
 
 
 def test_the_first_product_may_be_planned_during_a_capture(standin_cuda):
-    cublas._handle_for.cache_clear()
+    cublas._handles.clear()
     x, y, out = (place(each, standin_cuda) for each in (X, Y, np.zeros((40, 50), np.float32)))
     operator = aclnn.compose(lambda x, y: -(x @ y))
     workspace = DeviceBuffer(2 * planning.SCRATCH_BYTES, standin_cuda)
@@ -228,10 +229,30 @@ def test_threads_keep_their_own_streams_and_workspaces_on_each_device(standin_cu
         assert_product(out, 2**index)
 
 
+def test_threads_that_make_their_first_products_at_once_share_one_handle(standin_cuda, monkeypatch):
+    """A plan takes one lock for all its products, which would leave a second handle unguarded."""
+    device, call, both = driver.device_named(standin_cuda), cublas._call, threading.Barrier(2)
+    forget_plans()
+    cublas._handles.clear()
+
+    def at_once(function, *arguments):
+        if function == "cublasCreate_v2":
+            both.wait(60)
+        call(function, *arguments)
+
+    monkeypatch.setattr(cublas, "_call", at_once)
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(cublas._handle_for, [device] * 2)
+    assert first is second is cublas._handle_for(device)
+    run, out = planned(standin_cuda)
+    run()
+    assert_product(out)
+
+
 @pytest.mark.parametrize("function", ["cublasCreate_v2", "cublasSetMathMode", GEMM])
 def test_an_error_is_reported_and_the_next_call_works(function, standin_cuda):
     forget_plans()  # whose programs hold a handle
-    cublas._handle_for.cache_clear()
+    cublas._handles.clear()
     standin.inject(function, 3)
     with pytest.raises(aclnn.AclnnError, match=f"361001.*{function}.*ALLOC_FAILED"):
         planned(standin_cuda)[0]()
