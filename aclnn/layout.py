@@ -17,6 +17,8 @@ MAX_RANK = 16
 MAX_BYTES = 1 << 60
 # How many columns of a packed weight lie side by side: a cache line of float32.
 PANEL = 16
+# A GPU's widest access. A plan for CUDA knows which tensors do not start at a multiple of it.
+DEVICE_ALIGNMENT = 16
 
 
 class Layout(NamedTuple):

@@ -9,6 +9,7 @@ from aclnn.api.call_tensors import Invocation
 from aclnn.api.parameters import blanked
 from aclnn.dtypes import Number
 from aclnn.l0ops.variables import Uses
+from aclnn.layout import DEVICE_ALIGNMENT
 from aclnn.lru import LruCache
 from aclnn.planner.request import Overlap
 from aclnn.runtime.devices import backend_for
@@ -56,7 +57,7 @@ class PlanCache:
         overlaps = find_overlaps(tensors, prepared.names, inputs, prepared.updated)
         misaligned: tuple[int, ...] = ()
         if prepared.device != "cpu":
-            misaligned = tuple([slot for slot, each in enumerate(tensors) if each.address & 15])
+            misaligned = tuple([n for n, x in enumerate(tensors) if x.address % DEVICE_ALIGNMENT])
         if not (overlaps or misaligned):
             return prepared
         key = invocation, (overlaps, misaligned)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from aclnn.l0ops.graph import Value, placeholder
 from aclnn.l0ops.movement import contiguous, view_copy
-from aclnn.layout import Layout
+from aclnn.layout import DEVICE_ALIGNMENT, Layout
 from aclnn.planner.pipeline import make_plan
 from aclnn.planner.request import Request
 from aclnn.runtime.backend import Launcher
@@ -34,7 +34,7 @@ def bound_formula(
         results=[view_copy(formula(*map(contiguous, inputs)))],
         layouts=layouts,
         overlaps=(),
-        misaligned=[slot for slot, tensor in enumerate(tensors) if tensor.address % 16],
+        misaligned=[slot for slot, each in enumerate(tensors) if each.address % DEVICE_ALIGNMENT],
     )
     backend = backend_for(device)
     plan = make_plan(request, backend.target(device))

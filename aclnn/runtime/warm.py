@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from aclnn.errors import invalid
+from aclnn.layout import DEVICE_ALIGNMENT
 from aclnn.runtime.backend import DeviceProgram, HostProgram
 from aclnn.runtime.intake.torch_tensors import (
     capacity_of,
@@ -48,7 +49,7 @@ def layout_guard(tensors: Sequence[Any]) -> Callable[..., bool]:
 
 def alignment_of(dtype: Any, device: str) -> int:
     """What a plan takes an address to be a multiple of, unless it was made for one that is not."""
-    return int(dtype.itemsize) if device == "cpu" else 16
+    return int(dtype.itemsize) if device == "cpu" else DEVICE_ALIGNMENT
 
 
 def warm_call(

@@ -11,9 +11,10 @@ from aclnn.kernels.cuda.registers import fits_registers
 from aclnn.kernels.cuda.schedule import AccessPattern, Schedule, Stride, Style
 from aclnn.kernels.ir.loops import POSITION, STATUS, Access, Nest
 from aclnn.kernels.ir.row_passes import varying
+from aclnn.layout import DEVICE_ALIGNMENT
 from aclnn.opcodes import Opcode
 
-VECTOR_BYTES = 16
+VECTOR_BYTES = DEVICE_ALIGNMENT
 # A spelt distance costs no instruction. This admits a window's row, but few of a tensor's sizes.
 MAX_SPELT_DISTANCE = 8
 

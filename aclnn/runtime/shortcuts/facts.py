@@ -10,16 +10,15 @@ from __future__ import annotations
 import sys
 
 from aclnn.kernels.cpu.llvm import Function, Register, Variable
-from aclnn.layout import MAX_RANK
+from aclnn.layout import DEVICE_ALIGNMENT, MAX_RANK
 from aclnn.runtime.shortcuts.records import FACTS_PER_SLOT, STACK_SLOTS, Found, Known, Walk
 
 MAX_DEPTH = 8
 MAX_TEXT = 32
 _ONE_OBJECT = 8 + max(MAX_TEXT, 2 * MAX_RANK)  # facts, at most
 _UNBOUNDED = 1 << 61
-# The bits of an address that the checks look at. A plan for CUDA also knows which tensors allow
-# accesses of 16 bytes.
-_HOST_BITS, _DEVICE_BITS = 7, 15
+# The bits of an address that the checks and the choice of a plan look at.
+_HOST_BITS, _DEVICE_BITS = 7, DEVICE_ALIGNMENT - 1
 
 _HEAD = object.__basicsize__  # which ends with the type
 # NumPy's stable ABI fixes these fields of an array, and the word of a dtype that holds its kind,
