@@ -10,7 +10,7 @@ import numpy as np
 
 from aclnn.api import parameters
 from aclnn.api.base import BaseOperator, tracer
-from aclnn.api.differences import UNROUNDED, Comparison, Tally
+from aclnn.api.differences import UNROUNDED, Comparison, Tally, merged_keys
 from aclnn.api.formula import Formula, detached
 from aclnn.api.operator import Operator
 from aclnn.api.probing import Point, Probe
@@ -57,7 +57,7 @@ def compare(operator: Operator, samples: Any, platforms: Sequence[Any]) -> Compa
         runs = [_Run(operator, arguments, profile) for profile in profiles]
         results.add(*(run.results() for run in runs))
         first, second = (run.steps(()) for run in runs)
-        order = _merged(first, second)
+        order = merged_keys(first, second)
         # One profile may spell out what the other does in a single step, which rounds once.
         lone = first.keys() - second.keys(), second.keys() - first.keys()
         for run, keys, other in zip(runs, lone, (second, first)):
@@ -66,18 +66,6 @@ def compare(operator: Operator, samples: Any, platforms: Sequence[Any]) -> Compa
         steps.add({key: first[key] for key in order if key in first}, second)
     names = profiles[0].name, profiles[1].name
     return Comparison(operator.name, names, len(calls), steps.differences(), results.differences())
-
-
-def _merged(first: Values, second: Values) -> list[Hashable]:
-    """The first's keys, with each of the second's own before the next that both have."""
-    before: dict[Hashable, list[Hashable]] = {}
-    waiting: list[Hashable] = []
-    for key in second:
-        if key in first:
-            before[key], waiting = waiting, []
-        else:
-            waiting.append(key)
-    return [*(each for key in first for each in (*before.get(key, ()), key)), *waiting]
 
 
 def _calls(name: str, signature: inspect.Signature, samples: Any) -> Iterator[list[Any]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,18 @@ class Difference:
         return error / reference if reference else math.inf if error else 0.0
 
 
+def merged_keys(first: Collection[Hashable], second: Collection[Hashable]) -> list[Hashable]:
+    """The first's keys, with each of the second's own before the next that both have."""
+    before: dict[Hashable, list[Hashable]] = {}
+    waiting: list[Hashable] = []
+    for key in second:
+        if key in first:
+            before[key], waiting = waiting, []
+        else:
+            waiting.append(key)
+    return [*(each for key in first for each in (*before.get(key, ()), key)), *waiting]
+
+
 class Tally:
     """The differences so far, of the values that both profiles have."""
 
@@ -54,6 +66,7 @@ class Tally:
         first: Mapping[Hashable, tuple[Point, Array]],
         second: Mapping[Hashable, tuple[Point, Array]],
     ) -> None:
+        order = merged_keys(self._found, first)  # a sample may have steps that the others lack
         for key in (each for each in first if each in second):
             (point, x), (other, y) = first[key], second[key]
             if x.shape != y.shape:
@@ -70,6 +83,7 @@ class Tally:
                 max(old.largest, largest),
                 (math.hypot(old._norms[0], norms[0]), math.hypot(old._norms[1], norms[1])),
             )
+        self._found = {key: self._found[key] for key in order if key in self._found}
 
     def differences(self) -> tuple[Difference, ...]:
         """Without the steps of one profile alone, where their call ends with equal numbers."""

@@ -16,6 +16,7 @@ class Line(NamedTuple):
     def text(self) -> str:
         """As the file has it now. Empty if it cannot be read."""
         try:
+            linecache.checkcache(self.file)  # its module may have been edited and reloaded
             return linecache.getline(self.file, self.number).strip()
         except ValueError:  # a name that no file can have
             return ""

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from aclnn.errors import brief, invalid
 from aclnn.planner.plan import Operand, PlanRecord, Step, abbreviated
-from aclnn.viewer.folding import Fold, find_folds, kind_of, numbers_of, only_passes_on
+from aclnn.viewer.folding import Fold, find_folds, kind_of, links_of, numbers_of, only_passes_on
 
 _MAX_ATTRIBUTE = 48  # characters
 _NAME = re.compile(r"%\d+(?:\.\d+)?")
@@ -29,7 +29,8 @@ class Listing:
         self.is_composed = any(step.origin for step in plan.steps)
         self.is_full = full or not self.is_composed
         self.kinds: list[Hashable] = list(map(kind_of, plan.launches)) if self.is_composed else []
-        self.folds = {} if self.is_full else {each.start: each for each in find_folds(self.kinds)}
+        folds = [] if self.is_full else find_folds(self.kinds, links_of(plan))
+        self.folds = {each.start: each for each in folds}
         # For each launch, the one that is shown in its place.
         self.stand_ins = list(range(len(plan.launches)))
         for fold in self.folds.values():

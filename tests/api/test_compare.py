@@ -70,6 +70,17 @@ def test_errors_are_over_all_the_samples():
     assert result.elements == 6 * 128 and result.error == pytest.approx(relative(*both))
 
 
+def test_a_step_that_only_a_later_sample_has_keeps_its_place():
+    @aclnn.compose
+    def either(grad, x, is_gated):
+        if is_gated:
+            x = aclnn.glu_backward(grad, x)
+        return aclnn.abs(x)
+
+    found = aclnn.compare(either, [(GRAD, X, False), (GRAD, X, True)], PAIR)
+    assert (found.first.name, found.steps[-1].name) == ("Sigmoid", "Abs")
+
+
 class Subclass(np.ndarray):
     pass
 

@@ -152,7 +152,7 @@ def test_json_has_the_origin_beside_the_fields_of_format_1():
     ],
 )
 def test_the_longest_runs_fold(kinds, folds):
-    assert find_folds(kinds) == folds
+    assert find_folds(kinds, [()] * len(kinds)) == folds
 
 
 def test_repeated_layers_fold_and_steps_without_work_wait():
@@ -179,6 +179,51 @@ def test_repeated_layers_fold_and_steps_without_work_wait():
         operands = re.findall(r"%[\d.]+", text_of(row.find("code")).partition(" = ")[2])
         assert [link.text for link in row.findall("code/a")] == operands
     assert len(parse(plan.to_html(full=True)).findall(".//article")) == len(plan.launches)
+
+
+def swapping(x, weight, is_late):
+    pair = x, x @ weight
+    return pair[is_late] - pair[not is_late]
+
+
+def swapping_launches(x, weight, is_late):
+    pair = aclnn.softmax(x @ weight), aclnn.softmax(x @ weight.T)
+    return pair[is_late] @ pair[not is_late]
+
+
+def broadcasting(x, weight, is_late):
+    return x @ weight + weight[0].reshape((-1, 1) if is_late else (1, -1))
+
+
+@pytest.mark.parametrize(
+    ("layer", "late"),
+    [
+        (swapping, W),
+        (swapping_launches, W),
+        (broadcasting, W),
+        (lambda x, weight, _: x @ weight, aclnn.pack(W)),
+        (lambda x, weight, _: x @ weight, TensorSpec((128, 128), "float32", (1, 128))),
+    ],
+)
+def test_layers_that_only_look_alike_fold_apart(layer, late):
+    @aclnn.compose
+    def layers(x, weights):
+        for n, weight in enumerate(weights):
+            x = layer(x, weight, n >= 4)
+        return x
+
+    text = str(planned(layers, W, [W] * 4 + [late] * 4, out=W).plan)
+    counts = list(map(int, re.findall(r"^(\d+) x the", text, re.MULTILINE)))
+    assert len(counts) == 2 and max(counts) <= 5
+
+
+def test_a_file_that_is_edited_and_run_again_is_quoted_afresh(tmp_path):
+    for body in ("return -x", "return abs(x)"):
+        (path := tmp_path / "edited.py").write_text(f"def f(x):\n    {body}\n")
+        (launch,) = planned(aclnn.compose(runpy.run_path(str(path))["f"]), X).plan.launches
+        assert lines(launch) == [body]
+    path.unlink()
+    assert lines(launch) == [""]
 
 
 def test_a_launch_that_only_pads_for_a_convolution_says_so():
