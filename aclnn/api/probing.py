@@ -32,7 +32,7 @@ from aclnn.l0ops.graph import (
     View,
     postorder,
 )
-from aclnn.l0ops.movement import CONTIGUOUS, RESHAPE
+from aclnn.l0ops.movement import CONTIGUOUS, RESHAPE, contiguous
 from aclnn.l0ops.panels import SEALED
 from aclnn.l0ops.pointwise import widen
 from aclnn.l0ops.updates import is_version
@@ -88,7 +88,7 @@ class Probe(TakesQuantized):
             pairs = (pair for pair in found.items() if pair[0] in self._lone)
             found = {key: (own, wide[value]) for key, (own, value) in pairs if value in wide}
         self.points = {key: self._point(own) for key, (own, _) in found.items()}
-        return [[value for _, value in found.values()], *graphs[len(operator._outputs) :]]
+        return [[_as_made(value) for _, value in found.values()], *graphs[len(operator._outputs) :]]
 
     def _point(self, value: Value) -> Point:
         step, position = value.node, value.node.outputs.index(value)
@@ -108,6 +108,15 @@ class Probe(TakesQuantized):
         for position, value in enumerate(roots):
             names.setdefault(value, position)
         return names
+
+
+def _as_made(value: Value) -> Value:
+    """A tensor that is written in place is read at once, since a later write may replace it."""
+    if not is_version(value):
+        return value
+    reading = contiguous(value)
+    reading.node.serial = value.node.serial
+    return reading
 
 
 def _values_by_key(

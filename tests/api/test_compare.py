@@ -81,6 +81,20 @@ def test_a_step_that_only_a_later_sample_has_keeps_its_place():
     assert (found.first.name, found.steps[-1].name) == ("Sigmoid", "Abs")
 
 
+def test_a_tensor_that_is_written_twice_is_compared_after_each_write():
+    @aclnn.compose
+    def twice(grad, x, cache):
+        cache[2:] = aclnn.glu_backward(grad, x)[2:]
+        cache[3] = 0
+        cache[2] = 0
+
+    found = aclnn.compare(twice, (GRAD, X, np.ones_like(X)), PAIR)
+    first, second = (aclnn.glu_backward(GRAD, X, platform=each) for each in PAIR)
+    wanted = [np.count_nonzero(first[2:stop] != second[2:stop]) for stop in (4, 3, 2)]
+    assert [each.differing for each in found.steps if each.name == "Assign"] == wanted
+    assert wanted[0] > wanted[1] > 0 == found.results[0].differing
+
+
 class Subclass(np.ndarray):
     pass
 
