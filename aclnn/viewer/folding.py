@@ -81,7 +81,7 @@ def links_of(plan: PlanRecord) -> list[Links]:
     for step in filter(only_passes_on, plan.steps):
         sources[step.outputs[0].name] = sources.get(step.inputs[0].name, step.inputs[0].name)
     makers: dict[str, int] = {}
-    links = []
+    links: list[Links] = []
     for number, launch in enumerate(plan.launches):
         steps = working_steps(launch)
         makers.update((x.name, number) for step in steps for x in step.outputs if x.is_intermediate)
