@@ -27,6 +27,7 @@ class Snapshot(contextlib.ExitStack):
         super().__init__()
         self._seen: dict[int, Any] = {}
         self._storages: set[Any] = set()
+        self.callback(self._seen.clear)  # Dynamo never frees the backend, which refers to this
         self.callback(random.setstate, random.getstate())
         self.callback(np.random.set_state, np.random.get_state(legacy=False))
         self.callback(torch.set_rng_state, torch.get_rng_state())

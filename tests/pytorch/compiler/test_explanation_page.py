@@ -1,6 +1,8 @@
 """The model's lines and modules in `explain`'s plans, its times, and its page."""
 
+import gc
 import queue
+import weakref
 
 import pytest
 import torch
@@ -83,3 +85,12 @@ def test_a_model_without_regions_has_a_page_and_bad_options_are_refused():
         found.to_html(full="yes")
     with pytest.raises(aclnn.AclnnError, match="`timed` must be True or False"):
         aclnn.explain(Gate(), torch.ones(2), timed="yes")
+
+
+def test_an_explanation_keeps_neither_the_model_nor_its_input():
+    model, x = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.GELU()), torch.ones(4, 8)
+    references = weakref.ref(model[0].weight), weakref.ref(x)
+    explanation = aclnn.explain(model, x, timed=True)
+    del model, x
+    gc.collect()
+    assert explanation.regions and [each() for each in references] == [None, None]
