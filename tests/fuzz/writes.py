@@ -80,7 +80,8 @@ class Program:
         self.source = f"def program({', '.join(names)}):\n{body}"
 
     def function(self, ops):
-        scope = {"ops": ops}
+        # NumPy misses an overlap between two vectors with different strides.
+        scope = {"ops": ops, "before": np.copy if ops is NUMPY else lambda x: x}
         exec(self.source, scope)
         return scope["program"]
 
@@ -170,7 +171,7 @@ class Program:
     def assign(self):
         target = self.view()
         value = self.value(target.shape)
-        text = value.text if value.bound <= STORED else self.owned(value)
+        text = f"before({value.text})" if value.bound <= STORED else self.owned(value)
         self.lines.append(f"{target.text} = {text if self.choose.random() < 0.9 else 3}")
 
     def in_place(self):
