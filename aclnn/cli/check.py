@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from aclnn.cli.common import BAD_CALL, REFUSED, exit_on_error, write_file
+from aclnn.cli.common import BAD_CALL, REFUSED, check_destination, exit_on_error, write_file
 from aclnn.errors import brief, invalid
 from aclnn.platform.ascend.torch_npu import chip_for
 from aclnn.pytorch.checker import chosen_profiles, targets
@@ -46,8 +46,7 @@ def check(
     with exit_on_error(BAD_CALL), contextlib.redirect_stdout(sys.stderr):
         names = [name for each in platform or () for name in each.split(",")]
         profiles = chosen_profiles(names or None)
-        if html is not None and (html.is_dir() or not html.parent.is_dir()):
-            raise invalid("--html", "must name a file in a folder that exists", brief(str(html)))
+        check_destination("--html", html)
         if importlib.util.find_spec("torch") is None:
             raise invalid("check", "needs PyTorch: pip install 'aclnn[torch]'", "no torch")
         is_function = targets.names_function(target)

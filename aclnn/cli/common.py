@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,6 +34,12 @@ def find_operator(name: str) -> BuiltIn:
         )
         raise invalid("operator", rule, brief(name))
     return operator
+
+
+def check_destination(option: str, path: Path | None) -> None:
+    """Before long work. `Path.is_dir` would raise for a name that is too long."""
+    if path is not None and (os.path.isdir(path) or not os.path.isdir(path.parent)):
+        raise invalid(option, "must name a file in a folder that exists", brief(str(path)))
 
 
 def write_file(option: str, path: Path, content: bytes) -> None:

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from aclnn.cli.common import BAD_CALL, REFUSED, exit_on_error, write_file
+from aclnn.cli.common import BAD_CALL, REFUSED, check_destination, exit_on_error, write_file
 from aclnn.errors import AclnnError, brief, invalid, missing
 from aclnn.pytorch.checker.calls import NO_SOURCE, Judgement
 from aclnn.pytorch.checker.report import Report
@@ -39,8 +39,7 @@ def run(
         # The script may change the working directory.
         files = {"--json": json and json.absolute(), "--html": html and html.absolute()}
         for option, path in files.items():
-            if path is not None and (path.is_dir() or not path.parent.is_dir()):
-                raise invalid(option, "must name a file in a folder that exists", brief(str(path)))
+            check_destination(option, path)
         if not (module or os.path.isfile(script)):
             raise invalid("script", "must be a file that exists", brief(script))
         report = simulate_npu(platform)

@@ -346,6 +346,13 @@ def test_any_command_line_ends_without_a_traceback(command, tmp_path, monkeypatc
     assert 2 in codes
 
 
+@pytest.mark.parametrize("command", ["check", "run"])
+def test_a_folder_whose_name_is_too_long_for_the_system(command):
+    line = [command, "--platform", "910b", "--html", f"{'x' * 5000}/page.html", "model.py"]
+    result = CliRunner().invoke(app, line)
+    assert result.exit_code == 2 and "--html" in result.output
+
+
 TOML_VALUES = [
     *("0", "1", "-1", "17", "1099511627776", "9" * 5000, "0x" + "f" * 5000, "0.5", "nan", "true"),
     *('""', '"x"', '"\\u0000"', '"own.toml"', '"\\u0000.toml"', '"~nobody/x.toml"', '"native"'),
