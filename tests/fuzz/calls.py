@@ -148,6 +148,8 @@ def with_pytorch_as_reference(row):
         dtypes = [rule(arguments) for rule in row.outputs.values()]
         if row.name == "cast" and dtypes[0].is_half:  # PyTorch rounds twice, through float32
             return row.reference(**arguments)
+        if row.name == "inplace_uniform":  # which numbers round up to `to` depends on the dtype
+            return row.reference(**arguments)
         if row.name in RUNNING_SUMS and dtypes[0] is FLOAT64:
             return row.reference(**arguments)
 
