@@ -4,7 +4,8 @@ OLDEST_PYTHON ?= python3.11
 FREE_THREADED_PYTHON ?= python3.14t
 BIN := .venv/bin
 
-.PHONY: run test test-arm test-opinfo test-oldest test-cuda12 test-free-threaded test-aarch64 test-gpu fuzz lint machine-code bench sweep derived clean
+.PHONY: run test test-arm test-opinfo test-oldest test-cuda12 test-free-threaded test-aarch64
+.PHONY: test-gpu fuzz lint machine-code bench results sweep derived clean
 
 run: .venv-run/installed
 	.venv-run/bin/python examples/glu_backward.py
@@ -54,6 +55,11 @@ bench: .venv/bench-installed
 # What the CUDA kernels cost, without a GPU. For example: make machine-code ARGS="norm --widths 768"
 machine-code: .venv/machine-code-installed
 	$(BIN)/python -m tools.machine_code $(ARGS)
+
+# The manual's tables and chart, after: make bench ARGS=--store
+results: .venv/bench-installed
+	$(BIN)/python -m tools.write_results
+	$(BIN)/python -m tools.draw_speed
 
 # Writes docs/models.md. For example: make sweep ARGS="llava whisper"
 sweep: .venv/sweep-installed

@@ -1,17 +1,13 @@
 """Attention and its backward, against PyTorch's `scaled_dot_product_attention`."""
 
-import argparse
 import functools
-import os
-import re
-import statistics
 from typing import NamedTuple
 
 import torch
 from torch.nn import functional
 
 import aclnn
-from benchmarks import timing
+from benchmarks import suite, timing
 
 
 class Job(NamedTuple):
@@ -86,31 +82,19 @@ def backward(job, dtype):
     return _phase_two(job, aclnn.flash_attention_score_backward, arguments, expected), eager
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.attention", description=__doc__)
-    parser.add_argument("--only", default="", help="a regular expression on 'pass dtype job'")
-    only = parser.parse_args().only
-    if threads := os.environ.get("ACLNN_NUM_THREADS"):
-        torch.set_num_threads(int(threads))
-    torch.manual_seed(0)
-    timing.keep_freed_memory()
+def rows(wanted):
     trained = [job for job in JOBS if job.kind != "decoding"]
-    print("| pass | dtype | job | aclnn, µs | PyTorch, µs | speed-up |\n|---|---|---|--:|--:|--:|")
     for prepare, dtype, jobs in (
-        (forward, torch.float32, JOBS),
-        (forward, torch.bfloat16, JOBS[::3]),  # one of each kind
-        (backward, torch.float32, trained),
+        (forward, "float32", JOBS),
+        (forward, "bfloat16", JOBS[::3]),  # one of each kind
+        (backward, "float32", trained),
     ):
-        labels, ratios = [prepare.__name__, str(dtype).removeprefix("torch.")], []
-        for job in (each for each in jobs if re.search(only, " ".join([*labels, str(each)]))):
-            times = timing.race(dict(zip(("aclnn", "eager"), prepare(job, dtype))), ROUNDS)
-            ratios.append(times["eager"] / times["aclnn"])
-            cells = [*labels, str(job), *(f"{each * 1e6:.0f}" for each in times.values())]
-            print(f"| {' | '.join(cells)} | {ratios[-1]:.2f} |", flush=True)
-        if ratios:
-            mean = statistics.geometric_mean(ratios)
-            print(f"| {' | '.join(labels)} | geometric mean | | | **{mean:.2f}** |", flush=True)
+        for job in jobs:
+            labels = {"pass": prepare.__name__, "dtype": dtype, "job": str(job)}
+            if wanted(*labels.values()):
+                field = dict(zip(("aclnn", "eager"), prepare(job, getattr(torch, dtype))))
+                yield {"table": "attention", **labels, "seconds": timing.race(field, ROUNDS)}
 
 
 if __name__ == "__main__":
-    main()
+    suite.main("attention", rows, __doc__)

@@ -9,6 +9,7 @@ import torch
 from onnxruntime.capi import onnxruntime_pybind11_state as onnx_errors
 
 import aclnn
+from benchmarks import timing
 from benchmarks.jobs import node, tensors_of
 
 ONNX_TYPES = {
@@ -18,6 +19,33 @@ ONNX_TYPES = {
     torch.float16: 10,
     torch.bfloat16: 16,
 }
+
+
+def rows(table, make_jobs, sizes, wanted):
+    """Races the jobs that `make_jobs` gives for each size, in float32 and in bfloat16."""
+    for size, shape in sizes.items():
+        for dtype in ("float32", "bfloat16"):
+            for job in make_jobs(shape, getattr(torch, dtype)):
+                labels = {"job": job.name, "dtype": dtype, "size": size}
+                if wanted(*labels.values()):
+                    yield {"table": table, **labels, "seconds": race(job)}
+
+
+def race(job, eager=None, rounds=timing.ROUNDS):
+    """The seconds of each library, and of a plain copy of as many bytes."""
+    tensors = tensors_of(job.arguments)
+    expected = [each.clone() for each in as_list(job.eager(*tensors))]
+    run, moved = ours(job, expected)
+    field = {
+        "aclnn": run,
+        "eager": eager or functools.partial(job.eager, *tensors),
+        "inductor": compiled(job),
+    }
+    if session := onnx_runtime(job, expected):
+        field["onnxruntime"] = session
+    seconds = timing.race(field | copies(moved), rounds)
+    seconds["copy"] = min(seconds["copy"], seconds.pop("memcpy"))
+    return seconds
 
 
 def as_list(result):

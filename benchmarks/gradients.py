@@ -1,19 +1,15 @@
-"""`python -m benchmarks.gradients`: backward passes, against PyTorch's eager autograd.
+"""Backward passes, against PyTorch's eager autograd.
 
 PyTorch's pass starts from what its forward pass saved. Ours recomputes whatever it needs.
 """
 
-import argparse
 import functools
-import os
-import re
 
 import torch
 from torch.nn import functional
 
 import aclnn
-from aclnn.kernels.cpu.machine import host
-from benchmarks import timing
+from benchmarks import suite, timing
 
 
 @aclnn.compose
@@ -83,23 +79,13 @@ def measure(operator, eager, arguments):
     return timing.race({"aclnn": ours, "eager": eager_backward(eager, arguments, cotangent)})
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.gradients", description=__doc__)
-    parser.add_argument("--only", default="", help="a regular expression on 'job dtype'")
-    options = parser.parse_args()
-    if threads := os.environ.get("ACLNN_NUM_THREADS"):
-        torch.set_num_threads(int(threads))
-    torch.manual_seed(0)
-    timing.keep_freed_memory()
-    print(f"{host().cpu}, {torch.get_num_threads()} threads, torch {torch.__version__}.\n")
-    print("| backward of | dtype | aclnn, ms | eager, ms | speed-up |\n|---|---|--:|--:|--:|")
+def rows(wanted):
     for dtype in ("float32", "bfloat16"):
         for name, operator, eager, *arguments in jobs(getattr(torch, dtype)):
-            if re.search(options.only, f"{name} {dtype}"):
-                ours, theirs = measure(operator, eager, arguments).values()
-                cells = f"{ours * 1e3:.2f} | {theirs * 1e3:.2f} | {theirs / ours:.2f}"
-                print(f"| {name} | {dtype} | {cells} |", flush=True)
+            if wanted(name, dtype):
+                seconds = measure(operator, eager, arguments)
+                yield {"table": "gradients", "job": name, "dtype": dtype, "seconds": seconds}
 
 
 if __name__ == "__main__":
-    main()
+    suite.main("gradients", rows, __doc__)

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 import aclnn
-from benchmarks import contestants, timing
+from benchmarks import contestants, suite, timing
 
 
 def _inputs(dtype):
@@ -44,44 +44,37 @@ def _alternating():
     return functools.partial(layers, aclnn.gelu), functools.partial(layers, functional.gelu)
 
 
-def _speed_up(label, ours, eager):
+def _race(label, ours, eager):
     contestants.check(f"aclnn's {label}", contestants.as_list(ours())[0], eager())
-    times = timing.race({"aclnn": ours, "eager": eager})
-    return times["eager"] / times["aclnn"]
+    return timing.race({"aclnn": ours, "eager": eager})
 
 
-def main():
-    print("\n## Layouts: the one-call form's speed-up over PyTorch eager\n")
-    print(
-        "| input | dtype | gelu | add | reduce_sum | softmax | layer_norm |\n|---|---|" + "--:|" * 5
-    )
+def rows(wanted):
     for dtype in ("float32", "bfloat16"):
-        for label, x in _inputs(getattr(torch, dtype)):
-            pairs = ([functools.partial(*call) for call in pair] for pair in _calls(x))
-            cells = [f"{_speed_up(label, *pair):.2f}" for pair in pairs]
-            print(f"| {label} | {dtype} | {' | '.join(cells)} |", flush=True)
-    print(
-        f"\nAlternating with PyTorch's matrix products: {_speed_up('gelu', *_alternating()):.2f}."
-    )
-    _scaling()
-
-
-def _scaling():
-    """The cache still holds a good part of the first size, and little of the second."""
-    print("\nAt ten times the rows, past the cache:\n")
-    print("| operator | time, from 64 MiB | time, from 256 MiB | workspace |\n|---|--:|--:|--:|")
+        for layout, x in _inputs(getattr(torch, dtype)):
+            for pair in _calls(x):
+                labels = {"job": pair[0][0].name, "dtype": dtype, "input": layout}
+                if wanted(*labels.values()):
+                    seconds = _race(layout, *(functools.partial(*call) for call in pair))
+                    yield {"table": "layouts", **labels, "seconds": seconds}
+    if wanted(job := "three layers of PyTorch's product and a GELU"):
+        yield {"table": "alternating", "job": job, "seconds": _race(job, *_alternating())}
     for name in ("gelu", "softmax", "reduce_sum"):
-        operator = aclnn.operators[name]
-        (near, _), (far, growth) = (_tenfold(operator, rows) for rows in (4096, 16384))
-        print(f"| {name} | {near:.1f} | {far:.1f} | {growth} |", flush=True)
+        # The cache still holds a good part of the first size, and little of the second.
+        for size, count in (("64 MiB", 4096), ("256 MiB", 16384)):
+            if wanted("scaling", name, size):
+                found = _tenfold(aclnn.operators[name], count)
+                yield {"table": "scaling", "job": name, "size": size, **found}
 
 
-def _tenfold(operator, rows):
-    runs, sizes = {}, []
-    for count in (rows, 10 * rows):
-        x = torch.ones(count, 4096)
-        size, executor = operator.get_workspace_size(x, out=operator(x))
-        runs[count] = functools.partial(operator.run, aclnn.empty_workspace(executor), executor)
-        sizes.append(size)
-    small, large = timing.race(runs).values()
-    return large / small, f"{sizes[1] / sizes[0]:.1f}" if sizes[0] else "none"
+def _tenfold(operator, count):
+    runs, sizes = {}, {}
+    for name, rows in (("once", count), ("tenfold", 10 * count)):
+        x = torch.ones(rows, 4096)
+        sizes[name], executor = operator.get_workspace_size(x, out=operator(x))
+        runs[name] = functools.partial(operator.run, aclnn.empty_workspace(executor), executor)
+    return {"seconds": timing.race(runs), "workspace": sizes}
+
+
+if __name__ == "__main__":
+    suite.main("layouts", rows, __doc__)

@@ -1,6 +1,5 @@
 """`examples/llama.py` beside llama.cpp, on SmolLM2-135M in four formats."""
 
-import argparse
 import concurrent.futures
 import multiprocessing
 import os
@@ -15,7 +14,6 @@ import numpy as np
 import tokenizers
 
 import aclnn
-from aclnn.kernels.cpu.machine import host
 from benchmarks import timing
 from examples import llama
 
@@ -25,6 +23,7 @@ PROMPT, DECODED = 128, 32  # tokens that are timed
 JUDGED = 128  # decoded tokens over which the divergence is averaged
 NEW_LENGTHS = 3, 10, 30, 60, 100  # of the prompts whose planning is timed
 SETTLE_SECONDS = 0.1  # for the last contestant's threads to stop spinning
+ROUNDS = 4  # of which the best counts
 TEXT = Path(__file__).parent.parent / "docs" / "tutorial.md"
 
 
@@ -125,7 +124,7 @@ def resident_bytes():
     )
 
 
-def measure(folder, weights, text, exact, threads, rounds):
+def measure(folder, weights, text, exact, threads):
     """In a process of its own, which like the example has no torch, and holds only this model."""
     aclnn.neg(np.ones(4))  # it loads the compiler
     before, checkpoint = resident_bytes(), llama.Checkpoint(folder)
@@ -141,7 +140,7 @@ def measure(folder, weights, text, exact, threads, rounds):
         write_gguf(checkpoint, path := Path(temporary) / "model.gguf", FORMATS[weights])
         field = [model.forward, *(llama_cpp_forward(path, threads, each) for each in (True, False))]
         ours, theirs = (log_probabilities(forward, text) for forward in field[:2])
-        times = np.array([[speeds(forward, text) for forward in field] for _ in range(rounds)])
+        times = np.array([[speeds(forward, text) for forward in field] for _ in range(ROUNDS)])
     exact = ours if exact is None else exact
     found["divergences"] = [
         (np.exp(exact) * (exact - each)).sum(1).mean() for each in (ours, theirs)
@@ -150,55 +149,47 @@ def measure(folder, weights, text, exact, threads, rounds):
     return found, exact
 
 
-def main():
-    import torch  # here, so that the processes that measure have none
+def rows(wanted):
+    from benchmarks import limits  # here, so that the processes that measure have no torch
 
-    from benchmarks import limits
-
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.llama", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=4, help="of which the best counts")
-    rounds = parser.parse_args().rounds
-    threads = int(os.environ.setdefault("ACLNN_NUM_THREADS", str(torch.get_num_threads())))
-    torch.set_num_threads(threads)
-    folder = llama.Checkpoint(MODEL).folder
+    formats = [weights for weights in FORMATS if wanted("SmolLM2", weights)]
+    if not formats:
+        return
+    threads, folder = int(os.environ["ACLNN_NUM_THREADS"]), llama.Checkpoint(MODEL).folder
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    text = tokenizer.encode(TEXT.read_text("utf-8")).ids[: PROMPT + JUDGED]
-    print(
-        f"{host().cpu}, {threads} threads, llama-cpp-python {llama_cpp.__version__}.",
-        f"Tokens a second, for a prompt of {PROMPT} and for the {DECODED} after it.",
-        "llama.cpp gets the faster of its two forms of attention. Divergence is the mean KL from",
-        "our float32 logits. Memory is the process's growth over the weights and caches.",
-        "Planning is phase 1 for a new length of prompt.\n",
-    )
-    columns = [
-        f"{task}{each}"
-        for task in ("prefill", "decoding")
-        for each in ("", ", llama.cpp", " ratio")
-    ]
-    columns += "of read bandwidth", "divergence", "divergence, llama.cpp", "memory", "planning"
-    print(f"| weights | {' | '.join(columns)} |\n|---|" + "--:|" * len(columns), flush=True)
-    ratios, exact = [], None
-    for weights, kind in FORMATS.items():
-        with concurrent.futures.ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn")
-        ) as pool:
-            job = pool.submit(measure, folder, weights, text, exact, threads, rounds)
-            found, exact = job.result()
+    text, exact = tokenizer.encode(TEXT.read_text("utf-8")).ids[: PROMPT + JUDGED], None
+    # The others diverge from float32, so it comes first and always.
+    for weights in dict.fromkeys(["float32", *formats]):
+        spawning = multiprocessing.get_context("spawn")
+        with concurrent.futures.ProcessPoolExecutor(1, spawning) as pool:
+            found, exact = pool.submit(measure, folder, weights, text, exact, threads).result()
         read, size = limits.reading(int(found["read"]))
         bandwidth = size / timing.race({"read": read})["read"]
-        cells = [f"{weights}, {kind}"]
-        for ours, theirs in zip(found["ours"], found["theirs"]):
-            ratios.append(ours / theirs)
-            cells += f"{ours:.1f}", f"{theirs:.1f}", f"{ratios[-1]:.2f}"
-        cells += [
-            f"{found['ours'][1] * found['read'] / bandwidth:.0%} of {bandwidth / 1e9:.0f} GB/s"
-        ]
-        cells += [f"{each:.1e}" for each in found["divergences"]]
-        cells += [f"{found['grown'] / found['held']:.2f} of {found['held'] / 1e6:.0f} MB"]
-        cells += [f"{found['planning'] * 1e3:.0f} ms"]
-        print(f"| {' | '.join(cells)} |", flush=True)
-    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}. Lowest: {min(ratios):.2f}.")
+        dtype = f"{weights}, {FORMATS[weights]}"
+        prefill, decoding = (
+            {"aclnn": 1 / ours, "llama.cpp": 1 / theirs}
+            for ours, theirs in zip(found["ours"], found["theirs"])
+        )
+        yield {"table": "llama", "job": "prefill", "dtype": dtype, "seconds": prefill}
+        yield {
+            "table": "llama",
+            "job": "decoding",
+            "dtype": dtype,
+            "seconds": decoding,
+            "read": found["read"],
+            "bandwidth": bandwidth,
+        }
+        yield {
+            "table": "llama costs",
+            "job": dtype,
+            "divergence": dict(zip(("aclnn", "llama.cpp"), found["divergences"])),
+            "held": found["held"],
+            "memory": found["grown"],
+            "planning": found["planning"],
+        }
 
 
 if __name__ == "__main__":
-    main()
+    from benchmarks import suite
+
+    suite.main("llama", rows, __doc__)

@@ -1,10 +1,9 @@
-"""Whole models under torch.compile: `python -m benchmarks.models`.
+"""Whole models under torch.compile.
 
 Each row runs in a fresh process, which checks our result against eager mode's and then times the
 contestants in turn. Before that, each compiler's first call has a process with empty caches.
 """
 
-import argparse
 import json
 import math
 import os
@@ -16,7 +15,7 @@ import time
 
 import torch
 
-from benchmarks import model_jobs
+from benchmarks import model_jobs, suite
 from benchmarks.timing import keep_freed_memory
 
 SECONDS = 3  # for each contestant in a race
@@ -98,7 +97,6 @@ def in_new_process(caches, function, *arguments, has_compiler=True):
 
 
 def measure(job, name, peers):
-    """Each peer's time over ours, and the other cells of a row."""
     with tempfile.TemporaryDirectory() as caches:
         cold = {
             each: in_new_process(
@@ -106,58 +104,21 @@ def measure(job, name, peers):
             )
             for each in (("aclnn", "inductor") if "inductor" in peers else ())
         }
-        warm, error = in_new_process(caches, "steady_state", job, name, ["aclnn", *peers])
-    ratios = {peer: warm[peer] / warm["aclnn"] for peer in peers}
-    others = [each for each in peers if not each.startswith("aclnn")]
-    if len(others) > 1:
-        ratios["best peer"] = min(map(ratios.get, others))
-    cells = {"ms": f"{warm['aclnn'] * 1e3:.1f}", "error": f"{error:.0e}"}
-    if cold:
-        ratios["Inductor's first call"] = cold["inductor"] / cold["aclnn"]
-        cells["first call, s"] = f"{cold['aclnn']:.1f}"
-    return ratios, cells
+        seconds, error = in_new_process(caches, "steady_state", job, name, ["aclnn", *peers])
+    return {"seconds": seconds, "error": error, **({"first call": cold} if cold else {})}
 
 
-def _print_row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def table(job, names, peers):
-    found = []
-    for name in names:
-        ratios, cells = measure(job, name, peers)
-        if not found:
-            _print_row(job, *cells, *ratios)
-            print("|---|" + "--:|" * (len(cells) + len(ratios)))
-        found.append(ratios)
-        _print_row(name, *cells.values(), *(f"{each:.2f}" for each in ratios.values()))
-    if len(found) > 1:
-        means = (statistics.geometric_mean(each[key] for each in found) for key in ratios)
-        _print_row("geometric mean", *[""] * len(cells), *(f"{each:.2f}" for each in means))
-    print()
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", nargs="+", choices=list(JOBS), default=list(JOBS))
-    parser.add_argument("--models", nargs="+", choices=list(model_jobs.NETWORKS))
-    parser.add_argument("--no-inductor", action="store_true", help="it takes most of the time")
-    parser.add_argument("--call", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.call:
-        function, *arguments = json.loads(options.call)
-        measure = {"first_call": first_call, "steady_state": steady_state}[function]
-        print(json.dumps(measure(*arguments)))
-        return
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads.")
-    print("A ratio is the peer's time over aclnn's, so above 1 aclnn is faster.\n")
-    for job in options.jobs:
-        names, peers = JOBS[job]
-        names = [each for each in names if each in (options.models or names)]
-        peers = [each for each in peers if not (options.no_inductor and each == "inductor")]
-        if names:
-            table(job, names, peers)
+def rows(wanted):
+    for job, (names, peers) in JOBS.items():
+        for name in names:
+            if wanted(job, name):
+                yield {"table": job, "job": name, **measure(job, name, peers)}
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["--call"]:
+        function, *arguments = json.loads(sys.argv[2])
+        measuring = {"first_call": first_call, "steady_state": steady_state}[function]
+        print(json.dumps(measuring(*arguments)))
+    else:
+        suite.main("models", rows, __doc__)

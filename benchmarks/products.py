@@ -1,15 +1,11 @@
-"""`python -m benchmarks.products`: layers of real models, against PyTorch and ONNX Runtime.
+"""Layers of real models, against PyTorch and ONNX Runtime.
 
 Each contestant takes turns among copies of the weight that together are several times the cache,
 as the layers of a model are. ONNX Runtime has them as constants, so it packs them too.
 """
 
-import argparse
 import functools
 import itertools
-import os
-import re
-import statistics
 
 import onnx
 import onnxruntime
@@ -19,7 +15,7 @@ from torch.nn import functional
 
 import aclnn
 from aclnn.kernels.cpu.machine import host
-from benchmarks import contestants, limits, timing
+from benchmarks import contestants, limits, suite, timing
 from examples import mobilevlm
 
 ROWS = (1, 8, 32, 128, 512)
@@ -105,10 +101,7 @@ def onnx_runtime(nodes, x, constants, expected):
 
 
 def race(field):
-    # ONNX Runtime's threads spin for longer than the others', so nothing is timed right after it.
-    last = field.pop("onnxruntime")
-    turns = {name: in_turn(each) for name, each in field.items()}
-    return timing.race(turns | {"pause": lambda: None, "onnxruntime": in_turn(last)})
+    return timing.race({name: in_turn(each) for name, each in field.items()})
 
 
 def products(wanted):
@@ -123,12 +116,19 @@ def products(wanted):
             node = helper.make_node("MatMul", ["x", "w"], ["y"])
             out = expected.clone()
             field = {
-                "packed": phase_two(aclnn.matmul, [(x, each) for each in packed], expected),
-                "plain": phase_two(aclnn.matmul, [(x, each.T) for each in weights], expected),
+                "aclnn": phase_two(aclnn.matmul, [(x, each) for each in packed], expected),
+                "aclnn, unpacked": phase_two(
+                    aclnn.matmul, [(x, each.T) for each in weights], expected
+                ),
                 "eager": [functools.partial(torch.mm, x, each.T, out=out) for each in weights],
                 "onnxruntime": onnx_runtime([node], x, constants, expected),
             }
-            yield f"{name}, {rows}x{depth}x{columns}", 2 * rows * depth * columns, race(field)
+            yield {
+                "job": name,
+                "size": f"{rows}x{depth}x{columns}",
+                "seconds": race(field),
+                "operations": 2 * rows * depth * columns,
+            }
 
 
 def convolutions(wanted):
@@ -154,37 +154,19 @@ def convolutions(wanted):
             ]
             ends = x.permute(0, 2, 3, 1), expected.permute(0, 2, 3, 1)
         field = {
-            "packed": phase_two(aclnn.convolution, [(x, each, *rest) for each in packed], expected),
-            "plain": phase_two(aclnn.convolution, [(x, each, *rest) for each in weights], expected),
+            "aclnn": phase_two(aclnn.convolution, [(x, each, *rest) for each in packed], expected),
+            "aclnn, unpacked": phase_two(
+                aclnn.convolution, [(x, each, *rest) for each in weights], expected
+            ),
             "eager": [functools.partial(functional.conv2d, x, each, *rest) for each in weights],
             "onnxruntime": onnx_runtime(nodes, ends[0], constants, ends[1]),
         }
-        operations = 2 * expected.numel() * weight[0].numel()
-        yield f"{name}, channels {'last' if last else 'first'}", operations, race(field)
-
-
-def against_peers(title, rows, peak):
-    print(f"\n### {title}, in GFLOP/s\n")
-    names = "packed", "plain", "eager", "onnxruntime"
-    ratios = {"packed / best peer": [], "packed / eager": [], "plain / eager": []}
-    print(f"| layer | {' | '.join([*names, 'packed, of peak', *ratios])} |\n|---|" + "--:|" * 8)
-    for name, operations, times in rows:
-        packed, plain, eager, _ = speeds = [operations / times[each] for each in names]
-        for column, ratio in zip(
-            ratios.values(), (packed / max(speeds[2:]), packed / eager, plain / eager)
-        ):
-            column.append(ratio)
-        cells = [*(f"{each / 1e9:.0f}" for each in speeds), f"{packed / peak:.0%}"]
-        cells += [f"{each[-1]:.2f}" for each in ratios.values()]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
-    summarize(ratios)
-
-
-def summarize(ratios):
-    print()
-    for name, each in (pair for pair in ratios.items() if pair[1]):
-        mean = statistics.geometric_mean(each)
-        print(f"- {name}: {mean:.2f} as a geometric mean, from {min(each):.2f} to {max(each):.2f}")
+        yield {
+            "job": name,
+            "input": f"channels {'last' if last else 'first'}",
+            "seconds": race(field),
+            "operations": 2 * expected.numel() * weight[0].numel(),
+        }
 
 
 def in_format(name, depth, columns):
@@ -220,13 +202,7 @@ def in_format(name, depth, columns):
 
 def formats(wanted):
     names = "float32", "float16", "bfloat16", "int8", *INT4, "int8 by int8"
-    print("\n### Packed formats, as speed-ups over float32\n")
-    print("At one row, the share of the machine's read bandwidth is in brackets.\n")
-    print(f"| layer | {' | '.join(names)} |\n|---|" + "--:|" * len(names))
     read, size = limits.reading(ROTATION_BYTES)
-    ratios = {f"one row of {name}, of read bandwidth": [] for name in names}
-    ratios |= {f"one row, {name} / int8": [] for name in INT4} | {"16 bits / float32": []}
-    ratios |= {"128 rows, int8 by int8 / float32": [], "read bandwidth in GB/s": []}
     for layer in filter(wanted, ("BERT up", "BERT down", "TinyLlama attention")):
         depth, columns = LAYERS[layer]
         stored = {name: in_format(name, depth, columns) for name in names}
@@ -235,27 +211,15 @@ def formats(wanted):
             field = {
                 name: in_turn(phase_two(op, *calls(x))) for name, (op, calls, _) in stored.items()
             }
-            times = timing.race(field | ({"read": read} if rows == 1 else {}))
-            speeds = {name: times["float32"] / times[name] for name in names}
-            cells = {name: f"{speed:.2f}" for name, speed in speeds.items()}
-            ratios["16 bits / float32"] += speeds["float16"], speeds["bfloat16"]
-            if rows == 128:
-                ratios["128 rows, int8 by int8 / float32"].append(speeds["int8 by int8"])
+            seconds = timing.race(field | ({"read": read} if rows == 1 else {}))
+            row = {"job": layer, "size": f"{rows}x{depth}x{columns}", "seconds": seconds}
             if rows == 1:
-                for name in INT4:
-                    ratios[f"one row, {name} / int8"].append(speeds[name] / speeds["int8"])
-                ratios["read bandwidth in GB/s"].append(size / times["read"] / 1e9)
-                for name, (*_, moved) in stored.items():
-                    share = moved / times[name] / (size / times["read"])
-                    ratios[f"one row of {name}, of read bandwidth"].append(share)
-                    cells[name] += f" ({share:.0%})"
-            print(f"| {rows}x{depth}x{columns} | {' | '.join(cells.values())} |", flush=True)
-    summarize(ratios)
+                row["bandwidth"] = size / seconds.pop("read")
+                row["read"] = {name: moved for name, (*_, moved) in stored.items()}
+            yield row
 
 
 def projectors(wanted):
-    print("\n### MobileVLM's projectors, in milliseconds\n")
-    print("| job | dtype | aclnn | eager | speed-up |\n|---|---|--:|--:|--:|")
     for name in filter(wanted, mobilevlm.PROJECTORS):
         operator, module_type = mobilevlm.PROJECTORS[name]
         for dtype in ("float32", "bfloat16"):
@@ -264,33 +228,18 @@ def projectors(wanted):
             )
             eager = functools.partial(module, arguments[0])
             (run,) = phase_two(operator, [arguments], eager())
-            ours, theirs = timing.race({"aclnn": run, "eager": eager}).values()
-            times = f"{ours * 1e3:.1f} | {theirs * 1e3:.1f}"
-            print(f"| {name} | {dtype} | {times} | {theirs / ours:.2f} |")
+            seconds = timing.race({"aclnn": run, "eager": eager})
+            yield {"job": name, "dtype": dtype, "seconds": seconds}
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.products", description=__doc__)
-    parser.add_argument("--only", default="", help="a regular expression on 'table layer'")
-    options = parser.parse_args()
-    if threads := os.environ.get("ACLNN_NUM_THREADS"):
-        torch.set_num_threads(int(threads))
-    torch.manual_seed(0)
-    timing.keep_freed_memory()
+def rows(wanted):
     multiply, operations = limits.multiplying()
     peak = operations / timing.race({"peak": multiply})["peak"]
-    print(
-        f"{host().cpu}, {torch.get_num_threads()} threads, with a peak of {peak / 1e9:.0f} GFLOP/s."
-    )
-
-    def within(table):
-        return lambda layer: re.search(options.only, f"{table} {layer}")
-
-    against_peers("Products in float32", products(within("products")), peak)
-    against_peers("Convolutions in float32", convolutions(within("convolutions")), peak)
-    formats(within("formats"))
-    projectors(within("projectors"))
+    for measure in (products, convolutions, formats, projectors):
+        table = measure.__name__
+        for row in measure(functools.partial(wanted, table)):
+            yield {"table": table, **row, **({"peak": peak} if "operations" in row else {})}
 
 
 if __name__ == "__main__":
-    main()
+    suite.main("products", rows, __doc__)

@@ -1,15 +1,13 @@
-"""`python -m benchmarks.tables`: a quantised GELU, beside `numpy.take` and PyTorch."""
+"""A quantised GELU, beside `numpy.take` and PyTorch."""
 
 import functools
-import os
 import warnings
 
 import numpy as np
 import torch
 
 import aclnn
-from aclnn.kernels.cpu.machine import host
-from benchmarks import timing
+from benchmarks import suite, timing
 
 SIZES = {"64x64": (64, 64), "512x1024": (512, 1024), "4096x8192": (4096, 8192)}
 ROUNDS = 9
@@ -55,25 +53,19 @@ def contestants(dtype, shape):
     return {"aclnn": functools.partial(aclnn.gelu, x, out=out), **field}
 
 
-def main():
-    timing.keep_freed_memory()
+def rows(wanted):
     warnings.filterwarnings("ignore", ".*[qQ]uantiz")  # PyTorch deprecates its quantised tensors
-    threads = int(os.environ.get("ACLNN_NUM_THREADS") or torch.get_num_threads())
-    torch.set_num_threads(threads)
-    print(f"\n## Quantised GELU on {host().cpu}, {threads} threads (numpy.take has one)\n")
-    print("| dtype | size | aclnn | numpy.take | PyTorch | over take | over PyTorch |")
-    print("|---|---|--:|--:|--:|--:|--:|")
     for dtype in ("int8", "int16"):
         for size, shape in SIZES.items():
-            times = timing.race(contestants(dtype, shape), ROUNDS if shape[0] < 4096 else 2)
-            ours, *peers = (
-                min(seconds for name, seconds in times.items() if name.startswith(prefix))
-                for prefix in ("aclnn", "take", "torch")
-            )
-            cells = [f"{seconds * 1e6:,.1f} µs" for seconds in (ours, *peers)]
-            cells += [f"{seconds / ours:.1f}x" for seconds in peers]
-            print(f"| {dtype} | {size} | {' | '.join(cells)} |", flush=True)
+            labels = {"job": "gelu", "dtype": dtype, "size": size}
+            if wanted(*labels.values()):
+                times = timing.race(contestants(dtype, shape), ROUNDS if shape[0] < 4096 else 2)
+                seconds = {
+                    name: min(each for variant, each in times.items() if variant.startswith(prefix))
+                    for name, prefix in (("aclnn", "aclnn"), ("numpy", "take"), ("eager", "torch"))
+                }
+                yield {"table": "tables", **labels, "seconds": seconds}
 
 
 if __name__ == "__main__":
-    main()
+    suite.main("tables", rows, __doc__)

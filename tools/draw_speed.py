@@ -1,42 +1,33 @@
-"""Draws docs/speed.png from the tables of speed-ups in docs/performance.md."""
+"""Draws docs/speed.png from the stored results: `python -m tools.draw_speed`."""
 
-import re
 import statistics
 from pathlib import Path
 
 from matplotlib import pyplot
 
-DOCS = Path(__file__).parent.parent / "docs"
-COLOURS = {"float32": "#1f6fb2", "bfloat16": "#d9731a"}
+from benchmarks.results import speed_up
+from benchmarks.summary import WORKLOADS
+
+PICTURE = Path(__file__).parent.parent / "docs" / "speed.png"
+FASTER, SLOWER = "#1f6fb2", "#d9731a"
 
 
-def columns(section):
-    """Each column's heading and speed-ups, from the first table of a section."""
-    text = (DOCS / "performance.md").read_text().split(f"## {section}\n")[1]
-    head, _, *rows = (
-        line.strip("| ").split(" | ") for line in re.search(r"(\|.*\n)+", text)[0].splitlines()
-    )
-    for number, heading in enumerate(head[1:], 1):
-        yield heading, [float(row[number].split()[0]) for row in rows]
-
-
-def main():
-    figure, axes = pyplot.subplots(figsize=(8, 4), layout="constrained")
-    found = [pair for section in ("Operators", "Windows") for pair in columns(section)]
-    for row, (heading, ratios) in enumerate(found):
-        heights = [row + (number % 7 - 3) / 14 for number in range(len(ratios))]
-        axes.scatter(
-            ratios, heights, s=12, color=COLOURS[heading.split()[0]], alpha=0.6, linewidths=0
-        )
-        axes.vlines(statistics.geometric_mean(ratios), row - 0.4, row + 0.4, color="black")
+def main() -> None:
+    figure, axes = pyplot.subplots(figsize=(10, 7), layout="constrained")
+    for line, workload in enumerate(WORKLOADS):
+        ratios = [speed_up(row) for row in workload.rows()]
+        heights = [line + ((number + 3) % 7 - 3) / 12 for number in range(len(ratios))]
+        colours = [FASTER if each >= 1 else SLOWER for each in ratios]
+        axes.scatter(ratios, heights, s=14, color=colours, alpha=0.65, linewidths=0)
+        axes.vlines(statistics.median(ratios), line - 0.4, line + 0.4, color="black")
     axes.axvline(1, color="grey", linewidth=0.8, zorder=0)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set_yticks(range(len(found)), [heading for heading, _ in found])
-    axes.invert_yaxis()
-    axes.set_xlabel("Speed-up over the best peer. A dot is a job, and a bar the geometric mean.")
+    axes.set_yticks(range(len(WORKLOADS)), [each.title for each in WORKLOADS])
+    axes.set_ylim(len(WORKLOADS) - 0.4, -0.6)
+    axes.set_xlabel("Speed-up over the fastest peer. A dot is a job, and a bar the median.")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(DOCS / "speed.png", dpi=100)
+    figure.savefig(PICTURE, dpi=100)
 
 
 if __name__ == "__main__":
