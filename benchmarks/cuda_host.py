@@ -1,7 +1,5 @@
 """The host's time for a warm call on CUDA, on a driver that does nothing. It needs no GPU.
 
-    python -m benchmarks.cuda_host
-
 A real driver adds its own time for each launch. torch's CUDA allocator cannot run here, so its CPU
 allocator makes the results and workspaces, which costs the same Python object and C++ tensor.
 """
@@ -18,18 +16,16 @@ import timeit
 from pathlib import Path
 from types import SimpleNamespace
 
+from benchmarks import suite
+
 ROOT = Path(__file__).resolve().parents[1]
-RUN_TARGET, ONE_CALL_TARGET = 2.0, 6.0
 BATCHES, CALLS = 100, 50
 _STREAM = 1 << 20
 _MANY = 300
 
 
-def measure() -> list[dict[str, str | float]]:
-    """A row for each case. `host_us` is the time of one call, in the quickest of many batches.
-
-    `launches` counts the plan's, and `driver_launches` the kernels or graphs that a call launches.
-    """
+def rows(wanted):
+    """A time is that of one call, in the quickest of many batches."""
     from benchmarks.idle_cuda import build_driver
 
     with tempfile.TemporaryDirectory() as folder:
@@ -39,7 +35,7 @@ def measure() -> list[dict[str, str | float]]:
         done = subprocess.run(
             command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, check=True
         )
-    return json.loads(done.stdout)
+    return [row for row in json.loads(done.stdout) if wanted(row["job"], row["form"])]
 
 
 def _pose_as_a_gpu():
@@ -91,11 +87,11 @@ def _cases(kind, tensor):
     import aclnn
 
     def planned(name, operator, size, executor):
-        fields = {"operation": name, "tensors": kind, "launches": len(executor.plan.launches)}
+        fields = {"job": name, "tensors": kind, "launches": len(executor.plan.launches)}
         make = functools.partial(tensor, size // 2 + 1) if kind == "torch" else None
         workspace = (make() if make else aclnn.empty_workspace(executor)) if size else None
         run = functools.partial(operator.run, workspace, executor)
-        return {**fields, "workspace_bytes": size, "form": "run", "target_us": RUN_TARGET}, run
+        return {**fields, "form": "run"}, run
 
     for name, (operator, inputs, out, more) in _operations(tensor).items():
         fields, run = planned(name, operator, *operator.get_workspace_size(*inputs, *more, out))
@@ -104,13 +100,13 @@ def _cases(kind, tensor):
             stream = SimpleNamespace(cuda_stream=_STREAM)
             yield {**fields, "form": "run, naming a stream"}, functools.partial(run, stream)
         call = functools.partial(operator, *inputs, **{} if kind == "torch" else {"out": out})
-        yield {**fields, "form": "one-call", "target_us": ONE_CALL_TARGET}, call
+        yield {**fields, "form": "one-call"}, call
     # Their one-call form runs the function's Python each time, as on the CPU.
     for name, (operator, inputs) in _long_plans(tensor).items():
         yield planned(name, operator, *operator.get_workspace_size(*inputs, out=tensor(64, 64)))
 
 
-def _rows():
+def _measured():
     import torch
 
     from aclnn.dtypes import FLOAT16
@@ -134,8 +130,8 @@ def _rows():
     _pose_as_a_gpu()
     torch.empty_strided = lambda shape, strides, **options: torchs(*shape)  # to plan the region
     keep_freed_memory()  # as torch's CUDA allocator does
-    fields = {"operation": "tanh of a product", "tensors": "torch", "launches": 1}
-    fields |= {"workspace_bytes": 0, "form": "compiled region", "target_us": ONE_CALL_TARGET}
+    fields = {"job": "tanh of a product", "tensors": "torch", "form": "compiled region"}
+    fields["launches"] = 1
     cases = [*_cases("torch", torchs), (fields, functools.partial(region, torchs(8), torchs(8)))]
     cases += _cases("aclnn's buffers", own)
     cases += itertools.islice(_cases("__cuda_array_interface__", foreign), 4)
@@ -146,21 +142,17 @@ def _rows():
         timeit.timeit(call, number=5)
         before = sum(each.value for each in counters)
         call()
-        fields["driver_launches"] = sum(each.value for each in counters) - before
+        fields["driver launches"] = sum(each.value for each in counters) - before
     # In rounds, so that a slow spell of the machine does not fall on one row alone.
     rounds = [
         [timeit.timeit(call, setup=call, number=CALLS) for _, call in cases] for _ in range(BATCHES)
     ]
     for (fields, _), seconds in zip(cases, zip(*rounds)):
-        yield {**fields, "host_us": round(1e6 * min(seconds) / CALLS, 2)}
+        yield {"table": "cuda_host", **fields, "seconds": {"time": min(seconds) / CALLS}}
 
 
 if __name__ == "__main__":
     if "--inside" in sys.argv:
-        print(json.dumps(list(_rows())))
+        print(json.dumps(list(_measured())))
     else:
-        for row in measure():
-            missed = "  MISSED" * (row["host_us"] > row["target_us"])
-            name = f"{row['operation']}, {row['form']}, on {row['tensors']}"
-            counts = f"{row['launches']:3} launches as {row['driver_launches']}"
-            print(f"{name:72} {counts} {row['host_us']:6.2f} µs{missed}")
+        suite.main("cuda_host", rows, __doc__)

@@ -72,6 +72,10 @@ def _model(row: Row) -> Cells:
     }
 
 
+def _launches(row: Row) -> Cells:
+    return {name: str(row[name]) for name in ("launches", "driver launches")}
+
+
 def _memory(row: Row) -> Cells:
     return {"peak memory, MB": f"{row['memory'] / 1e6:.0f}"}
 
@@ -107,7 +111,7 @@ TABLES: dict[str, tuple[str, Sequence[Callable[[Row], Cells]]]] = {
     "adamw": ("AdamW alone", _MODEL),
     "checker": ("Checking a 7B Llama", [_times("s"), _memory]),
     "judged": ("One op on a tiny tensor, under a chip's rules", [_times("µs")]),
-    "cuda_host": ("The host's time for a CUDA call", [_times("µs")]),
+    "cuda_host": ("The host's time for a CUDA call", [_launches, _times("µs")]),
 }
 
 

@@ -8,6 +8,7 @@ import pytest
 import aclnn
 from aclnn.api.definition import REGISTRY
 from tests.support.programs import ROOT, run
+from tools import write_results
 
 
 def page(name):
@@ -62,3 +63,8 @@ def test_links_lead_to_files_and_headings(name):
 def test_the_support_table_is_current():
     written = runpy.run_path(str(ROOT / "tools/write_support.py"))["page"]()
     assert written == page("docs/support.md"), "run `make derived`"
+
+
+def test_the_tables_of_speeds_are_those_of_the_stored_results():
+    for path, text in write_results.pages().items():
+        assert text == path.read_text(), "run `make results`"
