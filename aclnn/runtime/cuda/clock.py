@@ -26,6 +26,7 @@ class StreamClock:
             self._stream = stream_getter(self._device.ordinal)()
         else:
             self._stream = 0
+        self._stream = streams.unambiguous(self._stream)
         with self._device:
             if streams.is_capturing(self._stream):
                 raise invalid(

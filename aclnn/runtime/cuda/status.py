@@ -101,7 +101,7 @@ def synchronize(stream: Any = None) -> None:
     for status in statuses:
         current = [status.torch_stream()] if status.torch_stream and handle is None else []
         with driver.beside_captures(), status.device:
-            for each in dict.fromkeys([*current, handle or 0]):
+            for each in dict.fromkeys(map(streams.unambiguous, [*current, handle or 0])):
                 _refuse_capture(each)
                 driver.call("cuStreamSynchronize", each)
     for status in statuses:

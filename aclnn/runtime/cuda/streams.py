@@ -101,8 +101,13 @@ def wait(stream: int, other: int) -> None:
         driver.api().cuEventDestroy(event)
 
 
+def unambiguous(stream: int) -> int:
+    """cuda-python can be set to take 0 for the thread's own stream, where launches do not go."""
+    return stream or LEGACY
+
+
 def is_same(first: int, second: int) -> bool:
-    return (first or LEGACY) == (second or LEGACY)
+    return unambiguous(first) == unambiguous(second)
 
 
 def with_producers(tensors: Sequence[Tensor]) -> list[Tensor]:
