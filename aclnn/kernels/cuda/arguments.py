@@ -11,9 +11,10 @@ import math
 import struct
 from typing import NamedTuple
 
+from aclnn.kernels.cuda import lookup_tables
 from aclnn.kernels.cuda.contraction import TILE_SIDE
 from aclnn.kernels.cuda.heuristics import Section
-from aclnn.kernels.cuda.instructions import memory_type
+from aclnn.kernels.cuda.instructions import memory_type, value_type
 from aclnn.kernels.cuda.schedule import TILE_HEIGHT, Schedule, Stride, Style
 from aclnn.kernels.cuda.windows import most_copies
 from aclnn.kernels.ir.loops import STATUS, Nest
@@ -75,6 +76,8 @@ def declare(schedule: Schedule) -> list[str]:
     if count := _scalar_count(schedule):
         fields.append(f"unsigned long long scalars[{count}];")
     fields += [f"long long bytes_to{number};" for number in schedule.distant]
+    for (dtype, number), name in lookup_tables.passed(schedule.body).items():
+        fields.append(f"Entries<{value_type(dtype)}, {len(schedule.body.tables[number])}> {name};")
     fields += ["Index blocks, units;", f"Space<Index, {schedule.outer_axes}> outer;"]
     if schedule.inner_axes:
         fields += [f"Space<Index, {schedule.inner_axes}> inner;", "Index team_shift;"]
@@ -121,6 +124,7 @@ def pack(section: Section) -> Arguments:
         assert leader is not None
         distance = access.offset - nest.accesses[leader].offset
         data += struct.pack("<q", distance * access.dtype.itemsize)
+    data += lookup_tables.table_data(schedule.body)
 
     tiled, outer = schedule.style is Style.TILES, schedule.outer_axes
     tile = TILE_HEIGHT * schedule.tile_width if tiled else 1
@@ -146,7 +150,8 @@ def size_bound(nest: Nest) -> int:
     """The most bytes that `pack` gives for a nest that shares its launch."""
     axes = len(nest.extents) + 1
     each = 1 + axes + most_copies(nest)
-    return WORD * (len(nest.accesses) * each + len(nest.scalars) + 4 * axes + 22)
+    words = len(nest.accesses) * each + len(nest.scalars) + 4 * axes + 22
+    return WORD * words + (len(lookup_tables.table_data(nest.body)) if nest.body.tables else 0)
 
 
 def _divisor(extent: int, bits: int) -> tuple[int, int, int]:

@@ -113,6 +113,24 @@ __device__ __forceinline__ bool is_within(T x, T limit) {
   return as_unsigned(x) < as_unsigned(limit);
 }
 
+template <typename T, int SIZE>
+struct Entries {
+  static constexpr int WORDS = (SIZE * sizeof(T) + 7) / 8;
+  union {
+    unsigned long long words[WORDS];
+    T values[SIZE];
+  };
+};
+
+// Arguments lie in constant memory, which would serve a warp's different entries in turn.
+template <typename T, int SIZE>
+__device__ __forceinline__ void share_entries(Entries<T, SIZE> &shared, const Entries<T, SIZE> &given) {
+  __syncthreads();  // the block may still be reading them for its last unit
+  for (int word = threadIdx.x; word < Entries<T, SIZE>::WORDS; word += blockDim.x)
+    shared.words[word] = given.words[word];
+  __syncthreads();
+}
+
 // A lane past the end of a tensor holds no real index, and must stay inside the table too.
 template <typename T, int SIZE, typename Index>
 __device__ __forceinline__ T look_up(const T (&table)[SIZE], Index index) {

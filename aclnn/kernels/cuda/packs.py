@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
 from aclnn.dtypes import DType
-from aclnn.kernels.cuda import instructions
+from aclnn.kernels.cuda import instructions, lookup_tables
 from aclnn.kernels.cuda.code import Code
 from aclnn.kernels.cuda.instructions import memory_type, value_type
 from aclnn.kernels.cuda.schedule import TILE_HEIGHT, Schedule, Stride, Style
@@ -53,17 +53,21 @@ class PackWriter:
         ]
 
     def _write_table(self, number: int) -> None:
-        """In global memory, as constant memory would serve a warp's different entries in turn."""
-        lookup = self.instructions[number]
-        if (lookup.dtype, lookup.payload) not in self.tables:
-            name = self.tables[lookup.dtype, lookup.payload] = f"table{number}"
-            entries = (
-                instructions.constant(lookup.dtype, lookup.dtype.to_bits(each))
-                for each in self.schedule.body.tables[lookup.payload]
-            )
-            with self.code.block(f"static const {self.type_of(number)} {name}[] =", "};"):
-                for line in textwrap.wrap(", ".join(entries), 92, break_on_hyphens=False):
-                    self.code.line(line)
+        lookup, body = self.instructions[number], self.schedule.body
+        key, name = (lookup.dtype, lookup.payload), f"table{number}"
+        entries = body.tables[lookup.payload]
+        if key in self.tables:
+            return
+        if field := lookup_tables.passed(body).get(key):
+            self.code.line(f"__shared__ Entries<{self.type_of(number)}, {len(entries)}> {name};")
+            self.code.line(f"share_entries({name}, nest.{field});")
+            self.tables[key] = f"{name}.values"
+            return
+        self.tables[key] = name
+        spelled = (instructions.constant(lookup.dtype, lookup.dtype.to_bits(n)) for n in entries)
+        with self.code.block(f"static const {self.type_of(number)} {name}[] =", "};"):
+            for line in textwrap.wrap(", ".join(spelled), 92, break_on_hyphens=False):
+                self.code.line(line)
 
     def places(self, number: int) -> str:
         """Where an instruction is being computed, as the arguments of `Strided::at`."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from attrs import evolve, frozen
 
 from aclnn.dtypes import BFLOAT16, DType
-from aclnn.kernels.cuda import arguments
+from aclnn.kernels.cuda import arguments, lookup_tables
 from aclnn.kernels.cuda.arguments import WORD, Arguments
 from aclnn.kernels.cuda.attention import AttentionSignature, attention_launch, parts_of
 from aclnn.kernels.cuda.contraction import TILE_SIDE
@@ -169,7 +169,8 @@ class CudaTarget:
         members: dict[Schedule, list[Section]] = {}
         for nest in nests:
             section = schedule_nest(nest, misaligned, self.card, alone=len(nests) == 1)
-            members.setdefault(section.schedule, []).append(section)
+            blank = section.schedule._replace(body=lookup_tables.blanked(section.schedule.body))
+            members.setdefault(blank, []).append(section)
 
         families, data, blocks = [], b"", 0
         pointers: list[tuple[int, int]] = []
