@@ -47,6 +47,7 @@ MAX_COPIES = 64
 GROUP = 32
 INT4 = "int4 along N", "int4 along K"  # the axis along which an int32 holds eight
 PROJECTOR_WIDTH = 2048
+_multiplying = functools.cache(limits.multiplying)
 
 
 def copies_of(weight, most=MAX_COPIES):
@@ -100,8 +101,14 @@ def onnx_runtime(nodes, x, constants, expected):
     return runs
 
 
-def race(field):
-    return timing.race({name: in_turn(each) for name, each in field.items()})
+def race(field, operations):
+    """The machine's peak takes its turn too, since it changes with the neighbours' load."""
+    multiply, most = _multiplying()
+    seconds = timing.race(
+        {name: in_turn(each) for name, each in field.items()} | {"peak": multiply}
+    )
+    peak = most / seconds.pop("peak")
+    return {"seconds": seconds, "operations": operations, "peak": peak}
 
 
 def products(wanted):
@@ -123,12 +130,8 @@ def products(wanted):
                 "eager": [functools.partial(torch.mm, x, each.T, out=out) for each in weights],
                 "onnxruntime": onnx_runtime([node], x, constants, expected),
             }
-            yield {
-                "job": name,
-                "size": f"{rows}x{depth}x{columns}",
-                "seconds": race(field),
-                "operations": 2 * rows * depth * columns,
-            }
+            size = f"{rows}x{depth}x{columns}"
+            yield {"job": name, "size": size, **race(field, 2 * rows * depth * columns)}
 
 
 def convolutions(wanted):
@@ -164,8 +167,7 @@ def convolutions(wanted):
         yield {
             "job": name,
             "input": f"channels {'last' if last else 'first'}",
-            "seconds": race(field),
-            "operations": 2 * expected.numel() * weight[0].numel(),
+            **race(field, 2 * expected.numel() * weight[0].numel()),
         }
 
 
@@ -233,12 +235,10 @@ def projectors(wanted):
 
 
 def rows(wanted):
-    multiply, operations = limits.multiplying()
-    peak = operations / timing.race({"peak": multiply})["peak"]
     for measure in (products, convolutions, formats, projectors):
         table = measure.__name__
         for row in measure(functools.partial(wanted, table)):
-            yield {"table": table, **row, **({"peak": peak} if "operations" in row else {})}
+            yield {"table": table, **row}
 
 
 if __name__ == "__main__":
