@@ -31,6 +31,7 @@ WORKLOADS = (
     Workload(f"{_WINDOWS}, float32", "windows", "windows", "float32"),
     Workload(f"{_WINDOWS}, bfloat16", "windows", "windows", "bfloat16"),
     Workload("glu_backward by size", "glu", "glu"),
+    Workload("Warm calls on tiny tensors", "glu", "calls"),
     Workload("Awkward layouts", "layouts", "layouts"),
     Workload("Quantised GELU", "tables", "tables"),
     Workload("Matrix products, packed float32", "products", "products", is_headline=True),
