@@ -44,7 +44,7 @@ WORKLOADS = (
     Workload("Generating text with SmolLM2", "llama", "llama", is_headline=True),
     Workload("Compiled models: inference with freeze", "models", "inference", is_headline=True),
     Workload("Compiled models: inference without freeze", "models", "unfrozen"),
-    Workload("Compiled models: inference in bfloat16", "models", "bfloat16"),
+    Workload("Compiled models: bfloat16 without its instructions", "models", "bfloat16"),
     Workload("Compiled models: generate", "models", "generate"),
     Workload("Compiled models: training steps", "models", "training", is_headline=True),
     Workload("Compiled models: AdamW alone", "models", "adamw"),

@@ -27,7 +27,8 @@ def summary(workloads: Iterable[Workload]) -> str:
 
 
 def machines(workloads: Iterable[Workload]) -> str:
-    described = {report.describe(results.load(each.suite).machine) for each in workloads}
+    used = (results.load(each.suite).machine for each in workloads)
+    described = {f"{each['threads']} threads of a `{each['processor']}` processor" for each in used}
     return f"These were measured on {', and on '.join(sorted(described))}.\n"
 
 
