@@ -10,7 +10,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as onnx_errors
 
 import aclnn
 from benchmarks import timing
-from benchmarks.jobs import node, tensors_of
+from benchmarks.jobs import as_list, node, tensors_of
 
 ONNX_TYPES = {
     torch.float32: 1,
@@ -46,10 +46,6 @@ def race(job, eager=None, rounds=timing.ROUNDS):
     seconds = timing.race(field | copies(moved), rounds)
     seconds["copy"] = min(seconds["copy"], seconds.pop("memcpy"))
     return seconds
-
-
-def as_list(result):
-    return list(result) if isinstance(result, tuple | list) else [result]
 
 
 def check(name, result, expected, is_random=False):

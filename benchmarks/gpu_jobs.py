@@ -71,18 +71,14 @@ def chosen_jobs(pattern, tokens, width, device):
         yield from ((job, str(dtype).removeprefix("torch.")) for job in chosen)
 
 
-def as_list(result):
-    return list(result) if isinstance(result, tuple | list) else [result]
-
-
 def planned(job):
     """Phase 2, checked against PyTorch, and the bytes that the job has to move."""
     projector = mobilevlm.PROJECTORS.get(job.operator)
     operator = projector[0] if projector else aclnn.operators[job.operator]
     tensors = jobs.tensors_of(job.arguments)
-    expected = as_list(job.eager(*tensors))[0].clone()
+    expected = jobs.as_list(job.eager(*tensors))[0].clone()
     result = operator(*job.arguments)
-    outputs = {name: each for (name, _), each in zip(operator._outputs, as_list(result))}
+    outputs = {name: each for (name, _), each in zip(operator._outputs, jobs.as_list(result))}
     if isinstance(result, list):
         outputs = {"out": result}
     elif job.name.endswith("nhwc") and result.ndim == 4:
@@ -92,12 +88,12 @@ def planned(job):
     size, executor = operator.get_workspace_size(*job.arguments, **named)
     workspace = aclnn.empty_workspace(executor) if size else None
     run = functools.partial(operator.run, workspace, executor)
-    first = as_list(result)[0].zero_()
+    first = jobs.as_list(result)[0].zero_()
     run()
     # Loose, as it only guards against timing the wrong job. The tests check accuracy.
     error = (first.float() - expected.float()).norm() / expected.float().norm().clamp(min=1e-6)
     if not error < 0.05:
         raise ArithmeticError(f"aclnn's {job.name} disagrees with PyTorch, by {error:.1e}")
-    whole = sum({id(each): each.nbytes for each in (*tensors, *as_list(result))}.values())
+    whole = sum({id(each): each.nbytes for each in (*tensors, *jobs.as_list(result))}.values())
     # Less where a tensor is read only in part, as a table is.
     return run, min(whole, sum(launch.bytes_moved for launch in executor.plan.launches))

@@ -21,6 +21,10 @@ class Job(NamedTuple):
     is_random: bool = False  # whether contestants agree only in their distributions
 
 
+def as_list(result):
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
 def tensors_of(arguments):
     flat = (item for each in arguments for item in (each if isinstance(each, list) else [each]))
     return [each for each in flat if isinstance(each, torch.Tensor)]

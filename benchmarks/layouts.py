@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 import aclnn
-from benchmarks import contestants, suite, timing
+from benchmarks import contestants, jobs, suite, timing
 
 
 def _inputs(dtype):
@@ -45,7 +45,7 @@ def _alternating():
 
 
 def _race(label, ours, eager):
-    contestants.check(f"aclnn's {label}", contestants.as_list(ours())[0], eager())
+    contestants.check(f"aclnn's {label}", jobs.as_list(ours())[0], eager())
     return timing.race({"aclnn": ours, "eager": eager})
 
 

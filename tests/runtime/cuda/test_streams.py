@@ -14,18 +14,7 @@ from tests import standin
 from tests.support.calling import assert_same_bits, noise, place, read
 from tests.support.cuda import captured, interface_of, new_stream
 from tests.support.machines import forget_plans
-
-X = noise(100)
-
-
-@aclnn.compose
-def with_workspace(x):
-    """Unfused, it is three launches."""
-    return (x + x) * x - x
-
-
-def expected(x):
-    return (x + x) * x - x
+from tests.support.unfused import X, expected, with_workspace
 
 
 def planned(device):

@@ -23,18 +23,7 @@ from tests.support.calling import assert_near, assert_same_bits, noise
 from tests.support.capsules import CUDA, Exporter
 from tests.support.cuda import captured, interface_of, new_stream
 from tests.support.machines import forget_plans
-
-X = noise(100)
-
-
-@aclnn.compose
-def three(x):
-    """Unfused, it is three launches and has a workspace."""
-    return (x + x) * x - x
-
-
-def expected(x):
-    return (x + x) * x - x
+from tests.support.unfused import X, expected, with_workspace
 
 
 @pytest.fixture(autouse=True)
@@ -63,9 +52,9 @@ def warmed(call):
 
 def warm_run(gpu, ordinal=0):
     x, out = gpu.tensor(X, ordinal), gpu.tensor(0 * X, ordinal)
-    _, executor = three.get_workspace_size(x, out=out, fuse=False)
+    _, executor = with_workspace.get_workspace_size(x, out=out, fuse=False)
     workspace = aclnn.empty_workspace(executor)
-    warmed(lambda: three.run(workspace, executor))
+    warmed(lambda: with_workspace.run(workspace, executor))
     standin.view(out.data_ptr(), X.nbytes)[:] = bytes(X.nbytes)
     return SimpleNamespace(x=x, out=out, executor=executor, workspace=workspace)
 
@@ -85,7 +74,7 @@ def test_run_takes_the_stream_that_is_current_or_named(gpu):
     gpu.stream, version, counters = current, bound.out._version, dict(vars(standin.counters))
     with only_warm():
         for stream in (None, named, SimpleNamespace(cuda_stream=named), 0, 2):
-            three.run(bound.workspace, bound.executor, stream)
+            with_workspace.run(bound.workspace, bound.executor, stream)
     assert streams_used() == [each for each in (current, named, named, 0, 2) for _ in range(3)]
     assert (bound.out._version, vars(standin.counters)) == (version + 5, counters)
     assert_same_bits(gpu.read(bound.out), expected(X))
@@ -96,7 +85,7 @@ def test_run_follows_its_workspace_to_any_address(gpu):
     for offset in (16, 240):
         other = gpu.tensor(np.zeros(bound.executor.workspace_size, np.uint8), offset=offset)
         with only_warm():
-            three.run(other, bound.executor)
+            with_workspace.run(other, bound.executor)
         assert gpu.read(other).any()
         assert_same_bits(gpu.read(bound.out), expected(X))
 
@@ -113,23 +102,23 @@ def test_a_warm_run_refuses_what_a_first_one_does(gpu):
         *((bound.workspace, each, "`stream`") for each in (7, -1, 1 << 64, True, "0")),
     ):
         with pytest.raises(AclnnError, match=text):
-            three.run(workspace, bound.executor, stream)
+            with_workspace.run(workspace, bound.executor, stream)
     bound.x.requires_grad_()
     with pytest.raises(AclnnError, match="must not require grad"):
-        three.run(bound.workspace, bound.executor)
+        with_workspace.run(bound.workspace, bound.executor)
     bound.x.requires_grad_(False).data = gpu.tensor(X)
     with pytest.raises(AclnnError, match="must keep the pointer"):
-        three.run(bound.workspace, bound.executor)
+        with_workspace.run(bound.workspace, bound.executor)
     assert (standin.launches, bound.out._version) == ([], version)
 
 
 def test_the_one_call_form_allocates_from_torch_on_the_current_stream(gpu):
     x, other = gpu.tensor(X), gpu.tensor(-X)
-    warmed(lambda: three(x, fuse=False))
+    warmed(lambda: with_workspace(x, fuse=False))
     gpu.stream = stream = new_stream()
     gpu.allocations.clear()
     with only_warm():
-        results = three(other, fuse=False), three(x, fuse=False, stream=stream)
+        results = with_workspace(other, fuse=False), with_workspace(x, fuse=False, stream=stream)
     assert streams_used() == [stream] * 6
     assert [current for _, current in gpu.allocations] == [stream] * 4
     for result, values in zip(results, (-X, X)):
@@ -138,10 +127,10 @@ def test_the_one_call_form_allocates_from_torch_on_the_current_stream(gpu):
 
 def test_a_warm_call_on_another_stream_still_waits_for_the_current_one(gpu):
     x, stream = gpu.tensor(X), new_stream()
-    warmed(lambda: three(x, fuse=False, stream=stream))
+    warmed(lambda: with_workspace(x, fuse=False, stream=stream))
     with standin.deferred():
         aclnn.neg(x, out=x)
-        result = three(x, fuse=False, stream=stream)
+        result = with_workspace(x, fuse=False, stream=stream)
         aclnn.synchronize(stream)
         assert_same_bits(gpu.read(result), expected(-X))
 
@@ -185,7 +174,7 @@ def test_each_thread_keeps_its_context(gpu):
 
     def work(device):
         with device or contextlib.nullcontext():
-            three.run(bound.workspace, bound.executor)
+            with_workspace.run(bound.workspace, bound.executor)
             return int(driver.call("cuCtxGetCurrent"))
 
     devices = None, driver.device_named("cuda:0"), driver.device_named("cuda:1")
@@ -208,7 +197,7 @@ def test_each_thread_keeps_its_context(gpu):
 )
 def test_a_driver_error_leaves_nothing_behind(function, status, text, standin_cuda):
     x, out, stream = own(X), own(X), new_stream()
-    call = warmed(lambda: three(x, out=out, fuse=False, stream=stream))
+    call = warmed(lambda: with_workspace(x, out=out, fuse=False, stream=stream))
     live = standin.counters.allocations - standin.counters.frees
     standin.inject(function, status)
     with only_warm():
@@ -227,7 +216,7 @@ def test_an_error_that_a_kernel_found_stops_the_next_warm_call(gpu):
     with only_warm():
         for call in (
             lambda: aclnn.embedding(table, good),
-            lambda: three.run(bound.workspace, bound.executor),
+            lambda: with_workspace.run(bound.workspace, bound.executor),
         ):
             aclnn.embedding(table, bad)
             standin.launches.clear()
@@ -239,12 +228,12 @@ def test_an_error_that_a_kernel_found_stops_the_next_warm_call(gpu):
 
 def test_a_capture_records_warm_calls(gpu):
     bound, mine = warm_run(gpu), own(X)
-    warmed(lambda: three(bound.out, fuse=False))
-    allocating = warmed(lambda: three(mine, out=mine, fuse=False, stream=gpu.stream))
+    warmed(lambda: with_workspace(bound.out, fuse=False))
+    allocating = warmed(lambda: with_workspace(mine, out=mine, fuse=False, stream=gpu.stream))
     gpu.stream = new_stream()
     with only_warm(), captured(gpu.stream) as graph:
-        three.run(bound.workspace, bound.executor)
-        result = three(bound.out, fuse=False)
+        with_workspace.run(bound.workspace, bound.executor)
+        result = with_workspace(bound.out, fuse=False)
         with pytest.raises(AclnnError, match="use the two phases"):
             allocating()
     assert not gpu.read(bound.out).any()
@@ -307,9 +296,9 @@ def test_without_the_native_launcher_cuda_python_launches(gpu, monkeypatch):
     monkeypatch.setattr(launcher, "_builtin", lambda: None)
     forget_plans()
     x, out = own(X), own(X)
-    warmed(lambda: three(x, out=out, fuse=False))
+    warmed(lambda: with_workspace(x, out=out, fuse=False))
     assert_same_bits(out.base.download().view(np.float32), expected(X))
     bound = warm_run(gpu)
-    three.run(bound.workspace, bound.executor)
+    with_workspace.run(bound.workspace, bound.executor)
     assert_same_bits(gpu.read(bound.out), expected(X))
     forget_plans()
