@@ -37,6 +37,8 @@ from aclnn.layout import Shape, with_extent
 
 # Each cell of an adaptive pool that is spelt out costs a loop nest to plan and compile.
 MAX_SPELT_CELLS = 32
+# With more maxima along an axis the cells are narrow slices, and gathering them is faster.
+MAX_SPELT_MAXIMA = 8
 
 
 def tap_axes(cells: Value) -> Shape:
@@ -80,10 +82,15 @@ def max_pool_grad(grad: Value, x: Value, *, windows: Sequence[Window]) -> Value:
 vjp_of(max_pool)(lambda grad, out, x, windows: max_pool_grad(grad, x, windows=windows))
 
 
-def _place_of_maximum(cells: Value, places: Value) -> Value:
+def _place_of_maximum(cells: Value, places: Value, dims: Shape) -> Value:
     """As in PyTorch, of a window's last NaN, or else of its first maximum."""
     ranks = select(not_equal(cells, cells), -places, places)
-    return _without_taps(absolute(reduce_to_index(ARGMAX, cells, ranks, tap_axes(cells))))
+    return absolute(reduce_to_index(ARGMAX, cells, ranks, dims))
+
+
+def _places_in_maps(shape: Shape, dtype: DType) -> Value:
+    rows, columns = (position(shape, len(shape) + axis, dtype) for axis in (-2, -1))
+    return rows * scalar(shape[-1], shape, dtype) + columns
 
 
 @composite("MaxPoolIndices")
@@ -92,10 +99,9 @@ def max_pool_indices(x: Value, *, windows: Sequence[Window]) -> Value:
     cells = unfold(widen(x), windows, -math.inf)
     height, width = x.shape[-2:]
     dtype = index_dtype(height * width + 1)
-    rows, columns = (position(x.shape, axis, dtype) for axis in (x.rank - 2, x.rank - 1))
     # Padding ties with -inf, and gets a place past the end so that it never wins.
-    places = unfold(rows * scalar(width, x.shape, dtype) + columns, windows, dtype.highest)
-    best = _place_of_maximum(cells, places)
+    places = unfold(_places_in_maps(x.shape, dtype), windows, dtype.highest)
+    best = _without_taps(_place_of_maximum(cells, places, tap_axes(cells)))
     # A dilated window may miss the map altogether, and the gradient still goes by its index.
     return convert(minimum(best, scalar(height * width - 1, best.shape, dtype)), INT64)
 
@@ -132,6 +138,31 @@ def adaptive_max_pool(x: Value, *, size: Shape) -> tuple[Value, Value]:
         windows = [Window(extent // count, extent // count) for extent, count in zip(extents, size)]
         return max_pool(x, windows=windows), max_pool_indices(x, windows=windows)
     dtype = index_dtype(math.prod(extents))
+    # A map that grows is gathered, since the first pass could be far larger than the result.
+    is_spelt = all(count <= min(extent, MAX_SPELT_MAXIMA) for extent, count in zip(extents, size))
+    indices = (_spelt_places if is_spelt else _gathered_places)(x, size, dtype)
+    maps, flat, places = _in_maps(x.shape, indices)
+    maxima = gather_at(reshape(x, maps), [flat], places, in_range=True)
+    return reshape(maxima, indices.shape), convert(indices, INT64)
+
+
+def _spelt_places(x: Value, size: Shape, dtype: DType) -> Value:
+    """Down the columns first, which reads whole rows and leaves little for the second pass."""
+    peaks, places = widen(x), _places_in_maps(x.shape, dtype)
+    for axis, count in enumerate(size, x.rank - 2):
+        if peaks.shape[axis] == count:
+            continue
+        shape, dims = with_extent(peaks.shape, axis, count), (axis + 1,)
+        cells = _spelt_cells(peaks, axis, count)
+        maxima = [row_max(each, dims) for each in cells]
+        pairs = zip(cells, _spelt_cells(places, axis, count))
+        found = [_place_of_maximum(*pair, dims) for pair in pairs]
+        peaks, places = (reshape(concat(each, axis + 1), shape) for each in (maxima, found))
+    return places
+
+
+def _gathered_places(x: Value, size: Shape, dtype: DType) -> Value:
+    lead, extents = x.shape[:-2], x.shape[-2:]
     rows, columns = (_adaptive_cells(*pair, dtype) for pair in zip(extents, size))
     shape, ones = (*lead, rows.shape[0], columns.shape[0], *size), (1,) * len(lead)
     rows = reshape(rows, (*ones, shape[-4], 1, size[0], 1))
@@ -139,10 +170,8 @@ def adaptive_max_pool(x: Value, *, size: Shape) -> tuple[Value, Value]:
     chosen = Places(shape, (*range(len(lead)), *[None] * 4), (x.rank - 2, x.rank - 1))
     cells = widen(gather_at(x, [rows, columns], chosen, in_range=True))
     rows, columns = broadcast_to(rows, shape), broadcast_to(columns, shape)
-    indices = _place_of_maximum(cells, rows * scalar(extents[1], shape, dtype) + columns)
-    maps, flat, places = _in_maps(x.shape, indices)
-    maxima = gather_at(reshape(x, maps), [flat], places, in_range=True)
-    return reshape(maxima, indices.shape), convert(indices, INT64)
+    places = rows * scalar(extents[1], shape, dtype) + columns
+    return _without_taps(_place_of_maximum(cells, places, tap_axes(cells)))
 
 
 def _adaptive_cells(extent: int, size: int, dtype: DType) -> Value:
@@ -227,17 +256,22 @@ def adaptive_average_pool(x: Value, *, size: Shape) -> Value:
     return convert(total / scalar(math.prod(kernel), shape, total.dtype), x.dtype)
 
 
-def _adaptive_mean(x: Value, axis: int, size: int) -> Value:
-    """The cells' bounds repeat with the common divisor, so only one period is spelt out."""
+def _spelt_cells(x: Value, axis: int, size: int) -> list[Value]:
+    """The cells' bounds repeat with the common divisor, so only one period is spelt out.
+
+    In each cell, `axis` counts the periods and the next axis runs through the cell.
+    """
     periods = math.gcd(x.shape[axis], size)
     length, cells = x.shape[axis] // periods, size // periods
-    if cells > MAX_SPELT_CELLS:
-        return _gathered_mean(x, axis, size)
     split = reshape(x, (*x.shape[:axis], periods, length, *x.shape[axis + 1 :]))
-    means = []
-    for cell in range(cells):
-        start, stop = cell * length // cells, -(-(cell + 1) * length // cells)
-        means.append(row_mean(narrow(split, axis + 1, start, stop - start), (axis + 1,)))
+    bounds = ((cell * length // cells, -(-(cell + 1) * length // cells)) for cell in range(cells))
+    return [narrow(split, axis + 1, start, stop - start) for start, stop in bounds]
+
+
+def _adaptive_mean(x: Value, axis: int, size: int) -> Value:
+    if size > MAX_SPELT_CELLS * math.gcd(x.shape[axis], size):
+        return _gathered_mean(x, axis, size)
+    means = [row_mean(each, (axis + 1,)) for each in _spelt_cells(x, axis, size)]
     return reshape(concat(means, axis + 1), with_extent(x.shape, axis, size))
 
 

@@ -157,6 +157,31 @@ def test_an_adaptive_pool_with_many_uneven_cells(extents, size, device):
     check("adaptive_avg_pool2d", device, "float32", input=noise((2, *extents)), output_size=size)
 
 
+@pytest.mark.parametrize("layout", ["dense", "transposed"])
+@pytest.mark.parametrize(
+    ("extents", "size", "dtype"),
+    [
+        ((10, 37), (7, 3), "float32"),
+        ((9, 10), (6, 8), "bfloat16"),  # the cells' bounds repeat
+        ((5, 11), (5, 2), "float16"),
+        ((7, 6), (2, 3), "float64"),
+        ((5, 11), (7, 9), "float32"),  # gathered
+    ],
+    ids=str,
+)
+def test_an_adaptive_maximum_is_the_last_nan_or_the_first_of_equals(
+    extents, size, dtype, layout, device
+):
+    torch = pytest.importorskip("torch")
+    odds = [0.03, 0.57, 0.15, 0.15, 0.1]
+    x = np.random.default_rng(0).choice([NAN, -INF, -0.0, 0.0, 1.0], (2, 5, *extents), p=odds)
+    x[0, 0], x[0, 1] = -INF, np.minimum(x[0, 1], 0)
+    expected = torch.nn.functional.adaptive_max_pool2d(torch.tensor(x), size, return_indices=True)
+    maxima, indices = run(aclnn.adaptive_max_pool2d, device, x.astype(dtype), size, layout=layout)
+    assert_same_bits(indices, expected[1].numpy())
+    assert_same_bits(maxima, expected[0].numpy().astype(dtype))
+
+
 def test_the_plan_of_an_adaptive_pool_does_not_grow_with_its_cells():
     size = 1001, 2**31 - 1
     planned = plan("adaptive_avg_pool2d", output_size=size, out=spec("f16", 2, 2, *size))
