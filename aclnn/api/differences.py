@@ -69,8 +69,6 @@ class Tally:
         order = merged_keys(self._found, first)  # a sample may have steps that the others lack
         for key in (each for each in first if each in second):
             (point, x), (other, y) = first[key], second[key]
-            if x.shape != y.shape:
-                continue
             differing, largest, norms = _measured(x, y)
             names, dtypes = (point.name, other.name), (str(x.dtype), str(y.dtype))
             old = self._found.get(key) or Difference(names, None, dtypes, 0, 0, 0.0, (0.0, 0.0))
@@ -98,7 +96,9 @@ class Tally:
 
 
 def _measured(x: Array, y: Array) -> tuple[int, float, tuple[float, float]]:
-    """Two NaNs are equal, and so are the two zeros."""
+    """Two NaNs are equal, and so are the two zeros. Values of unlike shapes differ throughout."""
+    if x.shape != y.shape:
+        return max(x.size, 1), math.inf, (math.inf, 0.0)
     with np.errstate(all="ignore"):
         first, second = x.astype(np.float64).ravel(), y.astype(np.float64).ravel()
         differs = (first != second) & ~(np.isnan(first) & np.isnan(second))

@@ -5,7 +5,8 @@ import pytest
 from ml_dtypes import bfloat16
 
 import aclnn
-from aclnn.api.differences import _measured
+from aclnn.api.differences import Tally, _measured
+from aclnn.api.probing import Point
 from tests.support.calling import assert_same_bits, noise
 
 PAIR = "native", "910B4"
@@ -131,6 +132,13 @@ def test_special_values_and_large_integers():
     assert _measured(x, np.array([np.nan, np.inf, -0.0, 1e300])) == (0, 0, (0, 1e300))
     assert _measured(x, np.array([1, np.inf, 0, 1e300]))[:2] == (1, np.inf)
     assert _measured(np.array([1 << 60]), np.array([(1 << 60) + 1]))[:2] == (1, 1)
+
+
+def test_values_of_unlike_shapes_differ_throughout():
+    tally, point = Tally(), Point("Reshape", None)
+    tally.add({0: (point, np.ones((2, 3)))}, {0: (point, np.ones((3, 2)))})
+    (found,) = tally.differences()
+    assert (found.differing, found.largest, found.error) == (6, np.inf, np.inf)
 
 
 @pytest.mark.parametrize(
