@@ -12,7 +12,7 @@ from aclnn.runtime.plan import Plan
 from aclnn.runtime.prepared import Prepared
 from aclnn.runtime.timings import Timings, method_of
 from aclnn.viewer.models import Left, Model, Run, for_notebook, model_page
-from aclnn.viewer.units import seconds_text
+from aclnn.viewer.units import counted, seconds_text
 
 _runs = itertools.count()
 
@@ -76,10 +76,14 @@ class GraphReport:
         calls, theirs = (
             sum(each.count for each in part) for part in (self.regions, self.fallbacks)
         )
-        fused = f"{_counted(ours, 'op')} in {_counted(calls, 'region')}"
+        fused = f"{counted(ours, 'op')} in {counted(calls, 'region')}"
         yield f"{self.kind}: {fused}, {theirs} in PyTorch"
         for region in self.regions:
-            launches = f": {_counted(len(region.plan.launches), 'launch')}" if region.plan else ""
+            launches = (
+                f": {counted(len(region.plan.launches), 'launch', 'launches')}"
+                if region.plan
+                else ""
+            )
             times = [each.timings.seconds for each in region.places if each.timings]
             took = f", {seconds_text(sum(times))}" if times else ""
             yield _row("aclnn", region.count, _listed(region.ops) + launches + took, region.source)
@@ -125,13 +129,9 @@ class Explanation:
         return Model(self._name, self.platform, runs, left, self.breaks, method)
 
     def __repr__(self) -> str:
-        head = f"{_counted(len(self.graphs), 'graph')} on {self.platform}"
+        head = f"{counted(len(self.graphs), 'graph')} on {self.platform}"
         breaks = (f"graph break: {each}" for each in self.breaks)
         return "\n".join([head, *map(str, self.graphs), *breaks])
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
 def _listed(ops: Iterable[str]) -> str:
