@@ -33,6 +33,7 @@ def rows(table, make_jobs, sizes, wanted):
 
 def race(job, eager=None, rounds=timing.ROUNDS):
     """The seconds of each library, and of a plain copy of as many bytes."""
+    timing.release_freed_memory()
     tensors = tensors_of(job.arguments)
     expected = [each.clone() for each in as_list(job.eager(*tensors))]
     run, moved = ours(job, expected)

@@ -29,6 +29,12 @@ def keep_freed_memory():
         mallopt(trim_threshold, 2**31 - 1)
 
 
+def release_freed_memory():
+    """Between jobs, or the holes that large tensors leave in the heap grow to tens of gigabytes."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _batch(function, count):
     start = time.perf_counter()
     for _ in range(count):
